@@ -1,0 +1,1 @@
+//! The HTTPS handlers: validate, default, convert.

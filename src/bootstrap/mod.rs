@@ -1,0 +1,1 @@
+//! NoCloud and Ignition data, and the ISO that carries them.

@@ -1,0 +1,1 @@
+//! Judges manifests without a cluster.

@@ -1,0 +1,19 @@
+//! A Cluster API infrastructure provider for Proxmox VE that refuses mistakes at `kubectl apply`.
+//!
+//! The product is the `proxgate` command. This library exists so that another program can embed it, through [`main`].
+
+mod admission;
+mod api;
+mod bootstrap;
+mod check;
+mod cli;
+mod facts;
+mod net;
+mod placement;
+mod proxmox;
+mod reconcile;
+mod rules;
+mod runtime;
+mod sources;
+
+pub use cli::main;

@@ -1,0 +1,1 @@
+//! Chooses a machine's zone, node, template and VMID.

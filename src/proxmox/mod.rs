@@ -1,0 +1,1 @@
+//! The typed Proxmox API client.

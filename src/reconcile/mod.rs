@@ -1,0 +1,1 @@
+//! The reconcilers, one folder per kind.

@@ -1,0 +1,1 @@
+//! TLS, leader election, probes, metrics and shutdown.

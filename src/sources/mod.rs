@@ -1,0 +1,1 @@
+//! Fills the facts from watches and inventories.

@@ -1,0 +1,1 @@
+//! A place to run proxgate against the real thing.
