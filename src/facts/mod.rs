@@ -1,1 +1,3 @@
 //! What rules and placement may know.
+
+pub mod inventory;

@@ -1,0 +1,63 @@
+//! The file that `proxgate inventory --output json` writes and `check --inventory` reads.
+
+use serde::{Deserialize, Serialize};
+
+use super::Inventory;
+
+/// Raised only for a change that an older reader would misread. New keys do not count.
+const FORMAT_VERSION: u64 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("not an inventory: it has no formatVersion; make one with `proxgate inventory --output json`")]
+    Unmarked,
+    #[error("the inventory has formatVersion {0}, and this proxgate reads only {FORMAT_VERSION}")]
+    Version(u64),
+    #[error("not a valid inventory: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct File<T> {
+    format_version: Option<u64>,
+    inventory: T,
+}
+
+impl Inventory {
+    pub fn to_json(&self) -> String {
+        let file = File { format_version: Some(FORMAT_VERSION), inventory: self };
+        serde_json::to_string_pretty(&file).expect("every map key is a string or a number")
+    }
+
+    pub fn from_json(text: &[u8]) -> Result<Self, FileError> {
+        match serde_json::from_slice::<File<Option<serde::de::IgnoredAny>>>(text)?.format_version {
+            Some(FORMAT_VERSION) => {}
+            Some(other) => return Err(FileError::Version(other)),
+            None => return Err(FileError::Unmarked),
+        }
+        let mut inventory = serde_json::from_slice::<File<Self>>(text)?.inventory;
+        inventory.tally();
+        Ok(inventory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture;
+    use super::*;
+
+    #[test]
+    fn an_inventory_survives_its_file() {
+        let inventory = fixture::inventory();
+        assert_eq!(Inventory::from_json(inventory.to_json().as_bytes()).unwrap(), inventory);
+    }
+
+    #[test]
+    fn other_files_are_refused_with_the_cause() {
+        let refusal = |text: &str| Inventory::from_json(text.as_bytes()).unwrap_err();
+        assert!(matches!(refusal("{}"), FileError::Unmarked));
+        assert!(matches!(refusal(r#"{"formatVersion": 2, "inventory": []}"#), FileError::Version(2)));
+        assert!(matches!(refusal(r#"{"formatVersion": 1}"#), FileError::Malformed(_)));
+    }
+}

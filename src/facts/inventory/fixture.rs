@@ -1,0 +1,84 @@
+//! A small Proxmox cluster for unit tests and for the examples on the rules' pages.
+
+use std::sync::Arc;
+
+use super::*;
+
+/// Permissions that propagate from each path.
+pub fn granted(grants: &[(&str, &[Privilege])]) -> Arc<Permissions> {
+    let mut permissions = Permissions::default();
+    for (path, privileges) in grants {
+        permissions.set(path, privileges.iter().map(|privilege| (privilege.name(), true)));
+    }
+    Arc::new(permissions)
+}
+
+/// Nodes `pve1` to `pve3` of 16 CPUs and 64 GiB at 10.10.0.241 and up, and `pve4`, offline. The token may do anything.
+pub fn inventory() -> Inventory {
+    let mut inventory = Inventory {
+        version: "9.0.3".into(),
+        cluster_name: Some("east".into()),
+        quorate: Some(true),
+        nodes: (1..=4).map(|number| (format!("pve{number}"), node(number))).collect(),
+        pools: Some(["k8s".into()].into()),
+        permissions: granted(&[("/", Privilege::ALL)]),
+        ..Inventory::default()
+    };
+    for (id, kind, content) in [
+        ("local", "dir", "iso,vztmpl,backup"),
+        ("local-lvm", "lvmthin", "images,rootdir"),
+        ("ceph", "rbd", "images"),
+        ("nas", "nfs", "images"),
+        ("san", "lvm", "images"),
+        ("fast", "zfspool", "images"),
+        ("retired", "dir", "images"),
+        ("snips", "dir", "snippets"),
+    ] {
+        let mut storage = Storage { content: split_tags(content).map(Into::into).collect(), ..Storage::of_type(kind) };
+        storage.shared |= id == "san";
+        storage.disabled = id == "retired";
+        storage.nodes.extend((id == "fast").then(|| "pve1".into()));
+        inventory.storages.insert(id.into(), storage);
+    }
+    add_template(&mut inventory, 9000, "pve1", "ceph", "k8s;v1.34");
+    add_template(&mut inventory, 9001, "pve1", "local-lvm", "local;v1.34");
+    add_template(&mut inventory, 9002, "pve2", "local-lvm", "local;v1.34");
+    add_template(&mut inventory, 9003, "pve1", "ceph", "twin");
+    add_template(&mut inventory, 9004, "pve1", "ceph", "twin");
+    add_template(&mut inventory, 9005, "pve1", "san", "thick");
+    let running = Guest { status: GuestStatus::Running, memory_mib: 1024, cpus: 1, ..Guest::default() };
+    inventory.guests.insert(100, Guest { node: "pve1".into(), name: "payroll".into(), ..running });
+    inventory.tally();
+    inventory
+}
+
+fn node(number: u8) -> Node {
+    let known = Node {
+        addresses: [[10, 10, 0, 240 + number].into()].into(),
+        fingerprint: Some(format!("0{number}:AB")),
+        ..Node::default()
+    };
+    if number == 4 {
+        return Node { status: NodeStatus::Offline, ..known };
+    }
+    let mut bridges = BTreeMap::from(["vmbr0", "vmbr1"].map(|name| (name.to_owned(), BridgeKind::Bridge)));
+    bridges.insert("tenant1".into(), BridgeKind::Vnet);
+    bridges.extend((number == 1).then(|| ("vmbr9".into(), BridgeKind::Bridge)));
+    Node { status: NodeStatus::Online, cpus: Some(16), memory_mib: Some(64 * 1024), bridges: Some(bridges), ..known }
+}
+
+fn add_template(inventory: &mut Inventory, id: u32, node: &str, storage: &str, tags: &str) {
+    let disk = Disk { volume: format!("{storage}:base-{id}-disk-0"), bytes: Some(20 << 30), cdrom: false };
+    let hardware = Hardware {
+        sockets: 1,
+        cores: 2,
+        memory_mib: 2048,
+        disks: [("scsi0".into(), disk)].into(),
+        nics: [("net0".into(), Nic { bridge: Some("vmbr0".into()), vlan: None })].into(),
+    };
+    let name = format!("template-{id}");
+    let guest = Guest { kind: GuestKind::Template, status: GuestStatus::Stopped, memory_mib: 2048, ..Guest::default() };
+    inventory.guests.insert(id, Guest { node: node.into(), name: name.as_str().into(), tags: tags.into(), ..guest });
+    let tags = split_tags(tags).map(Into::into).collect();
+    inventory.templates.insert(id, Template { id, node: node.into(), name, tags, hardware: Some(Arc::new(hardware)) });
+}

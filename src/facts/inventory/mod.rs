@@ -1,0 +1,250 @@
+//! What one API token sees of one Proxmox cluster.
+//!
+//! Proxmox silently leaves out of every list what the token may not audit. So nothing is called absent here unless the
+//! token holds the privilege that would have shown it. No lookup that succeeds walks the guests.
+
+mod file;
+#[cfg(test)]
+pub mod fixture;
+mod identity;
+mod node;
+mod permissions;
+mod storage;
+mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use node::{BridgeKind, Load, Node, NodeStatus};
+pub use permissions::{Permissions, Privilege};
+pub use storage::{Space, Storage};
+pub use template::{Disk, Hardware, MatchPolicy, Nic, Template, split_tags};
+
+/// The answer to "is it there?".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup<T> {
+    Present(T),
+    /// Not listed, and the token would have seen it.
+    Absent,
+    /// Not listed, but the token or the read did not reach that far.
+    Unknown,
+}
+
+impl<T> Lookup<T> {
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Absent)
+    }
+
+    fn or_absent_if(found: Option<T>, sure: impl FnOnce() -> bool) -> Self {
+        match found {
+            Some(found) => Self::Present(found),
+            None if sure() => Self::Absent,
+            None => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Inventory {
+    /// Of Proxmox VE, such as `9.0.3`.
+    pub version: String,
+    /// `None` for a standalone node, or without `Sys.Audit` on `/`.
+    pub cluster_name: Option<String>,
+    pub quorate: Option<bool>,
+    /// Always complete: any token sees every node.
+    pub nodes: BTreeMap<String, Node>,
+    pub storages: BTreeMap<String, Storage>,
+    pub templates: BTreeMap<u32, Template>,
+    /// Every visible holder of a VMID: VMs, containers and templates.
+    pub guests: BTreeMap<u32, Guest>,
+    /// `None` if the list could not be read.
+    pub pools: Option<BTreeSet<String>>,
+    pub permissions: Arc<Permissions>,
+    pub usage: Usage,
+}
+
+/// Figures that differ in every read, kept apart so that they wake nobody.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub nodes: BTreeMap<String, Load>,
+    /// By storage, then by node. Only where the storage is active.
+    pub storages: BTreeMap<String, BTreeMap<String, Space>>,
+}
+
+/// A row of `/cluster/resources`. `node`, `tags` and `lock` are current; the rest lags by up to 10 s.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Guest {
+    pub node: Arc<str>,
+    /// Empty while the status is unknown.
+    pub name: Box<str>,
+    pub kind: GuestKind,
+    pub status: GuestStatus,
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: u32,
+    pub cpus: u32,
+    /// As Proxmox joins them; see [`split_tags`].
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub tags: Box<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<Box<str>>,
+    /// Managed by Proxmox HA, so starting, stopping and migrating only file a request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ha: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GuestKind {
+    #[default]
+    Vm,
+    Container,
+    Template,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GuestStatus {
+    Running,
+    Stopped,
+    /// Brand new, or on a dead node.
+    #[default]
+    Unknown,
+}
+
+impl Inventory {
+    pub fn storage(&self, id: &str) -> Lookup<&Storage> {
+        Lookup::or_absent_if(self.storages.get(id), || {
+            let path = format!("/storage/{id}");
+            self.permissions.would_show(&path, &[Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace])
+        })
+    }
+
+    /// Whether every storage is listed, as far as the permissions tell.
+    pub fn sees_all_storages(&self) -> bool {
+        let privileges = [Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace];
+        privileges.into_iter().any(|privilege| self.permissions.holds_throughout("/storage", privilege))
+    }
+
+    /// Absent means as of this read; only `/cluster/nextid` can say that an ID is free now.
+    pub fn guest(&self, vmid: u32) -> Lookup<&Guest> {
+        Lookup::or_absent_if(self.guests.get(&vmid), || {
+            self.permissions.holds(&format!("/vms/{vmid}"), Privilege::VmAudit)
+        })
+    }
+
+    /// If not, the sums of memory and CPUs on each node are too low.
+    pub fn sees_all_guests(&self) -> bool {
+        self.permissions.holds_throughout("/vms", Privilege::VmAudit)
+    }
+
+    pub fn pool(&self, id: &str) -> Lookup<()> {
+        let Some(pools) = &self.pools else { return Lookup::Unknown };
+        Lookup::or_absent_if(pools.contains(id).then_some(()), || {
+            self.permissions.would_show(&format!("/pool/{id}"), &[Privilege::PoolAudit])
+        })
+    }
+
+    /// A bridge or an SDN vnet on one node.
+    pub fn bridge(&self, node: &str, name: &str) -> Lookup<BridgeKind> {
+        let Some(bridges) = self.nodes.get(node).and_then(|node| node.bridges.as_ref()) else { return Lookup::Unknown };
+        // The zone of a hidden vnet is not known, so the token must see into all of them.
+        Lookup::or_absent_if(bridges.get(name).copied(), || {
+            [Privilege::SdnAudit, Privilege::SdnUse].into_iter().any(|privilege| {
+                self.permissions.holds_throughout("/sdn/zones", privilege)
+                    && self.permissions.would_show(&format!("/sdn/zones/localnetwork/{name}"), &[privilege])
+            })
+        })
+    }
+
+    /// Whether every VMID from `start` to `end` is certainly taken.
+    pub fn range_is_full(&self, start: u32, end: u32) -> bool {
+        let Some(size) = end.checked_sub(start).map(|span| span as usize + 1) else { return false };
+        size <= self.guests.len() && self.guests.range(start..=end).count() == size
+    }
+
+    pub fn major_version(&self) -> Option<u32> {
+        self.version.split('.').next()?.parse().ok()
+    }
+
+    /// Sums the guests into each node's `committed_*`. Whoever changes `guests` calls this.
+    pub fn tally(&mut self) {
+        for node in self.nodes.values_mut() {
+            (node.committed_mib, node.committed_cpus) = (0, 0);
+        }
+        for guest in self.guests.values().filter(|guest| guest.kind != GuestKind::Template) {
+            if let Some(node) = self.nodes.get_mut(&*guest.node) {
+                node.committed_mib += u64::from(guest.memory_mib);
+                node.committed_cpus += u64::from(guest.cpus);
+            }
+        }
+    }
+
+    /// Equality, leaving [`Usage`] aside.
+    pub fn same_facts(&self, other: &Self) -> bool {
+        let Self { version, cluster_name, quorate, nodes, storages, templates, guests, pools, permissions, usage: _ } =
+            self;
+        (version, cluster_name, quorate) == (&other.version, &other.cluster_name, &other.quorate)
+            && (nodes, storages, templates) == (&other.nodes, &other.storages, &other.templates)
+            && (guests, pools, permissions) == (&other.guests, &other.pools, &other.permissions)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_listed_is_absent_only_to_a_token_that_would_see_it() {
+        let mut inventory = fixture::inventory();
+        let lookups = |i: &Inventory| {
+            [
+                i.storage("x").is_absent(),
+                i.guest(7).is_absent(),
+                i.pool("x").is_absent(),
+                i.bridge("pve1", "x").is_absent(),
+            ]
+        };
+        assert_eq!(lookups(&inventory), [true; 4]);
+        inventory.permissions = fixture::granted(&[("/storage/x", &[Privilege::DatastoreAllocateSpace])]);
+        assert_eq!(lookups(&inventory), [true, false, false, false]);
+        assert!(matches!(inventory.storage("ceph"), Lookup::Present(_)));
+        assert!(!inventory.sees_all_storages());
+    }
+
+    #[test]
+    fn a_node_that_was_not_read_has_unknown_bridges() {
+        assert_eq!(fixture::inventory().bridge("pve4", "vmbr0"), Lookup::Unknown);
+    }
+
+    #[test]
+    fn a_range_is_full_only_without_a_gap() {
+        let inventory = fixture::inventory();
+        assert!(inventory.range_is_full(9000, 9005));
+        assert!(!inventory.range_is_full(9000, 9006));
+        assert!(!inventory.range_is_full(9005, 9000));
+        assert!(!inventory.range_is_full(0, u32::MAX));
+    }
+
+    #[test]
+    fn templates_commit_no_memory() {
+        let pve1 = &fixture::inventory().nodes["pve1"];
+        assert_eq!(pve1.committed_mib, 1024);
+        assert_eq!(pve1.free_mib(100), Some(64 * 1024 - 1024));
+        assert_eq!(pve1.free_mib(200), Some(128 * 1024 - 1024));
+        assert_eq!(pve1.free_mib(0), Some(64 * 1024));
+    }
+
+    #[test]
+    fn usage_is_not_a_fact() {
+        let (before, mut after) = (fixture::inventory(), fixture::inventory());
+        after.usage.nodes.insert("pve1".into(), Load { memory_mib: 5, cpu: 0.5 });
+        assert!(before.same_facts(&after));
+        after.guests.remove(&100);
+        assert!(!before.same_facts(&after));
+    }
+}

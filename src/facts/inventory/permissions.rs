@@ -1,0 +1,227 @@
+//! The token's privileges, as `/access/permissions` lists them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Bound;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+macro_rules! privileges {
+    ($($variant:ident = $name:literal,)*) => {
+        /// The privileges that matter to us.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Privilege { $($variant),* }
+
+        impl Privilege {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+privileges! {
+    DatastoreAllocate = "Datastore.Allocate",
+    DatastoreAllocateSpace = "Datastore.AllocateSpace",
+    DatastoreAllocateTemplate = "Datastore.AllocateTemplate",
+    DatastoreAudit = "Datastore.Audit",
+    PoolAudit = "Pool.Audit",
+    SdnAudit = "SDN.Audit",
+    SdnUse = "SDN.Use",
+    SysAudit = "Sys.Audit",
+    VmAllocate = "VM.Allocate",
+    VmAudit = "VM.Audit",
+    VmClone = "VM.Clone",
+    VmConfigCdrom = "VM.Config.CDROM",
+    VmConfigCpu = "VM.Config.CPU",
+    VmConfigDisk = "VM.Config.Disk",
+    VmConfigMemory = "VM.Config.Memory",
+    VmConfigNetwork = "VM.Config.Network",
+    VmConfigOptions = "VM.Config.Options",
+    VmGuestAgentAudit = "VM.GuestAgent.Audit",
+    VmGuestAgentUnrestricted = "VM.GuestAgent.Unrestricted",
+    VmMigrate = "VM.Migrate",
+    VmMonitor = "VM.Monitor",
+    VmPowerMgmt = "VM.PowerMgmt",
+}
+
+impl Privilege {
+    fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Bit sets, because Proxmox lists a path for every member of every pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Grant {
+    held: u32,
+    propagating: u32,
+}
+
+const MAX_DOUBTS: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Permissions {
+    paths: BTreeMap<String, Grant>,
+    /// See [`Self::take_doubts`].
+    doubts: Mutex<BTreeSet<String>>,
+}
+
+impl Permissions {
+    /// Records what is held at exactly `path`: each privilege's name, and whether it propagates.
+    pub fn set<'a>(&mut self, path: &str, privileges: impl IntoIterator<Item = (&'a str, bool)>) {
+        let mut grant = Grant::default();
+        for (name, propagates) in privileges {
+            let bit = Privilege::named(name).map_or(0, Privilege::bit);
+            grant.held |= bit;
+            grant.propagating |= if propagates { bit } else { 0 };
+        }
+        self.paths.insert(path.into(), grant);
+    }
+
+    pub fn holds(&self, path: &str, privilege: Privilege) -> bool {
+        let held = self.paths.get(path).map_or_else(|| self.handed_down(parent(path)), |grant| grant.held);
+        held & privilege.bit() != 0
+    }
+
+    /// Whether something new under `path`, with no entry of its own, would inherit the privilege.
+    pub fn holds_below(&self, path: &str, privilege: Privilege) -> bool {
+        self.handed_down(Some(path)) & privilege.bit() != 0
+    }
+
+    /// Like [`Self::holds_below`], and no deeper entry takes the privilege away again.
+    pub fn holds_throughout(&self, path: &str, privilege: Privilege) -> bool {
+        self.holds_below(path, privilege) && self.under(path).all(|grant| grant.held & privilege.bit() != 0)
+    }
+
+    /// Whether the privilege is held on anything under `path`.
+    pub fn holds_somewhere(&self, path: &str, privilege: Privilege) -> bool {
+        self.holds_below(path, privilege) || self.under(path).any(|grant| grant.held & privilege.bit() != 0)
+    }
+
+    /// Whether a list filtered by any of these privileges would show the object at `path`.
+    pub(super) fn would_show(&self, path: &str, any_of: &[Privilege]) -> bool {
+        let shown = any_of.iter().any(|&privilege| self.holds(path, privilege));
+        if shown && !self.paths.contains_key(path) {
+            let mut doubts = self.doubts.lock();
+            if doubts.len() < MAX_DOUBTS {
+                doubts.insert(path.into());
+            }
+        }
+        shown
+    }
+
+    /// The paths at which something was called absent on the strength of an inherited privilege.
+    ///
+    /// Proxmox's full list omits a path where `NoAccess` applies, so it looks inherited. The next read asks about
+    /// these paths one by one, which is how a hidden storage comes to be unknown before anything is denied.
+    pub fn take_doubts(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.doubts.lock())
+    }
+
+    /// The paths known to hold nothing, which only such a question can have revealed.
+    pub fn closed_paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().filter(|(_, grant)| grant.held == 0).map(|(path, _)| path.as_str())
+    }
+
+    /// An entry replaces what it inherits, but one that does not propagate leaves its children to the entry above.
+    fn handed_down(&self, from: Option<&str>) -> u32 {
+        std::iter::successors(from, |path| parent(path))
+            .filter_map(|path| self.paths.get(path))
+            .find(|grant| grant.propagating != 0 || grant.held == 0)
+            .map_or(0, |grant| grant.propagating)
+    }
+
+    fn under<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a Grant> {
+        self.paths
+            .range::<str, _>((Bound::Excluded(path), Bound::Unbounded))
+            .map_while(move |(deeper, grant)| Some((deeper.strip_prefix(path)?, grant)))
+            .filter_map(move |(rest, grant)| (path == "/" || rest.starts_with('/')).then_some(grant))
+    }
+}
+
+fn parent(path: &str) -> Option<&str> {
+    match path.rsplit_once('/')? {
+        ("", "") => None,
+        ("", _) => Some("/"),
+        (parent, _) => Some(parent),
+    }
+}
+
+impl PartialEq for Permissions {
+    fn eq(&self, other: &Self) -> bool {
+        self.paths == other.paths
+    }
+}
+
+/// Written as `{path: {privilege: propagates}}`.
+impl Serialize for Permissions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.paths.iter().map(|(path, grant)| {
+            let held = Privilege::ALL.iter().filter(|privilege| grant.held & privilege.bit() != 0);
+            (path, held.map(|p| (p.name(), grant.propagating & p.bit() != 0)).collect::<BTreeMap<_, _>>())
+        }))
+    }
+}
+
+impl<'de> Deserialize<'de> for Permissions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut permissions = Self::default();
+        for (path, held) in BTreeMap::<String, BTreeMap<String, bool>>::deserialize(deserializer)? {
+            permissions.set(&path, held.iter().map(|(name, &propagates)| (name.as_str(), propagates)));
+        }
+        Ok(permissions)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Privilege::*;
+    use super::*;
+
+    #[test]
+    fn a_privilege_that_does_not_propagate_is_still_held() {
+        let mut permissions = Permissions::default();
+        permissions.set("/", [("Sys.Audit", false), ("VM.Audit", true)]);
+        assert!(permissions.holds("/", SysAudit));
+        assert!(!permissions.holds("/nodes/pve1", SysAudit));
+        assert!(permissions.holds("/vms/100", VmAudit));
+    }
+
+    #[test]
+    fn a_deeper_entry_replaces_what_is_inherited() {
+        let mut permissions = Permissions::default();
+        permissions.set("/", [("VM.Audit", true)]);
+        permissions.set("/vmsx", []);
+        assert!(permissions.holds_throughout("/vms", VmAudit));
+        permissions.set("/vms/100", [("VM.Clone", true)]);
+        assert!(!permissions.holds("/vms/100", VmAudit));
+        assert!(permissions.holds("/vms/1000", VmAudit));
+        assert!(!permissions.holds_throughout("/vms", VmAudit));
+        assert!(permissions.holds_somewhere("/vms", VmClone));
+    }
+
+    #[test]
+    fn inherited_certainty_is_remembered_as_a_doubt_up_to_a_limit() {
+        let mut permissions = Permissions::default();
+        permissions.set("/", [("VM.Audit", true)]);
+        for vmid in 0..100 {
+            assert!(permissions.would_show(&format!("/vms/{vmid}"), &[VmAudit]));
+        }
+        assert_eq!(permissions.take_doubts().len(), MAX_DOUBTS);
+        assert!(permissions.take_doubts().is_empty());
+    }
+}
