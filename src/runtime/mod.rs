@@ -1,1 +1,3 @@
 //! TLS, leader election, probes, metrics and shutdown.
+
+pub mod metrics;
