@@ -1,5 +1,7 @@
 //! Flags and wiring.
 
+mod certs;
+
 use std::process::ExitCode;
 
 use clap::Parser;

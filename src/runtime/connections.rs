@@ -1,0 +1,103 @@
+//! The table of open connections, which makes room for a new one instead of refusing it.
+//!
+//! Connections that have had a good answer are counted apart from those that have not. So a crowd of unfinished
+//! handshakes displaces only its own oldest member, never the API server's connection, and a crowd of idle
+//! connections displaces no newcomer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use super::metrics;
+
+pub(super) struct Connections {
+    /// For each of the two groups.
+    capacity: usize,
+    next_id: AtomicU64,
+    groups: Mutex<Groups>,
+}
+
+#[derive(Default)]
+struct Groups {
+    new: BTreeMap<u64, Arc<Connection>>,
+    proven: BTreeMap<u64, Arc<Connection>>,
+}
+
+pub(super) struct Connection {
+    id: u64,
+    proven: AtomicBool,
+    last_used: Mutex<Instant>,
+    displaced: Notify,
+    /// Bytes that its requests may hold without drawing on the server's shared budget.
+    pub allowance: Arc<Semaphore>,
+}
+
+impl Connections {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, next_id: AtomicU64::new(0), groups: Mutex::default() }
+    }
+
+    pub fn open(&self, allowance: usize) -> Arc<Connection> {
+        let connection = Arc::new(Connection {
+            id: self.next_id.fetch_add(1, Relaxed),
+            proven: AtomicBool::new(false),
+            last_used: Mutex::new(Instant::now()),
+            displaced: Notify::new(),
+            allowance: Arc::new(Semaphore::new(allowance)),
+        });
+        self.seat(&mut self.groups.lock().new, connection.clone());
+        connection
+    }
+
+    /// Notes that the connection has had a good answer.
+    pub fn prove(&self, connection: &Connection) {
+        if connection.proven.swap(true, Relaxed) {
+            return;
+        }
+        let mut groups = self.groups.lock();
+        if let Some(connection) = groups.new.remove(&connection.id) {
+            self.seat(&mut groups.proven, connection);
+        }
+    }
+
+    pub fn close(&self, connection: &Connection) {
+        let mut groups = self.groups.lock();
+        groups.new.remove(&connection.id);
+        groups.proven.remove(&connection.id);
+    }
+
+    fn seat(&self, group: &mut BTreeMap<u64, Arc<Connection>>, connection: Arc<Connection>) {
+        if group.len() >= self.capacity
+            && let Some(stalest) = group.values().min_by_key(|other| *other.last_used.lock()).cloned()
+        {
+            group.remove(&stalest.id);
+            stalest.displaced.notify_one();
+            metrics::refusal("displaced");
+        }
+        group.insert(connection.id, connection);
+    }
+}
+
+impl Connection {
+    /// Notes that a request has begun.
+    pub fn touch(&self) {
+        *self.last_used.lock() = Instant::now();
+    }
+
+    /// Ends when the connection has lost its place, or no request has begun on it for `idle`.
+    pub async fn expired(&self, idle: Duration) {
+        loop {
+            let deadline = *self.last_used.lock() + idle;
+            if deadline <= Instant::now() || tokio::time::timeout_at(deadline, self.displaced.notified()).await.is_ok()
+            {
+                return;
+            }
+        }
+    }
+}
