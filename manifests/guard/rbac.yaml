@@ -1,0 +1,35 @@
+# A guard changes no object: it reads, and writes Events.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proxgate
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclusters, proxmoxclustertemplates, proxmoxmachines, proxmoxmachinetemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machinedeployments, machines]
+    verbs: [get, list, watch]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [kubeadmcontrolplanes]
+    verbs: [get, list, watch]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [kubeadmconfigtemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [inclusterippools, globalinclusterippools, ipaddressclaims, ipaddresses]
+    verbs: [get, list, watch]
+  # Proxmox credentials, by name and never listed.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # Whether a requester may read the Secret or the neighbour that a review concerns.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]

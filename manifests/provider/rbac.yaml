@@ -1,0 +1,80 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proxgate
+rules:
+  # Our kinds.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources:
+      - proxmoxclusters
+      - proxmoxmachines
+      - proxmoxregions
+      - proxmoxstorages
+      - proxmoxmaintenances
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclustertemplates, proxmoxmachinetemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxabandonedvms]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources:
+      - proxmoxclusters/status
+      - proxmoxmachines/status
+      - proxmoxmachinetemplates/status
+      - proxmoxregions/status
+      - proxmoxstorages/status
+      - proxmoxmaintenances/status
+      - proxmoxabandonedvms/status
+    verbs: [patch]
+  # To be the blocking owner of pools and claims, where the API server enforces who may set that.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers, proxmoxabandonedvms/finalizers]
+    verbs: [update]
+
+  # Cluster API. Only a ProxmoxMaintenance writes to Machines.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machinedeployments]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [kubeadmcontrolplanes]
+    verbs: [get, list, watch]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [kubeadmconfigtemplates]
+    verbs: [get, list, watch]
+
+  # Addresses.
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [inclusterippools]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddressclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [globalinclusterippools, ipaddresses]
+    verbs: [get, list, watch]
+
+  # Credentials and bootstrap data, by name and never listed. The patch sets an owner and a finalizer.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, patch]
+  # A region's allowedNamespaces selects by label.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # Whether a requester may read the Secret or the neighbour that a review concerns.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # Whether CAPMOX is still running, in any namespace.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [controller-leader-elect-capmox]
+    verbs: [list]
