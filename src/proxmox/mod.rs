@@ -1,1 +1,22 @@
 //! The typed Proxmox API client.
+//!
+//! [`Access`] says where and as whom. [`Client`] carries one call there and back; its typed calls are in `vm`, `storage`
+//! and `task`. [`survey`] turns many reads into an inventory.
+
+mod access;
+mod client;
+mod config;
+mod error;
+mod storage;
+pub mod survey;
+mod task;
+mod tls;
+mod vm;
+mod wire;
+
+pub use access::{Access, TlsDefaults};
+pub use client::{Client, Gate};
+pub use config::{Properties, VmConfig};
+pub use error::Error;
+pub use task::{TaskState, Upid};
+pub use vm::{CloneRequest, Migration, Vm};

@@ -1,0 +1,162 @@
+//! The slow part of an inventory: definitions, privileges, and what only each node itself can tell.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use futures::{StreamExt, stream};
+use tokio::time::timeout;
+
+use super::Resources;
+use crate::facts::inventory::{BridgeKind, Hardware, Node, Permissions, Storage};
+use crate::proxmox::client::Call;
+use crate::proxmox::wire::Row;
+use crate::proxmox::{Client, Error, Vm};
+
+/// Beyond these, the newest IDs first, a node's templates are known by ID and tags only.
+const MAX_TEMPLATES_PER_NODE: usize = 100;
+/// Each node has three API workers.
+const CALLS_PER_NODE: usize = 2;
+
+#[derive(Debug, Default)]
+pub struct Details {
+    pub(super) version: String,
+    pub(super) cluster_name: Option<String>,
+    pub(super) quorate: Option<bool>,
+    pub(super) storages: BTreeMap<String, Storage>,
+    pub(super) pools: Option<BTreeSet<String>>,
+    pub(super) permissions: Arc<Permissions>,
+    /// Only addresses, fingerprint and bridges are set.
+    pub(super) nodes: BTreeMap<String, Node>,
+    pub(super) templates: BTreeMap<u32, Arc<Hardware>>,
+    /// An online node did not answer, or not for all of its templates.
+    pub incomplete: bool,
+}
+
+#[derive(Default)]
+struct Visit {
+    interfaces: Option<Vec<Row>>,
+    templates: Vec<(u32, Arc<Hardware>)>,
+}
+
+impl Details {
+    /// What any node can answer for the whole cluster.
+    pub(super) async fn read(client: &Client, doubts: &BTreeSet<String>) -> Result<Self, Error> {
+        let (version, storages, permissions, status, nodes, pools) = tokio::try_join!(
+            client.ask::<Row>(Call::get("version", &["version"])),
+            client.storages(),
+            permissions(client, doubts),
+            optional(client, Call::get("cluster", &["cluster", "status"])),
+            optional(client, Call::get("nodes", &["nodes"])),
+            optional(client, Call::get("pools", &["pools"])),
+        )?;
+        let mut details = Self {
+            version: client.quote(&version["version"].text()),
+            storages,
+            permissions: Arc::new(permissions),
+            pools: pools.map(|rows| rows.iter().filter_map(|row| row["poolid"].some_text()).collect()),
+            ..Self::default()
+        };
+        for row in nodes.iter().flatten() {
+            details.node(&row["node"].text()).fingerprint = row["ssl_fingerprint"].some_text();
+        }
+        for row in status.iter().flatten() {
+            if row["type"].text() == "cluster" {
+                (details.cluster_name, details.quorate) = (row["name"].some_text(), Some(row["quorate"].flag()));
+            } else {
+                details.node(&row["name"].text()).addresses.extend(address(row, "ip"));
+            }
+        }
+        Ok(details)
+    }
+
+    /// Reads the bridges and templates of each online node. Each has its own queue, so one that hangs delays no other.
+    pub(super) async fn visit_nodes(&mut self, client: &Client, resources: &Resources, patience: Duration) {
+        let online = resources.0.nodes.iter().filter(|(_, node)| node.is_online());
+        let visits = online.map(|(name, _)| async move {
+            let here = resources.0.templates.values().rev().filter(|template| template.node == *name);
+            let templates: Vec<u32> = here.map(|template| template.id).take(MAX_TEMPLATES_PER_NODE).collect();
+            let mut visit = Visit::default();
+            let finished = timeout(patience, visit.read(&client.new_lane(), name, templates)).await;
+            (name, visit, finished == Ok(true))
+        });
+        for (name, visit, complete) in join_all(visits.collect::<Vec<_>>()).await {
+            self.incomplete |= !complete;
+            self.templates.extend(visit.templates);
+            let Some(interfaces) = visit.interfaces else { continue };
+            let node = self.node(name);
+            let addresses = interfaces.iter().flat_map(|row| [address(row, "address"), address(row, "address6")]);
+            node.addresses.extend(addresses.flatten());
+            node.bridges = Some(interfaces.iter().filter_map(bridge).collect());
+        }
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.nodes.entry(name.into()).or_default()
+    }
+}
+
+impl Visit {
+    /// Whether the node answered everything. What it did answer is kept if the future is dropped.
+    async fn read(&mut self, client: &Client, node: &str, templates: Vec<u32>) -> bool {
+        let call = Call::get("network", &["nodes", node, "network"]).with("type", "any_bridge");
+        let Ok(interfaces) = optional(client, call).await else { return false };
+        self.interfaces = interfaces;
+        let configs = stream::iter(templates).map(|id| async move { (id, client.config(Vm { node, id }).await) });
+        let mut configs = configs.buffer_unordered(CALLS_PER_NODE);
+        let mut complete = true;
+        while let Some((id, config)) = configs.next().await {
+            match config {
+                Ok(config) => self.templates.push((id, Arc::new(config.hardware()))),
+                Err(error) => complete &= is_refusal(&error),
+            }
+        }
+        complete
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Forbidden(_) | Error::Refused(_) | Error::DoesNotExist(_))
+}
+
+/// A list that the inventory can do without: `None` if Proxmox refuses it.
+async fn optional(client: &Client, call: Call) -> Result<Option<Vec<Row>>, Error> {
+    match client.ask(call).await {
+        Err(error) if is_refusal(&error) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+async fn permissions(client: &Client, doubts: &BTreeSet<String>) -> Result<Permissions, Error> {
+    type ByPath = BTreeMap<String, Row>;
+    let call = || Call::get("permissions", &["access", "permissions"]);
+    let asked = doubts.iter().map(|path| async move {
+        match client.ask::<ByPath>(call().with("path", path)).await {
+            Ok(mut answer) => Ok(answer.remove(path).map(|held| (path, held))),
+            // A path that Proxmox finds malformed cannot be hiding anything.
+            Err(error) if is_refusal(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    });
+    let (listed, asked) = tokio::try_join!(client.ask::<ByPath>(call()), try_join_all(asked.collect::<Vec<_>>()))?;
+    let mut permissions = Permissions::default();
+    let closed = asked.iter().flatten().filter(|(_, held)| held.0.is_empty()).map(|(path, held)| (*path, held));
+    for (path, held) in listed.iter().chain(closed) {
+        permissions.set(path, held.0.iter().map(|(name, propagates)| (name.as_str(), propagates.flag())));
+    }
+    Ok(permissions)
+}
+
+fn address(row: &Row, key: &str) -> Option<std::net::IpAddr> {
+    row[key].text().split('/').next()?.parse().ok()
+}
+
+fn bridge(row: &Row) -> Option<(String, BridgeKind)> {
+    let kind = match &*row["type"].text() {
+        "bridge" | "OVSBridge" => BridgeKind::Bridge,
+        "vnet" => BridgeKind::Vnet,
+        _ => return None,
+    };
+    Some((row["iface"].some_text()?, kind))
+}

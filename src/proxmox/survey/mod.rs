@@ -1,0 +1,57 @@
+//! Reading an inventory, in two parts: [`Resources`], one call that shows what changes often, and [`Details`], the
+//! rest. The number of calls grows with the nodes and the templates, and never with the machines.
+
+mod details;
+mod resources;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+pub use details::Details;
+pub use resources::Resources;
+
+use super::{Client, Error};
+use crate::facts::inventory::{GuestKind, GuestStatus, Inventory};
+
+/// Reads both parts.
+///
+/// A node that has not answered after `patience` costs only its own facts. The token's privileges at each of
+/// `doubts` are asked for one by one.
+pub async fn read(
+    client: &Client,
+    patience: Duration,
+    doubts: &BTreeSet<String>,
+) -> Result<(Resources, Details), Error> {
+    let (resources, mut details) = tokio::try_join!(Resources::read(client), Details::read(client, doubts))?;
+    details.visit_nodes(client, &resources, patience).await;
+    Ok((resources, details))
+}
+
+/// The inventory that the two parts make. `resources` may be the newer.
+pub fn assemble(resources: Resources, details: &Details) -> Inventory {
+    let mut inventory = resources.0;
+    inventory.version.clone_from(&details.version);
+    inventory.cluster_name.clone_from(&details.cluster_name);
+    inventory.quorate = details.quorate;
+    inventory.pools.clone_from(&details.pools);
+    inventory.permissions = details.permissions.clone();
+    inventory.storages.extend(details.storages.iter().map(|(id, storage)| (id.clone(), storage.clone())));
+    for (name, node) in &mut inventory.nodes {
+        if let Some(known) = details.nodes.get(name) {
+            node.addresses.clone_from(&known.addresses);
+            node.fingerprint.clone_from(&known.fingerprint);
+            node.bridges.clone_from(&known.bridges);
+        }
+    }
+    for (&vmid, hardware) in &details.templates {
+        // A row without statistics, as after a migration, has no `template` flag.
+        let Some(guest) = inventory.guests.get_mut(&vmid) else { continue };
+        if guest.kind == GuestKind::Template || guest.status == GuestStatus::Unknown {
+            guest.kind = GuestKind::Template;
+            let template = inventory.templates.entry(vmid).or_insert_with(|| resources::template(vmid, guest));
+            template.hardware = Some(hardware.clone());
+        }
+    }
+    inventory.tally();
+    inventory
+}

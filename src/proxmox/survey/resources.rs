@@ -1,0 +1,178 @@
+//! The light part of an inventory: `/cluster/resources`.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::facts::inventory::{
+    Guest, GuestKind, GuestStatus, Inventory, Load, Node, NodeStatus, Space, Storage, Template, split_tags,
+};
+use crate::proxmox::client::Call;
+use crate::proxmox::wire::Loose;
+use crate::proxmox::{Client, Error};
+
+/// Nodes, guests and storages, as far as their rows tell.
+#[derive(Debug)]
+pub struct Resources(pub(super) Inventory);
+
+/// A struct and not a map, because there may be thousands.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResourceRow {
+    r#type: Loose,
+    node: Loose,
+    status: Loose,
+    hastate: Loose,
+    maxcpu: Loose,
+    maxmem: Loose,
+    cpu: Loose,
+    mem: Loose,
+    vmid: Loose,
+    name: Loose,
+    template: Loose,
+    tags: Loose,
+    lock: Loose,
+    storage: Loose,
+    plugintype: Loose,
+    content: Loose,
+    shared: Loose,
+    maxdisk: Loose,
+    disk: Loose,
+}
+
+impl Resources {
+    pub async fn read(client: &Client) -> Result<Self, Error> {
+        let resources = Self::from_rows(client.ask(Call::get("resources", &["cluster", "resources"])).await?);
+        if resources.0.nodes.is_empty() {
+            return Err(Error::NotProxmox("it lists no node".into()));
+        }
+        Ok(resources)
+    }
+
+    /// Changes when the details are worth reading again: a node, storage or template has come, gone or moved.
+    pub fn outline(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.0.nodes.iter().for_each(|(name, node)| (name, node.is_online()).hash(&mut hasher));
+        self.0.storages.iter().for_each(|(id, storage)| (id, &storage.content, &storage.nodes).hash(&mut hasher));
+        self.0.templates.values().for_each(|template| (template.id, &template.node).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn from_rows(rows: Vec<ResourceRow>) -> Self {
+        let mut seen = Inventory::default();
+        let mut node_names: HashMap<String, Arc<str>> = HashMap::new();
+        for row in rows {
+            let Some(node) = row.node.some_text() else { continue };
+            match (&*row.r#type.text(), row.vmid.small()) {
+                ("node", _) => add_node(&mut seen, node, &row),
+                ("storage", _) => add_storage(&mut seen, node, &row),
+                ("qemu" | "lxc", Some(vmid)) => {
+                    let node = node_names.entry(node).or_insert_with_key(|name| name.as_str().into());
+                    let guest = guest(node.clone(), &row);
+                    if guest.kind == GuestKind::Template {
+                        seen.templates.insert(vmid, template(vmid, &guest));
+                    }
+                    seen.guests.insert(vmid, guest);
+                }
+                _ => {}
+            }
+        }
+        Self(seen)
+    }
+}
+
+fn mib(bytes: &Loose) -> Option<u64> {
+    Some(bytes.number()? >> 20)
+}
+
+fn add_node(seen: &mut Inventory, name: String, row: &ResourceRow) {
+    let status = match &*row.status.text() {
+        "online" => NodeStatus::Online,
+        "offline" => NodeStatus::Offline,
+        _ => NodeStatus::Unknown,
+    };
+    if let Some(memory_mib) = mib(&row.mem) {
+        seen.usage.nodes.insert(name.clone(), Load { memory_mib, cpu: row.cpu.fraction().unwrap_or_default() });
+    }
+    let node = Node {
+        status,
+        maintenance: row.hastate.text() == "maintenance",
+        cpus: row.maxcpu.small().filter(|&cpus| cpus > 0),
+        memory_mib: mib(&row.maxmem).filter(|&memory| memory > 0),
+        ..Node::default()
+    };
+    seen.nodes.insert(name, node);
+}
+
+/// There is a row for each node where the storage is enabled. It stands in until the definition has been read.
+fn add_storage(seen: &mut Inventory, node: String, row: &ResourceRow) {
+    let Some(id) = row.storage.some_text() else { return };
+    if let (Some(total), "available") = (row.maxdisk.number(), &*row.status.text()) {
+        let space = Space { total, used: row.disk.number().unwrap_or_default() };
+        seen.usage.storages.entry(id.clone()).or_default().insert(node.clone(), space);
+    }
+    let storage = seen.storages.entry(id).or_insert_with(|| Storage::of_type(&row.plugintype.text()));
+    storage.content.extend(split_tags(&row.content.text()).map(Into::into));
+    storage.shared |= row.shared.flag();
+    storage.nodes.insert(node);
+}
+
+fn guest(node: Arc<str>, row: &ResourceRow) -> Guest {
+    Guest {
+        node,
+        name: row.name.text().into(),
+        kind: match (&*row.r#type.text(), row.template.flag()) {
+            ("lxc", _) => GuestKind::Container,
+            (_, true) => GuestKind::Template,
+            (_, false) => GuestKind::Vm,
+        },
+        status: match &*row.status.text() {
+            "stopped" => GuestStatus::Stopped,
+            "unknown" | "" => GuestStatus::Unknown,
+            // QEMU is alive in all the others, such as `paused` and `io-error`.
+            _ => GuestStatus::Running,
+        },
+        memory_mib: mib(&row.maxmem).and_then(|memory| memory.try_into().ok()).unwrap_or_default(),
+        cpus: row.maxcpu.small().unwrap_or_default(),
+        tags: row.tags.text().into(),
+        lock: row.lock.some_text().map(Into::into),
+        ha: !matches!(&*row.hastate.text(), "" | "ignored"),
+    }
+}
+
+pub(super) fn template(id: u32, guest: &Guest) -> Template {
+    let mut tags: Vec<_> = split_tags(&guest.tags).map(str::to_ascii_lowercase).collect();
+    tags.sort();
+    tags.dedup();
+    Template { id, node: guest.node.to_string(), name: guest.name.to_string(), tags, hardware: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_become_nodes_guests_and_storages() {
+        let rows = serde_json::json!([
+            {"type": "node", "node": "a", "status": "online", "hastate": "maintenance", "maxmem": "2147483648"},
+            {"type": "node", "node": "b", "status": "online"},
+            {"type": "qemu", "node": "a", "vmid": "9000", "template": 1, "status": "stopped", "tags": "Z;a", "name": 7},
+            {"type": "qemu", "node": "a", "vmid": 101, "status": "unknown", "lock": "clone"},
+            {"type": "lxc", "node": "a", "vmid": 102, "template": 1, "status": "stopped"},
+            {"type": "storage", "node": "a", "storage": "s", "plugintype": "rbd", "content": "images"},
+            {"type": "pool", "pool": "k8s"},
+        ]);
+        let seen = Resources::from_rows(serde_json::from_value(rows).unwrap()).0;
+        assert!(seen.nodes["a"].maintenance && seen.nodes["a"].is_online());
+        assert_eq!((seen.nodes["a"].memory_mib, seen.nodes["b"].memory_mib), (Some(2048), None));
+        assert_eq!(seen.templates.keys().collect::<Vec<_>>(), [&9000]);
+        assert_eq!((&*seen.templates[&9000].name, seen.templates[&9000].tags.join(" ")), ("7", "a z".into()));
+        assert_eq!(
+            (seen.guests[&101].status, seen.guests[&101].lock.as_deref()),
+            (GuestStatus::Unknown, Some("clone"))
+        );
+        assert!(seen.storages["s"].shared && seen.storages["s"].serves("a") && !seen.storages["s"].serves("b"));
+    }
+}
