@@ -1,1 +1,28 @@
 //! Our kinds, their conversion, and the few fields that we read of other projects' kinds.
+//!
+//! The types decode leniently: every field has a default, so that an object which an older schema let in can still be
+//! read and judged. What the API server requires is stated apart, with the helpers of `schema`. Doc comments on fields
+//! are the text of `kubectl explain`.
+
+mod cluster;
+mod condition;
+pub mod convert;
+pub mod crds;
+pub mod foreign;
+mod hypervisor;
+pub mod json;
+mod kind;
+mod machine;
+mod meta;
+pub mod names;
+mod network;
+mod schema;
+mod v1alpha1;
+
+pub use cluster::*;
+pub use condition::*;
+pub use hypervisor::*;
+pub use kind::*;
+pub use machine::*;
+pub use meta::*;
+pub use network::*;

@@ -1,0 +1,91 @@
+//! Status conditions, in Kubernetes' standard shape.
+
+use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::schema::{keyed_by, require};
+
+pub const READY: &str = "Ready";
+pub const PAUSED: &str = "Paused";
+pub const VALIDATED: &str = "Validated";
+
+/// Well below the schema's limit, and enough for anything that a person will read.
+const MAX_MESSAGE_CHARS: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = require(&["type", "status", "reason", "message", "lastTransitionTime"]))]
+pub struct Condition {
+    /// Which aspect of the object this is about.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316))]
+    pub kind: String,
+    /// Whether it holds.
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: String,
+    /// Why, as one word for programs.
+    #[schemars(length(min = 1, max = 1024))]
+    pub reason: String,
+    /// Why, and what to do about it, for people.
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// When `status` last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+    /// The `metadata.generation` that was judged.
+    #[schemars(range(min = 0))]
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    pub fn new(kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) -> Condition {
+        Condition {
+            kind: kind.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: reason.to_owned(),
+            message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect(),
+            ..Condition::default()
+        }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[schemars(transform = keyed_by("type"), extend("maxItems" = 32))]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn holds(&self, kind: &str) -> bool {
+        self.get(kind).is_some_and(Condition::holds)
+    }
+
+    /// Adds or replaces a condition. Its time moves only with its status, so setting the same again changes nothing.
+    pub fn set(&mut self, mut condition: Condition, generation: i64) {
+        condition.observed_generation = Some(generation);
+        condition.last_transition_time = match self.get(&condition.kind) {
+            Some(old) if old.status == condition.status => old.last_transition_time.clone(),
+            _ => now(),
+        };
+        match self.0.iter_mut().find(|old| old.kind == condition.kind) {
+            Some(old) => *old = condition,
+            None => self.0.push(condition),
+        }
+    }
+
+    pub fn remove(&mut self, kind: &str) {
+        self.0.retain(|condition| condition.kind != kind);
+    }
+}
+
+/// The present, as Kubernetes writes times.
+pub fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}

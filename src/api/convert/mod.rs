@@ -1,0 +1,106 @@
+//! Conversion between v1alpha1 and v1alpha2, on JSON.
+//!
+//! `up` and `down` translate an object's meaning into the other version's fields, so that whatever Cluster API clones from
+//! `spec.template` alone behaves the same. What the other version cannot say goes into an annotation, as a `remainder`,
+//! and comes back on the return trip.
+
+mod down;
+mod fields;
+mod remainder;
+#[cfg(test)]
+mod tests;
+mod up;
+
+use serde_json::Value;
+
+pub use self::fields::v1alpha1_field;
+use self::remainder::Remainder;
+use super::{Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachine, ProxmoxMachineTemplate, json};
+
+pub const V1ALPHA1: &str = "v1alpha1";
+pub const V1ALPHA2: &str = "v1alpha2";
+
+/// On an object of one version: what its form in the other version had besides.
+const KEPT_FOR_V1ALPHA1: &str = "proxgate.cluster.x-k8s.io/v1alpha1";
+const KEPT_FOR_V1ALPHA2: &str = "proxgate.cluster.x-k8s.io/v1alpha2";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot convert {kind} from {from} to {to}")]
+pub struct Unconvertible {
+    kind: String,
+    from: String,
+    to: String,
+}
+
+/// Converts an object of a kind that has both versions to `api_version`.
+pub fn to_version(object: Value, api_version: &str) -> Result<Value, Unconvertible> {
+    let text = |key: &str| object.get(key).and_then(Value::as_str).unwrap_or_default();
+    let (from, name) = (text("apiVersion"), text("kind"));
+    let shared = |api_version| Kind::of(api_version, name).filter(|(kind, _)| Kind::SHARED.contains(kind));
+    match (shared(from), shared(api_version)) {
+        (Some((kind, V1ALPHA1)), Some((_, V1ALPHA2))) => Ok(to_v1alpha2(kind, object)),
+        (Some((kind, V1ALPHA2)), Some((_, V1ALPHA1))) => Ok(to_v1alpha1(kind, object)),
+        (Some(_), Some(_)) if from == api_version => Ok(object),
+        _ => Err(Unconvertible { kind: name.to_owned(), from: from.to_owned(), to: api_version.to_owned() }),
+    }
+}
+
+/// Converts a v1alpha1 object. It need not be valid: what is not understood is passed on.
+pub fn to_v1alpha2(kind: Kind, mut object: Value) -> Value {
+    let kept = Remainder::take(&mut object, KEPT_FOR_V1ALPHA2);
+    // A stray one would take the place of the one that is written below.
+    Remainder::take(&mut object, KEPT_FOR_V1ALPHA1);
+    let mut converted = up::object(kind, object.clone());
+    if let Some(kept) = kept {
+        // The API server checks only the version that was written, so a damaged annotation must not spoil what is stored.
+        let restored = kept.restore(converted.clone());
+        if is_readable(kind, &restored) {
+            converted = restored;
+        }
+    }
+    Remainder::between(&down::object(kind, converted.clone()), &object).put(&mut converted, KEPT_FOR_V1ALPHA1);
+    converted
+}
+
+/// Converts a v1alpha2 object.
+pub fn to_v1alpha1(kind: Kind, mut object: Value) -> Value {
+    let kept = Remainder::take(&mut object, KEPT_FOR_V1ALPHA1);
+    Remainder::take(&mut object, KEPT_FOR_V1ALPHA2);
+    let mut converted = down::object(kind, object.clone());
+    if let Some(kept) = kept {
+        converted = kept.restore(converted);
+    }
+    Remainder::between(&up::object(kind, converted.clone()), &object).put(&mut converted, KEPT_FOR_V1ALPHA2);
+    converted
+}
+
+fn is_readable(kind: Kind, object: &Value) -> bool {
+    match kind {
+        Kind::ProxmoxCluster => json::decode::<ProxmoxCluster>(object).is_ok(),
+        Kind::ProxmoxClusterTemplate => json::decode::<ProxmoxClusterTemplate>(object).is_ok(),
+        Kind::ProxmoxMachine => json::decode::<ProxmoxMachine>(object).is_ok(),
+        _ => json::decode::<ProxmoxMachineTemplate>(object).is_ok(),
+    }
+}
+
+type Fields = serde_json::Map<String, Value>;
+
+/// The object at `pointer`, if there is one.
+fn fields_at<'a>(value: &'a mut Value, pointer: &str) -> Option<&'a mut Fields> {
+    value.pointer_mut(pointer)?.as_object_mut()
+}
+
+/// The objects in the list `key`.
+fn items<'a>(holder: &'a mut Fields, key: &str) -> impl Iterator<Item = &'a mut Fields> + use<'a> {
+    holder.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+fn drop_all(holder: &mut Fields, keys: &[&str]) {
+    holder.retain(|key, _| !keys.contains(&key.as_str()));
+}
+
+fn rename(holder: &mut Fields, from: &str, to: &str) {
+    if let Some(value) = holder.remove(from) {
+        holder.insert(to.to_owned(), value);
+    }
+}

@@ -1,0 +1,211 @@
+//! What all objects share.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::schema::{atomic, require};
+use super::{Kind, names};
+
+/// Names an object of a known kind. The namespace of a cluster-scoped one is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Key {
+        Key { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn global(name: &str) -> Key {
+        Key::new("", name)
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Object<Spec, Status = Unread> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+/// A part of an object that we do not look at.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Unread {}
+
+/// Kubernetes' object metadata, less the bulky parts that we never read.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    /// RFC 3339 in UTC, so it sorts as text.
+    pub creation_timestamp: Option<String>,
+    pub deletion_timestamp: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Meta {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.get(name).map(String::as_str)
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn owner(&self, kind: Kind) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| owner.is(kind))
+    }
+
+    /// The name of the Cluster that owns this object, or else the one on its label.
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.owner(Kind::Cluster).map(|owner| owner.name.as_str()).or_else(|| self.label(names::CLUSTER_NAME))
+    }
+
+    /// A plain reference to this object, which is of one of our kinds.
+    pub fn as_owner(&self, kind: Kind) -> OwnerReference {
+        OwnerReference {
+            api_version: kind.api_version(kind.versions()[0]),
+            kind: kind.name().to_owned(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            ..OwnerReference::default()
+        }
+    }
+
+    /// A controlling reference to this object, which is of one of our kinds.
+    pub fn as_controller(&self, kind: Kind) -> OwnerReference {
+        OwnerReference { controller: Some(true), block_owner_deletion: Some(true), ..self.as_owner(kind) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
+}
+
+impl OwnerReference {
+    pub fn is(&self, kind: Kind) -> bool {
+        Kind::of(&self.api_version, &self.kind).is_some_and(|(found, _)| found == kind)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = require(&["template"]))]
+pub struct TemplateSpec<Spec: Default> {
+    /// What Cluster API clones.
+    pub template: Template<Spec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = require(&["spec"]))]
+pub struct Template<Spec: Default> {
+    /// Labels and annotations for each clone.
+    pub metadata: TemplateMeta,
+    /// The spec of each clone.
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TemplateMeta {
+    /// Labels to put on each clone.
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to put on each clone.
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = atomic)]
+pub struct LocalRef {
+    /// The name of an object in the same namespace.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = atomic)]
+pub struct SecretRef {
+    /// The Secret's name. Its keys are `url`, `token` and `secret`, and optionally `root_ca`, `fingerprint` and `insecure`.
+    pub name: String,
+    /// The Secret's namespace. For a cluster it defaults to the cluster's own.
+    pub namespace: String,
+}
+
+impl SecretRef {
+    /// The Secret, as meant by an object in `namespace`.
+    pub fn key(&self, namespace: &str) -> Key {
+        Key::new(if self.namespace.is_empty() { namespace } else { &self.namespace }, &self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Initialization {
+    /// True once the infrastructure has been built. It stays true; later trouble shows in the `Ready` condition.
+    pub provisioned: Option<bool>,
+}
+
+impl Initialization {
+    pub const DONE: Initialization = Initialization { provisioned: Some(true) };
+
+    pub fn is_done(&self) -> bool {
+        self.provisioned == Some(true)
+    }
+}
+
+/// The text of an optional field, for which empty means unset, as it does in Go.
+pub fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}

@@ -1,0 +1,30 @@
+//! Names that other programs, or stored objects, depend on.
+
+pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
+pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
+
+pub const WAIVE: &str = "proxgate.cluster.x-k8s.io/waive";
+
+// CAPMOX's, so that either provider can finish what the other began.
+pub const CLUSTER_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io";
+pub const MACHINE_FINALIZER: &str = "proxmoxmachine.infrastructure.cluster.x-k8s.io";
+pub const SECRET_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io/secret";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/proxmox-zone";
+pub const POOL_FAMILY: &str = "ipam.capmox.cluster.x-k8s.io/ip-family";
+pub const POOL_METRIC: &str = "ipam.capmox.cluster.x-k8s.io/gateway-metric";
+/// CAPMOX 0.7's spelling of [`POOL_METRIC`].
+pub const OLD_POOL_METRIC: &str = "metric";
+/// The zone that a cluster's top-level pools form.
+pub const DEFAULT_ZONE: &str = "default";
+
+// Cluster API's.
+pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
+pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
+
+pub const VELERO_RESTORE: &str = "velero.io/restore-name";
