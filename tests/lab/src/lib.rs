@@ -1,1 +1,40 @@
-//! A place to run proxgate against the real thing.
+//! What proxgate's tests and demo run against: a real etcd and kube-apiserver, a simulated Proxmox over real HTTPS,
+//! and stand-ins for the controllers of Cluster API and IPAM.
+//!
+//! The crate shares no code with proxgate, so that a misreading on one side is not repeated on the other. Every call
+//! blocks, objects are plain JSON, and whatever goes wrong is a panic that says what.
+
+mod background;
+mod control_plane;
+mod crds;
+mod json;
+mod kube;
+mod pki;
+mod process;
+mod proxgate;
+pub mod proxmox;
+pub mod tools;
+mod wait;
+
+use std::path::{Path, PathBuf};
+
+pub use control_plane::{ControlPlane, Output};
+pub use crds::Crds;
+pub use json::{condition, merged, name, yaml, yaml_documents};
+pub use kube::{Cause, Kube, Reply, named};
+pub use process::free_port;
+pub use proxgate::{Launch, Proxgate};
+pub use proxmox::Proxmox;
+pub use wait::{PATIENCE, wait_for, wait_until};
+
+/// The root of proxgate's source tree.
+pub fn project_root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the lab lives in tests/lab").to_owned()
+}
+
+/// A folder with other projects' real CRDs and templates, if there is one beside the source tree.
+/// Setting `LAB_NO_UPSTREAM` hides it.
+pub fn upstream() -> Option<PathBuf> {
+    let folder = project_root().parent()?.join("shared/upstream");
+    (folder.is_dir() && std::env::var_os("LAB_NO_UPSTREAM").is_none()).then_some(folder)
+}

@@ -1,0 +1,213 @@
+//! A real etcd and kube-apiserver on loopback.
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::crds::Crds;
+use crate::json::text;
+use crate::kube::{Kube, named};
+use crate::pki::{self, Authority};
+use crate::process::{Process, Scratch, free_port};
+use crate::tools;
+use crate::wait::poll;
+
+/// Both servers, with RBAC on. There is no controller manager: nothing collects garbage or empties a namespace.
+pub struct ControlPlane {
+    /// An administrator's client.
+    pub kube: Kube,
+    api_server: Mutex<Process>,
+    etcd: Mutex<Process>,
+    ports: Ports,
+    ca: String,
+    kubeconfig: PathBuf,
+    folder: Scratch,
+}
+
+#[derive(Clone, Copy)]
+struct Ports {
+    etcd: u16,
+    api: u16,
+}
+
+impl ControlPlane {
+    /// Starts the servers, with the CRDs of Cluster API and IPAM.
+    pub fn start() -> Self {
+        Self::start_with(Crds::default())
+    }
+
+    pub fn start_with(crds: Crds) -> Self {
+        let (folder, ports) = (Scratch::new(), Ports { etcd: free_port(), api: free_port() });
+        let authority = Authority::new("kubernetes");
+        let (serving, accounts) = (authority.issue("kubernetes"), pki::new_key());
+        let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
+        folder.write("serving.crt", &serving.certificate.pem());
+        folder.write("serving.key", &serving.key.serialize_pem());
+        folder.write("accounts.key", &accounts.serialize_pem());
+        folder.write("accounts.pub", &accounts.public_key_pem());
+        folder.write("tokens.csv", &format!("{token},admin,admin,system:masters\n"));
+
+        let ca = authority.pem();
+        let plane = Self {
+            kube: Kube::new(format!("https://127.0.0.1:{}", ports.api), &ca, &token),
+            etcd: Mutex::new(spawn_etcd(folder.path(), ports)),
+            api_server: Mutex::new(spawn_api_server(folder.path(), ports)),
+            kubeconfig: folder.write("kubeconfig", &kubeconfig(ports, &ca, &token, "default")),
+            ports,
+            ca,
+            folder,
+        };
+        let definitions = crds.definitions();
+        plane.wait_until_ready();
+        plane.kube.install_crds(&definitions);
+        plane
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// A kubeconfig with a token of this ServiceAccount, which is created if absent.
+    pub fn kubeconfig_for(&self, namespace: &str, account: &str) -> PathBuf {
+        self.kube.namespace(namespace);
+        let created = self.kube.create(&named("ServiceAccount", namespace, account));
+        assert!(created.is_ok() || created.code == 409, "cannot create the ServiceAccount {account}: {created}");
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
+        let issued = self.kube.request("POST", &path, Some(&request)).ok();
+        let content = kubeconfig(self.ports, &self.ca, text(&issued["status"]["token"]), namespace);
+        self.folder.write(&format!("kubeconfig-{account}-{:x}", fastrand::u64(..)), &content)
+    }
+
+    /// Writes a file that lasts as long as the control plane.
+    pub fn write_file(&self, name: &str, content: &str) -> PathBuf {
+        self.folder.write(name, content)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Runs kubectl as the administrator, with `input` on its standard input.
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> Output {
+        let mut command = Command::new(tools::kubectl());
+        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.folder().join("kubectl-cache"));
+        command.env("KUBERC", "off").args(arguments);
+        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped.spawn().expect("cannot run kubectl");
+        let mut stdin = child.stdin.take().expect("a pipe");
+        let output = std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input.as_bytes()));
+            child.wait_with_output().expect("kubectl's output")
+        });
+        let decode = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Output { success: output.status.success(), stdout: decode(&output.stdout), stderr: decode(&output.stderr) }
+    }
+
+    /// Kills the API server. etcd keeps its data.
+    pub fn stop_api_server(&self) {
+        self.api_server.lock().kill();
+    }
+
+    /// Kills the API server if it runs, and starts it again on the same port.
+    pub fn restart_api_server(&self) {
+        self.stop_api_server();
+        *self.api_server.lock() = spawn_api_server(self.folder(), self.ports);
+        self.wait_until_ready();
+    }
+
+    pub fn api_server_log(&self) -> String {
+        self.api_server.lock().log()
+    }
+
+    fn wait_until_ready(&self) {
+        poll("the API server", || {
+            self.etcd.lock().assert_running("etcd");
+            self.api_server.lock().assert_running("kube-apiserver");
+            ["/readyz", "/api/v1/namespaces/default"].iter().try_for_each(|path| {
+                let reply = self.kube.request("GET", path, None);
+                if reply.is_ok() { Ok(()) } else { Err(reply.to_string()) }
+            })
+        });
+    }
+}
+
+fn spawn_etcd(folder: &Path, ports: Ports) -> Process {
+    let (clients, peers) = (format!("http://127.0.0.1:{}", ports.etcd), format!("http://127.0.0.1:{}", free_port()));
+    let mut etcd = Command::new(tools::etcd());
+    etcd.current_dir(folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+    etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers]);
+    // A lone member still sits out an election.
+    etcd.args(["--heartbeat-interval=50", "--election-timeout=250"]);
+    if cfg!(target_arch = "aarch64") {
+        etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    }
+    Process::spawn(&mut etcd, folder.join("etcd.log"))
+}
+
+fn spawn_api_server(folder: &Path, ports: Ports) -> Process {
+    let mut server = Command::new(tools::kube_apiserver());
+    // Memory for CPU: by default a third of the start goes to collecting garbage.
+    server.current_dir(folder).env("GOGC", "400").env("GOMEMLIMIT", "1GiB");
+    server.arg(format!("--etcd-servers=http://127.0.0.1:{}", ports.etcd)).arg(format!("--secure-port={}", ports.api));
+    server.args([
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=127.96.0.0/16",
+        "--tls-cert-file=serving.crt",
+        "--tls-private-key-file=serving.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://localhost",
+        "--service-account-key-file=accounts.pub",
+        "--service-account-signing-key-file=accounts.key",
+        // Off by default, but on in OpenShift and other hardened clusters, and our RBAC has to do for those too.
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        "--enable-priority-and-fairness=false",
+        "--profiling=false",
+    ]);
+    Process::spawn(&mut server, folder.join("kube-apiserver.log"))
+}
+
+fn kubeconfig(ports: Ports, ca: &str, token: &str, namespace: &str) -> String {
+    let server = format!("https://127.0.0.1:{}", ports.api);
+    let config: Value = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": namespace}}],
+        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority-data": BASE64_STANDARD.encode(ca)}}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+    });
+    format!("{config:#}\n")
+}
+
+/// What kubectl printed.
+#[derive(Debug)]
+pub struct Output {
+    pub success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The standard output of a run that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.success, "kubectl failed:\n{self}");
+        self.stdout
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}{}", self.stdout, self.stderr)
+    }
+}

@@ -1,0 +1,67 @@
+//! Throwaway certificates for servers on loopback.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+pub(crate) struct Identity {
+    pub(crate) certificate: rcgen::Certificate,
+    pub(crate) key: KeyPair,
+}
+
+pub(crate) fn new_key() -> KeyPair {
+    KeyPair::generate().expect("a new key")
+}
+
+impl Authority {
+    pub(crate) fn new(name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Self(CertifiedIssuer::self_signed(params, new_key()).expect("a CA certificate"))
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A serving certificate for `name` and for loopback.
+    pub(crate) fn issue(&self, name: &str) -> Identity {
+        let names = [name, "localhost", "127.0.0.1"].map(String::from);
+        let mut params = CertificateParams::new(names).expect("valid host names");
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key = new_key();
+        Identity { certificate: params.signed_by(&key, &self.0).expect("a serving certificate"), key }
+    }
+}
+
+impl Identity {
+    /// SHA-256, as Proxmox prints it.
+    pub(crate) fn fingerprint(&self) -> String {
+        let hash = digest::digest(&digest::SHA256, self.certificate.der());
+        hash.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
+    }
+
+    pub(crate) fn server_config(&self) -> Arc<ServerConfig> {
+        let key = PrivatePkcs8KeyDer::from(self.key.serialize_der());
+        let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(vec![self.certificate.der().clone()], key.into())
+            });
+        Arc::new(config.expect("a TLS configuration"))
+    }
+}
+
+/// An HTTP client that trusts `ca` alone (or nothing), and goes through no proxy.
+pub(crate) fn client(ca: Option<&str>) -> reqwest::Client {
+    let roots = ca.map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).expect("a CA in PEM"));
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only(roots);
+    builder.pool_idle_timeout(std::time::Duration::from_secs(2)).build().expect("an HTTP client")
+}

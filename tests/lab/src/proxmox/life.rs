@@ -1,0 +1,216 @@
+//! Power, migration and destruction.
+
+use serde_json::{Value, json};
+
+use super::request::{Answer, Error, Request, fail, invalid, row};
+use super::state::State;
+use super::vm::{Drive, Vm, property};
+
+type Work = fn(&mut State, &Request) -> Result<(), Error>;
+
+pub(super) fn describe(id: u32, vm: &Vm) -> Value {
+    let (now, status) = (vm.statistics(), if vm.running { "running" } else { "stopped" });
+    row(json!({
+        "vmid": id, "name": now.name.unwrap_or_else(|| format!("VM {id}")), "status": status, "maxmem": now.memory,
+        "cpus": now.cpus, "template": now.template.then_some(1), "tags": vm.config.get("tags"), "lock": vm.config.get("lock"),
+        "uptime": if vm.running { 60 } else { 0 },
+    }))
+}
+
+pub(super) fn status(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.Audit"])?;
+    let vm = state.vm_on(request.node(), request.vmid())?;
+    let mut status = describe(request.vmid(), vm);
+    status["qmpstatus"] = status["status"].clone();
+    status["ha"] = json!({"managed": u8::from(vm.ha)});
+    status["agent"] = json!(vm.has_agent_device().then_some(1));
+    Ok(row(status))
+}
+
+/// Runs `work` as the task `qm<verb>`. For an HA resource, the task only files a request, and `work` comes later.
+fn operate(state: &mut State, request: &Request, verb: &str, work: Work) -> Answer {
+    if !state.vms.get(&request.vmid()).is_some_and(|vm| vm.ha) {
+        return state.task(request, &format!("qm{verb}"), work);
+    }
+    state.task(request, &format!("ha{}", verb.replace("shutdown", "stop")), move |state, request| {
+        let request = request.clone();
+        state.later(state.task_time * 20, move |state| drop(work(state, &request)));
+        Ok(())
+    })
+}
+
+fn unlocked<'a>(state: &'a mut State, request: &Request) -> Result<&'a mut Vm, Error> {
+    let vm = state.vm_on(request.node(), request.vmid())?;
+    vm.need_unlocked()?;
+    Ok(vm)
+}
+
+pub(super) fn start(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.PowerMgmt"])?;
+    state.need_quorum()?;
+    operate(state, request, "start", |state, request| {
+        let mut vm = unlocked(state, request)?.clone();
+        if vm.is_template() {
+            return fail("you can't start a vm if it's a template");
+        }
+        if vm.running {
+            return fail(format!("VM {} already running", request.vmid()));
+        }
+        vm.config = vm.with_pending();
+        vm.pending.clear();
+        vm.booted_with = None;
+        can_run(state, &vm, request.node())?;
+        for iso in vm.drives().iter().filter(|drive| drive.is_iso) {
+            let Some(index) = state.file_on(&vm.node, &iso.volume) else {
+                return fail(format!("volume '{}' does not exist", iso.volume));
+            };
+            vm.booted_with = Some(state.files[index].data.clone());
+        }
+        state.vms.insert(request.vmid(), Vm { running: true, boots: vm.boots + 1, ..vm });
+        Ok(())
+    })
+}
+
+fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
+    vm.drives().iter().try_for_each(|drive| state.storage_on(node, &drive.storage).map(drop))?;
+    let host = &state.nodes[node];
+    if vm.statistics().cpus > host.cpus.into() {
+        return fail(format!("MAX {} vcpus allowed per VM on this node", host.cpus));
+    }
+    let mut bridges = vm.nics().filter_map(|nic| property(nic, "bridge"));
+    match bridges.find(|bridge| !host.bridges.contains(*bridge) && !state.vnets.contains_key(*bridge)) {
+        Some(bridge) => fail(format!("bridge '{bridge}' does not exist\nstart failed: QEMU exited with code 1")),
+        None => Ok(()),
+    }
+}
+
+fn power_off(vm: &mut Vm) {
+    vm.running = false;
+    vm.config = vm.with_pending();
+    vm.pending.clear();
+}
+
+pub(super) fn stop(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.PowerMgmt"])?;
+    operate(state, request, "stop", |state, request| unlocked(state, request).map(power_off))
+}
+
+pub(super) fn shutdown(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.PowerMgmt"])?;
+    operate(state, request, "shutdown", |state, request| {
+        let vm = unlocked(state, request)?;
+        if vm.running && !vm.guest.boots && !request.flag("forceStop") {
+            return fail("VM quit/powerdown failed - got timeout");
+        }
+        power_off(vm);
+        Ok(())
+    })
+}
+
+/// ISOs stay. The VM's ACLs and pool membership go, so a token that had its rights from those now gets 403.
+pub(super) fn destroy(state: &mut State, request: &Request) -> Answer {
+    fn check(state: &mut State, request: &Request) -> Result<(), Error> {
+        let id = request.vmid();
+        state.need_quorum()?;
+        match unlocked(state, request)? {
+            vm if vm.get("protection") == "1" => fail(format!("can't remove VM {id} - protection mode enabled")),
+            vm if vm.ha && !request.flag("purge") => {
+                fail(format!("unable to remove VM {id} - used in HA resources and purge parameter not set."))
+            }
+            vm if vm.running => fail(format!("VM {id} is running - destroy failed")),
+            _ => Ok(()),
+        }
+    }
+    state.need(request, &request.vm_path(), &["VM.Allocate"])?;
+    check(state, request)?;
+    state.task(request, "qmdestroy", |state, request| {
+        check(state, request)?;
+        state.vms.remove(&request.vmid());
+        state.tokens.values_mut().for_each(|token| drop(token.acl.remove(&request.vm_path())));
+        Ok(())
+    })
+}
+
+fn local_drives(state: &State, vm: &Vm) -> Vec<Drive> {
+    vm.drives().into_iter().filter(|drive| !state.is_shared(&drive.storage) && !drive.is_cloud_init).collect()
+}
+
+pub(super) fn migration_check(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.Migrate"])?;
+    let vm = state.vm_on(request.node(), request.vmid())?.clone();
+    let (mut allowed, mut barred) = (Vec::new(), serde_json::Map::new());
+    for node in state.nodes.keys().filter(|node| **node != vm.node) {
+        let storages = vm.drives().into_iter().map(|drive| drive.storage);
+        let missing: Vec<_> = storages.filter(|storage| state.storage_on(node, storage).is_err()).collect();
+        if missing.is_empty() {
+            allowed.push(node);
+        } else {
+            barred.insert(node.clone(), json!({"unavailable_storages": missing}));
+        }
+    }
+    let disks = local_drives(state, &vm).into_iter().map(|drive| {
+        json!({"volid": drive.volume, "drivename": drive.slot, "size": drive.size, "cdrom": u8::from(drive.is_iso), "is_unused": 0})
+    });
+    Ok(json!({
+        "running": u8::from(vm.running), "allowed_nodes": allowed, "not_allowed_nodes": barred,
+        "local_disks": disks.collect::<Value>(), "local_resources": [], "mapped-resources": [],
+    }))
+}
+
+pub(super) fn migrate(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.Migrate"])?;
+    let target = request.text("target");
+    if target == request.node() {
+        return invalid("target", "target is local node.");
+    }
+    state.need_quorum()?;
+    if !state.nodes.contains_key(target) {
+        return fail(format!("no such cluster node '{target}'"));
+    }
+    let vm = unlocked(state, request)?.clone();
+    if vm.running && !request.flag("online") {
+        return fail("can't migrate running VM without --online");
+    }
+    if let Some(storage) = request.get("targetstorage").filter(|storage| *storage != "1") {
+        state.need(request, &format!("/storage/{storage}"), &["Datastore.AllocateSpace"])?;
+        if !state.storage_on(target, storage)?.content.contains("images") {
+            return invalid("targetstorage", format!("storage '{storage}' does not support vm images"));
+        }
+    } else {
+        vm.drives().iter().try_for_each(|drive| state.storage_on(target, &drive.storage).map(drop))?;
+    }
+    operate(state, request, "migrate", |state, request| {
+        let vm = unlocked(state, request)?.clone();
+        let moved = relocated(state, request, vm)
+            .or_else(|error| fail(format!("ERROR: {}\nmigration aborted", error.message)))?;
+        state.vms.insert(request.vmid(), moved);
+        Ok(())
+    })
+}
+
+fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> {
+    let target = request.text("target");
+    if !state.nodes[target].online {
+        return fail("Can't connect to destination address using public key");
+    }
+    for Drive { slot, volume, storage, is_iso, .. } in local_drives(state, &vm) {
+        let is_thin = state.storages.get(&storage).is_some_and(|storage| storage.kind == "lvmthin");
+        if is_iso {
+            return fail(format!("can't migrate local disk '{volume}': local cdrom image"));
+        } else if volume.contains("base-") && volume.contains("/vm-") && !is_thin {
+            return fail(format!("can't migrate local disk '{volume}': it's a clone of a base image"));
+        } else if vm.running && !request.flag("with-local-disks") {
+            return fail(format!(
+                "can't migrate local disk '{volume}': can't live migrate attached local disks without with-local-disks option"
+            ));
+        }
+        if let Some(new) = request.get("targetstorage").filter(|storage| *storage != "1") {
+            let drive = vm.get(&slot).replacen(&storage, new, 1);
+            vm.config.insert(slot, drive);
+        }
+    }
+    if vm.running {
+        can_run(state, &vm, target)?;
+    }
+    Ok(Vm { node: target.into(), ..vm })
+}

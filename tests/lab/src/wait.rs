@@ -1,0 +1,34 @@
+//! Waiting for a state instead of for a time.
+
+use std::time::{Duration, Instant};
+
+/// How long any wait lasts before it fails the test. Generous, because the machine may be busy.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    poll(what, || probe().ok_or_else(String::new))
+}
+
+/// Polls until `probe` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
+    wait_for(what, || probe().then_some(()));
+}
+
+/// Polls until `probe` succeeds. Its last error goes into the panic.
+#[track_caller]
+pub(crate) fn poll<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(seen) if start.elapsed() > PATIENCE => panic!("waited {PATIENCE:?} for {what}\n{seen}"),
+            // Quick at first, then sparing: the poll competes for the CPU with what it waits for.
+            Err(_) => {
+                std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(250)))
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The lab's own tests: what everything else relies on it to do.
+
+mod control_plane;
+mod simulator;
