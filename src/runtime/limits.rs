@@ -65,7 +65,8 @@ pub(super) struct Limited {
     shared_bytes: Arc<Semaphore>,
 }
 
-enum Refusal {
+pub(super) enum Refusal {
+    Stranger,
     TooLarge,
     BrokenBody,
     SlowBody,
@@ -98,12 +99,7 @@ impl Limited {
         let read = timeout(self.limits.body_time, self.read(&mut incoming, &mut charge, allowance)).await;
         let outcome = match read {
             Ok(Ok(body)) => self.handle(Request::from_parts(head, body.into())).await,
-            Ok(Err(refusal)) => {
-                if head.version < Version::HTTP_2 {
-                    tokio::spawn(timeout(self.limits.body_time, discard(incoming)));
-                }
-                Err(refusal)
-            }
+            Ok(Err(refusal)) => return self.refuse_unread(refusal, head.version, incoming),
             Err(_) => Err(Refusal::SlowBody),
         };
         match outcome {
@@ -149,9 +145,22 @@ impl Limited {
         Ok(response)
     }
 
+    /// Refuses a request whose body is still arriving.
+    pub fn refuse_unread(&self, refusal: Refusal, version: Version, rest: Incoming) -> Response {
+        if version < Version::HTTP_2 {
+            tokio::spawn(timeout(self.limits.body_time, discard(rest)));
+        }
+        self.refuse(refusal)
+    }
+
     fn refuse(&self, refusal: Refusal) -> Response {
         let Limits { body_bytes, body_time, handler_time, .. } = self.limits;
         let (status, reason, message) = match refusal {
+            Refusal::Stranger => (
+                StatusCode::FORBIDDEN,
+                "no_client_certificate",
+                "a client certificate under --client-ca is needed".into(),
+            ),
             Refusal::TooLarge => (
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "too_large",

@@ -11,7 +11,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::{Issued, issue, with_previous};
+use super::{CONVERT_PATH, Issued, issue, with_previous};
 
 /// The key never leaves this process's memory, and nothing renews it, so it has to outlast any run.
 const VALID_DAYS: u16 = 3650;
@@ -87,7 +87,7 @@ async fn point_conversion(client: &Client, url: &WebhookUrl, ca: &str, name: &st
     if spec["versions"].as_array().is_none_or(|versions| versions.len() < 2) {
         return Ok(());
     }
-    let mut target = client_config(url.join("/convert"), ca, &spec["conversion"]["webhook"]["clientConfig"]);
+    let mut target = client_config(url.join(CONVERT_PATH), ca, &spec["conversion"]["webhook"]["clientConfig"]);
     target["service"] = Value::Null;
     let patch = json!({
         // cert-manager would put its own CA back.

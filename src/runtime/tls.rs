@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
 use secrecy::ExposeSecret;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
@@ -53,6 +53,11 @@ impl Tls {
 
     pub fn acceptor(&self) -> TlsAcceptor {
         self.current.load().config.clone().into()
+    }
+
+    /// Whether the client is who it has to be. A certificate that it showed has passed the handshake's check.
+    pub fn knows(&self, client: &ServerConnection) -> bool {
+        self.client_ca.is_none() || client.peer_certificates().is_some()
     }
 
     /// Polls by path, because kubelet swaps a symlink above the files and a watch on them would see nothing.
@@ -102,7 +107,9 @@ impl Pem {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {
                 let roots = roots(pem).context("cannot use the file of --client-ca")?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                    .allow_unauthenticated()
+                    .build()?
             }
         };
         let mut config = ServerConfig::builder_with_provider(provider)

@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::connections::{Connection, Connections};
-use super::limits::{Limited, Limits};
-use super::metrics;
+use super::limits::{Limited, Limits, Refusal};
 use super::tls::Tls;
+use super::{CONVERT_PATH, metrics};
 
 const HEADER_BYTES: u32 = 16 << 10;
 const READ_BUFFER_BYTES: usize = 64 << 10;
@@ -103,8 +103,10 @@ impl Port {
         // A token of its own, so that connections do not contend for the lock of a shared one at every poll.
         let closed = self.closed.child_token();
         let Some(Some(stream)) = closed.run_until_cancelled(self.handshake(socket)).await else { return };
+        let stranger =
+            matches!((&self.tls, &stream), (Some(tls), Either::Right(stream)) if !tls.knows(stream.get_ref().1));
         let (port, connection) = (self.clone(), connection.clone());
-        let service = service_fn(move |request| port.clone().answer(request, connection.clone()));
+        let service = service_fn(move |request| port.clone().answer(request, connection.clone(), stranger));
         let mut http = pin!(self.protocols.serve_connection(TokioIo::new(stream), service));
         let outcome = match closed.run_until_cancelled(http.as_mut()).await {
             Some(outcome) => outcome,
@@ -136,10 +138,16 @@ impl Port {
         self: Arc<Self>,
         request: Request<Incoming>,
         connection: Arc<Connection>,
+        stranger: bool,
     ) -> Result<Response, Infallible> {
         connection.touch();
         let version = request.version();
-        let mut response = self.service.answer(request, &connection.allowance).await;
+        // The API server cannot be given a client certificate for conversion, which only hands back what it was sent.
+        let mut response = if stranger && request.uri().path() != CONVERT_PATH {
+            self.service.refuse_unread(Refusal::Stranger, version, request.into_body())
+        } else {
+            self.service.answer(request, &connection.allowance).await
+        };
         if response.status().is_success() {
             self.connections.prove(&connection);
         }

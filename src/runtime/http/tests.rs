@@ -49,6 +49,7 @@ impl Fixture {
         let router = Router::new()
             .route("/length", post(async |body: Bytes| body.len().to_string()))
             .route("/panic", post(async || -> () { panic!("on purpose") }))
+            .route("/convert", post(async || ()))
             .route("/wait", post(wait));
         let issued = issue(&["127.0.0.1".into()], 1).unwrap();
         let ca = issued.ca.clone();
@@ -244,7 +245,7 @@ async fn shutdown_sends_clients_away_and_finishes_what_has_begun() {
 }
 
 #[tokio::test]
-async fn a_client_ca_admits_only_its_own_clients() {
+async fn a_client_ca_leaves_only_conversion_to_strangers() {
     let [ours, theirs] = [(); 2].map(|()| {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -261,5 +262,7 @@ async fn a_client_ca_admits_only_its_own_clients() {
 
     fixture.connect_with(signed_by(&ours)).await.call("/length", 1, 200).await;
     assert_eq!(fixture.connect_with(signed_by(&theirs)).await.response().await, "");
-    assert_eq!(fixture.connect().await.response().await, "");
+    let mut stranger = fixture.connect().await;
+    assert!(stranger.call("/length", 1, 403).await.contains("client certificate"));
+    stranger.call("/convert", 1, 200).await;
 }
