@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::names::GROUP;
 use super::*;
 
-const PROVIDER: &str = "infrastructure-proxmox";
+const PROVIDER: &str = "infrastructure-proxgate";
 
 pub fn all() -> Vec<Value> {
     Kind::ALL.iter().filter(|kind| kind.is_ours()).map(|kind| crd(*kind)).collect()
