@@ -1,0 +1,59 @@
+//! The network as cloud-init's network-config version 2, which is netplan's format. Talos reads it too.
+
+use serde_json::{Map, Value, json};
+
+use super::network::{Link, Network, Route, Rule, Vrf};
+
+/// A null stands for a key to leave out.
+pub(super) fn config(network: &Network) -> Value {
+    let links: Map<_, _> = network.links.iter().map(|link| (link.id.clone(), ethernet(link))).collect();
+    let vrfs: Map<_, _> = network.vrfs.iter().map(|each| (each.name.clone(), vrf(each, &network.links))).collect();
+    json!({"version": 2, "renderer": "networkd", "ethernets": links, "vrfs": (!vrfs.is_empty()).then_some(vrfs)})
+}
+
+fn ethernet(link: &Link) -> Value {
+    json!({
+        "match": {"macaddress": link.mac},
+        "dhcp4": false,
+        "dhcp6": false,
+        "mtu": link.mtu,
+        "addresses": list(link.addresses.iter().map(|address| address.to_string().into())),
+        "nameservers": (!link.dns_servers.is_empty()).then(|| json!({"addresses": link.dns_servers})),
+        "routes": list(link.routes.iter().map(route)),
+        "routing-policy": list(link.rules.iter().map(rule)),
+    })
+}
+
+fn vrf(vrf: &Vrf, links: &[Link]) -> Value {
+    let members = links.iter().filter(|link| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name));
+    json!({
+        "table": vrf.table,
+        "interfaces": list(members.map(|link| link.id.as_str().into())),
+        "routes": list(vrf.routes.iter().map(route)),
+        "routing-policy": list(vrf.rules.iter().map(rule)),
+    })
+}
+
+fn route(route: &Route) -> Value {
+    json!({
+        "to": route.to.to_string(),
+        "via": route.via,
+        "scope": route.via.is_none().then_some("link"),
+        "on-link": route.on_link.then_some(true),
+        "metric": route.metric,
+        "table": route.table,
+    })
+}
+
+fn rule(rule: &Rule) -> Value {
+    json!({
+        "from": rule.from.map(|from| from.to_string()),
+        "to": rule.to.map(|to| to.to_string()),
+        "table": rule.table,
+        "priority": rule.priority,
+    })
+}
+
+fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
+}

@@ -1,0 +1,221 @@
+//! The guest's network, parsed and checked once. The renderers see typed values and names of a safe shape, so nothing a
+//! user wrote can become syntax in their output.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use super::{Address, Error, Guest};
+use crate::api;
+use crate::net::route::{self, Prefix, RouteError};
+use crate::net::{Family, Span};
+
+const MAIN_TABLE: u32 = 254;
+
+pub(super) struct Network {
+    pub links: Vec<Link>,
+    pub vrfs: Vec<Vrf>,
+}
+
+pub(super) struct Link {
+    /// `eth0` and so on. The guest matches the link by its MAC, and keeps its own name for it.
+    pub id: String,
+    pub mac: String,
+    pub mtu: Option<i32>,
+    pub addresses: Vec<Prefix>,
+    pub dns_servers: Vec<IpAddr>,
+    pub routes: Vec<Route>,
+    pub rules: Vec<Rule>,
+    /// The name and table of the VRF that it belongs to.
+    pub vrf: Option<(String, u32)>,
+}
+
+pub(super) struct Vrf {
+    pub name: String,
+    pub table: u32,
+    pub routes: Vec<Route>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Route {
+    pub to: Prefix,
+    pub via: Option<IpAddr>,
+    pub metric: Option<u32>,
+    pub table: Option<u32>,
+    /// The next hop is a neighbour, though it lies in none of the link's subnets.
+    pub on_link: bool,
+}
+
+pub(super) struct Rule {
+    pub from: Option<Prefix>,
+    pub to: Option<Prefix>,
+    pub table: u32,
+    pub priority: Option<u32>,
+}
+
+impl Network {
+    pub fn of(guest: &Guest) -> Result<Network, Error> {
+        let spec = &guest.spec.network;
+        let nics = spec.nics();
+        let vrfs = spec.vrfs.iter().map(|vrf| Vrf::of(vrf, &nics)).collect::<Result<Vec<_>, _>>()?;
+        let mut links = Vec::new();
+        for (position, nic) in nics.iter().enumerate() {
+            let vrf = spec.vrfs.iter().position(|vrf| vrf.interfaces.contains(&nic.name)).map(|index| &vrfs[index]);
+            links.push(Link::of(guest, nic, position, vrf)?);
+        }
+        let mut network = Network { links, vrfs };
+        network.add_default_routes(&nics, guest.addresses)?;
+        network.links.iter_mut().for_each(Link::mark_distant_hops);
+        Ok(network)
+    }
+
+    /// One for each gateway. Of two with one metric the kernel would keep either, so the later gets the next free
+    /// metric: routes that the user wrote come first, then the zone's pools, then further pools.
+    fn add_default_routes(&mut self, nics: &[api::Nic], addresses: &[Address]) -> Result<(), Error> {
+        let of_links = self.links.iter().flat_map(|link| link.routes.iter().map(|route| route.slot(link.table())));
+        let of_vrfs = self.vrfs.iter().flat_map(|vrf| vrf.routes.iter().map(|route| route.slot(vrf.table)));
+        let mut taken: HashSet<_> = of_links.chain(of_vrfs).collect();
+        let mut served = HashSet::new();
+        let (defaults, further): (Vec<_>, Vec<_>) = addresses.iter().partition(|address| address.is_default);
+        for address in defaults.into_iter().chain(further) {
+            let position = nics.iter().position(|nic| nic.name == address.nic);
+            let link = &mut self.links[position.ok_or_else(|| Error::NoMac(address.nic.clone()))?];
+            let Some(gateway) = address.gateway else { continue };
+            let what = || format!("the pool of {}", address.address);
+            let metric = number(address.metric).map_err(|problem| Error::Invalid { what: what(), problem })?;
+            let to = Prefix::everything(Family::of(gateway));
+            let mut route = Route { to, via: Some(gateway), metric, table: None, on_link: false };
+            if link.routes.contains(&route) || !served.insert((&address.nic, gateway, metric)) {
+                continue;
+            }
+            while !taken.insert(route.slot(link.table())) {
+                let full = || Error::Invalid { what: what(), problem: "has no free metric above its own" };
+                route.metric = Some(route.slot(link.table()).2.checked_add(1).ok_or_else(full)?);
+            }
+            link.routes.push(route);
+        }
+        Ok(())
+    }
+}
+
+impl Link {
+    fn of(guest: &Guest, nic: &api::Nic, position: usize, vrf: Option<&Vrf>) -> Result<Link, Error> {
+        let mac = guest.macs.get(&nic.name).filter(|mac| is_mac(mac)).ok_or_else(|| Error::NoMac(nic.name.clone()))?;
+        let servers = if nic.dns_servers.is_empty() { guest.dns_servers } else { &nic.dns_servers };
+        let server = |text: &String| {
+            text.parse()
+                .map_err(|_| Error::Invalid { what: format!("the DNS server {text:?}"), problem: "is no IP address" })
+        };
+        let own = guest.addresses.iter().filter(|address| address.nic == nic.name);
+        let owner = format!("NIC {:?}", nic.name);
+        Ok(Link {
+            id: link_id(position),
+            mac: mac.to_ascii_lowercase(),
+            // On the Proxmox side 1 stands for the bridge's MTU, and the guest learns that from the device.
+            mtu: nic.link_mtu.filter(|mtu| *mtu > 1),
+            addresses: own.map(|own| Prefix { address: own.address, length: own.prefix }).collect(),
+            dns_servers: servers.iter().map(server).collect::<Result<_, _>>()?,
+            routes: read_all(&nic.routes, "routes", &owner, |route| Route::of(route, None))?,
+            rules: read_all(&nic.routing_policy, "routingPolicy", &owner, |rule| Rule::of(rule, None))?,
+            vrf: vrf.map(|vrf| (vrf.name.clone(), vrf.table)),
+        })
+    }
+
+    fn table(&self) -> u32 {
+        self.vrf.as_ref().map_or(MAIN_TABLE, |(_, table)| *table)
+    }
+
+    fn mark_distant_hops(&mut self) {
+        let subnets: Vec<Span> = self.addresses.iter().map(|own| Span::subnet(own.address, own.length)).collect();
+        let is_near = |hop: IpAddr| {
+            matches!(hop, IpAddr::V6(hop) if hop.is_unicast_link_local()) || subnets.iter().any(|net| net.contains(hop))
+        };
+        for route in &mut self.routes {
+            route.on_link = route.via.is_some_and(|hop| !is_near(hop));
+        }
+    }
+}
+
+impl Vrf {
+    fn of(vrf: &api::Vrf, nics: &[api::Nic]) -> Result<Vrf, Error> {
+        let owner = format!("VRF {:?}", vrf.name);
+        let invalid = |problem| Error::Invalid { what: owner.clone(), problem };
+        let is_plain = vrf.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if !is_plain || !(1..=15).contains(&vrf.name.len()) {
+            return Err(invalid("cannot name a device: use at most 15 letters, digits, '-', '_' and '.'"));
+        }
+        if (0..nics.len()).any(|position| link_id(position) == vrf.name) {
+            return Err(invalid("has the name of a NIC in the guest: choose another"));
+        }
+        if !vrf.interfaces.iter().all(|member| nics.iter().any(|nic| nic.name == *member)) {
+            return Err(invalid("lists a NIC that the machine lacks"));
+        }
+        let table = u32::try_from(vrf.table).map_err(|_| invalid(OUT_OF_RANGE))?;
+        Ok(Vrf {
+            name: vrf.name.clone(),
+            table,
+            routes: read_all(&vrf.routes, "routes", &owner, |route| Route::of(route, Some(table)))?,
+            rules: read_all(&vrf.routing_policy, "routingPolicy", &owner, |rule| Rule::of(rule, Some(table)))?,
+        })
+    }
+}
+
+impl Route {
+    fn of(given: &api::Route, vrf_table: Option<u32>) -> Result<Route, &'static str> {
+        let (to, via) = route::route(given.to.as_deref(), given.via.as_deref(), given.is6).map_err(describe)?;
+        let table = vrf_table.or(number(given.table)?.filter(|table| *table != 0));
+        Ok(Route { to: masked(to), via, metric: number(given.metric)?, table, on_link: false })
+    }
+
+    /// What the kernel tells routes apart by: table, destination and metric.
+    fn slot(&self, usual_table: u32) -> (u32, Prefix, u32) {
+        let usual_metric = if self.to.address.is_ipv4() { 0 } else { 1024 };
+        (self.table.unwrap_or(usual_table), self.to, self.metric.filter(|metric| *metric != 0).unwrap_or(usual_metric))
+    }
+}
+
+impl Rule {
+    fn of(given: &api::PolicyRule, vrf_table: Option<u32>) -> Result<Rule, &'static str> {
+        let [from, to] = route::policy(given.from.as_deref(), given.to.as_deref(), given.is6).map_err(describe)?;
+        let table = vrf_table.or(number(given.table)?.filter(|table| *table != 0)).ok_or("has no table")?;
+        Ok(Rule { from: from.map(masked), to: to.map(masked), table, priority: number(given.priority)? })
+    }
+}
+
+const OUT_OF_RANGE: &str = "has a number outside 0 to 4294967295";
+
+fn number(given: Option<i64>) -> Result<Option<u32>, &'static str> {
+    given.map(|number| u32::try_from(number).map_err(|_| OUT_OF_RANGE)).transpose()
+}
+
+fn describe(error: RouteError) -> &'static str {
+    match error {
+        RouteError::Malformed(_) => "holds text that is no address or CIDR",
+        RouteError::MixedFamilies(_) => "mixes IPv4 and IPv6",
+        RouteError::NoDestination => "has no destination",
+        RouteError::NoFamily => "does not tell its family: set is6",
+    }
+}
+
+fn read_all<Given, Read>(
+    list: &[Given],
+    field: &str,
+    owner: &str,
+    read: impl Fn(&Given) -> Result<Read, &'static str>,
+) -> Result<Vec<Read>, Error> {
+    let invalid = |index, problem| Error::Invalid { what: format!("{field}[{index}] of {owner}"), problem };
+    list.iter().enumerate().map(|(index, given)| read(given).map_err(|problem| invalid(index, problem))).collect()
+}
+
+/// The kernel refuses a destination with host bits.
+fn masked(prefix: Prefix) -> Prefix {
+    Prefix { address: Span::subnet(prefix.address, prefix.length).first_address(), ..prefix }
+}
+
+fn link_id(position: usize) -> String {
+    format!("eth{position}")
+}
+
+fn is_mac(text: &str) -> bool {
+    text.len() == 17 && text.split(':').all(|pair| pair.len() == 2 && pair.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
