@@ -10,6 +10,8 @@ mod error;
 mod storage;
 pub mod survey;
 mod task;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod vm;
 mod wire;

@@ -7,6 +7,7 @@ mod file;
 #[cfg(test)]
 pub mod fixture;
 mod identity;
+mod needs;
 mod node;
 mod permissions;
 mod storage;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use needs::{MACHINE_PRIVILEGES, Need};
 pub use node::{BridgeKind, Load, Node, NodeStatus};
 pub use permissions::{Permissions, Privilege};
 pub use storage::{Space, Storage};
-pub use template::{Disk, Hardware, MatchPolicy, Nic, Template, split_tags};
+pub use template::{Disk, Hardware, Nic, Template, split_tags};
 
 /// The answer to "is it there?".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

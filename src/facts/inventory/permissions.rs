@@ -117,9 +117,10 @@ impl Permissions {
         let shown = any_of.iter().any(|&privilege| self.holds(path, privilege));
         if shown && !self.paths.contains_key(path) {
             let mut doubts = self.doubts.lock();
-            if doubts.len() < MAX_DOUBTS {
-                doubts.insert(path.into());
+            if doubts.len() == MAX_DOUBTS && !doubts.contains(path) {
+                doubts.pop_first();
             }
+            doubts.insert(path.into());
         }
         shown
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Guest, GuestKind, GuestStatus, Inventory, Lookup, Privilege};
+use crate::api::MatchPolicy;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -48,32 +49,18 @@ pub struct Nic {
     pub vlan: Option<u16>,
 }
 
-/// How a selector's tags are compared with a template's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum MatchPolicy {
-    /// The same set.
-    #[default]
-    Exact,
-    /// The template has all of them.
-    UniqueSubset,
-    /// It has all of them, and the fewest others.
-    BestSubset,
-}
-
 /// The tags in Proxmox's joined form.
 pub fn split_tags(joined: &str) -> impl Iterator<Item = &str> + Clone {
     joined.split([';', ',', ' ']).filter(|tag| !tag.is_empty())
 }
 
-impl MatchPolicy {
-    /// If `tags` match: how many of them were not asked for.
-    fn surplus<'a>(self, wanted: &[String], tags: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-        if !wanted.iter().all(|wanted| tags.clone().any(|tag| tag.eq_ignore_ascii_case(wanted))) {
-            return None;
-        }
-        let surplus = tags.filter(|tag| !wanted.iter().any(|wanted| tag.eq_ignore_ascii_case(wanted))).count();
-        (self != Self::Exact || surplus == 0).then_some(surplus)
+/// If `tags` match: how many of them were not asked for.
+fn surplus<'a>(policy: MatchPolicy, wanted: &[String], tags: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+    if !wanted.iter().all(|wanted| tags.clone().any(|tag| tag.eq_ignore_ascii_case(wanted))) {
+        return None;
     }
+    let surplus = tags.filter(|tag| !wanted.iter().any(|wanted| tag.eq_ignore_ascii_case(wanted))).count();
+    (policy != MatchPolicy::Exact || surplus == 0).then_some(surplus)
 }
 
 impl Disk {
@@ -101,14 +88,16 @@ impl Inventory {
 
     /// The templates that a selector picks, by rising ID. Several are copies if each is on a node of its own.
     pub fn templates_tagged(&self, wanted: &[String], policy: MatchPolicy) -> Lookup<Vec<&Template>> {
-        let surplus = |template: &Template| policy.surplus(wanted, template.tags.iter().map(String::as_str));
+        let surplus = |template: &Template| surplus(policy, wanted, template.tags.iter().map(String::as_str));
         let mut found: Vec<_> = self.templates.values().filter(|template| surplus(template).is_some()).collect();
         if policy == MatchPolicy::BestSubset {
             let fewest = found.iter().filter_map(|template| surplus(template)).min();
             found.retain(|template| surplus(template) == fewest);
         }
         Lookup::or_absent_if((!found.is_empty()).then_some(found), || {
-            self.sees_all_guests() && self.maybe_template_tagged(wanted, policy).is_none()
+            self.sees_all_guests()
+                && self.permissions.would_show("/vms", &[Privilege::VmAudit])
+                && self.maybe_template_tagged(wanted, policy).is_none()
         })
     }
 
@@ -117,7 +106,7 @@ impl Inventory {
         self.guests.iter().map(|(&vmid, guest)| (vmid, guest)).find(|(_, guest)| {
             guest.kind == GuestKind::Vm
                 && guest.status != GuestStatus::Running
-                && policy.surplus(wanted, split_tags(&guest.tags)).is_some()
+                && surplus(policy, wanted, split_tags(&guest.tags)).is_some()
         })
     }
 

@@ -41,7 +41,6 @@ struct Visit {
 }
 
 impl Details {
-    /// What any node can answer for the whole cluster.
     pub(super) async fn read(client: &Client, doubts: &BTreeSet<String>) -> Result<Self, Error> {
         let (version, storages, permissions, status, nodes, pools) = tokio::try_join!(
             client.ask::<Row>(Call::get("version", &["version"])),
@@ -71,8 +70,9 @@ impl Details {
         Ok(details)
     }
 
-    /// Reads the bridges and templates of each online node. Each has its own queue, so one that hangs delays no other.
-    pub(super) async fn visit_nodes(&mut self, client: &Client, resources: &Resources, patience: Duration) {
+    /// Reads the bridges and templates of each online node. One that fails, or has not finished after
+    /// `patience`, costs only its own facts.
+    pub async fn visit_nodes(&mut self, client: &Client, resources: &Resources, patience: Duration) {
         let online = resources.0.nodes.iter().filter(|(_, node)| node.is_online());
         let visits = online.map(|(name, _)| async move {
             let here = resources.0.templates.values().rev().filter(|template| template.node == *name);

@@ -13,18 +13,21 @@ pub use resources::Resources;
 use super::{Client, Error};
 use crate::facts::inventory::{GuestKind, GuestStatus, Inventory};
 
-/// Reads both parts.
+/// How long a node gets when nobody is in a hurry.
+pub const NODE_PATIENCE: Duration = Duration::from_secs(8);
+
+/// Reads what any node can answer for the whole cluster. [`Details::visit_nodes`] reads the rest.
 ///
-/// A node that has not answered after `patience` costs only its own facts. The token's privileges at each of
-/// `doubts` are asked for one by one.
-pub async fn read(
-    client: &Client,
-    patience: Duration,
-    doubts: &BTreeSet<String>,
-) -> Result<(Resources, Details), Error> {
-    let (resources, mut details) = tokio::try_join!(Resources::read(client), Details::read(client, doubts))?;
-    details.visit_nodes(client, &resources, patience).await;
-    Ok((resources, details))
+/// The token's privileges at each of `doubts` are asked for one by one.
+pub async fn read_cluster(client: &Client, doubts: &BTreeSet<String>) -> Result<(Resources, Details), Error> {
+    tokio::try_join!(Resources::read(client), Details::read(client, doubts))
+}
+
+/// One whole inventory, for a command that needs no second.
+pub async fn read_once(client: &Client) -> Result<Inventory, Error> {
+    let (resources, mut details) = read_cluster(client, &BTreeSet::new()).await?;
+    details.visit_nodes(client, &resources, NODE_PATIENCE).await;
+    Ok(assemble(resources, &details))
 }
 
 /// The inventory that the two parts make. `resources` may be the newer.

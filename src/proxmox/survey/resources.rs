@@ -14,7 +14,7 @@ use crate::proxmox::wire::Loose;
 use crate::proxmox::{Client, Error};
 
 /// Nodes, guests and storages, as far as their rows tell.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Resources(pub(super) Inventory);
 
 /// A struct and not a map, because there may be thousands.
