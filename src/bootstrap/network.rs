@@ -65,7 +65,7 @@ impl Network {
         }
         let mut network = Network { links, vrfs };
         network.add_default_routes(&nics, guest.addresses)?;
-        network.links.iter_mut().for_each(Link::mark_distant_hops);
+        network.links.iter_mut().for_each(Link::complete_routes);
         Ok(network)
     }
 
@@ -125,13 +125,15 @@ impl Link {
         self.vrf.as_ref().map_or(MAIN_TABLE, |(_, table)| *table)
     }
 
-    fn mark_distant_hops(&mut self) {
+    fn complete_routes(&mut self) {
         let subnets: Vec<Span> = self.addresses.iter().map(|own| Span::subnet(own.address, own.length)).collect();
         let is_near = |hop: IpAddr| {
             matches!(hop, IpAddr::V6(hop) if hop.is_unicast_link_local()) || subnets.iter().any(|net| net.contains(hop))
         };
         for route in &mut self.routes {
             route.on_link = route.via.is_some_and(|hop| !is_near(hop));
+            // networkd would infer a member's table, but netplan would report a conflict in the main one.
+            route.table = route.table.or(self.vrf.as_ref().map(|(_, table)| *table));
         }
     }
 }

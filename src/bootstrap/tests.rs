@@ -201,7 +201,7 @@ fn netplan_gets_every_part_of_the_network() {
             dhcp6: false
             addresses: [10.2.0.20/24]
             nameservers: {addresses: [10.0.0.2]}
-            routes: [{to: 0.0.0.0/0, via: 10.2.0.1, metric: 100}]
+            routes: [{to: 0.0.0.0/0, via: 10.2.0.1, metric: 100, table: 500}]
         vrfs:
           "off":
             table: 500
