@@ -13,8 +13,11 @@ mod pki;
 mod process;
 mod proxgate;
 pub mod proxmox;
+mod site;
+mod stand_ins;
 pub mod tools;
 mod wait;
+mod workload;
 
 use std::path::{Path, PathBuf};
 
@@ -25,7 +28,10 @@ pub use kube::{Cause, Kube, Reply, named};
 pub use process::free_port;
 pub use proxgate::{Launch, Proxgate};
 pub use proxmox::Proxmox;
+pub use site::Site;
+pub use stand_ins::{Roles, StandIns, USER_DATA};
 pub use wait::{PATIENCE, wait_for, wait_until};
+pub use workload::{Workload, subnet};
 
 /// The root of proxgate's source tree.
 pub fn project_root() -> PathBuf {

@@ -145,7 +145,7 @@ pub struct Proxgate {
     launch: Launch,
     process: Mutex<Process>,
     kube: Kube,
-    log: PathBuf,
+    pub(crate) log: PathBuf,
     webhook_port: u16,
     probe_port: u16,
 }

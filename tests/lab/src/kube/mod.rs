@@ -2,6 +2,7 @@
 
 mod paths;
 mod reply;
+mod watch;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -10,6 +11,7 @@ pub use self::paths::named;
 pub(crate) use self::paths::plural;
 use self::paths::{api_version, collection, collection_of, path_of};
 pub use self::reply::{Cause, Reply};
+pub(crate) use self::watch::Change;
 use crate::background::block_on;
 use crate::json::{condition, items, merged, name, namespace, text};
 use crate::pki;
@@ -68,6 +70,18 @@ impl Kube {
         self.request("DELETE", &path_of(object), None)
     }
 
+    pub(crate) fn delete_with(&self, object: &Value, options: &Value) -> Reply {
+        self.request("DELETE", &path_of(object), Some(options))
+    }
+
+    pub(crate) fn read(&self, object: &Value) -> Reply {
+        self.request("GET", &path_of(object), None)
+    }
+
+    pub(crate) fn select(&self, kind: &str, namespace: &str, labels: &str) -> Reply {
+        self.request("GET", &format!("{}?labelSelector={labels}", collection(api_version(kind), kind, namespace)), None)
+    }
+
     /// Deletes the object without waiting for whoever holds a finalizer on it.
     #[track_caller]
     pub fn purge(&self, object: &Value) {
@@ -81,20 +95,20 @@ impl Kube {
     /// The object as it is now, if it exists.
     #[track_caller]
     pub fn find(&self, object: &Value) -> Option<Value> {
-        let reply = self.request("GET", &path_of(object), None);
+        let reply = self.read(object);
         (reply.code != 404).then_some(reply).map(Reply::ok)
     }
 
     /// The object as it is now.
     #[track_caller]
     pub fn get(&self, object: &Value) -> Value {
-        self.request("GET", &path_of(object), None).ok()
+        self.read(object).ok()
     }
 
     /// All objects of a kind in `namespace`; an empty one stands for all.
     #[track_caller]
     pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
-        let list = self.request("GET", &collection(api_version(kind), kind, namespace), None).ok();
+        let list = self.select(kind, namespace, "").ok();
         // Lists of built-in kinds leave these two out.
         let typed = |item| merged(item, json!({"apiVersion": api_version(kind), "kind": kind}));
         items(&list["items"]).iter().map(typed).collect()
@@ -133,7 +147,7 @@ impl Kube {
     /// Waits until the object exists and `holds`, and gives it. Failing, it shows the object.
     #[track_caller]
     pub fn wait(&self, object: &Value, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        poll(&format!("{}: {what}", describe(object)), || match self.request("GET", &path_of(object), None) {
+        poll(&format!("{}: {what}", describe(object)), || match self.read(object) {
             reply if !reply.is_ok() => Err(reply.to_string()),
             reply if holds(&reply.body) => Ok(reply.body),
             reply => Err(format!("{:#}", merged(&reply.body, json!({"metadata": {"managedFields": null}})))),
@@ -155,7 +169,7 @@ impl Kube {
 
     #[track_caller]
     pub fn wait_gone(&self, object: &Value) {
-        poll(&format!("{} to go", describe(object)), || match self.request("GET", &path_of(object), None) {
+        poll(&format!("{} to go", describe(object)), || match self.read(object) {
             reply if reply.code == 404 => Ok(()),
             reply => Err(format!("{:#}", merged(&reply.body, json!({"metadata": {"managedFields": null}})))),
         });

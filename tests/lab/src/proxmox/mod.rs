@@ -35,6 +35,7 @@ use crate::background::{self, block_on};
 use crate::json::merged;
 use crate::kube::named;
 use crate::pki::{self, Authority};
+use crate::process::free_port;
 
 /// The token that every simulator starts with. It may do everything.
 pub const TOKEN: &str = "capi@pve!lab";
@@ -69,7 +70,7 @@ impl Proxmox {
         let identity = authority.issue(node);
         state.lock().node(node).fingerprint = identity.fingerprint();
         let door = Arc::new(Door { state, node: node.into(), down: AtomicBool::new(false) });
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a port on loopback");
+        let listener = std::net::TcpListener::bind(("127.0.0.1", free_port())).expect("a port on loopback");
         let url = format!("https://{}", listener.local_addr().expect("a bound socket"));
         let server = background::Task::spawn(server::serve(listener, identity.server_config(), door.clone()));
         Self {

@@ -2,3 +2,4 @@
 
 mod control_plane;
 mod simulator;
+mod stand_ins;

@@ -1,0 +1,3 @@
+//! proxgate as its users meet it: the built binary, behind a real API server. One module per subject.
+
+mod support;

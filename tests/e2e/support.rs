@@ -1,0 +1,29 @@
+//! One management cluster for most tests, and the way to get another.
+
+use std::sync::LazyLock;
+
+use lab::{Crds, Launch, Site, Workload};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_proxgate");
+
+pub fn launch() -> Launch {
+    Launch::new(BINARY)
+}
+
+/// The site that tests share. A test must not stop it, nor change what is not in its own namespace.
+/// Its proxgate reviews everything, but reconciles only what a [`Workload`] has built.
+pub fn site() -> &'static Site {
+    static SITE: LazyLock<Site> =
+        LazyLock::new(|| Site::start(Crds::Upstream, launch().args(&["--watch-filter", Site::FILTER])));
+    &SITE
+}
+
+/// A namespace, a subnet and a Proxmox on the shared site.
+pub fn workload() -> Workload {
+    site().workload()
+}
+
+/// A site of the test's own, with more arguments for `serve`. It costs several seconds of CPU.
+pub fn exclusive_site(arguments: &[&str]) -> Site {
+    Site::start(Crds::Schemaless, launch().args(arguments))
+}

@@ -1,0 +1,87 @@
+//! The test plays the provider, on schemaless CRDs.
+
+use std::sync::LazyLock;
+
+use lab::proxmox::Vm;
+use lab::{ControlPlane, Crds, StandIns, Workload, name};
+use serde_json::{Value, json};
+
+fn workload(namespace: &str) -> Workload {
+    static SHARED: LazyLock<(ControlPlane, StandIns)> = LazyLock::new(|| {
+        let plane = ControlPlane::start();
+        let kinds = ["ProxmoxCluster", "ProxmoxMachine", "ProxmoxMachineTemplate"];
+        plane
+            .kube
+            .install_crds(&kinds.map(|kind| Crds::schemaless("infrastructure.cluster.x-k8s.io", kind, &["v1alpha2"])));
+        let stand_ins = StandIns::start(&plane.kube);
+        (plane, stand_ins)
+    });
+    Workload::new(&SHARED.0.kube, &SHARED.1, namespace, "none")
+}
+
+#[test]
+fn claims_get_the_lowest_free_address_and_lose_it_with_their_owner() {
+    let w = workload("addresses");
+    let owner = w.create_cluster(json!({}));
+    let spec = json!({"addresses": ["10.0.0.0/30", "10.0.0.2-10.0.0.5"], "prefix": 24, "gateway": "10.0.0.1", "excludedAddresses": ["10.0.0.3"]});
+    let pool = w.kube.create(&w.object("InClusterIPPool", "pool", spec)).ok();
+    let claim = |name: &str, owners: Value| {
+        let reference = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "pool"});
+        let mut claim = w.object("IPAddressClaim", name, json!({"poolRef": reference}));
+        claim["metadata"]["ownerReferences"] = owners;
+        w.kube.wait(&w.kube.create(&claim).ok(), "an address", |claim| claim["status"]["addressRef"]["name"] == name);
+        w.kube.get(&w.named("IPAddress", name))["spec"]["address"].clone()
+    };
+    let owners = json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "demo", "uid": owner["metadata"]["uid"]}]);
+    assert_eq!([claim("a", owners), claim("b", json!([]))], ["10.0.0.2", "10.0.0.4"]);
+    w.kube.wait(&pool, "counts", |pool| {
+        pool["status"]["ipAddresses"] == json!({"total": 3, "used": 2, "free": 1, "outOfRange": 0})
+    });
+
+    w.kube.delete(&owner).ok();
+    w.kube.wait_gone(&w.named("IPAddressClaim", "a"));
+    w.kube.wait(&pool, "a free address", |pool| pool["status"]["ipAddresses"]["used"] == 1);
+    assert_eq!(claim("c", json!([])), "10.0.0.2");
+}
+
+/// Waits for the one ProxmoxMachine that has no VM, and gives it one.
+fn build_next(w: &Workload, id: u32) -> Value {
+    let machine = lab::wait_for("a machine to build", || {
+        let is_next = |machine: &Value| {
+            machine["spec"]["providerID"].is_null() && machine["metadata"]["ownerReferences"][0]["kind"] == "Machine"
+        };
+        w.list("ProxmoxMachine").into_iter().find(is_next)
+    });
+    let vm = Vm { running: true, ..Vm::new(id, name(&machine), "pve1", "ceph") };
+    w.kube.patch(&machine, json!({"spec": {"providerID": format!("proxmox://{}", vm.uuid())}})).ok();
+    w.pve.state().vms.insert(id, vm);
+    w.kube.patch_status(&machine, json!({"initialization": {"provisioned": true}})).ok();
+    w.kube.wait_condition(&w.named("Machine", name(&machine)), "Available", "True")
+}
+
+#[test]
+fn machines_are_spread_joined_replaced_and_deleted_with_their_cluster() {
+    let w = workload("machines");
+    let cluster = w.create_cluster(json!({}));
+    let domains = json!([{"name": "a", "controlPlane": true}, {"name": "b", "controlPlane": false}, {"name": "c", "controlPlane": true}]);
+    w.kube.patch_status(&cluster, json!({"initialization": {"provisioned": true}, "failureDomains": domains})).ok();
+    w.create_control_plane(2, json!({}));
+    let (first, second) = (build_next(&w, 201), build_next(&w, 202));
+    assert_eq!([&first["spec"]["failureDomain"], &second["spec"]["failureDomain"]], ["a", "c"]);
+    w.kube.get(&w.named("Secret", first["spec"]["bootstrap"]["dataSecretName"].as_str().unwrap()));
+
+    w.pve.state().vm(201).running = false;
+    w.kube.wait_condition(&first, "Available", "False");
+    w.kube.patch(&first, json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}})).ok();
+    assert_eq!(build_next(&w, 203)["spec"]["failureDomain"], "a");
+    assert_eq!(w.kube.find(&w.named("ProxmoxMachine", name(&first))), None);
+
+    w.create_deployment("workers", 1, json!({}));
+    w.delete_machine(name(&build_next(&w, 204)));
+    build_next(&w, 205);
+    w.wait_joined(3);
+
+    w.kube.delete(&w.named("Cluster", "demo")).ok();
+    w.kube.wait_gone(&w.named("Cluster", "demo"));
+    assert_eq!([w.list("ProxmoxMachine").len(), w.list("ProxmoxCluster").len()], [0, 0]);
+}
