@@ -7,6 +7,7 @@ mod api;
 mod bootstrap;
 mod check;
 mod cli;
+mod defaults;
 mod facts;
 mod net;
 mod placement;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::names::DEFAULT_ZONE;
 use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, set};
 use super::{Conditions, Initialization, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, given};
-use crate::net::Family;
+use crate::net::{Family, Pool};
 
 pub type ProxmoxCluster = Object<ClusterSpec, ClusterStatus>;
 pub type ProxmoxClusterTemplate = Object<TemplateSpec<ClusterSpec>, ClusterTemplateStatus>;
@@ -107,6 +107,10 @@ impl DeclaredPool<'_> {
         }
     }
 
+    pub fn read(&self) -> Pool {
+        Pool::new(self.family, &self.config.addresses, self.config.prefix, &self.config.gateway, false)
+    }
+
     /// Its path below the spec.
     pub fn field(&self) -> String {
         let version = self.family.version();
@@ -129,6 +133,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn address(&self) -> Option<std::net::IpAddr> {
+        self.host.parse().ok()
+    }
+
     pub fn is_complete(&self) -> bool {
         !self.host.is_empty() && self.port != 0
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Endpoint, Kind, LocalRef, Object, PoolRef, Unread, names};
+use crate::net::{AddressSet, Pool, Span};
 
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub type Machine = Object<MachineSpec, MachineStatus>;
@@ -33,6 +34,7 @@ lenient! {
     pub struct ClusterSpec {
         pub paused: bool,
         pub infrastructure_ref: Reference,
+        pub control_plane_ref: Reference,
         pub control_plane_endpoint: Endpoint,
         pub cluster_network: ClusterNetwork,
     }
@@ -258,6 +260,15 @@ impl KubeadmPhase {
 }
 
 impl IpPool {
+    /// What IPAM could hand out. None if the first entry, which gives the family, cannot be read.
+    pub fn allocatable(&self) -> Option<AddressSet> {
+        let PoolSpec { addresses, prefix, gateway, excluded_addresses, allocate_reserved } = &self.spec;
+        let family = addresses.first()?.parse::<Span>().ok()?.family;
+        let mut set = Pool::new(family, addresses, *prefix, gateway, *allocate_reserved).allocatable;
+        excluded_addresses.iter().filter_map(|entry| entry.parse().ok()).for_each(|span| set.remove(span));
+        Some(set)
+    }
+
     /// The metric of the default route through the pool's gateway.
     pub fn metric(&self) -> Option<i64> {
         [names::POOL_METRIC, names::OLD_POOL_METRIC]

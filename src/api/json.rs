@@ -21,9 +21,18 @@ impl fmt::Display for DecodeError {
 
 impl std::error::Error for DecodeError {}
 
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
+        // The position is in JSON that no person wrote.
+        let cause = error.inner().to_string();
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        DecodeError { field: error.path().to_string(), cause: cause.to_owned() }
+    })
+}
+
+/// Goes through text, so that each type's decoder is compiled once.
 pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| DecodeError { field: error.path().to_string(), cause: error.into_inner().to_string() })
+    parse(&value.to_string())
 }
 
 /// A value as Kubernetes would store it: without nulls, empty lists and empty objects.

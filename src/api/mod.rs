@@ -4,6 +4,7 @@
 //! read and judged. What the API server requires is stated apart, with the helpers of `schema`. Doc comments on fields
 //! are the text of `kubectl explain`.
 
+mod any;
 mod cluster;
 mod condition;
 pub mod convert;
@@ -19,6 +20,7 @@ mod network;
 mod schema;
 mod v1alpha1;
 
+pub use any::*;
 pub use cluster::*;
 pub use condition::*;
 pub use hypervisor::*;

@@ -1,1 +1,22 @@
 //! Findings, and the catalogue of rules.
+//!
+//! A rule is a pure function from a [`Review`] to findings, and stands with its page in the file of its subject. To add
+//! one, write both there and list it in that file's `RULES`. Its two examples become its test.
+
+pub mod access;
+mod catalogue;
+mod engine;
+#[cfg(test)]
+mod examples;
+mod finding;
+pub mod pages;
+mod policy;
+mod review;
+pub mod text;
+mod waivers;
+
+pub use catalogue::{Rule, Scope, all, find};
+pub use engine::judge;
+pub use finding::{Finding, Level, Related, Report};
+pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+pub use review::{Occasion, Review};

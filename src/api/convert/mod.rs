@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use self::fields::v1alpha1_field;
 use self::remainder::Remainder;
-use super::{Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachine, ProxmoxMachineTemplate, json};
+use super::{AnyObject, Kind};
 
 pub const V1ALPHA1: &str = "v1alpha1";
 pub const V1ALPHA2: &str = "v1alpha2";
@@ -45,6 +45,12 @@ pub fn to_version(object: Value, api_version: &str) -> Result<Value, Unconvertib
     }
 }
 
+/// Converts an object if it is in our v1alpha1, and passes any other on.
+pub fn to_current(kind: Kind, object: Value) -> Value {
+    let is_old = Kind::SHARED.contains(&kind) && object["apiVersion"].as_str().is_some_and(|it| it.ends_with(V1ALPHA1));
+    if is_old { to_v1alpha2(kind, object) } else { object }
+}
+
 /// Converts a v1alpha1 object. It need not be valid: what is not understood is passed on.
 pub fn to_v1alpha2(kind: Kind, mut object: Value) -> Value {
     let kept = Remainder::take(&mut object, KEPT_FOR_V1ALPHA2);
@@ -54,7 +60,7 @@ pub fn to_v1alpha2(kind: Kind, mut object: Value) -> Value {
     if let Some(kept) = kept {
         // The API server checks only the version that was written, so a damaged annotation must not spoil what is stored.
         let restored = kept.restore(converted.clone());
-        if is_readable(kind, &restored) {
+        if AnyObject::decode(kind, &restored).is_ok() {
             converted = restored;
         }
     }
@@ -72,15 +78,6 @@ pub fn to_v1alpha1(kind: Kind, mut object: Value) -> Value {
     }
     Remainder::between(&up::object(kind, converted.clone()), &object).put(&mut converted, KEPT_FOR_V1ALPHA2);
     converted
-}
-
-fn is_readable(kind: Kind, object: &Value) -> bool {
-    match kind {
-        Kind::ProxmoxCluster => json::decode::<ProxmoxCluster>(object).is_ok(),
-        Kind::ProxmoxClusterTemplate => json::decode::<ProxmoxClusterTemplate>(object).is_ok(),
-        Kind::ProxmoxMachine => json::decode::<ProxmoxMachine>(object).is_ok(),
-        _ => json::decode::<ProxmoxMachineTemplate>(object).is_ok(),
-    }
 }
 
 type Fields = serde_json::Map<String, Value>;

@@ -1,0 +1,111 @@
+//! An object of any kind that we read.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::foreign::*;
+use super::json::{self, DecodeError};
+use super::{
+    ClusterSpec, Kind, MachineSpec, Meta, ProxmoxAbandonedVm, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachine,
+    ProxmoxMachineTemplate, ProxmoxMaintenance, ProxmoxRegion, ProxmoxStorage,
+};
+
+/// The Rust type of a kind.
+pub trait Typed: Sized + 'static {
+    const KIND: Kind;
+
+    fn from_any(object: &AnyObject) -> Option<&Arc<Self>>;
+}
+
+macro_rules! any_object {
+    ($($kind:ident $(| $also:ident)? => $type:ty,)*) => {
+        /// Cheap to clone. Our kinds are always in v1alpha2.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum AnyObject { $($kind(Arc<$type>)),* }
+
+        impl AnyObject {
+            pub fn parse(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
+                match kind {
+                    $(Kind::$kind $(| Kind::$also)? => json::parse(text).map(|object| AnyObject::$kind(Arc::new(object))),)*
+                    Kind::Secret => Err(DecodeError { field: "kind".into(), cause: "Secrets are not kept".into() }),
+                }
+            }
+
+            pub fn kind(&self) -> Kind {
+                match self {
+                    AnyObject::InClusterIPPool(pool) if pool.metadata.namespace.is_empty() => Kind::GlobalInClusterIPPool,
+                    $(AnyObject::$kind(_) => Kind::$kind,)*
+                }
+            }
+
+            pub fn meta(&self) -> &Meta {
+                match self { $(AnyObject::$kind(object) => &object.metadata),* }
+            }
+
+            pub fn has_same_spec(&self, other: &AnyObject) -> bool {
+                match (self, other) {
+                    $((AnyObject::$kind(ours), AnyObject::$kind(theirs)) => ours.spec == theirs.spec,)*
+                    _ => false,
+                }
+            }
+        }
+
+        $(impl Typed for $type {
+            const KIND: Kind = Kind::$kind;
+
+            fn from_any(object: &AnyObject) -> Option<&Arc<Self>> {
+                if let AnyObject::$kind(object) = object { Some(object) } else { None }
+            }
+        })*
+    };
+}
+
+any_object! {
+    ProxmoxCluster => ProxmoxCluster,
+    ProxmoxClusterTemplate => ProxmoxClusterTemplate,
+    ProxmoxMachine => ProxmoxMachine,
+    ProxmoxMachineTemplate => ProxmoxMachineTemplate,
+    ProxmoxRegion => ProxmoxRegion,
+    ProxmoxStorage => ProxmoxStorage,
+    ProxmoxMaintenance => ProxmoxMaintenance,
+    ProxmoxAbandonedVM => ProxmoxAbandonedVm,
+    Cluster => Cluster,
+    Machine => Machine,
+    MachineDeployment => MachineDeployment,
+    KubeadmControlPlane => KubeadmControlPlane,
+    KubeadmConfigTemplate => KubeadmConfigTemplate,
+    InClusterIPPool | GlobalInClusterIPPool => IpPool,
+    IPAddressClaim => IpAddressClaim,
+    IPAddress => IpAddress,
+    Namespace => Namespace,
+}
+
+impl AnyObject {
+    /// Reads an object that is in a version we read; see [`super::convert::to_current`].
+    pub fn decode(kind: Kind, object: &Value) -> Result<AnyObject, DecodeError> {
+        AnyObject::parse(kind, &object.to_string())
+    }
+
+    pub fn get<T: Typed>(&self) -> Option<&T> {
+        T::from_any(self).map(Arc::as_ref)
+    }
+
+    /// The spec of a ProxmoxCluster, or the one in its template.
+    pub fn cluster_spec(&self) -> Option<&ClusterSpec> {
+        match self {
+            AnyObject::ProxmoxCluster(cluster) => Some(&cluster.spec),
+            AnyObject::ProxmoxClusterTemplate(template) => Some(&template.spec.template.spec),
+            _ => None,
+        }
+    }
+
+    /// The spec of a ProxmoxMachine, or the one in its template.
+    pub fn machine_spec(&self) -> Option<&MachineSpec> {
+        match self {
+            AnyObject::ProxmoxMachine(machine) => Some(&machine.spec),
+            AnyObject::ProxmoxMachineTemplate(template) => Some(&template.spec.template.spec),
+            _ => None,
+        }
+    }
+}

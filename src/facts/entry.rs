@@ -1,0 +1,235 @@
+//! An object as the estate keeps it, and what it refers to.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Source;
+use crate::api::json::{self, DecodeError};
+use crate::api::{AnyObject, Key, Kind, Meta, Placement, ProxmoxMachine, Typed, convert, given, names};
+use crate::net::Span;
+
+/// The ways in which one object refers to another. The estate indexes each backwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Relation {
+    /// To the Cluster API Cluster that it belongs to.
+    Cluster,
+    /// From a Cluster, Machine, MachineDeployment or control plane, to our object that it names.
+    Infrastructure,
+    /// From a Cluster, to its KubeadmControlPlane.
+    ControlPlane,
+    /// From a claim or an address, to its pool.
+    Pool,
+    /// From a claim, to the ProxmoxMachine that owns it; from a pool, to the ProxmoxCluster.
+    Owner,
+    /// From a ProxmoxCluster or a region, to its Secret.
+    Secret,
+    /// To a ProxmoxRegion.
+    Region,
+}
+
+pub type Link = (Relation, Key);
+
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub enum Entry {
+    Whole(AnyObject),
+    Machine(Arc<MachineRecord>),
+}
+
+/// A ProxmoxMachine. There can be tens of thousands, so only what is asked of many at once is kept decoded.
+#[derive(Debug)]
+pub struct MachineRecord {
+    pub key: Key,
+    /// The name of its Cluster.
+    pub cluster: Option<Box<str>>,
+    /// The name of its MachineDeployment.
+    pub deployment: Option<Box<str>>,
+    pub control_plane: bool,
+    pub deleting: bool,
+    /// Whether it has a `providerID`.
+    pub built: bool,
+    pub vmid: Option<i64>,
+    pub placement: Option<Box<Placement>>,
+    /// The placement's zone, else `network.zone`.
+    pub zone: Option<Box<str>>,
+    /// `status.proxmoxNode`.
+    pub node: Option<Box<str>>,
+    uid: Box<str>,
+    version: u64,
+    json: Box<str>,
+}
+
+impl MachineRecord {
+    fn new(machine: ProxmoxMachine, json: String) -> MachineRecord {
+        let ProxmoxMachine { metadata: meta, spec, status } = machine;
+        let placed_zone = spec.placement.as_ref().and_then(|placement| given(&placement.zone));
+        MachineRecord {
+            key: meta.key(),
+            cluster: meta.cluster_name().map(Box::from),
+            deployment: meta.label(names::DEPLOYMENT_NAME).map(Box::from),
+            control_plane: meta.label(names::CONTROL_PLANE).is_some(),
+            deleting: meta.is_deleting(),
+            built: spec.is_built(),
+            vmid: spec.vmid,
+            zone: placed_zone.or(given(&spec.network.zone)).map(Box::from),
+            placement: spec.placement.map(Box::new),
+            node: given(&status.proxmox_node).map(Box::from),
+            version: version_of(&meta),
+            uid: meta.uid.into(),
+            json: json.into(),
+        }
+    }
+
+    /// Decodes the whole machine, which takes some microseconds.
+    pub fn object(&self) -> ProxmoxMachine {
+        // This very text was decoded when the record was made.
+        json::parse(&self.json).unwrap_or_default()
+    }
+}
+
+fn version_of(meta: &Meta) -> u64 {
+    meta.resource_version.parse().unwrap_or(0)
+}
+
+impl Entry {
+    /// Reads an object of any version that we know.
+    pub fn read(kind: Kind, object: Value) -> Result<Entry, DecodeError> {
+        let mut object = convert::to_current(kind, object);
+        if let Some(meta) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            meta.remove("managedFields");
+            if let Some(Value::Object(annotations)) = meta.get_mut("annotations") {
+                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            }
+        }
+        if let Some(root) = object.as_object_mut() {
+            root.retain(|key, _| ["metadata", "spec", "status"].contains(&key.as_str()));
+        }
+        let text = object.to_string();
+        Ok(match kind {
+            Kind::ProxmoxMachine => Entry::Machine(Arc::new(MachineRecord::new(json::parse(&text)?, text))),
+            _ => Entry::Whole(AnyObject::parse(kind, &text)?),
+        })
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Entry::Whole(object) => object.kind(),
+            Entry::Machine(_) => Kind::ProxmoxMachine,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        match self {
+            Entry::Whole(object) => object.meta().key(),
+            Entry::Machine(record) => record.key.clone(),
+        }
+    }
+
+    pub fn uid(&self) -> &str {
+        match self {
+            Entry::Whole(object) => &object.meta().uid,
+            Entry::Machine(record) => &record.uid,
+        }
+    }
+
+    /// The resource version, which grows with each write. 0 for an object from a file.
+    pub fn version(&self) -> u64 {
+        match self {
+            Entry::Whole(object) => version_of(object.meta()),
+            Entry::Machine(record) => record.version,
+        }
+    }
+
+    pub fn object(&self) -> AnyObject {
+        match self {
+            Entry::Whole(object) => object.clone(),
+            Entry::Machine(record) => AnyObject::ProxmoxMachine(Arc::new(record.object())),
+        }
+    }
+
+    /// The object, if it is of this type. A ProxmoxMachine is had through [`Entry::machine`] instead.
+    pub fn get<T: Typed>(&self) -> Option<&Arc<T>> {
+        if let Entry::Whole(object) = self { T::from_any(object) } else { None }
+    }
+
+    pub fn machine(&self) -> Option<&Arc<MachineRecord>> {
+        if let Entry::Machine(record) = self { Some(record) } else { None }
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        let object = match self {
+            Entry::Whole(object) => object,
+            Entry::Machine(record) => {
+                return record.cluster.iter().map(|name| (Relation::Cluster, record.key.sibling(name))).collect();
+            }
+        };
+        let meta = object.meta();
+        let sibling = |relation, name: Option<&str>| {
+            name.filter(|name| !name.is_empty()).map(|name| (relation, meta.sibling(name)))
+        };
+        let infrastructure = |name| sibling(Relation::Infrastructure, name);
+        let owner = |kind| sibling(Relation::Owner, meta.owner(kind).map(|owner| owner.name.as_str()));
+        let pool = |pool: &crate::api::PoolRef| pool.resolve(&meta.namespace).map(|(_, key)| (Relation::Pool, key));
+        let region = |name: &str| Some((Relation::Region, Key::global(name)));
+
+        let mut cluster = meta.cluster_name();
+        let mut links = match object {
+            AnyObject::ProxmoxCluster(it) => {
+                let sources = Source::all_of_cluster(&meta.namespace, &it.spec).into_iter();
+                let link = |(source, _)| match source {
+                    Source::Region(name) => region(&name),
+                    Source::Secret(key) => Some((Relation::Secret, key)),
+                    Source::Process => None,
+                };
+                sources.map(link).collect()
+            }
+            AnyObject::ProxmoxMachineTemplate(it) => vec![given(&it.spec.template.spec.region).and_then(region)],
+            AnyObject::ProxmoxRegion(it) => vec![Some((Relation::Secret, it.spec.credentials_ref.key("")))],
+            AnyObject::ProxmoxStorage(it) => vec![region(&it.spec.region)],
+            AnyObject::ProxmoxMaintenance(it) => vec![region(&it.spec.region)],
+            AnyObject::ProxmoxAbandonedVM(it) => vec![region(&it.spec.region)],
+            AnyObject::Cluster(it) => vec![infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxCluster))],
+            AnyObject::Machine(it) => {
+                cluster = Some(&it.spec.cluster_name);
+                vec![infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxMachine))]
+            }
+            AnyObject::MachineDeployment(it) => {
+                cluster = Some(&it.spec.cluster_name);
+                vec![infrastructure(it.spec.template.spec.infrastructure_ref.to(Kind::ProxmoxMachineTemplate))]
+            }
+            AnyObject::KubeadmControlPlane(it) => {
+                vec![infrastructure(it.spec.infrastructure_ref().to(Kind::ProxmoxMachineTemplate))]
+            }
+            AnyObject::InClusterIPPool(_) => vec![owner(Kind::ProxmoxCluster)],
+            AnyObject::IPAddressClaim(it) => {
+                cluster = None;
+                vec![owner(Kind::ProxmoxMachine), pool(&it.spec.pool_ref)]
+            }
+            AnyObject::IPAddress(it) => {
+                cluster = None;
+                vec![pool(&it.spec.pool_ref)]
+            }
+            _ => Vec::new(),
+        };
+        links.push(sibling(Relation::Cluster, cluster));
+        if let AnyObject::Cluster(it) = object {
+            links.push(sibling(Relation::ControlPlane, it.spec.control_plane_ref.to(Kind::KubeadmControlPlane)));
+        }
+        links.into_iter().flatten().collect()
+    }
+
+    /// The addresses that it may hand out, or answers on.
+    pub fn holdings(&self) -> Vec<Span> {
+        match self {
+            Entry::Whole(AnyObject::ProxmoxCluster(cluster)) => {
+                let pools = cluster.spec.pools().flat_map(|pool| pool.read().allocatable.spans().collect::<Vec<_>>());
+                pools.chain(cluster.spec.control_plane_endpoint.address().map(Span::single)).collect()
+            }
+            Entry::Whole(AnyObject::InClusterIPPool(pool)) => {
+                pool.allocatable().map(|set| set.spans().collect()).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The Kubernetes objects that we know of, indexed so that no question about one of them walks the others.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::{Entry, Holdings, MachineRecord, Relation};
+use crate::api::{Key, Kind, Typed};
+use crate::net::Span;
+
+/// How much of a kind the estate has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Coverage {
+    /// Whatever some files held. Others may exist.
+    #[default]
+    Partial,
+    /// A watch is still listing.
+    Syncing,
+    Complete,
+    /// The API server has no such kind.
+    NotInstalled,
+}
+
+/// An object came, changed or went.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub kind: Kind,
+    pub key: Key,
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+}
+
+impl Change {
+    pub fn sides(&self) -> impl Iterator<Item = &Entry> {
+        self.before.iter().chain(&self.after)
+    }
+
+    /// What the object refers to in this way, before or after.
+    pub fn linked(&self, relation: Relation) -> BTreeSet<Key> {
+        self.sides().flat_map(Entry::links).filter(|link| link.0 == relation).map(|link| link.1).collect()
+    }
+
+    /// Whether more than its status and finalizers changed.
+    pub fn is_edit(&self) -> bool {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else { return true };
+        let (before, after) = (before.object(), after.object());
+        let (old, new) = (before.meta(), after.meta());
+        (&old.uid, old.generation, &old.labels) != (&new.uid, new.generation, &new.labels)
+            || (&old.annotations, &old.owner_references) != (&new.annotations, &new.owner_references)
+    }
+}
+
+#[derive(Default)]
+pub struct Estate {
+    tables: [BTreeMap<Arc<Key>, Entry>; Kind::ALL.len()],
+    coverage: [Coverage; Kind::ALL.len()],
+    /// The one namespace that is watched, if not all are.
+    scope: Option<String>,
+    /// For each object that is referred to: who does, of which kind and in which way.
+    referrers: HashMap<Key, Vec<Referrers>>,
+    holdings: Holdings<(Kind, Arc<Key>)>,
+}
+
+struct Referrers {
+    kind: Kind,
+    relation: Relation,
+    keys: BTreeSet<Arc<Key>>,
+}
+
+/// Both kinds of pool are one type, and differ in having a namespace.
+fn kind_at<T: Typed>(key: &Key) -> Kind {
+    if T::KIND == Kind::InClusterIPPool && key.namespace.is_empty() { Kind::GlobalInClusterIPPool } else { T::KIND }
+}
+
+impl Estate {
+    /// An estate that watches will fill, from one namespace or all.
+    pub fn watching(scope: Option<String>) -> Estate {
+        Estate { scope, coverage: [Coverage::Syncing; Kind::ALL.len()], ..Estate::default() }
+    }
+
+    pub fn coverage(&self, kind: Kind) -> Coverage {
+        self.coverage[kind as usize]
+    }
+
+    pub fn set_coverage(&mut self, kind: Kind, coverage: Coverage) {
+        self.coverage[kind as usize] = coverage;
+    }
+
+    /// Whether an object of this kind in this namespace would be here if it existed.
+    pub fn covers(&self, kind: Kind, namespace: &str) -> bool {
+        matches!(self.coverage(kind), Coverage::Complete | Coverage::NotInstalled) && self.is_in_scope(namespace)
+    }
+
+    pub fn is_in_scope(&self, namespace: &str) -> bool {
+        namespace.is_empty() || self.scope.as_ref().is_none_or(|scope| scope == namespace)
+    }
+
+    /// Whether the object certainly does not exist.
+    pub fn is_absent(&self, kind: Kind, key: &Key) -> bool {
+        self.entry(kind, key).is_none() && self.covers(kind, &key.namespace)
+    }
+
+    pub fn entry(&self, kind: Kind, key: &Key) -> Option<&Entry> {
+        self.tables[kind as usize].get(key)
+    }
+
+    pub fn keys(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.tables[kind as usize].keys().map(Arc::as_ref)
+    }
+
+    /// An object of any type but ProxmoxMachine, for which there is [`Estate::machine`].
+    pub fn get<T: Typed>(&self, key: &Key) -> Option<&Arc<T>> {
+        self.entry(kind_at::<T>(key), key)?.get()
+    }
+
+    pub fn all<T: Typed>(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.tables[T::KIND as usize].values().filter_map(Entry::get)
+    }
+
+    pub fn in_namespace<'a, T: Typed>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<T>> {
+        let from = self.tables[T::KIND as usize].range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace).filter_map(|(_, entry)| entry.get())
+    }
+
+    /// The keys of the objects of a kind that refer to `to` in this way.
+    pub fn keys_linked<'a>(
+        &'a self,
+        kind: Kind,
+        relation: Relation,
+        to: &Key,
+    ) -> impl Iterator<Item = &'a Key> + use<'a> {
+        let groups = self.referrers.get(to).into_iter().flatten();
+        let matching = groups.filter(move |group| (group.kind, group.relation) == (kind, relation));
+        matching.flat_map(|group| &group.keys).map(Arc::as_ref)
+    }
+
+    /// The objects of a type that refer to `to` in this way.
+    pub fn linked<'a, T: Typed>(
+        &'a self,
+        relation: Relation,
+        to: &Key,
+    ) -> impl Iterator<Item = &'a Arc<T>> + use<'a, T> {
+        self.keys_linked(T::KIND, relation, to).filter_map(|key| self.get(key))
+    }
+
+    pub fn machine(&self, key: &Key) -> Option<&Arc<MachineRecord>> {
+        self.entry(Kind::ProxmoxMachine, key)?.machine()
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &Arc<MachineRecord>> {
+        self.tables[Kind::ProxmoxMachine as usize].values().filter_map(Entry::machine)
+    }
+
+    /// The ProxmoxMachines of a Cluster API Cluster.
+    pub fn machines_of<'a>(&'a self, cluster: &Key) -> impl Iterator<Item = &'a Arc<MachineRecord>> + use<'a> {
+        self.keys_linked(Kind::ProxmoxMachine, Relation::Cluster, cluster).filter_map(|key| self.machine(key))
+    }
+
+    /// The ProxmoxClusters and pools that hold any part of `span`. One may come up more than once.
+    pub fn holders(&self, span: Span) -> impl Iterator<Item = (Kind, &Key)> {
+        self.holdings.of(span).map(|(kind, key)| (*kind, key.as_ref()))
+    }
+
+    /// Adds or replaces an object, unless this or a later version of it is here.
+    pub fn put(&mut self, entry: Entry) -> Option<Change> {
+        let (kind, key) = (entry.kind(), entry.key());
+        let is_news =
+            |known: &Entry| known.uid() != entry.uid() || known.version() < entry.version() || entry.version() == 0;
+        if !self.entry(kind, &key).is_none_or(is_news) {
+            return None;
+        }
+        let before = self.remove(kind, &key).and_then(|change| change.before);
+        let shared = Arc::new(key.clone());
+        for (relation, to) in entry.links() {
+            let groups = self.referrers.entry(to).or_insert_with(|| Vec::with_capacity(1));
+            match groups.iter_mut().find(|group| (group.kind, group.relation) == (kind, relation)) {
+                Some(group) => drop(group.keys.insert(shared.clone())),
+                None => groups.push(Referrers { kind, relation, keys: BTreeSet::from([shared.clone()]) }),
+            }
+        }
+        for span in entry.holdings() {
+            self.holdings.add(span, &(kind, shared.clone()));
+        }
+        self.tables[kind as usize].insert(shared, entry.clone());
+        Some(Change { kind, key, before, after: Some(entry) })
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Change> {
+        let (shared, entry) = self.tables[kind as usize].remove_entry(key)?;
+        for (relation, to) in entry.links() {
+            let Some(groups) = self.referrers.get_mut(&to) else { continue };
+            groups.retain_mut(|group| {
+                if (group.kind, group.relation) == (kind, relation) {
+                    group.keys.remove(key);
+                }
+                !group.keys.is_empty()
+            });
+            if groups.is_empty() {
+                self.referrers.remove(&to);
+            }
+        }
+        for span in entry.holdings() {
+            self.holdings.remove(span, &(kind, shared.clone()));
+        }
+        Some(Change { kind, key: key.clone(), before: Some(entry), after: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn cluster(version: u64, owner: &str, addresses: &str) -> Entry {
+        let meta = json!({"namespace": "n", "name": "c", "resourceVersion": version.to_string(), "labels": {"cluster.x-k8s.io/cluster-name": owner}});
+        let spec = json!({"ipv4Config": {"addresses": [addresses], "prefix": 24}});
+        Entry::read(Kind::ProxmoxCluster, json!({"metadata": meta, "spec": spec})).unwrap()
+    }
+
+    #[test]
+    fn the_indexes_follow_an_object_to_its_end() {
+        let mut estate = Estate::default();
+        let state = |estate: &Estate| {
+            let linked =
+                |name| estate.keys_linked(Kind::ProxmoxCluster, Relation::Cluster, &Key::new("n", name)).count();
+            let held = |address: &str| estate.holders(address.parse().unwrap()).count();
+            [linked("old"), held("10.0.0.5"), linked("new"), held("10.0.0.9")]
+        };
+        estate.put(cluster(1, "old", "10.0.0.5"));
+        assert_eq!(state(&estate), [1, 1, 0, 0]);
+        estate.put(cluster(3, "new", "10.0.0.9"));
+        assert_eq!(state(&estate), [0, 0, 1, 1]);
+        assert!(estate.put(cluster(2, "old", "10.0.0.5")).is_none(), "a late watch event undid a write");
+        estate.remove(Kind::ProxmoxCluster, &Key::new("n", "c"));
+        assert_eq!(state(&estate), [0; 4]);
+        assert!(estate.referrers.is_empty());
+    }
+}

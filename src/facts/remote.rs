@@ -1,0 +1,101 @@
+//! Facts that take a request to learn. Whoever runs the rules supplies what it has, and may note what was asked for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Estate;
+use super::inventory::Inventory;
+use crate::api::{ClusterSpec, Key, Kind, Zone, given};
+
+/// Where the URL and token of a Proxmox come from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    Region(String),
+    Secret(Key),
+    /// The environment of this process.
+    Process,
+}
+
+impl Source {
+    /// What a cluster in `namespace` uses in a zone, or outside all zones.
+    pub fn of_cluster(namespace: &str, cluster: &ClusterSpec, zone: Option<&Zone>) -> Source {
+        let secret = cluster.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty());
+        match (zone.and_then(|zone| given(&zone.region)).or(given(&cluster.region)), secret) {
+            (Some(region), _) => Source::Region(region.to_owned()),
+            (None, Some(secret)) => Source::Secret(secret.key(namespace)),
+            (None, None) => Source::Process,
+        }
+    }
+
+    /// Each source that a cluster declares, with the field that does. A cluster whose zones name regions need have
+    /// none of its own, so the process's credentials count only where nothing else does.
+    pub fn all_of_cluster(namespace: &str, cluster: &ClusterSpec) -> Vec<(Source, String)> {
+        let zones = cluster.zone_config.iter().enumerate();
+        let regional = zones.filter_map(|(index, zone)| {
+            Some((Source::Region(given(&zone.region)?.to_owned()), format!("zoneConfig[{index}].region")))
+        });
+        let mut sources: Vec<_> = regional.collect();
+        let all_regional = !sources.is_empty() && cluster.failure_domains().count() == sources.len();
+        match Source::of_cluster(namespace, cluster, None) {
+            Source::Process if all_regional => {}
+            own @ Source::Region(_) => sources.insert(0, (own, "region".to_owned())),
+            own => sources.insert(0, (own, "credentialsRef".to_owned())),
+        }
+        sources
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        if let Source::Region(name) = self { Some(name) } else { None }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Source::Region(name) => write!(f, "region {}", name.escape_debug()),
+            Source::Secret(key) => write!(f, "Secret {}", key.to_string().escape_debug()),
+            Source::Process => f.write_str("the provider's own credentials"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Credentials {
+    Unknown,
+    /// Why there are none, as a sentence for the user.
+    Missing(Arc<str>),
+    /// The API URL in its normal form: equal text is the same Proxmox.
+    Found {
+        url: Arc<str>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Sight {
+    /// Nobody has looked, or there are no credentials to look with.
+    Unknown,
+    /// Why Proxmox could not be read, as a sentence for the user.
+    Unreachable(Arc<str>),
+    Seen(Arc<Inventory>),
+}
+
+pub trait Remote {
+    /// Whether whoever will read the findings may read this object. False when not known.
+    fn may_read(&self, kind: Kind, key: &Key) -> bool;
+
+    fn credentials(&self, source: &Source) -> Credentials;
+
+    fn sight(&self, source: &Source) -> Sight;
+
+    /// The estate lacks an object that may have been created a moment ago. An empty name stands for any in the namespace.
+    fn missed(&self, _kind: Kind, _key: &Key) {}
+
+    /// A denial rests on the estate's copy of this object, or on there being none.
+    fn relies_on(&self, _kind: Kind, _key: &Key) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub estate: &'a Estate,
+    pub remote: &'a dyn Remote,
+}

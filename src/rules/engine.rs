@@ -1,0 +1,114 @@
+//! Runs the rules, and decides which faults deny.
+
+use std::collections::HashSet;
+
+use super::{Finding, Level, Mode, Occasion, Policy, Report, Review, Scope, waivers};
+use crate::api::foreign::Cluster;
+use crate::api::{AnyObject, Kind, names};
+use crate::facts::Facts;
+
+/// Of one rule. Past this, more of the same helps nobody.
+const MAX_FINDINGS: usize = 20;
+
+/// Everything that is wrong with an object, denials first.
+pub fn judge(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Policy) -> Vec<Finding> {
+    if let Occasion::Update { old, .. } = occasion
+        && object.has_same_spec(old)
+        && object.meta().annotation(names::WAIVE) == old.meta().annotation(names::WAIVE)
+    {
+        return Vec::new();
+    }
+    let review = Review::new(object, occasion, facts, policy);
+    let mut findings = run(&review, &[Scope::Access]);
+    let scopes: &[Scope] = match (findings.iter().any(Finding::denies), policy.mode) {
+        (true, _) => &[Scope::Object],
+        (false, Mode::Provider) => &[Scope::Object, Scope::Neighbours, Scope::Inventory],
+        (false, Mode::Guard) => &[Scope::Object, Scope::Neighbours, Scope::Inventory, Scope::Guard],
+    };
+    findings.extend(run(&review, scopes));
+    if findings.iter().any(Finding::denies) {
+        ratchet(&review, &mut findings, scopes);
+        excuse(&review, &mut findings);
+    }
+    trim(&mut findings);
+    for finding in &mut findings {
+        disclose(&review, finding);
+    }
+    findings
+}
+
+fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for rule in super::all().filter(|rule| scopes.contains(&rule.scope)) {
+        let Some(level) = review.policy.level(rule) else { continue };
+        let before = findings.len();
+        (rule.check)(review, &mut Report { rule, kind: review.kind(), findings: &mut findings });
+        findings[before..].iter_mut().filter(|finding| !finding.softened).for_each(|finding| finding.level = level);
+    }
+    findings
+}
+
+/// An update is denied only for a fault that the old object did not have.
+fn ratchet(review: &Review, findings: &mut [Finding], scopes: &[Scope]) {
+    let Some(old) = review.old() else { return };
+    let before = Review::new(old, Occasion::Audit, review.facts, review.policy);
+    let old_findings = run(&before, &[&[Scope::Access], scopes].concat());
+    let known: HashSet<_> =
+        old_findings.iter().filter(|it| it.denies()).map(|it| (it.rule.name, it.value.as_str())).collect();
+    for finding in findings.iter_mut().filter(|it| known.contains(&(it.rule.name, it.value.as_str()))) {
+        finding.level = Level::Warn;
+    }
+}
+
+/// Lowers the denials that are waived, and all of them on an object that must not be refused. Access is never excused.
+fn excuse(review: &Review, findings: &mut [Finding]) {
+    let kind = review.kind();
+    let spared =
+        !kind.is_ours() || kind == Kind::ProxmoxClusterTemplate || review.meta().is_deleting() || is_arriving(review);
+    let waived = if spared { Vec::new() } else { waivers::in_force(review) };
+    for finding in findings.iter_mut().filter(|finding| finding.rule.scope != Scope::Access) {
+        if spared || waived.contains(&finding.rule.name) {
+            finding.level = Level::Warn;
+        }
+    }
+}
+
+/// Whether an object is being created by `clusterctl move` or from a backup. Anyone can forge these signs, so they guard
+/// against mistakes only.
+pub(super) fn is_arriving(review: &Review) -> bool {
+    if !matches!(review.occasion, Occasion::Create { .. }) {
+        return false;
+    }
+    let meta = review.meta();
+    meta.label(names::VELERO_RESTORE).is_some()
+        || match review.kind() {
+            Kind::ProxmoxCluster => meta.has_finalizer(names::CLUSTER_FINALIZER) || meta.owner(Kind::Cluster).is_some(),
+            Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
+            Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta).iter().any(|key| {
+                review.facts.remote.relies_on(Kind::Cluster, key);
+                review.estate.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
+            }),
+            _ => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
+        }
+}
+
+fn trim(findings: &mut Vec<Finding>) {
+    findings.sort_by_key(|finding| finding.level);
+    let mut run = ("", 0);
+    findings.retain(|finding| {
+        run = (finding.rule.name, if run.0 == finding.rule.name { run.1 + 1 } else { 1 });
+        run.1 <= MAX_FINDINGS
+    });
+}
+
+/// Keeps an object of another namespace nameless, unless the reader may read it.
+fn disclose(review: &Review, finding: &mut Finding) {
+    let Some(related) = &finding.related else { return };
+    if finding.denies() {
+        review.facts.remote.relies_on(related.kind, &related.key);
+    }
+    let is_foreign = !related.key.namespace.is_empty() && related.key.namespace != review.meta().namespace;
+    if is_foreign && !review.facts.remote.may_read(related.kind, &related.key) {
+        finding.related = None;
+    }
+}

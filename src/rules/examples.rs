@@ -1,0 +1,118 @@
+//! Judges small YAML scenes, for the examples on the rules' pages and for the tests beside the rules.
+//!
+//! All documents but the last are the estate, which is taken to be complete. The requester may read only the namespace
+//! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer. The annotations
+//! `example/not-installed: KIND` and `example/dry-run` on the last document say what they seem to.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Finding, Mode, Occasion, Policy, Scope};
+use crate::api::{Key, Kind, ProxmoxRegion, names};
+use crate::facts::inventory::fixture;
+use crate::facts::{Coverage, Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+
+struct World<'a> {
+    estate: &'a Estate,
+    secrets: Vec<Value>,
+}
+
+impl Remote for World<'_> {
+    fn may_read(&self, _: Kind, key: &Key) -> bool {
+        key.namespace == "default"
+    }
+
+    fn credentials(&self, source: &Source) -> Credentials {
+        let secret = match source {
+            Source::Secret(key) => Some(key.clone()),
+            Source::Region(name) => match self.estate.get::<ProxmoxRegion>(&Key::global(name)) {
+                Some(region) => Some(region.spec.credentials_ref.key("default")).filter(|key| !key.name.is_empty()),
+                None => return Credentials::Missing("no such region".into()),
+            },
+            Source::Process => None,
+        };
+        let Some(key) = secret else { return Credentials::Found { url: "https://pve.example.com:8006".into() } };
+        match self.secrets.iter().find(|secret| secret["metadata"]["name"] == key.name) {
+            Some(secret) => Credentials::Found { url: secret["stringData"]["url"].as_str().unwrap().into() },
+            None => Credentials::Missing("no such Secret".into()),
+        }
+    }
+
+    fn sight(&self, source: &Source) -> Sight {
+        match self.credentials(source) {
+            Credentials::Found { url } if url.contains("down") => Sight::Unreachable("connection refused".into()),
+            Credentials::Found { .. } => Sight::Seen(Arc::new(fixture::inventory())),
+            _ => Sight::Unknown,
+        }
+    }
+}
+
+fn complete(document: Value) -> (Kind, Value) {
+    let kind = *Kind::ALL.iter().find(|kind| document["kind"] == kind.name()).expect("a known kind");
+    let mut object = json!({"apiVersion": kind.api_version(kind.versions()[0]), "metadata": {"name": "demo"}});
+    if kind.namespaced() {
+        let cluster = document["metadata"]["name"].as_str().filter(|_| kind == Kind::ProxmoxCluster).unwrap_or("demo");
+        object["metadata"]["namespace"] = "default".into();
+        object["metadata"]["labels"] = json!({names::CLUSTER_NAME: cluster});
+    }
+    json_patch::merge(&mut object, &document);
+    (kind, object)
+}
+
+pub fn judge_under(policy: &Policy, scene: &str) -> Vec<Finding> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(scene).unwrap_or_else(|error| panic!("{error}"));
+    let (secrets, objects): (Vec<_>, Vec<_>) = documents.into_iter().map(complete).partition(|it| it.0 == Kind::Secret);
+    let mut entries: Vec<Entry> = objects.into_iter().map(|(kind, it)| Entry::read(kind, it).unwrap()).collect();
+    let subject = entries.pop().expect("a document to judge");
+    if subject.kind() != Kind::ProxmoxCluster {
+        let (kind, cluster) = complete(json!({"kind": "ProxmoxCluster"}));
+        entries.insert(0, Entry::read(kind, cluster).unwrap());
+    }
+
+    let object = subject.object();
+    let mut estate = Estate::default();
+    for kind in Kind::ALL {
+        let missing = object.meta().annotation("example/not-installed") == Some(kind.name());
+        estate.set_coverage(*kind, if missing { Coverage::NotInstalled } else { Coverage::Complete });
+    }
+    for entry in entries {
+        estate.put(entry);
+    }
+    let old = estate.entry(subject.kind(), &subject.key()).map(Entry::object);
+    let dry_run = object.meta().annotation("example/dry-run").is_some();
+    let occasion = old.as_ref().map_or(Occasion::Create { dry_run }, |old| Occasion::Update { old, dry_run });
+    let world = World { estate: &estate, secrets: secrets.into_iter().map(|it| it.1).collect() };
+    super::judge(&object, occasion, Facts { estate: &estate, remote: &world }, policy)
+}
+
+/// What one rule finds in a scene, each as `level field`.
+pub fn found(rule: &str, scene: &str) -> Vec<String> {
+    let findings = findings_of(rule, scene);
+    findings.iter().map(|finding| format!("{} {}", finding.level.as_str(), finding.field)).collect()
+}
+
+pub fn findings_of(rule: &str, scene: &str) -> Vec<Finding> {
+    let mut policy = Policy::default();
+    if super::find(rule).expect("a known rule").scope == Scope::Guard {
+        policy.mode = Mode::Guard;
+    }
+    judge_under(&policy, scene).into_iter().filter(|finding| finding.rule.name == rule).collect()
+}
+
+#[test]
+fn every_page_shows_what_its_rule_does() {
+    for rule in super::all() {
+        let bad = findings_of(rule.name, rule.bad);
+        assert!(bad.iter().any(|finding| finding.level == rule.level), "{}: the bad example gave {bad:?}", rule.name);
+        assert!(bad.iter().all(|finding| !finding.hint.is_empty()), "{}: no hint in {bad:?}", rule.name);
+        let good = findings_of(rule.name, rule.good);
+        assert!(good.is_empty(), "{}: the good example gave {good:?}", rule.name);
+    }
+}
+
+#[test]
+fn every_rule_has_a_name_of_its_own() {
+    let names: std::collections::BTreeSet<_> = super::all().map(|rule| rule.name).collect();
+    assert_eq!(names.len(), super::all().count());
+}

@@ -1,0 +1,117 @@
+//! What a rule is shown.
+
+use std::cell::OnceCell;
+
+use super::{Policy, access};
+use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Typed};
+use crate::facts::{self, Credentials, Estate, Facts, Sight, Source, Target};
+use crate::net::Pool;
+
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    Create {
+        dry_run: bool,
+    },
+    Update {
+        old: &'a AnyObject,
+        dry_run: bool,
+    },
+    /// The object is stored, and judged as it stands.
+    Audit,
+}
+
+pub struct Review<'a> {
+    pub object: &'a AnyObject,
+    pub occasion: Occasion<'a>,
+    pub estate: &'a Estate,
+    pub policy: &'a Policy,
+    pub(super) facts: Facts<'a>,
+    pools: OnceCell<Vec<(DeclaredPool<'a>, Pool)>>,
+    targets: OnceCell<Vec<Target<'a>>>,
+}
+
+impl<'a> Review<'a> {
+    pub(super) fn new(
+        object: &'a AnyObject,
+        occasion: Occasion<'a>,
+        facts: Facts<'a>,
+        policy: &'a Policy,
+    ) -> Review<'a> {
+        Review {
+            object,
+            occasion,
+            estate: facts.estate,
+            policy,
+            facts,
+            pools: OnceCell::new(),
+            targets: OnceCell::new(),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.object.kind()
+    }
+
+    pub fn meta(&self) -> &'a Meta {
+        self.object.meta()
+    }
+
+    /// The object, if it is of this type.
+    pub fn get<T: Typed>(&self) -> Option<&'a T> {
+        self.object.get()
+    }
+
+    /// The spec of a ProxmoxCluster, or the one in its template.
+    pub fn cluster(&self) -> Option<&'a ClusterSpec> {
+        self.object.cluster_spec()
+    }
+
+    /// The spec of a ProxmoxMachine, or the one in its template.
+    pub fn machine(&self) -> Option<&'a MachineSpec> {
+        self.object.machine_spec()
+    }
+
+    /// The object before an update.
+    pub fn old(&self) -> Option<&'a AnyObject> {
+        if let Occasion::Update { old, .. } = self.occasion { Some(old) } else { None }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self.occasion, Occasion::Create { dry_run: true } | Occasion::Update { dry_run: true, .. })
+    }
+
+    /// The pools that a cluster or its template declares, each with what IPAM would make of it.
+    pub fn pools(&self) -> &[(DeclaredPool<'a>, Pool)] {
+        self.pools
+            .get_or_init(|| self.cluster().into_iter().flat_map(ClusterSpec::pools).map(|it| (it, it.read())).collect())
+    }
+
+    /// Every place that a machine, or one from a template, may land in.
+    pub fn targets(&self) -> &[Target<'a>] {
+        let find = || self.machine().map(|spec| facts::targets(self.kind(), self.meta(), spec, self.facts));
+        self.targets.get_or_init(|| find().unwrap_or_default())
+    }
+
+    /// Unknown if this object's namespace may not use the source.
+    pub fn credentials(&self, source: &Source) -> Credentials {
+        if self.may_use(source) { self.facts.remote.credentials(source) } else { Credentials::Unknown }
+    }
+
+    /// Unknown if this object's namespace may not use the source.
+    pub fn sight(&self, source: &Source) -> Sight {
+        if self.may_use(source) { self.facts.remote.sight(source) } else { Sight::Unknown }
+    }
+
+    /// Whether the estate certainly lacks an object. If so, the watch is given a moment to catch up.
+    pub fn lacks(&self, kind: Kind, key: &crate::api::Key) -> bool {
+        let absent = self.estate.is_absent(kind, key);
+        if absent {
+            self.facts.remote.missed(kind, key);
+        }
+        absent
+    }
+
+    fn may_use(&self, source: &Source) -> bool {
+        access::permit(source, &self.meta().namespace, self.estate, self.policy).is_ok()
+    }
+}
