@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
-use lab::{Crds, Launch, Site, Workload};
+use lab::{Crds, Launch, Site, Workload, merged};
+use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_proxgate");
+pub const V1ALPHA1: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
 
 pub fn launch() -> Launch {
     Launch::new(BINARY)
@@ -26,4 +28,8 @@ pub fn workload() -> Workload {
 /// A site of the test's own, with more arguments for `serve`. It costs several seconds of CPU.
 pub fn exclusive_site(arguments: &[&str]) -> Site {
     Site::start(Crds::Schemaless, launch().args(arguments))
+}
+
+pub fn annotated(object: &Value, key: &str, value: &str) -> Value {
+    merged(object, json!({"metadata": {"annotations": {key: value}}}))
 }

@@ -94,11 +94,11 @@ impl ControlPlane {
         self.folder.path()
     }
 
-    /// Runs kubectl as the administrator, with `input` on its standard input.
+    /// Runs kubectl as the administrator in the project's root, with `input` on its standard input.
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> Output {
         let mut command = Command::new(tools::kubectl());
         command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.folder().join("kubectl-cache"));
-        command.env("KUBERC", "off").args(arguments);
+        command.env("KUBERC", "off").current_dir(crate::project_root()).args(arguments);
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = piped.spawn().expect("cannot run kubectl");
         let mut stdin = child.stdin.take().expect("a pipe");

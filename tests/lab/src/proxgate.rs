@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::background::block_on;
 use crate::control_plane::ControlPlane;
-use crate::json::{merged, yaml_documents};
+use crate::json::{items, merged, text, yaml_documents};
 use crate::kube::{Kube, named};
 use crate::pki;
 use crate::process::{Process, free_port, tail};
@@ -100,8 +101,8 @@ impl Launch {
         let role = if is_guard { "guard/rbac.yaml" } else { "provider/rbac.yaml" };
         for file in ["base/namespace.yaml", "base/rbac.yaml", role, "register.yaml"] {
             let path = crate::project_root().join("manifests").join(file);
-            let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-            for object in yaml_documents(&text) {
+            let manifest = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+            for object in yaml_documents(&manifest) {
                 plane.kube.apply(&object).ok();
             }
         }
@@ -188,12 +189,16 @@ impl Proxgate {
 
     /// The status and body of a GET on the probe port. The status is 0 if nothing answers.
     pub fn probe(&self, path: &str) -> (u16, String) {
-        let request = pki::client(None).get(format!("http://127.0.0.1:{}{path}", self.probe_port));
-        let answer = block_on(async {
-            let response = request.timeout(Duration::from_secs(30)).send().await?;
-            reqwest::Result::Ok((response.status().as_u16(), response.text().await?))
-        });
-        answer.unwrap_or_else(|error| (0, error.to_string()))
+        send(pki::client(None).get(format!("http://127.0.0.1:{}{path}", self.probe_port)))
+    }
+
+    /// Sends `body` straight to the validating webhook, as the API server would. The status is 0 if nothing answers.
+    pub fn review(&self, body: Vec<u8>) -> (u16, String) {
+        let configuration = self.kube.get(&named("ValidatingWebhookConfiguration", "", "proxgate"));
+        let client = &configuration["webhooks"][0]["clientConfig"];
+        let ca = BASE64_STANDARD.decode(text(&client["caBundle"])).expect("a caBundle in base64");
+        let request = pki::client(Some(&String::from_utf8_lossy(&ca))).post(text(&client["url"]));
+        send(request.header("Content-Type", "application/json").body(body))
     }
 
     /// The sum of the samples of the metric `name` whose labels contain each of `labels`, such as `rule="pool-empty"`.
@@ -230,7 +235,7 @@ impl Proxgate {
         let mut cluster = merged(&named("ProxmoxCluster", "default", "lab-probe"), broken);
         let crd =
             self.kube.get(&named("CustomResourceDefinition", "", "proxmoxclusters.infrastructure.cluster.x-k8s.io"));
-        if crate::json::items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == "v1alpha1") {
+        if items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == "v1alpha1") {
             // This way the request needs the conversion webhook too, if there is one.
             cluster["apiVersion"] = "infrastructure.cluster.x-k8s.io/v1alpha1".into();
         }
@@ -242,6 +247,14 @@ impl Proxgate {
             Err(format!("no webhook was called: {reply}"))
         }
     }
+}
+
+fn send(request: reqwest::RequestBuilder) -> (u16, String) {
+    let answer = block_on(async {
+        let response = request.timeout(Duration::from_secs(30)).send().await?;
+        reqwest::Result::Ok((response.status().as_u16(), response.text().await?))
+    });
+    answer.unwrap_or_else(|error| (0, format!("{error:?}")))
 }
 
 impl Drop for Proxgate {
