@@ -1,0 +1,12 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# Only the last link is static, so this command works as it is outside Docker too.
+RUN cargo rustc --release --locked --bin proxgate -- -C target-feature=+crt-static
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/proxgate /proxgate
+USER 65532:65532
+EXPOSE 9443 8081
+ENTRYPOINT ["/proxgate"]
