@@ -61,6 +61,8 @@ lenient! {
         pub cluster_name: String,
         pub version: Option<String>,
         pub failure_domain: Option<String>,
+        #[serde(rename = "providerID")]
+        pub provider_id: Option<String>,
         pub bootstrap: Bootstrap,
         pub infrastructure_ref: Reference,
     }

@@ -11,6 +11,11 @@ use super::{Conditions, Initialization, MachineOverrides, Network, Object, Templ
 pub type ProxmoxMachine = Object<MachineSpec, MachineStatus>;
 pub type ProxmoxMachineTemplate = Object<TemplateSpec<MachineSpec>, MachineTemplateStatus>;
 
+/// The condition that says whether a machine's VM has been built. CAPMOX has it too.
+pub const VM_PROVISIONED: &str = "VirtualMachineProvisioned";
+/// The condition that says whether a machine's bootstrap ISO, which blocks migration, is gone.
+pub const BOOTSTRAP_DATA_REMOVED: &str = "BootstrapDataRemoved";
+
 const PROVIDER_ID: &str = "^proxmox://([a-fA-F0-9]{8}-[a-fA-F0-9]{4}-[a-fA-F0-9]{4}-[a-fA-F0-9]{4}-[a-fA-F0-9]{12}|[a-z0-9][-a-z0-9.]*/[0-9]+)$";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -248,12 +253,22 @@ pub struct Placement {
     pub zone: Option<String>,
     /// The random part of the ownership mark in the VM's description.
     pub token: String,
+    /// The VMID that the VM has, or is being cloned to.
+    #[serde(rename = "vmID")]
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub vmid: Option<i64>,
+    /// The Proxmox node that it was built for. It may have moved since: see `status.proxmoxNode`.
+    pub node: Option<String>,
+    /// The storage for its bootstrap ISO.
+    pub iso_storage: Option<String>,
+    /// Its SMBIOS uuid, once it exists.
+    pub uuid: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// `Ready`, `VirtualMachineProvisioned`, `Validated` and `Paused`.
+    /// `Ready`, `VirtualMachineProvisioned`, `BootstrapDataRemoved`, `Validated` and `Paused`.
     pub conditions: Conditions,
     /// Whether the VM has been built and started.
     pub initialization: Initialization,

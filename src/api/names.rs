@@ -12,6 +12,8 @@ pub const SECRET_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/proxmox-zone";
 pub const POOL_FAMILY: &str = "ipam.capmox.cluster.x-k8s.io/ip-family";
 pub const POOL_METRIC: &str = "ipam.capmox.cluster.x-k8s.io/gateway-metric";
+pub const CLAIM_COUNTER: &str = "ipam.capmox.cluster.x-k8s.io/pool-ref-counter";
+pub const CLAIM_IS_DEFAULT: &str = "ipam.capmox.cluster.x-k8s.io/default-gateway";
 /// CAPMOX 0.7's spelling of [`POOL_METRIC`].
 pub const OLD_POOL_METRIC: &str = "metric";
 /// The zone that a cluster's top-level pools form.
@@ -25,6 +27,7 @@ pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 
 pub const VELERO_RESTORE: &str = "velero.io/restore-name";

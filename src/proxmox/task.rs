@@ -23,6 +23,10 @@ pub struct Upid {
     pub kind: String,
     /// Usually a VMID; for a clone, the source's.
     pub subject: String,
+    /// Who started it, such as `user@realm!token`.
+    pub user: String,
+    /// When, in seconds since 1970 by the node's clock.
+    pub started: i64,
 }
 
 impl Upid {
@@ -36,7 +40,9 @@ impl Upid {
         };
         let hex = |field: &str| (8..=9).contains(&field.len()) && field.bytes().all(|byte| byte.is_ascii_hexdigit());
         let valid = [pid, pstart, started].into_iter().all(hex) && ![node, kind, user].contains(&"");
-        valid.then(|| Self { text: text.into(), node: node.into(), kind: kind.into(), subject: subject.into() })
+        let started = i64::from_str_radix(started, 16).ok().filter(|_| valid)?;
+        let [text, node, kind, subject, user] = [text, node, kind, subject, user].map(str::to_owned);
+        Some(Self { text, node, kind, subject, user, started })
     }
 }
 
