@@ -115,7 +115,8 @@ fn is_true(text: &str) -> bool {
     ["1", "on", "true", "yes", "y"].iter().any(|word| text.trim().eq_ignore_ascii_case(word))
 }
 
-fn base_url(text: &str) -> Result<Arc<str>, &'static str> {
+/// An API URL in its normal form. An error continues a sentence about the URL.
+pub fn base_url(text: &str) -> Result<Arc<str>, &'static str> {
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "https").ok_or("is not like https://HOST:8006")?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("holds a user name or password");

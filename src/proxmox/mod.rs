@@ -16,7 +16,7 @@ mod tls;
 mod vm;
 mod wire;
 
-pub use access::{Access, TlsDefaults};
+pub use access::{Access, TlsDefaults, base_url};
 pub use client::{Client, Gate};
 pub use config::{Properties, VmConfig};
 pub use error::Error;
