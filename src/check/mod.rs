@@ -1,1 +1,33 @@
 //! Judges manifests without a cluster.
+//!
+//! [`Manifests`] takes in files one at a time: each object is checked against its schema and typed, and its tree is
+//! dropped. [`judge`] then runs the rules with all of them as each other's facts, and parses a document again only if a
+//! finding needs a position in it.
+
+mod crd;
+mod json_schema;
+mod known;
+mod limits;
+mod manifests;
+mod path;
+mod read;
+mod report;
+mod schema;
+mod secrets;
+mod service;
+mod unrendered;
+mod verdict;
+
+#[cfg(test)]
+mod tests;
+
+pub use json_schema::json_schemas;
+pub use known::Known;
+pub use manifests::Manifests;
+pub use read::files;
+pub use report::Format;
+pub use service::router;
+pub use verdict::judge;
+
+/// Where an object that names no namespace is taken to be, unless the caller knows better.
+pub const DEFAULT_NAMESPACE: &str = "default";

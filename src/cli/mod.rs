@@ -1,6 +1,7 @@
 //! Flags and wiring.
 
 mod certs;
+mod check;
 
 use std::process::ExitCode;
 

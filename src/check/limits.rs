@@ -1,0 +1,18 @@
+//! What `check` refuses to read. `docs/check.md` states the same figures.
+
+/// Bytes in one file.
+pub const FILE_BYTES: usize = 128 << 20;
+/// Levels of lists and maps inside each other, aliases included.
+pub const DEPTH: usize = 250;
+/// Values that aliases may add to one file.
+pub const ALIAS_VALUES: usize = 2_000_000;
+/// Bytes of text that aliases may add to one file.
+pub const ALIAS_BYTES: usize = 64 << 20;
+/// Values in one object of a kind that we read.
+pub const OBJECT_VALUES: usize = 100_000;
+/// Bytes of text in one such object: the largest request that the API server takes.
+pub const OBJECT_BYTES: usize = 3 << 20;
+/// Schema findings for one object.
+pub const FINDINGS: usize = 200;
+/// Denials in one report, and as many warnings.
+pub const REPORT: usize = 10_000;

@@ -1,0 +1,216 @@
+//! The files of one run, and what is kept of each object in them.
+
+use std::collections::HashMap;
+use std::io;
+
+use serde_json::Value;
+
+use super::crd::{self, Identity};
+use super::path::shorten;
+use super::read::{self, Document, Item, Reader, Span, Text, Unreadable};
+use super::report::{Finding, Place, UNREADABLE};
+use super::schema::{Fault, Faults};
+use super::secrets::Secret;
+use super::{limits, unrendered};
+use crate::api::{Key, Kind};
+use crate::defaults;
+use crate::facts::Entry;
+use crate::rules::{Level, Policy};
+
+pub struct Manifests<'a> {
+    pub(super) policy: &'a Policy,
+    namespace: &'a str,
+    pub(super) files: Vec<File>,
+    pub(super) subjects: Vec<Subject>,
+    /// The last subject of each kind and name.
+    pub(super) index: HashMap<(Kind, Key), usize>,
+    pub(super) secrets: HashMap<Key, Secret>,
+    /// Each with the index of its file.
+    pub(super) unreadable: Vec<(usize, Finding)>,
+    /// Past a full report, reading on would only cost time.
+    denials: usize,
+}
+
+pub(super) struct File {
+    pub name: String,
+    pub text: Text,
+}
+
+/// Enough to find an object in its file again.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub file: usize,
+    pub document: Document,
+    pub item: usize,
+}
+
+/// An object to judge.
+pub(super) struct Subject {
+    pub origin: Origin,
+    /// None if it was meant as one of ours, but names no kind and version that is served.
+    pub served_as: Option<(Kind, &'static str)>,
+    pub key: Key,
+    /// None if too little of it makes sense for the rules to run.
+    pub entry: Option<Entry>,
+    pub faults: Faults,
+    /// Accepted by kubectl, and still a mistake.
+    pub slips: Vec<Fault>,
+    /// Fields, each with what to say of its variable.
+    pub unrendered: Vec<(String, String)>,
+}
+
+impl<'a> Manifests<'a> {
+    /// `namespace` is for the objects that name none.
+    pub fn new(policy: &'a Policy, namespace: &'a str) -> Self {
+        let (files, subjects, index, secrets, unreadable) = Default::default();
+        Self { policy, namespace, files, subjects, index, secrets, unreadable, denials: 0 }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.denials > limits::REPORT
+    }
+
+    pub fn add(&mut self, name: String, content: io::Result<Vec<u8>>) {
+        let content = content.map_err(|error| Unreadable::new(0, format!("cannot read the file: {error}")));
+        let text = content.and_then(Text::decode).unwrap_or_else(|error| {
+            self.refuse(&name, &Text::default(), None, error);
+            Text::default()
+        });
+        for (document, tree) in Reader::new(text.as_str()) {
+            if self.is_full() {
+                break;
+            }
+            let tree = match tree {
+                Ok(tree) => tree,
+                Err(error) => {
+                    self.refuse(&name, &text, Some(document.span), unrendered::explain(text.as_str(), error));
+                    continue;
+                }
+            };
+            for (number, item) in read::items(&tree).iter().enumerate() {
+                if let Err(error) = self.take(item, Origin { file: self.files.len(), document, item: number }) {
+                    self.refuse(&name, &text, None, error);
+                }
+            }
+        }
+        self.files.push(File { name, text });
+    }
+
+    /// Records what cannot be read in the file that is being added.
+    pub(super) fn refuse(&mut self, name: &str, text: &Text, document: Option<Span>, error: Unreadable) {
+        // What does not parse may be a Secret, or the half of one.
+        let showable = document.filter(|span| {
+            let source = text.as_str()[span.start..span.end].to_ascii_lowercase();
+            !["secret", "stringdata", "password"].iter().any(|sign| source.contains(sign))
+        });
+        let finding = Finding {
+            rule: UNREADABLE,
+            level: Level::Deny,
+            kind: String::new(),
+            namespace: String::new(),
+            name: String::new(),
+            field: String::new(),
+            message: error.message,
+            hint: error.hint.unwrap_or_default().into(),
+            place: Place::new(name, text, Span { start: error.at, end: error.at }, showable),
+            other_end: None,
+        };
+        self.denials += 1;
+        self.unreadable.push((self.files.len(), finding));
+    }
+
+    fn take(&mut self, item: &Item, origin: Origin) -> Result<(), Unreadable> {
+        let identity = crd::identify(item.api_version, item.kind);
+        if matches!(identity, Identity::Foreign) || self.is_full() {
+            return Ok(());
+        }
+        within_limits(item)?;
+        let (faults, slips, unrendered) = Default::default();
+        let mut subject =
+            Subject { origin, served_as: None, key: self.key_of(item), entry: None, faults, slips, unrendered };
+        match identity {
+            Identity::Known(Kind::Secret, _) => {
+                self.secrets.insert(subject.key, Secret::new(&item.node.to_json()));
+                return Ok(());
+            }
+            Identity::Known(kind, version) => self.admit(item, kind, version, &mut subject),
+            Identity::Mistaken(fault) => subject.faults.found.push(fault),
+            Identity::Foreign => {}
+        }
+        self.denials += subject.faults.found.len();
+        self.subjects.push(subject);
+        Ok(())
+    }
+
+    fn key_of(&self, item: &Item) -> Key {
+        let stated = |key| item.node.get("metadata")?.string(key).filter(|text| !text.is_empty());
+        let name = stated("name").or(stated("generateName")).unwrap_or_default();
+        Key { namespace: shorten(stated("namespace").unwrap_or(self.namespace), 253), name: shorten(name, 253) }
+    }
+
+    /// Does to an object what the API server does before it asks the validating webhook.
+    fn admit(&mut self, item: &Item, kind: Kind, version: &'static str, subject: &mut Subject) {
+        let mut object = item.node.to_json();
+        if !kind.namespaced() {
+            subject.key.namespace.clear();
+        }
+        subject.served_as = Some((kind, version));
+        let earlier = self.index.insert((kind, subject.key.clone()), self.subjects.len());
+
+        if let Some(schema) = crd::schema(kind, version, self.policy.mode) {
+            subject.slips = item.node.repeated_fields().into_iter().map(repeated_field).collect();
+            let is_named = object["metadata"]["name"].is_string();
+            if is_named && earlier.is_some_and(|earlier| self.subjects[earlier].origin.file == subject.origin.file) {
+                subject.slips.push(repeated_object());
+            }
+            if let Some(Value::Object(metadata)) = object.get_mut("metadata").filter(|_| !kind.namespaced()) {
+                metadata.remove("namespace");
+            }
+            schema.decode(&mut object, &mut subject.faults);
+            subject.unrendered = unrendered::find(&object);
+            defaults::apply(kind, &mut object, &self.policy.storage_root);
+            schema.validate(&mut object, &mut subject.faults);
+        }
+
+        // What the server sets is not the file's to say, and the items of a typed List leave out their version.
+        let mut metadata = object["metadata"].take().as_object().cloned().unwrap_or_default();
+        metadata
+            .retain(|key, value| !value.is_null() && !["resourceVersion", "deletionTimestamp"].contains(&key.as_str()));
+        metadata.insert("name".into(), subject.key.name.clone().into());
+        metadata.insert("namespace".into(), subject.key.namespace.clone().into());
+        object["metadata"] = metadata.into();
+        object["apiVersion"] = kind.api_version(version).into();
+        match Entry::read(kind, object) {
+            Ok(entry) => subject.entry = Some(entry),
+            // Another project's object that we cannot read is that project's to refuse.
+            Err(error) if kind.is_ours() && subject.faults.found.is_empty() => {
+                let (field, message) = (error.field, shorten(&error.cause, 200));
+                subject.faults.found.push(Fault { field, message, hint: String::new(), at_key: false });
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+fn within_limits(item: &Item) -> Result<(), Unreadable> {
+    let (at, size) = (item.node.span.start, item.node.size());
+    if item.in_bare_list {
+        let error = Unreadable::new(at, "kubectl cannot read a bare list of objects");
+        return Err(error.hint("separate them with `---`, or make them the `items` of a List"));
+    }
+    if size.values > limits::OBJECT_VALUES || size.bytes > limits::OBJECT_BYTES {
+        let (values, mebibytes) = (limits::OBJECT_VALUES, limits::OBJECT_BYTES >> 20);
+        return Err(Unreadable::new(at, format!("the object is past the limit of {values} values or {mebibytes} MiB")));
+    }
+    Ok(())
+}
+
+fn repeated_field(field: String) -> Fault {
+    let hint = "remove one: kubectl keeps the last, and kustomize refuses the file".into();
+    Fault { field, message: "the field is given twice".into(), hint, at_key: true }
+}
+
+fn repeated_object() -> Fault {
+    let message = "an earlier object in this file has the same kind and name".into();
+    Fault { field: "metadata.name".into(), message, hint: "rename one, or this overwrites it".into(), at_key: false }
+}

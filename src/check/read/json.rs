@@ -1,0 +1,105 @@
+//! One JSON value as a tree. serde_json checks the syntax but gives no positions, so a second pass collects them.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use super::Unreadable;
+use super::scalar::Scalar;
+use super::tree::{Content, Entry, Node, Span};
+use crate::check::limits;
+
+/// Where the JSON value that begins at `start` ends.
+pub fn end_of_value(text: &str, start: usize) -> Result<usize, Unreadable> {
+    let rest = &text[start..];
+    let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+    let Some(Err(error)) = values.next() else { return Ok(start + values.byte_offset()) };
+    let line: usize = rest.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    Err(Unreadable::new(start + line + error.column().saturating_sub(1), format!("not valid JSON: {cause}")))
+}
+
+/// Reads a value that [`end_of_value`] has accepted.
+pub fn parse(text: &str, span: Span) -> Result<Node<'_>, Unreadable> {
+    Cursor { text: &text[..span.end], at: span.start }.node(0)
+}
+
+struct Cursor<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    /// The first byte of the next token. In valid JSON, commas and colons tell nothing.
+    fn peek(&mut self) -> Option<u8> {
+        self.skip_while(|byte| byte.is_ascii_whitespace() || matches!(byte, b',' | b':'));
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    fn skip_while(&mut self, skip: fn(u8) -> bool) {
+        self.at += self.text.as_bytes()[self.at..].iter().take_while(|byte| skip(**byte)).count();
+    }
+
+    fn closes(&mut self) -> bool {
+        let closes = matches!(self.peek(), Some(b']' | b'}'));
+        self.at += usize::from(closes);
+        closes
+    }
+
+    fn since(&self, start: usize) -> Span {
+        Span { start, end: self.at }
+    }
+
+    fn node(&mut self, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let first = self.peek();
+        let start = self.at;
+        let content = match first {
+            Some(b'[' | b'{') if depth >= limits::DEPTH => return Err(Unreadable::too_deep(start)),
+            Some(b'[') => {
+                self.at += 1;
+                let mut items = Vec::new();
+                while !self.closes() {
+                    items.push(self.node(depth + 1)?);
+                }
+                return Ok(Node::list(self.since(start), items));
+            }
+            Some(b'{') => {
+                self.at += 1;
+                let mut entries = Vec::new();
+                while !self.closes() {
+                    let key_start = self.at;
+                    let (key, key_span) = (self.string()?, self.since(key_start));
+                    entries.push(Entry { key, key_span, value: self.node(depth + 1)?, merged: false });
+                }
+                return Ok(Node::map(self.since(start), entries));
+            }
+            Some(b'"') => Content::String(self.string()?),
+            _ => {
+                self.skip_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'));
+                // JSON's literals are a subset of YAML's.
+                match Scalar::plain(self.text[start..self.at].into()).into_value() {
+                    Ok(Content::String(_)) | Err(_) => return Err(Unreadable::new(start, "the number is too large")),
+                    Ok(content) => content,
+                }
+            }
+        };
+        Ok(Node { span: self.since(start), content })
+    }
+
+    fn string(&mut self) -> Result<Cow<'a, str>, Unreadable> {
+        let (start, bytes) = (self.at, self.text.as_bytes());
+        self.at += 1;
+        while bytes[self.at] != b'"' {
+            self.at += if bytes[self.at] == b'\\' { 2 } else { 1 };
+        }
+        self.at += 1;
+        let quoted = &self.text[start..self.at];
+        if !quoted.contains('\\') {
+            return Ok(quoted[1..quoted.len() - 1].into());
+        }
+        serde_json::from_str::<String>(quoted)
+            .map(Cow::Owned)
+            .map_err(|_| Unreadable::new(start, "the string escapes half of a surrogate pair"))
+    }
+}

@@ -1,0 +1,40 @@
+//! Reads manifests as kubectl does, keeping the position of every value.
+
+mod dialect;
+mod documents;
+pub mod files;
+mod json;
+mod scalar;
+mod text;
+mod tree;
+mod yaml;
+
+#[cfg(test)]
+mod tests;
+
+pub use documents::{Document, Item, Reader, items};
+pub use text::Text;
+pub use tree::Span;
+
+/// Why a file, or one document of it, cannot be read. The message never quotes the file, which may hold a secret.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Unreadable {
+    pub message: String,
+    pub hint: Option<&'static str>,
+    /// The byte offset in the decoded text.
+    pub at: usize,
+}
+
+impl Unreadable {
+    pub fn new(at: usize, message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None, at }
+    }
+
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    fn too_deep(at: usize) -> Self {
+        Self::new(at, format!("lists and maps are nested deeper than the limit of {}", super::limits::DEPTH))
+    }
+}

@@ -1,0 +1,180 @@
+//! One document's values with their positions. Aliases share their target, so a tree is as small as its text.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use serde_json::{Number, Value};
+
+use crate::check::path;
+
+/// Byte offsets in a file's decoded text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn contains(self, other: Span) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Node<'a> {
+    pub span: Span,
+    pub content: Content<'a>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Content<'a> {
+    Null,
+    Bool(bool),
+    Number(Number),
+    String(Cow<'a, str>),
+    List(Rc<Children<Node<'a>>>),
+    /// In the order written; of two entries with one key, the later counts.
+    Map(Rc<Children<Entry<'a>>>),
+}
+
+#[derive(Debug)]
+pub struct Children<T> {
+    pub all: Vec<T>,
+    size: Size,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry<'a> {
+    pub key: Cow<'a, str>,
+    pub key_span: Span,
+    pub value: Node<'a>,
+    /// Brought in by `<<`, where overriding is the purpose.
+    pub merged: bool,
+}
+
+/// What a node amounts to once its aliases are expanded.
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub values: usize,
+    pub bytes: usize,
+    pub depth: usize,
+}
+
+impl Size {
+    const EMPTY_COLLECTION: Size = Size { values: 1, bytes: 0, depth: 1 };
+
+    fn with_child(self, key: &str, child: &Node) -> Size {
+        let child = child.size();
+        Size {
+            values: self.values + child.values,
+            bytes: self.bytes + key.len() + child.bytes,
+            depth: self.depth.max(child.depth + 1),
+        }
+    }
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn list(span: Span, all: Vec<Node<'a>>) -> Self {
+        let size = all.iter().fold(Size::EMPTY_COLLECTION, |size, item| size.with_child("", item));
+        Node { span, content: Content::List(Rc::new(Children { all, size })) }
+    }
+
+    pub(super) fn map(span: Span, all: Vec<Entry<'a>>) -> Self {
+        let size = all.iter().fold(Size::EMPTY_COLLECTION, |size, entry| size.with_child(&entry.key, &entry.value));
+        Node { span, content: Content::Map(Rc::new(Children { all, size })) }
+    }
+
+    pub fn size(&self) -> Size {
+        match &self.content {
+            Content::List(items) => items.size,
+            Content::Map(entries) => entries.size,
+            Content::String(text) => Size { values: 1, bytes: text.len(), depth: 0 },
+            _ => Size { values: 1, bytes: 0, depth: 0 },
+        }
+    }
+
+    pub(super) fn entries(&self) -> &[Entry<'a>] {
+        if let Content::Map(entries) = &self.content { &entries.all } else { &[] }
+    }
+
+    pub(super) fn as_list(&self) -> Option<&[Node<'a>]> {
+        if let Content::List(items) = &self.content { Some(&items.all) } else { None }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+        self.entries().iter().rfind(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+
+    pub fn string(&self, key: &str) -> Option<&str> {
+        if let Content::String(text) = &self.get(key)?.content { Some(text) } else { None }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Null => Value::Null,
+            Content::Bool(value) => Value::Bool(*value),
+            Content::Number(value) => Value::Number(value.clone()),
+            Content::String(text) => Value::String(text.as_ref().into()),
+            Content::List(items) => items.all.iter().map(Node::to_json).collect(),
+            Content::Map(entries) => {
+                entries.all.iter().map(|entry| (entry.key.as_ref(), entry.value.to_json())).collect()
+            }
+        }
+    }
+
+    /// Where to point for a field: at a scalar, else at its key; for an absent field, at the nearest key above it.
+    /// The answer never leaves this node's own text, so what an alias took from elsewhere is shown at the alias.
+    pub fn locate(&self, field: &str, prefer_key: bool) -> Span {
+        let first_key = |node: &Node| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
+        let kind = self.entries().iter().rfind(|entry| entry.key == "kind").map(|entry| entry.value.span);
+        let mut best = kind.filter(|span| self.span.contains(*span)).unwrap_or(self.span);
+        let (mut node, mut rest) = (self, field);
+        while !rest.is_empty() {
+            let Some((key, child, after)) = node.step(rest) else { break };
+            let is_scalar = child.size().depth == 0 && child.span.start < child.span.end;
+            let span = match key {
+                Some(key) if prefer_key || !is_scalar || !after.is_empty() => key,
+                _ => first_key(child).filter(|key| child.span.contains(*key)).unwrap_or(child.span),
+            };
+            if !self.span.contains(span) {
+                break;
+            }
+            (best, node, rest) = (span, child, after);
+        }
+        best
+    }
+
+    /// The child that `field` begins with, its key's place, and the rest of the path.
+    fn step<'p>(&self, field: &'p str) -> Option<(Option<Span>, &Node<'a>, &'p str)> {
+        if let Some(items) = self.as_list() {
+            let (index, rest) = path::strip_index(field)?;
+            return Some((None, items.get(index)?, rest));
+        }
+        // A key may itself hold dots, so the longest match wins; among equals, the last.
+        let matches = self.entries().iter().filter_map(|entry| Some((entry, path::strip_key(field, &entry.key)?)));
+        let (entry, rest) = matches.max_by_key(|(entry, _)| entry.key.len())?;
+        Some((Some(entry.key_span), &entry.value, rest))
+    }
+
+    /// The fields that are written twice in one map.
+    pub fn repeated_fields(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        self.find_repeated(&path::Trail::Root, &mut found);
+        found
+    }
+
+    fn find_repeated(&self, trail: &path::Trail, found: &mut Vec<String>) {
+        for (index, item) in self.as_list().unwrap_or_default().iter().enumerate() {
+            item.find_repeated(&trail.index(index), found);
+        }
+        let mut seen = HashSet::new();
+        for entry in self.entries().iter().rev().filter(|entry| !entry.merged) {
+            if seen.insert(entry.key.as_ref()) {
+                entry.value.find_repeated(&trail.key(&entry.key), found);
+            } else if found.len() < crate::check::limits::FINDINGS {
+                found.push(trail.key(&entry.key).to_string());
+            }
+        }
+    }
+}

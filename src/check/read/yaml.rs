@@ -1,0 +1,241 @@
+//! One YAML document as a tree. The parser gives events; scalars, aliases and merges are resolved here, kubectl's way.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+
+use super::scalar::Scalar;
+use super::tree::{Content, Entry, Node, Span};
+use super::{Unreadable, dialect};
+use crate::check::limits;
+
+/// Each mend parses the document again, so there is an end to them.
+const MOST_MENDS: usize = 32;
+
+/// What aliases have added to a file so far.
+#[derive(Default)]
+pub struct Expansion {
+    values: usize,
+    bytes: usize,
+}
+
+/// Reads the document that is `text`, which begins at `offset` of its file.
+pub fn parse<'a>(text: &'a str, offset: usize, expansion: &mut Expansion) -> Result<Node<'a>, Unreadable> {
+    if let Some((at, character)) = text.char_indices().find(|(_, character)| !is_printable(*character)) {
+        let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
+        return Err(Unreadable::new(offset + at, message).hint("delete it"));
+    }
+    let mut patched = Cow::Borrowed(text);
+    let mask = dialect::mask_colons(&mut patched);
+    let unmask = |word: Cow<str>| Cow::Owned(mask.map_or_else(|| word.to_string(), |mask| word.replace(mask, ":")));
+    let mut mends = 0;
+    loop {
+        let (tree, failure) = match &patched {
+            Cow::Borrowed(text) => Builder::run(text, offset, expansion, &|word| word),
+            Cow::Owned(text) => Builder::run(text, offset, expansion, &unmask),
+        };
+        let Some(error) = failure else { return tree };
+        let at = error.marker().byte_offset().unwrap_or(0);
+        mends += 1;
+        if mends > MOST_MENDS || !dialect::mend(&mut patched, error.kind(), at) {
+            return Err(explain(&error, offset + at));
+        }
+    }
+}
+
+fn is_printable(character: char) -> bool {
+    matches!(character, ' '..='~' | '\n' | '\r' | '\t' | '\u{85}' | '\u{A0}'..='\u{FFFD}' | '\u{10000}'..)
+}
+
+fn explain(error: &ScanError, at: usize) -> Unreadable {
+    let unreadable = Unreadable::new(at, format!("not valid YAML: {}", error.info()));
+    match error.kind() {
+        ErrorKind::RecursionLimitExceeded => Unreadable::too_deep(at),
+        ErrorKind::UnknownAnchor => unreadable.hint("an anchor must come before its alias, in the same document"),
+        ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
+            unreadable.hint("indent with spaces")
+        }
+        ErrorKind::MappingValueNotAllowed | ErrorKind::ExpectedBlockMappingKey | ErrorKind::SimpleKeyExpected => {
+            unreadable.hint("check the indentation and the colon, here and on the line above")
+        }
+        _ => unreadable,
+    }
+}
+
+/// Reads text that lives for `'s` into a tree that lives for `'a`.
+struct Builder<'s, 'a, 'e> {
+    text: &'s str,
+    offset: usize,
+    parser: Parser<'s, StrInput<'s>>,
+    failure: Option<ScanError>,
+    lint: dialect::Lint,
+    /// Borrows a word from the file, or copies it out of a patched text.
+    keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
+    anchors: HashMap<usize, Node<'a>>,
+    expansion: &'e mut Expansion,
+}
+
+impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
+    /// The tree, and the parser's own error if that is what stopped it.
+    fn run(
+        text: &'s str,
+        offset: usize,
+        expansion: &'e mut Expansion,
+        keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
+    ) -> (Result<Node<'a>, Unreadable>, Option<ScanError>) {
+        let mut options = parser::Options::default();
+        options.set_emit_comments(false);
+        options.bom_inside_document_as_content = true;
+        let (parser, lint) = (Parser::new_from_str_with_options(text, options), dialect::Lint::default());
+        let mut builder = Self { text, offset, parser, failure: None, lint, keep, anchors: HashMap::new(), expansion };
+        (builder.root(), builder.failure)
+    }
+
+    fn root(&mut self) -> Result<Node<'a>, Unreadable> {
+        loop {
+            match self.next()? {
+                (Event::StreamStart | Event::DocumentStart(..), _) => {}
+                (Event::StreamEnd, span) => return Ok(Node { span, content: Content::Null }),
+                // A first line that lacks its colon reads as a word, and the error follows it.
+                (event @ Event::Scalar(..), span) => {
+                    self.next().and_then(|_| self.next())?;
+                    return self.node(event, span, 0);
+                }
+                // kubectl ignores whatever follows the first node, as after `...`.
+                (event, span) => return self.node(event, span, 0),
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<(Event<'s>, Span), Unreadable> {
+        let (event, span) = match self.parser.next() {
+            Some(Ok(event)) => event,
+            other => {
+                self.failure = other.and_then(Result::err);
+                return Err(Unreadable::new(self.offset, "the document ends too early"));
+            }
+        };
+        let bytes = span.byte_range().unwrap_or_default();
+        let span = Span { start: bytes.start, end: bytes.end.max(bytes.start) };
+        self.lint.check(self.text, &event, span).map_err(|error| Unreadable { at: self.offset + error.at, ..error })?;
+        Ok((event, Span { start: self.offset + span.start, end: self.offset + span.end }))
+    }
+
+    fn node(&mut self, event: Event<'s>, span: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let (anchor, node) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let scalar = resolve((self.keep)(text), style, tag.as_deref(), span)?;
+                (anchor, Node { span, content: scalar.into_value().map_err(|why| Unreadable::new(span.start, why))? })
+            }
+            Event::Alias(anchor) => return self.alias(anchor, span, depth),
+            _ if depth >= limits::DEPTH => return Err(Unreadable::too_deep(span.start)),
+            Event::SequenceStart(_, anchor, _) => (anchor, self.list(span, depth + 1)?),
+            Event::MappingStart(_, anchor, _) => (anchor, self.map(span, depth + 1)?),
+            _ => return Err(Unreadable::new(span.start, "not valid YAML: expected a value")),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let target =
+            self.anchors.get(&anchor).ok_or_else(|| Unreadable::new(span.start, "an anchor contains itself"))?;
+        let size = target.size();
+        if depth + size.depth > limits::DEPTH {
+            return Err(Unreadable::too_deep(span.start));
+        }
+        self.expansion.values += size.values;
+        self.expansion.bytes += size.bytes;
+        if self.expansion.values > limits::ALIAS_VALUES || self.expansion.bytes > limits::ALIAS_BYTES {
+            let (values, mebibytes) = (limits::ALIAS_VALUES, limits::ALIAS_BYTES >> 20);
+            let message = format!("aliases expand past the limit of {values} values or {mebibytes} MiB for one file");
+            return Err(Unreadable::new(span.start, message));
+        }
+        Ok(Node { span, content: target.content.clone() })
+    }
+
+    fn list(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, close) => return Ok(Node::list(Span { end: close.end, ..open }, items)),
+                (event, span) => items.push(self.node(event, span, depth)?),
+            }
+        }
+    }
+
+    fn map(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let mut entries = Vec::new();
+        loop {
+            let (event, key_span) = self.next()?;
+            if event == Event::MappingEnd {
+                return Ok(Node::map(Span { end: key_span.end, ..open }, entries));
+            }
+            let key = if is_merge_key(&event) { None } else { Some(self.key(event, key_span, depth)?) };
+            let (event, span) = self.next()?;
+            let is_alias = event.is_alias();
+            let value = self.node(event, span, depth)?;
+            match key {
+                Some(key) => entries.push(Entry { key, key_span, value, merged: false }),
+                None => merge(&mut entries, &value, is_alias)?,
+            }
+        }
+    }
+
+    fn key(&mut self, event: Event<'s>, span: Span, depth: usize) -> Result<Cow<'a, str>, Unreadable> {
+        let scalar = match event {
+            Event::Scalar(text, style, 0, tag) => resolve((self.keep)(text), style, tag.as_deref(), span)?,
+            other => match self.node(other, span, depth)?.content {
+                Content::Null => Scalar::Null,
+                Content::Bool(value) => Scalar::Bool(value),
+                Content::Number(number) => Scalar::String(number.to_string().into()),
+                Content::String(text) => Scalar::String(text),
+                Content::List(_) | Content::Map(_) => {
+                    return Err(Unreadable::new(span.start, "a key is a list or a map"));
+                }
+            },
+        };
+        scalar.into_key().map_err(|why| Unreadable::new(span.start, why))
+    }
+}
+
+fn resolve<'a>(
+    text: Cow<'a, str>,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+    span: Span,
+) -> Result<Scalar<'a>, Unreadable> {
+    match tag {
+        None if style == ScalarStyle::Plain => Ok(Scalar::plain(text)),
+        None => Ok(Scalar::String(text)),
+        Some(tag) => Scalar::tagged(&standard_name(tag), text).map_err(|why| Unreadable::new(span.start, why)),
+    }
+}
+
+/// The name of one of YAML's own tags; empty for any other.
+fn standard_name(tag: &Tag) -> Cow<'_, str> {
+    tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default()
+}
+
+fn is_merge_key(event: &Event) -> bool {
+    match event {
+        Event::Scalar(text, style, _, None) => text == "<<" && *style == ScalarStyle::Plain,
+        Event::Scalar(text, _, _, Some(tag)) => text == "<<" && standard_name(tag) == "merge",
+        _ => false,
+    }
+}
+
+/// A merge overrides the keys written above it, and of several merged maps the first wins.
+fn merge<'a>(entries: &mut Vec<Entry<'a>>, value: &Node<'a>, is_alias: bool) -> Result<(), Unreadable> {
+    let sources = value.as_list().filter(|_| !is_alias).unwrap_or(std::slice::from_ref(value));
+    for source in sources.iter().rev() {
+        if !matches!(source.content, Content::Map(_)) {
+            return Err(Unreadable::new(source.span.start, "`<<` takes a map or a list of maps"));
+        }
+        entries.extend(source.entries().iter().map(|entry| Entry { merged: true, ..entry.clone() }));
+    }
+    Ok(())
+}

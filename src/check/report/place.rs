@@ -1,0 +1,56 @@
+//! Where in a file a finding stands.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::inert;
+use crate::check::read::{Span, Text};
+
+/// How much of a line is shown before the mark, of it and after it. A mark further to the right gets no excerpt.
+const WINDOW: usize = 160;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+    /// In characters, from 1.
+    pub column: usize,
+    /// Just past the mark, which never leaves its first line.
+    #[serde(skip)]
+    pub end_column: usize,
+    #[serde(skip)]
+    pub excerpt: Option<Excerpt>,
+}
+
+/// A source line that is safe to print, and the bytes of it to underline.
+#[derive(Debug, Clone)]
+pub struct Excerpt {
+    pub line: String,
+    pub mark: Range<usize>,
+}
+
+impl Place {
+    /// The excerpt shows nothing outside `showable`, since a Secret may stand on the same line.
+    pub fn new(file: &str, text: &Text, mark: Span, showable: Option<Span>) -> Self {
+        let source = text.as_str();
+        let line_end = |from: usize, most: usize| {
+            let most = source.floor_char_boundary(most).max(from);
+            source[from..most].find(['\n', '\r']).map_or(most, |length| from + length)
+        };
+        let start = source.floor_char_boundary(mark.start);
+        let end = line_end(start, mark.end.min(start + WINDOW));
+        let (line, column) = text.position(start);
+
+        let excerpt = showable.filter(|_| column <= WINDOW).and_then(|showable| {
+            let from = source[..start].rfind(['\n', '\r']).map_or(0, |at| at + 1);
+            let foreign = &source[from..source.floor_char_boundary(showable.start).clamp(from, start)];
+            let safe = |until: usize| inert::text(&source[from..until]);
+            foreign.trim_matches([' ', '-']).is_empty().then(|| Excerpt {
+                line: safe(line_end(end, showable.end.min(end + WINDOW))),
+                mark: safe(start).len()..safe(end).len(),
+            })
+        });
+        Self { file: file.into(), line, column, end_column: text.position(end).1.max(column + 1), excerpt }
+    }
+}

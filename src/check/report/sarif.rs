@@ -1,0 +1,63 @@
+//! SARIF 2.1.0, which code scanning services and editors read.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Finding, Place, Report, SCHEMA, UNREADABLE, UNRENDERED};
+
+pub fn log(report: &Report) -> Value {
+    let rules: BTreeSet<_> = report.findings.iter().map(|finding| finding.rule).collect();
+    let rules: Vec<_> =
+        rules.into_iter().map(|id| json!({"id": id, "shortDescription": {"text": summary(id)}})).collect();
+    json!({
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {"name": "proxgate", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
+            "columnKind": "unicodeCodePoints",
+            "results": report.findings.iter().map(result).collect::<Value>(),
+        }],
+    })
+}
+
+fn summary(rule: &'static str) -> &'static str {
+    match rule {
+        SCHEMA => "The object does not fit its CRD's schema.",
+        UNREADABLE => "The file or document cannot be read.",
+        UNRENDERED => "A template variable was never substituted.",
+        _ => crate::rules::find(rule).map_or(rule, |rule| rule.summary),
+    }
+}
+
+fn result(finding: &Finding) -> Value {
+    // In SARIF's plain text, brackets make links.
+    let text = finding.lines().join("\n").replace("](", "\\](");
+    let mut result = json!({
+        "ruleId": finding.rule,
+        "level": finding.severity(),
+        "message": {"text": text},
+        "locations": [{"physicalLocation": location(&finding.place)}],
+    });
+    if let Some(place) = &finding.other_end {
+        result["relatedLocations"] =
+            json!([{"physicalLocation": location(place), "message": {"text": "The other end"}}]);
+    }
+    result
+}
+
+fn location(place: &Place) -> Value {
+    json!({
+        "artifactLocation": {"uri": uri(&place.file)},
+        "region": {"startLine": place.line, "startColumn": place.column, "endColumn": place.end_column},
+    })
+}
+
+fn uri(file: &str) -> String {
+    let scheme = if file.starts_with('/') { "file://" } else { "" };
+    let encode = |byte: u8| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    format!("{scheme}{}", file.bytes().map(encode).collect::<String>())
+}

@@ -1,0 +1,111 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::check::read::{Span, Text};
+
+fn place(file: &str, source: &str, marked: &str) -> Place {
+    let start = source.find(marked).unwrap();
+    let text = Text::decode(source.into()).unwrap();
+    Place::new(file, &text, Span { start, end: start + marked.len() }, Some(Span { start: 0, end: source.len() }))
+}
+
+fn report(message: &str, place: Place, other_end: Option<Place>) -> Report {
+    let finding = Finding {
+        rule: SCHEMA,
+        level: Level::Deny,
+        kind: "ProxmoxCluster".into(),
+        namespace: "team".into(),
+        name: "a".into(),
+        field: "spec.size".into(),
+        message: message.into(),
+        hint: "use less".into(),
+        place,
+        other_end,
+    };
+    Report { findings: vec![finding], truncated: false, files: 2, objects: 1 }
+}
+
+fn conflict() -> Report {
+    report("100% full", place("a, b.yaml", "spec:\r\n  größe: 12\r\n", "12"), Some(place("/c.yaml", "max: 3", "3")))
+}
+
+fn printed(report: &Report, format: Format) -> String {
+    let mut out = Vec::new();
+    report.write(format, false, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn text_shows_both_ends_the_hint_and_a_summary() {
+    let expected = "\
+error[schema]: 100% full
+ --> a, b.yaml:2:10
+  |
+2 |   größe: 12
+  |          ^^
+  |
+ ::: /c.yaml:1:6
+  |
+1 | max: 3
+  |      - the other end
+  |
+  = in: ProxmoxCluster team/a, spec.size
+  = help: use less
+
+Checked 1 Proxmox object in 2 files: 1 error, 0 warnings.
+";
+    assert_eq!(printed(&conflict(), Format::Text), expected);
+}
+
+#[test]
+fn json_has_exactly_the_public_keys() {
+    let expected = json!({"findings": [{
+        "rule": "schema", "level": "deny", "kind": "ProxmoxCluster", "namespace": "team", "name": "a",
+        "field": "spec.size", "message": "100% full", "hint": "use less", "file": "a, b.yaml", "line": 2, "column": 10,
+    }]});
+    assert_eq!(serde_json::from_str::<Value>(&printed(&conflict(), Format::Json)).unwrap(), expected);
+}
+
+#[test]
+fn github_escapes_its_separators() {
+    assert_eq!(
+        printed(&conflict(), Format::Github).lines().next().unwrap(),
+        "::error file=a%2C b.yaml,line=2,col=10,endColumn=12,title=schema::\
+         100%25 full%0AProxmoxCluster team/a, spec.size%0AHelp: use less%0AOther end: /c.yaml:1"
+    );
+}
+
+#[test]
+fn sarif_names_files_by_uri_and_describes_its_rules() {
+    let log: Value = serde_json::from_str(&printed(&conflict(), Format::Sarif)).unwrap();
+    let (run, result) = (&log["runs"][0], &log["runs"][0]["results"][0]);
+    assert_eq!(run["tool"]["driver"]["rules"][0]["id"], result["ruleId"]);
+    assert_eq!(
+        result["locations"][0]["physicalLocation"],
+        json!({"artifactLocation": {"uri": "a%2C%20b.yaml"}, "region": {"startLine": 2, "startColumn": 10, "endColumn": 12}})
+    );
+    assert_eq!(result["relatedLocations"][0]["physicalLocation"]["artifactLocation"]["uri"], "file:///c.yaml");
+}
+
+#[test]
+fn no_format_lets_a_users_text_act() {
+    let active = "\u{1b}[2J\u{9b}\u{202e}##[group]\n::notice::x";
+    let report = report(active, place(active, &format!("a: {active}"), "[group]"), None);
+    for format in [Format::Text, Format::Json, Format::Sarif, Format::Github] {
+        let output = printed(&report, format);
+        assert!(!output.contains(['\u{1b}', '\u{9b}', '\u{202e}']) && !output.contains("##["), "{output}");
+        assert!(!output.lines().any(|line| line.trim_start().starts_with("::notice")), "{output}");
+    }
+    let parsed: Value = serde_json::from_str(&printed(&report, Format::Json)).unwrap();
+    assert_eq!(parsed["findings"][0]["message"], active);
+}
+
+#[test]
+fn the_exit_status_is_that_of_the_worst_finding() {
+    let mut report = conflict();
+    assert_eq!(report.exit_status(false), 1);
+    report.findings[0].level = Level::Warn;
+    assert_eq!((report.exit_status(false), report.exit_status(true)), (0, 1));
+    report.findings[0].rule = UNREADABLE;
+    assert_eq!(report.exit_status(false), 2);
+}

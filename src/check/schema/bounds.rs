@@ -1,0 +1,111 @@
+//! The keywords that limit one value, checked by jsonschema and put in plain words.
+
+use std::sync::OnceLock;
+
+use jsonschema::error::ValidationErrorKind as Broken;
+use jsonschema::{ValidationError, Validator};
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use super::{Faults, nearest, show};
+use crate::check::path::Trail;
+
+const KEYWORDS: [&str; 16] = [
+    "allOf",
+    "anyOf",
+    "enum",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "maxItems",
+    "maxLength",
+    "maxProperties",
+    "maximum",
+    "minItems",
+    "minLength",
+    "minProperties",
+    "minimum",
+    "multipleOf",
+    "not",
+    "oneOf",
+];
+
+pub struct Bounds {
+    keywords: Map<String, Value>,
+    compiled: OnceLock<Result<Validator, String>>,
+    /// In Go's syntax, as in `(?i)`, which Rust's follows and JSON Schema's does not.
+    pattern: Option<(String, OnceLock<Option<Regex>>)>,
+}
+
+impl Bounds {
+    pub fn new(schema: &Value) -> Self {
+        let all = schema.as_object().into_iter().flatten();
+        let limiting =
+            all.filter(|(key, value)| KEYWORDS.contains(&key.as_str()) || *key == "format" && *value == "date-time");
+        Self {
+            keywords: limiting.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            compiled: OnceLock::new(),
+            pattern: schema["pattern"].as_str().map(|pattern| (pattern.into(), OnceLock::new())),
+        }
+    }
+
+    /// Reports each bound that the value breaks. False if it is none of an enumeration's words, and so means nothing.
+    pub fn check(&self, value: &Value, trail: &Trail, faults: &mut Faults) -> bool {
+        if let (Some((pattern, regex)), Some(text)) = (&self.pattern, value.as_str())
+            && !regex.get_or_init(|| Regex::new(pattern).ok()).as_ref().is_some_and(|regex| regex.is_match(text))
+        {
+            faults.add(trail, format!("{} is not of the right form", show(value)), format!("it must match {pattern}"));
+        }
+        if self.keywords.is_empty() {
+            return true;
+        }
+        let mut usable = true;
+        match self.compiled.get_or_init(|| self.compile()) {
+            Ok(validator) if validator.is_valid(value) => {}
+            Ok(validator) => {
+                for error in validator.iter_errors(value) {
+                    usable &= !matches!(error.kind(), Broken::Enum { .. } | Broken::Format { .. });
+                    let (message, hint) = explain(&error, value);
+                    faults.add(trail, message, hint);
+                }
+            }
+            Err(why) => faults.add(trail, format!("the schema does not compile: {why}"), "report this as a bug"),
+        }
+        usable
+    }
+
+    fn compile(&self) -> Result<Validator, String> {
+        let options = jsonschema::draft4::options().should_validate_formats(true);
+        options.build(&self.keywords.clone().into()).map_err(|error| error.to_string())
+    }
+}
+
+fn explain(error: &ValidationError, value: &Value) -> (String, String) {
+    let shown = show(value);
+    match error.kind() {
+        Broken::Enum { options } => {
+            let words: Vec<_> = options.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+            let meant = value.as_str().and_then(|word| nearest(word, words.iter().copied()));
+            let guess = meant.map(|meant| format!("did you mean `{meant}`? ")).unwrap_or_default();
+            (format!("{shown} is not a supported value"), format!("{guess}the choices are {}", words.join(", ")))
+        }
+        Broken::Minimum { limit } => (format!("{shown} is too small"), format!("use {limit} or more")),
+        Broken::Maximum { limit } => (format!("{shown} is too large"), format!("use {limit} or less")),
+        Broken::ExclusiveMinimum { limit } => (format!("{shown} is too small"), format!("use more than {limit}")),
+        Broken::ExclusiveMaximum { limit } => (format!("{shown} is too large"), format!("use less than {limit}")),
+        Broken::MultipleOf { multiple_of } => {
+            let below = (value.as_f64().unwrap_or_default() / multiple_of).floor() * multiple_of;
+            (format!("{shown} is not a multiple of {multiple_of}"), format!("use {below} or {}", below + multiple_of))
+        }
+        Broken::MinLength { limit: 1 } => ("the value is empty".into(), "fill it in".into()),
+        Broken::MinLength { limit } => (format!("{shown} is too short"), format!("use at least {limit} characters")),
+        Broken::MaxLength { limit } => (format!("{shown} is too long"), format!("use at most {limit} characters")),
+        Broken::MinItems { limit } | Broken::MinProperties { limit } => {
+            ("there are too few entries".into(), format!("give at least {limit}"))
+        }
+        Broken::MaxItems { limit } | Broken::MaxProperties { limit } => {
+            ("there are too many entries".into(), format!("give at most {limit}"))
+        }
+        Broken::Format { .. } => (format!("{shown} is not a time"), "write it like 2030-01-31T08:00:00Z".into()),
+        _ => (error.masked().to_string(), "`proxgate crds` prints the schema".into()),
+    }
+}

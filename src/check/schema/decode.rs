@@ -1,0 +1,87 @@
+//! What the API server does to an object before any webhook sees it: pruning and defaults.
+
+use serde_json::Value;
+
+use super::{Faults, Shape, Type, nearest};
+use crate::check::path::{Trail, shorten};
+
+pub struct Decoder<'a> {
+    pub root: &'a Shape,
+    pub faults: &'a mut Faults,
+}
+
+impl Decoder<'_> {
+    pub fn walk(&mut self, shape: &Shape, value: &mut Value, trail: &Trail) {
+        match (value, shape.of_type, shape.elements.as_deref()) {
+            (Value::Object(fields), Type::Object, _) => {
+                fields.retain(|name, value| match shape.field(name) {
+                    Some(inner) => !value.is_null() || inner.nullable || inner.default.is_some(),
+                    None if shape.keeps_unknown_fields => true,
+                    None => {
+                        self.unknown(shape, name, trail);
+                        false
+                    }
+                });
+                for (name, inner) in &shape.properties {
+                    if let Some(default) = inner.default.as_ref().filter(|_| !fields.contains_key(name)) {
+                        fields.insert(name.clone(), default.clone());
+                    }
+                }
+                for (name, value) in fields {
+                    if let Some(inner) = shape.field(name) {
+                        self.child(inner, value, &trail.key(name));
+                    }
+                }
+            }
+            (Value::Array(items), Type::Array, Some(inner)) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.child(inner, item, &trail.index(index));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn child(&mut self, shape: &Shape, value: &mut Value, trail: &Trail) {
+        if let Some(default) = shape.default.as_ref().filter(|_| value.is_null() && !shape.nullable) {
+            *value = default.clone();
+        }
+        self.walk(shape, value, trail);
+    }
+
+    fn unknown(&mut self, parent: &Shape, name: &str, trail: &Trail) {
+        if self.faults.is_full() {
+            return;
+        }
+        let names = || parent.properties.keys().map(String::as_str);
+        let hint = if let Some(meant) = nearest(name, names()) {
+            self.faults.give_up_on(&trail.key(meant));
+            format!("did you mean `{meant}`?")
+        } else if let Some(home) = self.only_home(name) {
+            format!("check the indentation: this field belongs at `{home}`")
+        } else {
+            format!("the fields here are {}", names().collect::<Vec<_>>().join(", "))
+        };
+        self.faults.push(&trail.key(name), format!("unknown field `{}`", shorten(name, 80)), hint, true);
+    }
+
+    /// The path of the field with this name, if the spec has exactly one.
+    fn only_home(&self, name: &str) -> Option<String> {
+        let mut homes = Vec::new();
+        find_homes(self.root.properties.get("spec")?, name, "spec", &mut homes);
+        homes.pop().filter(|_| homes.is_empty())
+    }
+}
+
+fn find_homes(shape: &Shape, name: &str, path: &str, homes: &mut Vec<String>) {
+    if let Some(inner) = &shape.elements {
+        find_homes(inner, name, &format!("{path}[]"), homes);
+    }
+    for (field, inner) in &shape.properties {
+        let path = format!("{path}.{field}");
+        find_homes(inner, name, &path, homes);
+        if field == name {
+            homes.push(path);
+        }
+    }
+}

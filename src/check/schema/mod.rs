@@ -1,0 +1,165 @@
+//! Checks an object against a structural CRD schema, as the API server does on create.
+//!
+//! The API server works in two steps with the defaulting webhook between them, and so does this: [`Schema::decode`],
+//! then [`Schema::validate`]. A walk of our own handles structure, which JSON Schema does not see Kubernetes' way.
+//! Each node's bounds (jsonschema) and CEL rules are compiled when a value first reaches that node.
+
+mod bounds;
+mod decode;
+mod metadata;
+mod types;
+mod validate;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use kube::core::cel::CompiledSchema;
+use serde_json::{Value, json};
+
+use self::bounds::Bounds;
+use self::types::Type;
+use super::limits;
+use super::path::{Trail, shorten};
+
+/// Something that the API server would refuse.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fault {
+    pub field: String,
+    pub message: String,
+    pub hint: String,
+    /// The field's name is at fault, not its value.
+    pub at_key: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Faults {
+    pub found: Vec<Fault>,
+    /// Fields whose value is missing or unusable, and no longer as the user meant it. What a rule says of one is noise.
+    pub unusable: Vec<String>,
+}
+
+impl Faults {
+    /// One more than a report shows is kept, so that it can tell that there are more.
+    fn is_full(&self) -> bool {
+        self.found.len() > limits::FINDINGS
+    }
+
+    fn add(&mut self, trail: &Trail, message: impl Into<String>, hint: impl Into<String>) {
+        self.push(trail, message.into(), hint.into(), false);
+    }
+
+    fn push(&mut self, trail: &Trail, message: String, hint: String, at_key: bool) {
+        if !self.is_full() {
+            self.found.push(Fault { field: trail.to_string(), message, hint, at_key });
+        }
+    }
+
+    fn give_up_on(&mut self, trail: &Trail) {
+        if self.unusable.len() <= limits::FINDINGS {
+            self.unusable.push(trail.to_string());
+        }
+    }
+}
+
+/// One version of one kind.
+pub struct Schema {
+    root: Shape,
+}
+
+impl Schema {
+    /// From a CRD version's `openAPIV3Schema`.
+    pub fn new(schema: &Value) -> Self {
+        let mut root = Shape::new(schema);
+        for (name, schema) in [("apiVersion", json!({})), ("kind", json!({})), ("metadata", metadata::schema())] {
+            root.properties.insert(name.into(), Shape::new(&schema));
+        }
+        Self { root }
+    }
+
+    /// Reports and removes unknown fields, drops nulls and the status, and fills in the schema's defaults.
+    pub fn decode(&self, object: &mut Value, faults: &mut Faults) {
+        decode::Decoder { root: &self.root, faults }.walk(&self.root, object, &Trail::Root);
+        if let Some(fields) = object.as_object_mut() {
+            fields.remove("status");
+        }
+    }
+
+    /// Reports what the schema refuses in a decoded object. A value of the wrong type is converted or taken out, so
+    /// that the rules can still judge the rest.
+    pub fn validate(&self, object: &mut Value, faults: &mut Faults) {
+        validate::walk(&self.root, object, &Trail::Root, faults);
+        metadata::validate(&object["metadata"], faults);
+    }
+}
+
+/// One node of a schema.
+struct Shape {
+    of_type: Type,
+    nullable: bool,
+    default: Option<Value>,
+    required: Vec<String>,
+    properties: BTreeMap<String, Shape>,
+    /// The items of a list, or the values of a map with free keys.
+    elements: Option<Box<Shape>>,
+    keeps_unknown_fields: bool,
+    uniqueness: Uniqueness,
+    bounds: Bounds,
+    rules: Option<(Value, OnceLock<CompiledSchema>)>,
+}
+
+enum Uniqueness {
+    None,
+    Whole,
+    ByKeys(Vec<String>),
+}
+
+impl Shape {
+    fn new(schema: &Value) -> Self {
+        let strings = |key: &str| serde::Deserialize::deserialize(&schema[key]).unwrap_or_default();
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let elements = [&schema["items"], &schema["additionalProperties"]].into_iter().find(|inner| inner.is_object());
+        let rules = schema.get("x-kubernetes-validations");
+        Self {
+            of_type: Type::new(schema),
+            nullable: schema["nullable"] == true,
+            default: schema.get("default").filter(|default| !default.is_null()).cloned(),
+            required: strings("required"),
+            properties: properties.map(|(name, inner)| (name.clone(), Shape::new(inner))).collect(),
+            elements: elements.map(|inner| Box::new(Shape::new(inner))),
+            keeps_unknown_fields: schema["x-kubernetes-preserve-unknown-fields"] == true
+                || schema["additionalProperties"] == true,
+            uniqueness: match schema["x-kubernetes-list-type"].as_str() {
+                Some("set") => Uniqueness::Whole,
+                Some("map") => Uniqueness::ByKeys(strings("x-kubernetes-list-map-keys")),
+                _ => Uniqueness::None,
+            },
+            bounds: Bounds::new(schema),
+            rules: rules.map(|rules| (json!({"x-kubernetes-validations": rules}), OnceLock::new())),
+        }
+    }
+
+    fn field(&self, name: &str) -> Option<&Shape> {
+        self.properties.get(name).or(self.elements.as_deref())
+    }
+}
+
+/// A value as a message quotes it.
+fn show(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("{:?}", shorten(text, 80)),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a map".into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let word = (word.len() <= 80).then(|| plain(word))?;
+    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &plain(name)), name));
+    distances.filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).min().map(|(_, name)| name)
+}

@@ -1,0 +1,197 @@
+use std::sync::Arc;
+
+use super::report::Report;
+use super::*;
+use crate::facts::inventory::fixture;
+use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+
+fn cluster(name: &str, host: u8, addresses: &str) -> String {
+    format!(
+        "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
+kind: ProxmoxCluster
+metadata: {{name: {name}}}
+spec:
+  controlPlaneEndpoint: {{host: 10.0.0.{host}}}
+  dnsServers: [10.0.0.2]
+  ipv4Config:
+    addresses: [{addresses}]
+    prefix: 24
+    gateway: 10.0.0.1
+"
+    )
+}
+
+fn good() -> String {
+    cluster("a", 10, "10.0.0.20-10.0.0.29")
+}
+
+fn secret(name: &str, url: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\nstringData: {{url: '{url}', token: t, secret: hunter2}}\n"
+    )
+}
+
+fn report_with(policy: &Policy, mut known: Known, files: &[&str]) -> Report {
+    let mut manifests = Manifests::new(policy, DEFAULT_NAMESPACE);
+    for (index, text) in files.iter().enumerate() {
+        manifests.add(index.to_string(), Ok(text.as_bytes().into()));
+    }
+    known.apply(&manifests);
+    judge(&manifests, &known)
+}
+
+fn report(files: &[&str]) -> Report {
+    report_with(&Policy::default(), Known::default(), files)
+}
+
+fn brief(report: &Report) -> Vec<String> {
+    let line = |it: &report::Finding| {
+        format!("{}:{} {} {} {}", it.place.file, it.place.line, it.level.as_str(), it.rule, it.field)
+    };
+    report.findings.iter().map(|finding| line(finding).trim_end().to_owned()).collect()
+}
+
+fn said(files: &[&str]) -> Vec<String> {
+    brief(&report(files))
+}
+
+#[test]
+fn what_the_files_lack_is_unknown_and_other_kinds_are_passed_over() {
+    let referring = good() + "  credentialsRef: {name: elsewhere, namespace: other}\n";
+    let report = report(&[&referring, "replicas: 3\n---\n- op: add\n---\napiVersion: apps/v1\nkind: Deployment\n"]);
+    assert_eq!((brief(&report), report.objects), (vec![], 1));
+}
+
+#[test]
+fn schema_and_rules_speak_together_even_past_a_wrong_type() {
+    let text = cluster("a", 25, "10.0.0.20-10.0.0.29").replace("24", "'24'").replace("[10.0.0.2]", "[{}, 10.0.0.256]");
+    assert_eq!(
+        said(&[&(text + "  allowedNode: [pve1]\n")]),
+        [
+            "0:5 deny endpoint-in-pool spec.controlPlaneEndpoint.host",
+            "0:6 deny schema spec.dnsServers[0]",
+            "0:6 deny dns-server-invalid spec.dnsServers[1]",
+            "0:9 deny schema spec.ipv4Config.prefix",
+            "0:11 deny schema spec.allowedNode",
+        ]
+    );
+}
+
+#[test]
+fn a_conflict_is_reported_once_at_the_later_object_whose_waiver_counts() {
+    let second = cluster("b", 11, "10.0.0.29-10.0.0.39");
+    let report = report(&[&good(), &second]);
+    assert_eq!(brief(&report), ["1:8 deny pool-overlap spec.ipv4Config.addresses[0]"]);
+    assert_eq!(report.findings[0].other_end.as_ref().map(|end| end.file.as_str()), Some("0"));
+
+    let waived = second.replace("name: b", "name: b, annotations: {proxgate.cluster.x-k8s.io/waive: pool-overlap}");
+    assert_eq!(said(&[&good(), &waived]), ["1:8 warn pool-overlap spec.ipv4Config.addresses[0]"]);
+}
+
+#[test]
+fn secrets_in_the_files_tell_one_proxmox_from_another() {
+    let first = good() + "  credentialsRef: {name: one}\n";
+    let second = cluster("b", 11, "10.0.0.29-10.0.0.39") + "  credentialsRef: {name: two}\n";
+    let with = |url| said(&[&first, &second, &secret("one", "https://pve.example:8006"), &secret("two", url)]);
+    assert_eq!(with("https://PVE.example:8006/api2/json"), ["1:8 deny pool-overlap spec.ipv4Config.addresses[0]"]);
+    for other in ["https://far.example:8006", "ENC[AES256_GCM,data:x]"] {
+        assert_eq!(with(other), ["1:8 warn pool-overlap spec.ipv4Config.addresses[0]"]);
+    }
+}
+
+#[test]
+fn no_report_shows_a_secret() {
+    let broken = secret("a", "x").replace("hunter2}", "\"hunter2}");
+    let object = r#"{"apiVersion":"infrastructure.cluster.x-k8s.io/v1alpha2","kind":"ProxmoxRegion"}"#;
+    let secret = r#"{"kind":"Secret","stringData":{"a":"hunter2"}}"#;
+    let report = report(&[&broken, &format!("{secret}{object}"), &format!("{object}{secret}")]);
+    let mut text = Vec::new();
+    report.write(Format::Text, false, &mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    assert!(
+        ["--> 0:", "--> 1:", "--> 2:"].iter().all(|file| text.contains(file)) && !text.contains("hunter2"),
+        "{text}"
+    );
+}
+
+#[test]
+fn fields_are_spelt_in_the_version_that_was_written() {
+    let text = "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: ProxmoxMachineTemplateList
+items:
+- metadata: {name: a}
+  spec:
+    template:
+      spec:
+        sourceNode: pve1
+        templateID: 9000
+        network:
+          default: {bridge: vmbr0, mtu: 1000}
+";
+    assert_eq!(said(&[text]), ["0:11 deny nic-mtu-invalid spec.template.spec.network.default.mtu"]);
+}
+
+#[test]
+fn an_unrendered_variable_is_named_and_denies_only_where_its_text_would() {
+    let text =
+        good().replace("24", "${PREFIX}").replace("10.0.0.1\n", "'{{ .gateway }}'\n") + "  allowedNodes: ['${NODE}']";
+    assert_eq!(
+        said(&[&text]),
+        [
+            "0:9 deny unrendered spec.ipv4Config.prefix",
+            "0:10 deny unrendered spec.ipv4Config.gateway",
+            "0:11 warn unrendered spec.allowedNodes[0]",
+        ]
+    );
+    let report = report(&[&good().replace("24", "{{ .Values.prefix }}")]);
+    assert_eq!(brief(&report), ["0:9 deny unreadable"]);
+    assert!(report.findings[0].message.contains("unrendered variable"));
+}
+
+#[test]
+fn a_slip_in_kind_or_version_is_not_passed_over() {
+    assert_eq!(said(&[&good().replace("v1alpha2", "v1beta1")]), ["0:1 deny schema apiVersion"]);
+    assert_eq!(said(&[&good().replace("infrastructure.", "")]), ["0:1 deny schema apiVersion"]);
+    assert_eq!(said(&[&good().replace("ProxmoxCluster", "ProxMoxCluster")]), ["0:2 deny schema kind"]);
+    assert!(said(&[&good().replace("ProxmoxCluster", "DockerCluster")]).is_empty());
+}
+
+#[test]
+fn what_kubectl_would_silently_overwrite_is_a_warning() {
+    assert_eq!(said(&[&(good() + "    prefix: 24\n")]), ["0:11 warn schema spec.ipv4Config.prefix"]);
+    assert_eq!(said(&[&[good(), good()].join("---\n")]), ["0:14 warn schema metadata.name"]);
+}
+
+#[test]
+fn in_guard_mode_our_additions_are_unknown_fields() {
+    let (guard, text) = (Policy::new(Mode::Guard, DEFAULT_STORAGE_ROOT, "").unwrap(), good() + "  region: east\n");
+    assert!(said(&[&text]).is_empty());
+    assert_eq!(brief(&report_with(&guard, Known::default(), &[&text])), ["0:11 deny schema spec.region"]);
+}
+
+#[test]
+fn an_inventory_serves_the_region_that_it_is_given_for() {
+    let machine = "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
+kind: ProxmoxMachine
+metadata: {name: a}
+spec: {region: east, sourceNode: nowhere, templateID: 9000, network: {networkDevices: [{bridge: vmbr0}]}}";
+    let denies = |name: &str| {
+        let inventories = [(name.to_owned(), Arc::new(fixture::inventory()))].into();
+        let report = report_with(&Policy::default(), Known { inventories, ..Known::default() }, &[machine]);
+        brief(&report).contains(&"0:4 deny node-unknown spec.sourceNode".to_owned())
+    };
+    assert_eq!(["east", "", "west"].map(denies), [true, true, false]);
+}
+
+#[test]
+fn floods_are_cut_short_and_say_so() {
+    let fields: String = (0..limits::FINDINGS + 5).map(|number| format!("  field{number}: 1\n")).collect();
+    let flooded = report(&[&(good() + &fields)]);
+    assert_eq!((flooded.findings.len(), flooded.truncated), (limits::FINDINGS, true));
+
+    let broken = report(&[&"---\n]\n".repeat(limits::REPORT * 2)]);
+    assert_eq!((broken.findings.len(), broken.truncated), (limits::REPORT + 1, true));
+
+    let huge = report(&[&format!("{}  allowedNodes: [{}]", good(), "a,".repeat(limits::OBJECT_VALUES))]);
+    assert!(huge.findings[0].message.contains("past the limit of 100000 values"));
+}

@@ -1,0 +1,57 @@
+//! Variables that clusterctl, envsubst or Helm should have replaced.
+
+use serde_json::Value;
+
+use super::limits;
+use super::path::{Trail, shorten};
+use super::read::Unreadable;
+
+pub const HINT: &str =
+    "render the template first: pipe `clusterctl generate`, `envsubst` or `helm template` into `proxgate check -`";
+
+/// The first `${NAME}` or `{{ ... }}` in the text.
+pub fn variable(text: &str) -> Option<&str> {
+    [("${", "}"), ("{{", "}}")].into_iter().find_map(|(open, close)| {
+        let rest = &text[text.find(open)?..];
+        Some(&rest[..rest.find(close)? + close.len()])
+    })
+}
+
+/// The fields of one of our objects that hold a variable, each with what to say of it.
+pub fn find(object: &Value) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    walk(object, &Trail::Root, &mut found);
+    found
+}
+
+fn walk(value: &Value, trail: &Trail, found: &mut Vec<(String, String)>) {
+    match value {
+        Value::String(text) if found.len() < limits::FINDINGS => {
+            let said = |variable| (trail.to_string(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
+            found.extend(variable(text).map(said));
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| walk(item, &trail.index(index), found))
+        }
+        Value::Object(fields) => {
+            // In free text, such characters may be meant.
+            let is_free_text = |name: &str| matches!(name, "annotations" | "description");
+            for (name, field) in fields.iter().filter(|(name, _)| !is_free_text(name)) {
+                walk(field, &trail.key(name), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Blames a syntax error on the variable in its line, if there is one. The variable is not quoted: its default value
+/// may be a secret.
+pub fn explain(text: &str, error: Unreadable) -> Unreadable {
+    let (before, after) = text.split_at(text.floor_char_boundary(error.at));
+    let start = before.rfind('\n').map_or(0, |newline| newline + 1);
+    let end = before.len() + after.find('\n').unwrap_or(after.len());
+    match variable(&text[start..end]) {
+        Some(_) => Unreadable::new(error.at, "this line holds an unrendered variable, and cannot be read").hint(HINT),
+        None => error,
+    }
+}

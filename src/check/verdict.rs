@@ -1,0 +1,202 @@
+//! Runs the rules on the manifests, and joins their findings with the schema's into a report with positions.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::known::{Answers, Known};
+use super::manifests::{File, Manifests, Subject};
+use super::path::{is_within, shorten};
+use super::read::{self, Item};
+use super::report::{Finding, Place, Report, SCHEMA, UNRENDERED};
+use super::schema::Fault;
+use super::{limits, unrendered};
+use crate::api::convert::{V1ALPHA1, v1alpha1_field};
+use crate::facts::Facts;
+use crate::rules::{self, Level, Occasion};
+
+/// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
+pub fn judge(manifests: &Manifests, known: &Known) -> Report {
+    let answers = Answers { known, secrets: &manifests.secrets };
+    let facts = Facts { estate: &known.estate, remote: &answers };
+    let mut tally = Tally { truncated: manifests.is_full(), ..Tally::default() };
+
+    revisit(manifests, &(0..manifests.subjects.len()).collect::<Vec<_>>(), &mut |index, written| {
+        let subject = &manifests.subjects[index];
+        if tally.denials >= limits::REPORT {
+            tally.truncated = true;
+            return;
+        }
+        let judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
+            let old = known.replaced.get(&(entry.kind(), entry.key()));
+            let occasion =
+                old.map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update { old, dry_run: false });
+            rules::judge(&entry.object(), occasion, facts, manifests.policy)
+        });
+        tally.truncated |= subject.faults.found.len() > limits::FINDINGS;
+        let is_clean = judged.is_empty()
+            && subject.faults.found.is_empty()
+            && subject.slips.is_empty()
+            && subject.unrendered.is_empty();
+        if let Some(written) = (!is_clean).then(written).flatten() {
+            drafts(manifests, index, &written, judged).into_iter().for_each(|draft| tally.add(draft));
+        }
+    });
+
+    let mut drafts = tally.drafts;
+    say_conflicts_once(&mut drafts);
+    place_other_ends(manifests, &mut drafts);
+    let drafts = drafts.into_iter().map(|draft| (manifests.subjects[draft.subject].origin.file, draft.finding));
+    let mut findings: Vec<_> = manifests.unreadable.iter().cloned().chain(drafts).collect();
+    findings.sort_by_key(|(file, finding)| (*file, finding.place.line, finding.place.column));
+    let is_ours = |subject: &&Subject| subject.served_as.is_none_or(|(kind, _)| kind.is_ours());
+    Report {
+        findings: findings.into_iter().map(|(_, finding)| finding).collect(),
+        truncated: tally.truncated,
+        files: manifests.files.len(),
+        objects: manifests.subjects.iter().filter(is_ours).count(),
+    }
+}
+
+struct Draft {
+    subject: usize,
+    finding: Finding,
+    /// The subject and the field at the other end of a conflict.
+    other: Option<(usize, String)>,
+}
+
+/// Denials and warnings are bounded apart, so that no flood of warnings can change the verdict.
+#[derive(Default)]
+struct Tally {
+    drafts: Vec<Draft>,
+    denials: usize,
+    warnings: usize,
+    truncated: bool,
+}
+
+impl Tally {
+    fn add(&mut self, draft: Draft) {
+        let count = if draft.finding.level == Level::Deny { &mut self.denials } else { &mut self.warnings };
+        *count += 1;
+        if *count <= limits::REPORT { self.drafts.push(draft) } else { self.truncated = true }
+    }
+}
+
+/// An object as its file has it.
+struct Written<'a> {
+    file: &'a File,
+    subject: &'a Subject,
+    item: &'a Item<'a>,
+    json: OnceCell<Value>,
+}
+
+impl Written<'_> {
+    /// A rule's field, in the object's own API version.
+    fn respell(&self, field: &str) -> String {
+        match self.subject.served_as {
+            Some((kind, V1ALPHA1)) => v1alpha1_field(kind, self.json.get_or_init(|| self.item.node.to_json()), field),
+            _ => field.to_owned(),
+        }
+    }
+
+    fn place(&self, field: &str, at_key: bool) -> Place {
+        Place::new(&self.file.name, &self.file.text, self.item.node.locate(field, at_key), Some(self.item.node.span))
+    }
+
+    fn finding(&self, rule: &'static str, level: Level, fault: Fault) -> Finding {
+        Finding {
+            rule,
+            level,
+            kind: shorten(self.item.kind, 80),
+            namespace: self.subject.key.namespace.clone(),
+            name: self.subject.key.name.clone(),
+            place: self.place(&fault.field, fault.at_key),
+            other_end: None,
+            field: fault.field,
+            message: fault.message,
+            hint: fault.hint,
+        }
+    }
+}
+
+type Visit<'v> = dyn for<'a> FnMut(usize, &'a dyn Fn() -> Option<Written<'a>>) + 'v;
+
+/// Visits subjects, given in ascending order. A document is parsed once at most, and only if a visit asks for it.
+fn revisit(manifests: &Manifests, subjects: &[usize], visit: &mut Visit) {
+    let origin = |index: &usize| manifests.subjects[*index].origin;
+    for together in
+        subjects.chunk_by(|a, b| (origin(a).file, origin(a).document) == (origin(b).file, origin(b).document))
+    {
+        let first = origin(&together[0]);
+        let file = &manifests.files[first.file];
+        let tree = OnceCell::new();
+        let items = OnceCell::new();
+        for index in together {
+            visit(*index, &|| {
+                let tree = tree.get_or_init(|| first.document.reread(file.text.as_str())).as_ref()?;
+                let item = items.get_or_init(|| read::items(tree)).get(origin(index).item)?;
+                Some(Written { file, subject: &manifests.subjects[*index], item, json: OnceCell::new() })
+            });
+        }
+    }
+}
+
+/// All that is to be said of one object.
+fn drafts(manifests: &Manifests, index: usize, written: &Written, judged: Vec<rules::Finding>) -> Vec<Draft> {
+    let subject = written.subject;
+    let draft =
+        |rule, level, fault, other| Draft { subject: index, finding: written.finding(rule, level, fault), other };
+    let faults = subject.faults.found.iter().take(limits::FINDINGS).map(|fault| (Level::Deny, fault));
+    let slips = subject.slips.iter().map(|slip| (Level::Warn, slip));
+    let mut drafts: Vec<_> =
+        faults.chain(slips).map(|(level, fault)| draft(SCHEMA, level, fault.clone(), None)).collect();
+
+    for finding in judged {
+        let field = written.respell(&finding.field);
+        if subject.faults.unusable.iter().any(|unusable| is_within(&field, unusable) || is_within(unusable, &field)) {
+            continue;
+        }
+        let message = finding.full_message();
+        let other = finding.related.and_then(|end| Some((*manifests.index.get(&(end.kind, end.key))?, end.field)));
+        drafts.push(draft(
+            finding.rule.name,
+            finding.level,
+            Fault { field, message, hint: finding.hint, at_key: false },
+            other,
+        ));
+    }
+
+    // Whatever else is wrong with a variable's value, the cause is that it is still a variable.
+    for (field, message) in &subject.unrendered {
+        let replaced = drafts.extract_if(.., |draft| draft.finding.field == *field);
+        let level = replaced.map(|draft| draft.finding.level).min().unwrap_or(Level::Warn);
+        let fault =
+            Fault { field: field.clone(), message: message.clone(), hint: unrendered::HINT.into(), at_key: false };
+        drafts.push(draft(UNRENDERED, level, fault, None));
+    }
+    drafts
+}
+
+/// Of two objects that find fault with each other, applying the files would refuse the later. So it alone is
+/// reported, and its waiver is the one that counts.
+fn say_conflicts_once(drafts: &mut Vec<Draft>) {
+    let conflict = |draft: &Draft| Some((draft.finding.rule, draft.subject, draft.other.as_ref()?.0));
+    let conflicts: HashSet<_> = drafts.iter().filter_map(conflict).collect();
+    drafts.retain(|draft| {
+        !conflict(draft).is_some_and(|(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)))
+    });
+}
+
+fn place_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {
+    let mut waiting: Vec<_> =
+        drafts.iter_mut().filter_map(|draft| Some((draft.other.take()?, &mut draft.finding))).collect();
+    waiting.sort_by_key(|((subject, _), _)| *subject);
+    let subjects: Vec<_> = waiting.iter().map(|((subject, _), _)| *subject).collect();
+    let mut waiting = waiting.into_iter();
+    revisit(manifests, &subjects, &mut |_, written| {
+        if let (Some(((_, field), finding)), Some(written)) = (waiting.next(), written()) {
+            finding.other_end = Some(written.place(&written.respell(&field), false));
+        }
+    });
+}
