@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod defaults;
 mod facts;
+mod maintenance;
 mod net;
 mod placement;
 mod proxmox;

@@ -183,7 +183,14 @@ fn columns(kind: Kind, version: &str) -> Vec<Value> {
             condition("Reason", "Drained", "reason"),
         ],
         Kind::ProxmoxAbandonedVM => {
-            vec![region, text("Namespace", ".spec.machineNamespace"), text("Machine", ".spec.machineName")]
+            let (namespace, name) = (text("Namespace", ".spec.machineNamespace"), text("Machine", ".spec.machineName"));
+            vec![
+                region,
+                number("VMID", ".spec.placement.vmID"),
+                namespace,
+                name,
+                condition("Reason", "Destroyed", "reason"),
+            ]
         }
         _ => Vec::new(),
     };

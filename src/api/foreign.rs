@@ -51,6 +51,12 @@ lenient! {
     pub struct ClusterStatus {
         initialization: ClusterInitialization,
         infrastructure_ready: bool,
+        failure_domains: Option<Domains>,
+    }
+
+    struct Domain {
+        name: String,
+        control_plane: bool,
     }
 
     struct ClusterInitialization {
@@ -198,6 +204,13 @@ enum Arguments {
     Map(BTreeMap<String, String>),
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged)]
+enum Domains {
+    List(Vec<Domain>),
+    Map(BTreeMap<String, Domain>),
+}
+
 impl Reference {
     /// The name referred to, if it is of this kind.
     pub fn to(&self, kind: Kind) -> Option<&str> {
@@ -208,6 +221,15 @@ impl Reference {
 impl ClusterStatus {
     pub fn infrastructure_provisioned(&self) -> bool {
         self.initialization.infrastructure_provisioned || self.infrastructure_ready
+    }
+
+    /// Whether a control plane provider may pick this failure domain.
+    pub fn offers_to_control_plane(&self, zone: &str) -> bool {
+        match &self.failure_domains {
+            Some(Domains::List(list)) => list.iter().any(|domain| domain.name == zone && domain.control_plane),
+            Some(Domains::Map(map)) => map.get(zone).is_some_and(|domain| domain.control_plane),
+            None => false,
+        }
     }
 }
 

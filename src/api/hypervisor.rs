@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{atomic, defaults_to, keyed_by, must, require, set};
-use super::{Conditions, Object, SecretRef};
+use super::{Conditions, Object, Placement, SecretRef};
 
 pub type ProxmoxRegion = Object<RegionSpec, RegionStatus>;
 pub type ProxmoxStorage = Object<StorageSpec, StorageStatus>;
@@ -141,11 +141,23 @@ pub struct StorageSpec {
     pub deletion_policy: DeletionPolicy,
 }
 
+/// Those that are disks come first.
+pub const ALL_CONTENT: [&str; 7] = ["images", "rootdir", "iso", "vztmpl", "backup", "snippets", "import"];
+
+impl StorageSpec {
+    /// What a storage of its type can hold.
+    pub fn possible_content(&self) -> &'static [&'static str] {
+        let holds_disks_only = self.lvm_thin.is_some() || self.zfs_pool.is_some() || self.rbd.is_some();
+        if holds_disks_only { &ALL_CONTENT[..2] } else { &ALL_CONTENT }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = require(&["path"]))]
 pub struct DirStorage {
-    /// The directory, as an absolute path.
+    /// The directory, as an absolute path. Proxmox creates it on each node.
+    #[schemars(pattern("^/[-/a-zA-Z0-9_.@]+$"))]
     pub path: String,
 }
 
@@ -249,11 +261,28 @@ pub struct MaintenanceStatus {
     pub conditions: Conditions,
     /// How many machines of ours are still on the nodes.
     pub remaining: Option<i32>,
+    /// The control planes and MachineDeployments whose replacement machines have yet to join.
+    pub replacing: Vec<MachineGroup>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct MachineGroup {
+    /// Its namespace.
+    pub namespace: String,
+    /// The name of its Cluster.
+    pub cluster: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// How many machines it has when whole.
+    pub replicas: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = require(&["region", "machineNamespace", "machineName", "token"]))]
+#[schemars(transform = require(&["region", "machineNamespace", "machineName", "placement"]))]
 pub struct AbandonedSpec {
     /// The ProxmoxRegion that holds the VM.
     pub region: String,
@@ -261,8 +290,8 @@ pub struct AbandonedSpec {
     pub machine_namespace: String,
     /// That machine's name.
     pub machine_name: String,
-    /// The random part of the VM's ownership mark.
-    pub token: String,
+    /// Where the VM was last seen, and its ownership mark. A VM without that mark is never destroyed.
+    pub placement: Placement,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -31,7 +31,7 @@ pub enum Scope {
     Guard,
 }
 
-const SUBJECTS: &[&[Rule]] = &[access::RULES, waivers::RULES];
+const SUBJECTS: &[&[Rule]] = &[access::RULES, waivers::RULES, regions::RULES, provider_id::RULES, hypervisor::RULES];
 
 pub fn all() -> impl Iterator<Item = &'static Rule> {
     SUBJECTS.iter().copied().flatten()

@@ -9,8 +9,11 @@ mod engine;
 #[cfg(test)]
 mod examples;
 mod finding;
+mod hypervisor;
 pub mod pages;
 mod policy;
+mod provider_id;
+mod regions;
 mod review;
 pub mod text;
 mod waivers;

@@ -1,0 +1,86 @@
+//! A control plane or MachineDeployment, and how whole it is.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Scene;
+use crate::api::foreign::{KubeadmControlPlane, Machine, MachineDeployment};
+use crate::api::{Key, Kind, MachineGroup, names};
+use crate::facts::Relation;
+
+/// Cluster API reports some of these, depending on its version and the control plane provider.
+const SIGNS_OF_HEALTH: [&str; 4] = ["Available", "Ready", "NodeHealthy", "EtcdMemberHealthy"];
+
+pub(super) struct Group {
+    pub id: MachineGroup,
+    /// Less those that are being deleted.
+    pub members: Vec<Arc<Machine>>,
+    /// How many are being deleted.
+    pub leaving: usize,
+}
+
+/// The kind and name of what would replace a Machine.
+pub(super) fn owner(machine: &Machine) -> Option<(&str, &str)> {
+    let controller = machine.metadata.owner_references.iter().find(|owner| owner.controller == Some(true))?;
+    match machine.metadata.label(names::DEPLOYMENT_NAME) {
+        Some(deployment) => Some((Kind::MachineDeployment.name(), deployment)),
+        // A Cluster owns the Machines that were written by hand.
+        None => (!controller.is(Kind::Cluster)).then_some((&controller.kind, &controller.name)),
+    }
+}
+
+pub(super) fn is_healthy(machine: &Machine) -> bool {
+    machine.status.node_ref.is_some() && SIGNS_OF_HEALTH.iter().all(|sign| machine.status.holds(sign) != Some(false))
+}
+
+impl Scene<'_> {
+    pub(super) fn is_leaving(&self, machine: &Machine) -> bool {
+        machine.metadata.is_deleting() || self.progress.deleted.contains(&machine.metadata.uid)
+    }
+}
+
+impl Group {
+    /// `id.replicas` is what was noted before a Machine was deleted, or 0. It counts for kinds that we do not watch.
+    pub fn find(scene: &Scene, mut id: MachineGroup) -> Group {
+        let (estate, key) = (scene.facts.estate, Key::new(&id.namespace, &id.name));
+        let all = estate.linked::<Machine>(Relation::Cluster, &key.sibling(&id.cluster));
+        let own = all.filter(|machine| owner(machine) == Some((&id.kind, &id.name))).cloned();
+        let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|machine| scene.is_leaving(machine));
+
+        let watched = [Kind::MachineDeployment, Kind::KubeadmControlPlane].into_iter().find(|it| it.name() == id.kind);
+        let declared = match watched {
+            Some(kind) if estate.is_absent(kind, &key) => Some(0),
+            Some(Kind::MachineDeployment) => estate.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas),
+            Some(_) => estate.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
+            None => estate.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0),
+        };
+        let present = i64::try_from(members.len() + leaving.len()).unwrap_or(i64::MAX);
+        id.replicas = declared.unwrap_or(if id.replicas > 0 { id.replicas } else { present });
+        Group { id, members, leaving: leaving.len() }
+    }
+
+    pub fn replicas(&self) -> usize {
+        usize::try_from(self.id.replicas).unwrap_or(0)
+    }
+
+    /// How many machines it lacks. A sick one that is to be replaced anyway does not count, or it would block itself.
+    pub fn shortfall(&self, doomed: &BTreeSet<&str>) -> usize {
+        let counts = |machine: &&Arc<Machine>| is_healthy(machine) || doomed.contains(machine.metadata.uid.as_str());
+        self.replicas().saturating_sub(self.members.iter().filter(counts).count()).max(self.leaving)
+    }
+
+    /// Whether any member but this one is coming or going.
+    pub fn is_changing_beside(&self, machine: &Machine) -> bool {
+        let is_joining = |other: &Machine| other.status.node_ref.is_none();
+        self.leaving > 0 || self.members.len() != self.replicas() || self.others(machine).any(is_joining)
+    }
+
+    /// Whether a majority of the full control plane stays healthy without this machine.
+    pub fn keeps_quorum_without(&self, machine: &Machine) -> bool {
+        self.others(machine).filter(|other| is_healthy(other)).count() > self.replicas() / 2
+    }
+
+    pub fn others<'a>(&'a self, machine: &'a Machine) -> impl Iterator<Item = &'a Machine> {
+        self.members.iter().map(AsRef::as_ref).filter(|other: &&Machine| other.metadata.name != machine.metadata.name)
+    }
+}

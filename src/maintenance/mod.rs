@@ -1,0 +1,136 @@
+//! What a ProxmoxMaintenance means for the machines on its nodes. The rule and the reconciler go by the same [`plan`].
+
+mod domains;
+mod group;
+mod migrate;
+mod replace;
+mod scope;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use domains::{Standing, failure_domains};
+pub use scope::{Resident, is_silent, is_url_of, lives_in};
+
+use crate::api::foreign::Machine;
+use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMaintenance, Strategy};
+use crate::facts::inventory::Inventory;
+use crate::facts::{Facts, Sight, Source, Target};
+use crate::placement::{Cordon, is_same_proxmox};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// One for each machine of ours on the nodes, in the order in which they are to go.
+    pub moves: Vec<Move>,
+    /// The groups whose replacement machines have yet to join.
+    pub replacing: Vec<MachineGroup>,
+}
+
+#[derive(Debug)]
+pub struct Move {
+    pub resident: Resident,
+    pub step: Step,
+    /// Why the step cannot start now. It completes "waits".
+    pub wait: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    /// The strategy moves nothing.
+    Stay,
+    /// It is being migrated or deleted.
+    Underway,
+    /// To the first of these nodes that Proxmox agrees to.
+    Migrate(Vec<String>),
+    /// By deleting this Machine.
+    Replace(Arc<Machine>, MachineGroup),
+    /// It will not move until somebody acts.
+    Stuck(Obstacle),
+}
+
+#[derive(Debug)]
+pub struct Obstacle {
+    /// For the condition.
+    pub reason: &'static str,
+    /// Completes a sentence whose subject is the machine.
+    pub problem: String,
+    pub remedy: &'static str,
+}
+
+/// What the reconciler has done or learnt that the facts may not show yet.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// The UIDs of the Machines that it has deleted.
+    pub deleted: BTreeSet<String>,
+    /// Each machine with its target.
+    pub migrating: BTreeMap<Key, String>,
+    /// The machines whose last migration failed, and why. They are not tried again while they are listed.
+    pub failed: BTreeMap<Key, String>,
+    /// The machines whose VM turned out to be gone.
+    pub vanished: BTreeSet<Key>,
+}
+
+/// What the strategies plan with.
+struct Scene<'a> {
+    facts: Facts<'a>,
+    maintenance: &'a ProxmoxMaintenance,
+    progress: &'a Progress,
+    /// The region's.
+    inventory: Option<Arc<Inventory>>,
+}
+
+/// The maintenance need not be stored yet.
+pub fn plan(maintenance: &ProxmoxMaintenance, facts: Facts, progress: &Progress) -> Plan {
+    let inventory = seen(facts, &Source::Region(maintenance.spec.region.clone()));
+    let residents = scope::residents(facts, &maintenance.spec, inventory.as_deref());
+    let scene = Scene { facts, maintenance, progress, inventory };
+    match maintenance.spec.strategy {
+        Strategy::Migrate => migrate::plan(&scene, residents),
+        Strategy::Replace => replace::plan(&scene, residents),
+        Strategy::Cordon | Strategy::Abandon => {
+            let stay = |resident: Resident| {
+                let step = if resident.record.deleting { Step::Underway } else { Step::Stay };
+                Move { resident, step, wait: None }
+            };
+            Plan { moves: residents.into_iter().map(stay).collect(), replacing: Vec::new() }
+        }
+    }
+}
+
+/// The nodes that a maintenance names and Proxmox does not have, each with its place in the list. A node that died may
+/// well have been removed from its cluster, so for `Abandon` there are none.
+pub fn unknown_nodes<'a>(spec: &'a MaintenanceSpec, inventory: &Inventory) -> Vec<(usize, &'a str)> {
+    let named = spec.nodes.iter().map(String::as_str).enumerate();
+    named.filter(|(_, node)| spec.strategy != Strategy::Abandon && !inventory.nodes.contains_key(*node)).collect()
+}
+
+fn seen(facts: Facts, source: &Source) -> Option<Arc<Inventory>> {
+    if let Sight::Seen(inventory) = facts.remote.sight(source) { Some(inventory) } else { None }
+}
+
+impl Scene<'_> {
+    /// As it will be once this maintenance is stored.
+    fn cordon(&self, source: &Source) -> Cordon {
+        let (name, spec) = (&self.maintenance.metadata.name, &self.maintenance.spec);
+        let mut cordon = Cordon::on(source, self.facts);
+        cordon.0.retain(|(other, _)| other != name);
+        if is_same_proxmox(source, &Source::Region(spec.region.clone()), self.facts.remote) {
+            cordon.0.push((name.clone(), spec.clone()));
+        }
+        cordon
+    }
+
+    fn max_unavailable(&self) -> usize {
+        self.maintenance.spec.max_unavailable.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(1).max(1)
+    }
+}
+
+const ITS_TURN: &str = "for its turn under maxUnavailable";
+const PAUSED: &str = "for its cluster to be resumed";
+
+fn memory_adjustment(target: &Target) -> u64 {
+    let given = target.cluster.and_then(|cluster| cluster.spec.scheduler_hints.memory_adjustment);
+    given.and_then(|percent| u64::try_from(percent).ok()).unwrap_or(100)
+}

@@ -1,0 +1,251 @@
+//! The plan for `Replace`: Machines are deleted in turn, and Cluster API drains each and makes another.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::group::{self, Group};
+use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, seen};
+use crate::api::foreign::{Cluster, Machine};
+use crate::api::{Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, names};
+use crate::facts::{self, Relation, Source, Target};
+use crate::placement::{self, Crowd, Request};
+
+pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
+    let with_machine = |resident: Resident| {
+        let machine = scene.facts.estate.linked::<Machine>(Relation::Infrastructure, &resident.record.key).next();
+        (resident, machine)
+    };
+    let mut residents: Vec<_> = residents.into_iter().map(with_machine).collect();
+    // The sick first, as they serve nobody; then the control planes, which are the slowest.
+    residents.sort_by_key(|(_, machine)| machine.map(|it| (group::is_healthy(it), !is_control_plane(it))));
+    let doomed = residents.iter().filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
+
+    let mut planner = Planner { scene, doomed, groups: BTreeMap::new(), crowds: HashMap::new(), free_turns: 0 };
+    for id in &scene.maintenance.status.replacing {
+        planner.enrol(id.clone()).is_begun = true;
+    }
+    for machine in residents.iter().filter_map(|(_, machine)| *machine).filter(|machine| scene.is_leaving(machine)) {
+        group_of(machine).into_iter().for_each(|id| planner.enrol(id).is_begun = true);
+    }
+    let begun = planner.groups.values().filter(|ledger| ledger.is_begun && ledger.shortfall > 0);
+    let replacing = begun.clone().map(|ledger| ledger.group.id.clone()).collect();
+    planner.free_turns = scene.max_unavailable().saturating_sub(begun.map(|ledger| ledger.shortfall).sum());
+
+    let decide = |(resident, machine): (Resident, Option<&Arc<Machine>>)| {
+        let (step, wait) = planner.decide(&resident, machine).unwrap_or_else(|obstacle| (Step::Stuck(obstacle), None));
+        Move { resident, step, wait }
+    };
+    Plan { moves: residents.into_iter().map(decide).collect(), replacing }
+}
+
+fn is_control_plane(machine: &Machine) -> bool {
+    machine.metadata.label(names::CONTROL_PLANE).is_some()
+}
+
+fn group_of(machine: &Machine) -> Option<MachineGroup> {
+    let (kind, name) = group::owner(machine)?;
+    let (namespace, cluster) = (machine.metadata.namespace.clone(), machine.spec.cluster_name.clone());
+    Some(MachineGroup { namespace, cluster, kind: kind.to_owned(), name: name.to_owned(), replicas: 0 })
+}
+
+struct Planner<'a> {
+    scene: &'a Scene<'a>,
+    /// The UIDs of the Machines on the nodes.
+    doomed: BTreeSet<&'a str>,
+    groups: BTreeMap<[String; 3], Ledger>,
+    /// What the plan so far sends to each Proxmox.
+    crowds: HashMap<Source, Crowd>,
+    free_turns: usize,
+}
+
+struct Ledger {
+    group: Group,
+    /// Counting the deletions that this plan starts.
+    shortfall: usize,
+    /// Whether a Machine of it was deleted for this maintenance. Only then does its shortfall hold up other groups.
+    is_begun: bool,
+    /// Whether this plan starts a deletion in it.
+    is_chosen: bool,
+}
+
+/// Whether a replacement can be built.
+enum Prospect {
+    Room,
+    Unknown,
+    None(String),
+}
+
+impl Planner<'_> {
+    fn enrol(&mut self, id: MachineGroup) -> &mut Ledger {
+        self.groups.entry([id.namespace.clone(), id.kind.clone(), id.name.clone()]).or_insert_with(|| {
+            let group = Group::find(self.scene, id);
+            Ledger { shortfall: group.shortfall(&self.doomed), group, is_begun: false, is_chosen: false }
+        })
+    }
+
+    fn decide(
+        &mut self,
+        resident: &Resident,
+        machine: Option<&Arc<Machine>>,
+    ) -> Result<(Step, Option<String>), Obstacle> {
+        let scene = self.scene;
+        if resident.record.deleting || machine.is_some_and(|machine| scene.is_leaving(machine)) {
+            return Ok((Step::Underway, None));
+        }
+        let Some((machine, id)) = machine.and_then(|machine| Some((machine, group_of(machine)?))) else {
+            let problem = "belongs to no MachineDeployment or control plane, so nothing would replace it".into();
+            return Err(Obstacle { reason: "NotReplaceable", problem, remedy: "delete it yourself, or use Migrate" });
+        };
+        let ledger = self.enrol(id.clone());
+        let must_settle = is_control_plane(machine) && (guard_quorum(&ledger.group, machine)? || ledger.is_chosen);
+        let rivals: Vec<_> = ledger.group.others(machine).filter_map(|it| it.spec.failure_domain.clone()).collect();
+
+        let (meta, spec) = successor(&resident.record.object(), machine);
+        let targets = facts::targets(Kind::ProxmoxMachine, &meta, &spec, scene.facts);
+        let (prospect, stale_zone) = if is_control_plane(machine) {
+            (
+                self.room_in_each(&likeliest_domains(scene, &targets, &rivals)),
+                offered_though_closed(scene, &targets, machine),
+            )
+        } else {
+            (self.room_in_any(&targets), None)
+        };
+        if let Prospect::None(why) = prospect {
+            let remedy = "make room, or let its control plane or MachineDeployment use another node or zone";
+            return Err(Obstacle { reason: "NowhereToGo", problem: format!("has nowhere to go: {why}"), remedy });
+        }
+
+        let is_paused = resident.is_paused(scene.facts.estate, &resident.record.object())
+            || machine.metadata.annotation(names::PAUSED).is_some();
+        let has_turn = self.free_turns > 0;
+        let ledger = self.enrol(id);
+        let step = Step::Replace(machine.clone(), ledger.group.id.clone());
+        let wait = if is_paused {
+            PAUSED.into()
+        } else if matches!(prospect, Prospect::Unknown) {
+            "for the Proxmox of its replacement to answer".into()
+        } else if let Some(zone) = stale_zone {
+            format!("for Cluster API to stop offering the zone {}", zone.escape_debug())
+        } else if must_settle {
+            "for the rest of its control plane to settle".into()
+        } else if !ledger.is_chosen && ledger.shortfall >= scene.max_unavailable() {
+            format!("for its {} to be whole again ({} unavailable)", ledger.group.id.kind, ledger.shortfall)
+        } else if !has_turn || ledger.shortfall >= scene.max_unavailable() {
+            ITS_TURN.into()
+        } else {
+            (ledger.shortfall, ledger.is_chosen) = (ledger.shortfall + 1, true);
+            self.free_turns -= 1;
+            return Ok((step, None));
+        };
+        Ok((step, Some(wait)))
+    }
+
+    /// We choose a worker's zone, so one with room is enough.
+    fn room_in_any(&mut self, targets: &[Target]) -> Prospect {
+        let (mut is_certain, mut reasons) = (!targets.is_empty(), Vec::new());
+        for target in targets {
+            match self.room_in(target, true) {
+                Prospect::Room => return Prospect::Room,
+                Prospect::Unknown => is_certain = false,
+                Prospect::None(why) => reasons.push(why),
+            }
+        }
+        if is_certain { Prospect::None(reasons.join("; ")) } else { Prospect::Unknown }
+    }
+
+    /// The control plane provider chooses among these, and knows nothing of room.
+    fn room_in_each(&mut self, targets: &[&Target]) -> Prospect {
+        let mut prospect = if targets.is_empty() { Prospect::Unknown } else { Prospect::Room };
+        for (index, target) in targets.iter().enumerate() {
+            match self.room_in(target, index == 0) {
+                Prospect::Room => {}
+                Prospect::Unknown => prospect = Prospect::Unknown,
+                none @ Prospect::None(_) => return none,
+            }
+        }
+        prospect
+    }
+
+    fn room_in(&mut self, target: &Target, reserve: bool) -> Prospect {
+        let place = target.zone_name().map_or(String::new(), |zone| format!("in zone {}: ", zone.escape_debug()));
+        let cordon = self.scene.cordon(&target.source);
+        if let Some((name, _)) = cordon.0.iter().find(|(_, maintenance)| maintenance.nodes.is_empty()) {
+            return Prospect::None(format!("{place}the ProxmoxMaintenance {name} closes the whole region"));
+        }
+        let Some(inventory) = seen(self.scene.facts, &target.source) else { return Prospect::Unknown };
+        let crowd = self.crowds.entry(target.source.clone()).or_default();
+        let request = Request {
+            spec: &target.spec,
+            allowed_nodes: target.nodes.as_deref(),
+            memory_adjustment: super::memory_adjustment(target),
+            cordon: &cordon,
+            crowd,
+            shunned: &[],
+        };
+        match placement::choose(&inventory, &request) {
+            Ok(choice) if reserve => {
+                let promised = crowd.promised.entry(choice.node).or_default();
+                promised.memory_mib += choice.size.memory_mib;
+                promised.cpus += choice.size.cpus;
+                Prospect::Room
+            }
+            Ok(_) => Prospect::Room,
+            Err(obstacle) => Prospect::None(format!("{place}{}", obstacle.message.trim_end_matches('.'))),
+        }
+    }
+}
+
+/// Whether the control plane has to settle before it can spare this machine.
+fn guard_quorum(group: &Group, machine: &Machine) -> Result<bool, Obstacle> {
+    let (problem, remedy) = if group.replicas() < 3 {
+        ("is in a control plane of fewer than three", "scale the control plane to three, or use Migrate")
+    } else if group.is_changing_beside(machine) {
+        return Ok(true);
+    } else if !group.keeps_quorum_without(machine) {
+        ("is in a control plane with an unhealthy machine", "repair the control plane first")
+    } else {
+        return Ok(false);
+    };
+    Err(Obstacle { reason: "QuorumAtRisk", problem: format!("{problem}, which would lose its quorum"), remedy })
+}
+
+/// The ProxmoxMachine that Cluster API would make in place of this one.
+fn successor(old: &ProxmoxMachine, machine: &Machine) -> (Meta, MachineSpec) {
+    let mut meta = old.metadata.clone();
+    meta.labels.extend(machine.metadata.labels.clone());
+    // Without a Machine to go by, the failure domain is the one that its group would give it today.
+    if is_control_plane(machine) || meta.label(names::DEPLOYMENT_NAME).is_some() {
+        meta.name.clear();
+    }
+    (meta, MachineSpec { placement: None, provider_id: None, vmid: None, ..old.spec.clone() })
+}
+
+fn is_closed(scene: &Scene, target: &Target) -> bool {
+    target.cluster.zip(target.zone).is_some_and(|(cluster, zone)| {
+        let inventory = seen(scene.facts, &target.source);
+        domains::is_closed(&cluster.spec, zone, inventory.as_deref(), &scene.cordon(&target.source))
+    })
+}
+
+/// The zones that a control plane provider would pick from: of those on offer, the ones with the fewest machines.
+fn likeliest_domains<'a, 'b>(scene: &Scene, targets: &'a [Target<'b>], rivals: &[String]) -> Vec<&'a Target<'b>> {
+    let is_withdrawn = |target: &Target| {
+        let mut published = target.cluster.iter().flat_map(|cluster| &cluster.status.failure_domains);
+        published.any(|domain| Some(domain.name.as_str()) == target.zone_name() && !domain.control_plane)
+    };
+    let mut offered: Vec<_> = targets.iter().filter(|it| !is_withdrawn(it) && !is_closed(scene, it)).collect();
+    if offered.is_empty() {
+        offered = targets.iter().collect();
+    }
+    let load = |target: &Target| rivals.iter().filter(|zone| Some(zone.as_str()) == target.zone_name()).count();
+    let least = offered.iter().map(|target| load(target)).min();
+    offered.retain(|target| Some(load(target)) == least);
+    offered
+}
+
+/// A closed zone that the Cluster's status still lists, so that the replacement could be sent right back there.
+fn offered_though_closed<'a>(scene: &Scene, targets: &[Target<'a>], machine: &Machine) -> Option<&'a str> {
+    let cluster = scene.facts.estate.get::<Cluster>(&machine.metadata.sibling(&machine.spec.cluster_name))?;
+    let mut closed = targets.iter().filter(|target| is_closed(scene, target)).filter_map(Target::zone_name);
+    closed.find(|zone| cluster.status.offers_to_control_plane(zone))
+}

@@ -1,0 +1,129 @@
+//! Which machines and which credentials a maintenance concerns. It names a region, but is about the hardware.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::seen;
+use crate::api::foreign::Cluster;
+use crate::api::{Key, MaintenanceSpec, ProxmoxMachine, ProxmoxRegion, given, names};
+use crate::facts::inventory::{Guest, Inventory};
+use crate::facts::{Credentials, Estate, Facts, MachineRecord, Source, infrastructure_of};
+use crate::placement::is_same_proxmox;
+
+/// A machine of ours on a node under maintenance.
+#[derive(Debug)]
+pub struct Resident {
+    pub record: Arc<MachineRecord>,
+    pub node: String,
+    /// The credentials that it was built with.
+    pub source: Option<Source>,
+}
+
+impl Resident {
+    pub(super) fn cluster(&self) -> Option<Key> {
+        self.record.cluster.as_ref().map(|name| self.record.key.sibling(name))
+    }
+
+    pub(super) fn is_paused(&self, estate: &Estate, machine: &ProxmoxMachine) -> bool {
+        let cluster = self.cluster().and_then(|key| estate.get::<Cluster>(&key));
+        machine.metadata.annotation(names::PAUSED).is_some() || cluster.is_some_and(|cluster| cluster.spec.paused)
+    }
+}
+
+/// None if that cannot be told now.
+fn same_proxmox(facts: Facts, one: &Source, other: &Source) -> Option<bool> {
+    if is_same_proxmox(one, other, facts.remote) {
+        return Some(true);
+    }
+    seen(facts, one)?.same_cluster(&*seen(facts, other)?)
+}
+
+/// Whether an API URL is one of a region's own.
+pub fn is_url_of(facts: Facts, region: &str, url: &str) -> bool {
+    urls(facts, &Source::Region(region.to_owned())).contains(&bare(url))
+}
+
+fn urls(facts: Facts, source: &Source) -> Vec<String> {
+    let region = source.region().and_then(|name| facts.estate.get::<ProxmoxRegion>(&Key::global(name)));
+    let mut urls: Vec<_> = region.iter().flat_map(|region| &region.spec.endpoints).map(|url| bare(url)).collect();
+    if let Credentials::Found { url } = facts.remote.credentials(source) {
+        urls.push(bare(&url));
+    }
+    urls
+}
+
+fn bare(url: &str) -> String {
+    url.trim_end_matches('/').trim_end_matches("/api2/json").to_ascii_lowercase()
+}
+
+/// Tells of many machines whether their VMs are in one region.
+struct Census<'a> {
+    facts: Facts<'a>,
+    region: Source,
+    urls: Vec<String>,
+    inventory: Option<&'a Inventory>,
+    verdicts: HashMap<Source, Option<bool>>,
+}
+
+impl<'a> Census<'a> {
+    fn new(facts: Facts<'a>, region: &str, inventory: Option<&'a Inventory>) -> Census<'a> {
+        let region = Source::Region(region.to_owned());
+        Census { facts, urls: urls(facts, &region), region, inventory, verdicts: HashMap::new() }
+    }
+
+    fn counts(&mut self, record: &MachineRecord) -> bool {
+        if record.placement.as_ref().is_some_and(|placement| self.urls.contains(&bare(&placement.proxmox))) {
+            return true;
+        }
+        let verdict = source_of(self.facts.estate, record).and_then(|source| {
+            *self.verdicts.entry(source).or_insert_with_key(|source| same_proxmox(self.facts, source, &self.region))
+        });
+        // Its own credentials may be failing, and that must not make a node look empty.
+        verdict.unwrap_or_else(|| self.guest(record).is_some_and(|guest| *guest.name == record.key.name))
+    }
+
+    fn guest(&self, record: &MachineRecord) -> Option<&'a Guest> {
+        self.inventory?.guests.get(&vmid(record)?)
+    }
+}
+
+pub(super) fn vmid(record: &MachineRecord) -> Option<u32> {
+    record.placement.as_ref().and_then(|placement| placement.vmid).or(record.vmid)?.try_into().ok()
+}
+
+fn source_of(estate: &Estate, record: &MachineRecord) -> Option<Source> {
+    if let Some(region) = record.placement.as_ref().and_then(|placement| given(&placement.region)) {
+        return Some(Source::Region(region.to_owned()));
+    }
+    let cluster = infrastructure_of(estate, &record.key.sibling(record.cluster.as_ref()?))?;
+    Some(Source::of_cluster(&record.key.namespace, &cluster.spec, None))
+}
+
+/// Where Kubernetes last knew the VM to be. None if it has not been given a node.
+fn recorded_node(record: &MachineRecord) -> Option<&str> {
+    record.node.as_deref().or_else(|| given(&record.placement.as_ref()?.node))
+}
+
+/// The node that a machine's VM is on, if that is in the region.
+pub fn lives_in(facts: Facts, region: &str, inventory: Option<&Inventory>, record: &MachineRecord) -> Option<String> {
+    locate(&mut Census::new(facts, region, inventory), record, |_| true)
+}
+
+fn locate(census: &mut Census, record: &MachineRecord, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let node = census.guest(record).map(|guest| &*guest.node).or(recorded_node(record))?;
+    (is_wanted(node) && census.counts(record)).then(|| node.to_owned())
+}
+
+pub(super) fn residents(facts: Facts, spec: &MaintenanceSpec, inventory: Option<&Inventory>) -> Vec<Resident> {
+    let mut census = Census::new(facts, &spec.region, inventory);
+    let resident = |record: &Arc<MachineRecord>| {
+        let node = locate(&mut census, record, |node| spec.covers(node))?;
+        Some(Resident { record: record.clone(), node, source: source_of(facts.estate, record) })
+    };
+    facts.estate.machines().filter_map(resident).collect()
+}
+
+/// Whether a node does not answer, given the inventory of its Proxmox if that does.
+pub fn is_silent(inventory: Option<&Inventory>, node: &str) -> bool {
+    !inventory.and_then(|inventory| inventory.nodes.get(node)).is_some_and(|node| node.is_online())
+}

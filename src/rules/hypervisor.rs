@@ -1,0 +1,136 @@
+//! ProxmoxStorage and ProxmoxMaintenance.
+
+use super::text::{listed, quoted, suggest};
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::{ALL_CONTENT, Kind, MaintenanceSpec, ProxmoxMaintenance, ProxmoxStorage, Strategy};
+use crate::facts::inventory::Inventory;
+use crate::facts::{Sight, Source};
+use crate::maintenance::{self, Move, Plan, Progress, Step};
+
+pub const RULES: &[Rule] = &[STORAGE_TYPE_CONTENT, MAINTENANCE_UNSAFE];
+
+/// The API server cuts warnings short once they add up to 4096 characters.
+const MAX_MOVES_SHOWN: usize = 15;
+
+const STORAGE_TYPE_CONTENT: Rule = Rule {
+    name: "storage-type-content",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A ProxmoxStorage asks for content that its type cannot hold.",
+    about: "Proxmox would drop that content without a word. `lvmThin`, `zfsPool` and `rbd` hold disks only; ISOs, \
+            snippets and backups are files, and need `dir` or `nfs`.",
+    bad: "
+kind: ProxmoxStorage
+spec:
+  content: [images, iso]
+  zfsPool: {pool: tank}",
+    good: "
+kind: ProxmoxStorage
+spec:
+  content: [images, iso]
+  dir: {path: /mnt/tank}",
+    check: storage_type_content,
+};
+
+fn storage_type_content(review: &Review, report: &mut Report) {
+    let Some(spec) = review.get::<ProxmoxStorage>().map(|storage| &storage.spec) else { return };
+    let possible = spec.possible_content();
+    for (index, content) in spec.content.iter().enumerate().filter(|(_, it)| !possible.contains(&it.as_str())) {
+        let mut hint = suggest(content, possible.iter().copied()).unwrap_or_default();
+        if ALL_CONTENT.contains(&content.as_str()) {
+            hint += "; files need a dir or nfs storage";
+        }
+        let message = format!("a storage of this type cannot hold {}", quoted(content));
+        report.fault(format_args!("content[{index}]"), content, message).hint(hint);
+    }
+}
+
+const MAINTENANCE_UNSAFE: Rule = Rule {
+    name: "maintenance-unsafe",
+    level: Level::Deny,
+    scope: Scope::Inventory,
+    summary: "A ProxmoxMaintenance could not finish, or would do harm.",
+    about: "`Migrate` and `Replace` are refused if a machine has nowhere to go, or a control plane would lose its quorum. \
+            `Abandon` is refused for hardware that answers. So is a node that does not exist, which would be reported as \
+            drained at once. With a waiver, the machines that can move do, and the others stay. A server-side dry run \
+            shows the plan as warnings.",
+    bad: "
+kind: ProxmoxRegion
+---
+kind: ProxmoxMaintenance
+spec: {region: demo, nodes: [pve1], strategy: Abandon}",
+    good: "
+kind: ProxmoxRegion
+---
+kind: ProxmoxMaintenance
+spec: {region: demo, nodes: [pve1], strategy: Migrate}",
+    check: maintenance_unsafe,
+};
+
+fn maintenance_unsafe(review: &Review, report: &mut Report) {
+    let Some(object) = review.get::<ProxmoxMaintenance>() else { return };
+    let spec = &object.spec;
+    if let Sight::Seen(inventory) = review.sight(&Source::Region(spec.region.clone())) {
+        judge_nodes(spec, &inventory, report);
+    }
+    if !review.is_dry_run() && matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
+        return;
+    }
+    let plan = maintenance::plan(object, review.facts, &Progress::default());
+    for Move { resident, step, .. } in &plan.moves {
+        let Step::Stuck(obstacle) = step else { continue };
+        let value = format!("{:?} {}", spec.strategy, resident.record.key);
+        report
+            .fault("strategy", value, format!("a machine on {} {}", resident.node.escape_debug(), obstacle.problem))
+            .related(Kind::ProxmoxMachine, &resident.record.key, "spec")
+            .hint(obstacle.remedy);
+    }
+    if review.is_dry_run() {
+        show(spec, &plan, report);
+    }
+}
+
+fn judge_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Report) {
+    let nodes = inventory.nodes.keys().map(String::as_str);
+    for (index, node) in maintenance::unknown_nodes(spec, inventory) {
+        report
+            .fault(format_args!("nodes[{index}]"), node, format!("the region has no node {}", quoted(node)))
+            .hint(suggest(node, nodes.clone()).unwrap_or_default());
+    }
+    let answering: Vec<_> =
+        nodes.filter(|node| spec.covers(node) && !maintenance::is_silent(Some(inventory), node)).collect();
+    if spec.strategy == Strategy::Abandon && !answering.is_empty() {
+        let answering = listed(answering);
+        report
+            .fault(
+                "strategy",
+                &answering,
+                format!("Abandon is for hardware that does not answer, and this does: {answering}"),
+            )
+            .hint("list only the dead nodes in nodes, or use Migrate or Replace");
+    }
+}
+
+fn show(spec: &MaintenanceSpec, plan: &Plan, report: &mut Report) {
+    let mut summary = format!("plan: machines on these nodes: {}", plan.moves.len());
+    if matches!(spec.strategy, Strategy::Migrate | Strategy::Replace) {
+        summary += &format!(", to be moved {} at a time", spec.max_unavailable.unwrap_or(1));
+    }
+    report.fault("strategy", "plan", summary).warn_if(true);
+    for Move { resident, step, .. } in plan.moves.iter().take(MAX_MOVES_SHOWN) {
+        let node = resident.node.escape_debug();
+        let action = match step {
+            Step::Migrate(targets) => format!("migrate from {node} to {}", listed(targets.first().map(String::as_str))),
+            Step::Replace(..) => format!("drain on {node}, and replace elsewhere"),
+            Step::Underway => format!("is leaving {node} already"),
+            Step::Stay if spec.strategy == Strategy::Abandon => format!("leave its VM on {node} when it is deleted"),
+            Step::Stay => format!("stays on {node}"),
+            Step::Stuck(_) => continue,
+        };
+        let key = &resident.record.key;
+        report
+            .fault("strategy", key, format!("plan: {action}"))
+            .related(Kind::ProxmoxMachine, key, "spec")
+            .warn_if(true);
+    }
+}

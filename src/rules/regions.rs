@@ -1,0 +1,264 @@
+//! Regions, and the zones that lie in them.
+
+use std::collections::BTreeMap;
+
+use super::text::{quoted, suggest};
+use super::{Level, Report, Review, Rule, Scope, access};
+use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
+use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
+use crate::facts::{Source, infrastructure_of};
+
+pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_IN_USE, ZONE_QUORUM];
+
+const REGION_UNKNOWN: Rule = Rule {
+    name: "region-unknown",
+    level: Level::Warn,
+    scope: Scope::Neighbours,
+    summary: "No ProxmoxRegion has this name.",
+    about: "Whatever needs the region waits until it exists. It is only a warning, as the region may come later.",
+    bad: "
+kind: ProxmoxCluster
+spec: {region: east}",
+    good: "
+kind: ProxmoxRegion
+metadata: {name: east}
+spec: {allowedNamespaces: {}}
+---
+kind: ProxmoxCluster
+spec: {region: east}",
+    check: region_unknown,
+};
+
+fn region_unknown(review: &Review, report: &mut Report) {
+    let namespace = &review.meta().namespace;
+    let own = |name: &str| vec![(Source::Region(name.to_owned()), "region".to_owned())];
+    let named = match (review.object, review.cluster(), review.machine()) {
+        (AnyObject::ProxmoxStorage(storage), ..) => own(&storage.spec.region),
+        (AnyObject::ProxmoxMaintenance(maintenance), ..) => own(&maintenance.spec.region),
+        (_, Some(cluster), _) => Source::all_of_cluster(namespace, cluster),
+        (.., Some(machine)) => given(&machine.region).map(own).unwrap_or_default(),
+        _ => return,
+    };
+    for (source, field) in &named {
+        let Some(name) = source.region().filter(|name| review.lacks(Kind::ProxmoxRegion, &Key::global(name))) else {
+            continue;
+        };
+        let is_open = |name: &&str| {
+            access::permit(&Source::Region((*name).to_owned()), namespace, review.estate, review.policy).is_ok()
+        };
+        let open: Vec<_> =
+            review.estate.keys(Kind::ProxmoxRegion).map(|key| key.name.as_str()).filter(is_open).collect();
+        let hint = suggest(name, open).unwrap_or_else(|| "create the ProxmoxRegion, or ask for it".into());
+        report.fault(field, name, format!("there is no ProxmoxRegion {}", quoted(name))).hint(hint);
+    }
+}
+
+const ZONE_UNKNOWN: Rule = Rule {
+    name: "zone-unknown",
+    level: Level::Warn,
+    scope: Scope::Neighbours,
+    summary: "`network.zone`, `allowedZones` or a failure domain names no zone of the cluster.",
+    about: "A machine is never placed elsewhere instead: it waits until the zone is added. The cluster's own pools form \
+            the zone `default`.",
+    bad: "
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {allowedZones: [east]}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: east, nodes: [pve1]}]
+---
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {allowedZones: [east]}",
+    check: zone_unknown,
+};
+
+fn zone_unknown(review: &Review, report: &mut Report) {
+    let meta = review.meta();
+    let (mut clusters, named): (Vec<Key>, Vec<(String, &str)>) =
+        match (review.get::<MachineDeployment>(), review.machine()) {
+            (Some(deployment), _) => {
+                let domain = given(&deployment.spec.template.spec.failure_domain);
+                let named = domain.map(|zone| ("template.spec.failureDomain".to_owned(), zone));
+                (vec![meta.sibling(&deployment.spec.cluster_name)], named.into_iter().collect())
+            }
+            (None, Some(machine)) => {
+                let allowed = machine.allowed_zones.iter().enumerate();
+                let allowed = allowed.map(|(index, zone)| (format!("allowedZones[{index}]"), zone.as_str()));
+                let named = given(&machine.network.zone).map(|zone| ("network.zone".to_owned(), zone));
+                let clusters = match review.kind() {
+                    Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta),
+                    _ => meta.cluster_name().map(|name| meta.sibling(name)).into_iter().collect(),
+                };
+                (clusters, named.into_iter().chain(allowed).collect())
+            }
+            (None, None) => return,
+        };
+    clusters.sort();
+    clusters.dedup();
+    for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.estate, key)) {
+        let zones = cluster.spec.zone_config.iter().map(|zone| zone.zone.as_str());
+        for (field, name) in named.iter().filter(|(_, name)| *name != names::DEFAULT_ZONE) {
+            if cluster.spec.zone(name).is_none() {
+                report
+                    .fault(field, name, format!("the cluster has no zone {}", quoted(name)))
+                    .related(Kind::ProxmoxCluster, &cluster.metadata.key(), "spec.zoneConfig")
+                    .hint(suggest(name, zones.clone()).unwrap_or_else(|| "add it to the cluster's zoneConfig".into()));
+            }
+        }
+    }
+}
+
+const ZONE_IN_USE: Rule = Rule {
+    name: "zone-in-use",
+    level: Level::Deny,
+    scope: Scope::Neighbours,
+    summary: "An update removes a zone that has machines.",
+    about: "Their addresses come from the zone's pools, and their replacements would ask for the zone in vain. Renaming \
+            a zone removes it.",
+    bad: "
+kind: ProxmoxMachine
+spec: {network: {zone: east}}
+---
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: east, nodes: [pve1]}]
+---
+kind: ProxmoxCluster
+spec: {}",
+    good: "
+kind: ProxmoxMachine
+spec: {network: {zone: east}}
+---
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: east, nodes: [pve1]}]
+---
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: east, nodes: [pve1], controlPlane: false}]",
+    check: zone_in_use,
+};
+
+fn zone_in_use(review: &Review, report: &mut Report) {
+    let (Some(new), Some(old)) = (review.get::<ProxmoxCluster>(), review.old().and_then(AnyObject::cluster_spec))
+    else {
+        return;
+    };
+    let owner = review.estate.cluster_of(Kind::ProxmoxCluster, &new.metadata).unwrap_or_else(|| new.metadata.key());
+    for zone in old.zone_config.iter().map(|zone| zone.zone.as_str()).filter(|zone| new.spec.zone(zone).is_none()) {
+        let mut inside = review.estate.machines_of(&owner).filter(|machine| machine.zone.as_deref() == Some(zone));
+        let Some(first) = inside.next() else { continue };
+        report
+            .fault("zoneConfig", zone, format!("the zone {} still has machines: {}", quoted(zone), inside.count() + 1))
+            .related(Kind::ProxmoxMachine, &first.key, "spec")
+            .hint("set controlPlane: false on it and roll its machines out elsewhere, then remove it");
+    }
+}
+
+const ZONE_QUORUM: Rule = Rule {
+    name: "zone-quorum",
+    level: Level::Warn,
+    scope: Scope::Neighbours,
+    summary: "The control plane spans regions, yet losing one of them would lose etcd's quorum.",
+    about: "Cluster API spreads a control plane evenly over zones, not over regions. With two regions, one always holds \
+            at least half of it; so does a region with most of the zones. Three replicas are assumed until the \
+            KubeadmControlPlane says otherwise.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: a, region: east}, {zone: b, region: west}]",
+    good: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: a, region: east}, {zone: b, region: west}, {zone: c, region: north}]",
+    check: zone_quorum,
+};
+
+fn zone_quorum(review: &Review, report: &mut Report) {
+    let (estate, meta) = (review.estate, review.meta());
+    let owner = || estate.cluster_of(review.kind(), meta);
+    let (field, cluster, plane) = if let Some(plane) = review.get::<KubeadmControlPlane>() {
+        let Some(cluster) = owner().and_then(|key| infrastructure_of(estate, &key)) else { return };
+        ("replicas", &cluster.spec, Some(plane))
+    } else if let Some(cluster) = review.cluster() {
+        let owner = review.get::<ProxmoxCluster>().and_then(|_| estate.get::<Cluster>(&owner()?));
+        let name = owner.and_then(|owner| owner.spec.control_plane_ref.to(Kind::KubeadmControlPlane));
+        ("zoneConfig", cluster, name.and_then(|name| estate.get(&meta.sibling(name))).map(AsRef::as_ref))
+    } else {
+        return;
+    };
+    let replicas =
+        plane.and_then(|plane: &KubeadmControlPlane| usize::try_from(plane.spec.replicas?).ok()).unwrap_or(3);
+    if let Some((source, held)) = heaviest(&meta.namespace, cluster, replicas)
+        && replicas - held <= replicas / 2
+    {
+        let message =
+            format!("{source} may hold {held} of {replicas} control plane machines, so losing it loses quorum");
+        let hint = "use an odd number of replicas and one control plane zone in each of three regions, or keep the \
+                    control plane in one region with controlPlane: false";
+        report.fault(field, &source, message).hint(hint);
+    }
+}
+
+/// The Proxmox that may get the most machines of a control plane that spans several, and how many.
+fn heaviest(namespace: &str, cluster: &ClusterSpec, replicas: usize) -> Option<(Source, usize)> {
+    let mut zones_in: BTreeMap<Source, usize> = BTreeMap::new();
+    for zone in cluster.failure_domains().filter(|zone| zone.takes_control_plane()) {
+        *zones_in.entry(Source::of_cluster(namespace, cluster, Some(zone))).or_default() += 1;
+    }
+    if zones_in.len() < 2 || replicas < 2 || cluster.external_managed_control_plane {
+        return None;
+    }
+    let all: usize = zones_in.values().sum();
+    let (source, zones) = zones_in.into_iter().rev().max_by_key(|(_, zones)| *zones)?;
+    Some((source, zones * (replicas / all) + zones.min(replicas % all)))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::examples::{findings_of, found};
+
+    #[test]
+    fn quorum_depends_on_the_zones_of_each_region_and_on_the_replicas() {
+        let warns = |regions: &str, replicas: u32| {
+            let zones: Vec<_> =
+                regions.chars().zip(1..).map(|(region, n)| format!("{{zone: z{n}, region: r{region}}}")).collect();
+            let scene = format!(
+                "kind: ProxmoxCluster\nspec: {{zoneConfig: [{}]}}\n---\nkind: KubeadmControlPlane\nspec: {{replicas: {replicas}}}",
+                zones.join(", ")
+            );
+            found("zone-quorum", &scene) == ["warn spec.replicas"]
+        };
+        for (regions, replicas) in [("ab", 3), ("ab", 5), ("aabc", 3), ("aabc", 5), ("abc", 4), ("abc", 2)] {
+            assert!(warns(regions, replicas), "{regions} {replicas}");
+        }
+        for (regions, replicas) in [("abc", 3), ("abc", 5), ("aabbc", 5), ("aaa", 3), ("ab", 1), ("", 3)] {
+            assert!(!warns(regions, replicas), "{regions} {replicas}");
+        }
+    }
+
+    #[test]
+    fn only_regions_that_the_namespace_may_use_are_suggested() {
+        let scene = "kind: ProxmoxRegion\nmetadata: {name: east}\nspec: {allowedNamespaces: {}}\n---\n\
+                     kind: ProxmoxRegion\nmetadata: {name: secret}\n---\n\
+                     kind: ProxmoxCluster\nspec: {zoneConfig: [{zone: a, region: eats}]}";
+        let finding = &findings_of("region-unknown", scene)[0];
+        assert_eq!((&*finding.field, &*finding.hint), ("spec.zoneConfig[0].region", "did you mean \"east\"?"));
+    }
+
+    #[test]
+    fn a_deployment_s_failure_domain_must_be_a_zone() {
+        let scene = |zone| {
+            format!(
+                "kind: MachineDeployment\nspec: {{clusterName: demo, template: {{spec: {{failureDomain: {zone}}}}}}}"
+            )
+        };
+        assert_eq!(found("zone-unknown", &scene("west")), ["warn spec.template.spec.failureDomain"]);
+        assert!(found("zone-unknown", &scene("default")).is_empty());
+    }
+}
