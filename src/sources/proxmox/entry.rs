@@ -1,0 +1,151 @@
+//! One source of credentials, read again for as long as somebody uses it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::flight::{Reads, change, wait};
+use super::ration::Ration;
+use super::site::RETRY_AFTER;
+use super::{NoAccess, Proxmoxes, Site};
+use crate::api::ProxmoxRegion;
+use crate::facts::Source;
+use crate::facts::inventory::Inventory;
+use crate::proxmox::Access;
+
+/// Leaves 10 s of the promised 30 for the first read with the new credentials.
+const READ_EVERY: Duration = Duration::from_secs(20);
+
+pub struct Entry {
+    state: watch::Sender<State>,
+    created: Instant,
+    /// In seconds since `created`.
+    used: AtomicU64,
+    /// Dropping it stops the reading.
+    _task: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct State {
+    resolved: Option<Arc<Resolved>>,
+    reads: Reads,
+    ration: Ration,
+}
+
+/// What one read of a source found.
+pub struct Resolved {
+    pub access: Result<Access, NoAccess>,
+    /// Set once somebody wants more than the credentials.
+    pub site: OnceLock<Arc<Site>>,
+    digest: Option<[u8; 32]>,
+    region: Option<Arc<ProxmoxRegion>>,
+    at: Instant,
+}
+
+impl Resolved {
+    pub fn new(access: Result<Access, NoAccess>, region: Option<Arc<ProxmoxRegion>>) -> Self {
+        let digest = access.as_ref().ok().map(Access::digest);
+        Self { access, site: OnceLock::new(), digest, region, at: Instant::now() }
+    }
+
+    /// Whether the region still names the Secret and the endpoints that it did.
+    pub fn is_for(&self, region: Option<&ProxmoxRegion>) -> bool {
+        let [then, now] =
+            [self.region.as_deref(), region].map(|it| it.map(|it| (&it.spec.credentials_ref, &it.spec.endpoints)));
+        then == now
+    }
+
+    /// Whether somebody may have mended the Secret since it was read.
+    pub fn deserves_a_try(&self) -> bool {
+        let failing = || self.site.get().is_some_and(|site| site.outage().is_some());
+        self.at.elapsed() >= RETRY_AFTER && (self.access.is_err() || failing())
+    }
+
+    fn inventory(&self) -> Option<Arc<Inventory>> {
+        Some(self.site.get()?.latest().ok()?.inventory)
+    }
+}
+
+impl Entry {
+    pub fn start(source: Source, proxmoxes: Weak<Proxmoxes>, runtime: &Handle) -> Arc<Self> {
+        let mut state = State::default();
+        state.reads.want();
+        let state = watch::Sender::new(state);
+        let mut task = JoinSet::new();
+        task.spawn_on(follow(source, state.clone(), proxmoxes), runtime);
+        Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
+    }
+
+    /// The last read, which keeps the entry from being forgotten.
+    pub fn use_resolved(&self) -> Option<Arc<Resolved>> {
+        self.used.store(self.created.elapsed().as_secs(), Relaxed);
+        self.state.borrow().resolved.clone()
+    }
+
+    pub fn idle(&self) -> Duration {
+        self.created.elapsed().saturating_sub(Duration::from_secs(self.used.load(Relaxed)))
+    }
+
+    pub fn leads_to(&self, digest: &[u8; 32]) -> bool {
+        self.state.borrow().resolved.as_ref().is_some_and(|resolved| resolved.digest.as_ref() == Some(digest))
+    }
+
+    /// Joins the read that is under way, or starts one.
+    pub async fn read(&self) -> Arc<Resolved> {
+        self.result_of(change(&self.state, |state| state.reads.pending().unwrap_or_else(|| state.reads.want()))).await
+    }
+
+    /// The same, but in a run of denials the last read may have to do.
+    pub async fn read_for_denial(&self) -> Arc<Resolved> {
+        let number = change(&self.state, |state| match state.reads.pending() {
+            Some(number) => number,
+            None if state.ration.take(Instant::now()) => state.reads.want(),
+            None => state.reads.begun,
+        });
+        self.result_of(number).await
+    }
+
+    async fn result_of(&self, number: u64) -> Arc<Resolved> {
+        wait(&self.state, |state| state.reads.result_of(number)).await;
+        self.use_resolved().expect("a read has ended")
+    }
+}
+
+async fn follow(source: Source, state: watch::Sender<State>, proxmoxes: Weak<Proxmoxes>) {
+    while let Some(proxmoxes) = proxmoxes.upgrade() {
+        change(&state, |state| state.reads.begin());
+        let (new, old) = (proxmoxes.read(&source).await, state.borrow().resolved.clone());
+        let new = Arc::new(match &old {
+            // The API server's trouble takes no credentials away.
+            Some(old) if matches!(new.access, Err(NoAccess::Unknown(_))) && old.is_for(new.region.as_deref()) => {
+                Resolved::new(old.access.clone(), new.region)
+            }
+            _ => new,
+        });
+        state.send_modify(|state| {
+            // Under the lock, so that no review sees the new credentials without a site where the old had one.
+            if old.as_ref().is_some_and(|old| old.site.get().is_some()) {
+                let _ = proxmoxes.site_of(&new);
+            }
+            state.resolved = Some(new.clone());
+            state.reads.end(true);
+        });
+        if old
+            .as_ref()
+            .is_none_or(|old| (old.digest, old.access.as_ref().err()) != (new.digest, new.access.as_ref().err()))
+        {
+            proxmoxes.announce(vec![source.clone()], old.as_ref().and_then(|old| old.inventory()), new.inventory());
+        }
+        drop(old);
+        proxmoxes.forget_if_idle(&source);
+        drop(proxmoxes);
+        // A little early at random, so that sources that came together drift apart.
+        let pause = READ_EVERY.mul_f64(1.0 - fastrand::f64() / 10.0);
+        let _ = timeout(pause, wait(&state, |state| state.reads.wanted.then_some(true))).await;
+    }
+}

@@ -1,0 +1,208 @@
+//! Credentials and inventories, cached for reviews and reconcilers.
+//!
+//! A [`Source`] that was asked about has an entry, whose task keeps reading its Secret. Entries with the same URL and
+//! credential share one [`Site`], which keeps reading Proxmox, and lives as long as they or a reconciler hold it.
+
+mod entry;
+mod flight;
+mod keys;
+mod poll;
+mod ration;
+mod site;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
+
+use self::entry::{Entry, Resolved};
+pub use self::keys::{Keyring, NoAccess};
+pub use self::site::{Outage, Site, Snapshot};
+use super::{Kube, News};
+use crate::api::{Key, Kind, ProxmoxRegion};
+use crate::facts::inventory::Inventory;
+use crate::facts::{Credentials, Sight, Source};
+use crate::proxmox::{Access, Client, Gate};
+
+/// Past this, the source that was used longest ago is forgotten.
+const MAX_SOURCES: usize = 4096;
+const FORGET_AFTER: Duration = Duration::from_secs(15 * 60);
+
+pub struct Proxmoxes {
+    kube: Kube,
+    keyring: Keyring,
+    entries: RwLock<HashMap<Source, Arc<Entry>>>,
+    /// By [`Access::digest`].
+    sites: Mutex<HashMap<[u8; 32], Weak<Site>>>,
+    /// By URL.
+    gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
+    runtime: Handle,
+    this: Weak<Self>,
+}
+
+impl Proxmoxes {
+    /// The background reads run on the runtime that calls this. For `guard`, see [`Keyring::from_environment`].
+    pub fn new(kube: Kube, guard: bool) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            kube,
+            keyring: Keyring::from_environment(guard),
+            entries: RwLock::default(),
+            sites: Mutex::default(),
+            gates: Mutex::default(),
+            runtime: Handle::current(),
+            this: this.clone(),
+        })
+    }
+
+    /// From the cache. `None`: call [`Self::fetch_credentials`] first.
+    pub fn credentials(&self, source: &Source) -> Option<Credentials> {
+        Some(match &self.cached(source)?.access {
+            Ok(access) => Credentials::Found { url: access.url().clone() },
+            Err(NoAccess::Missing(why)) => Credentials::Missing(why.clone()),
+            Err(NoAccess::Unknown(_)) => Credentials::Unknown,
+        })
+    }
+
+    /// From the cache. `None`: call [`Self::fetch`] first.
+    pub fn sight(&self, source: &Source) -> Option<Sight> {
+        let resolved = self.cached(source)?;
+        if resolved.access.is_err() {
+            return Some(Sight::Unknown);
+        }
+        Some(match resolved.site.get()?.sight()? {
+            Ok(inventory) => Sight::Seen(inventory),
+            Err(error) => Sight::Unreachable(error.to_string().into()),
+        })
+    }
+
+    /// Reads the source's Secret, unless it is cached. Proxmox is not dialled.
+    pub async fn fetch_credentials(&self, source: &Source) {
+        self.resolve(source).await;
+    }
+
+    /// Reads the Secret and the inventory, unless they are cached. The reads go on if this is dropped.
+    pub async fn fetch(&self, source: &Source) {
+        if let Ok(site) = self.site_of(&*self.resolve(source).await) {
+            site.fetch().await;
+        }
+    }
+
+    /// Reads both again, before a denial. False if that gave no inventory in time, and then nothing is certain.
+    pub async fn refresh(&self, source: &Source) -> bool {
+        let resolved = self.entry(source).read_for_denial().await;
+        match self.site_of(&resolved) {
+            Ok(site) => site.confirm().await,
+            Err(_) => false,
+        }
+    }
+
+    /// For reconcilers. It waits for the first read of a new site, which may have failed: see [`Site::latest`].
+    ///
+    /// Ask again in each pass. A site stands for one credential, and a changed Secret makes a new one.
+    pub async fn site(&self, source: &Source) -> Result<Arc<Site>, NoAccess> {
+        let site = self.site_of(&*self.resolve(source).await)?;
+        site.first_read().await;
+        Ok(site)
+    }
+
+    fn cached(&self, source: &Source) -> Option<Arc<Resolved>> {
+        let resolved = self.entries.read().get(source)?.use_resolved()?;
+        (!resolved.deserves_a_try() && resolved.is_for(self.region(source).as_deref())).then_some(resolved)
+    }
+
+    async fn resolve(&self, source: &Source) -> Arc<Resolved> {
+        match self.cached(source) {
+            Some(resolved) => resolved,
+            None => self.entry(source).read().await,
+        }
+    }
+
+    fn entry(&self, source: &Source) -> Arc<Entry> {
+        let mut entries = self.entries.write();
+        if let Some(entry) = entries.get(source) {
+            return entry.clone();
+        }
+        if entries.len() >= MAX_SOURCES
+            && let Some(oldest) = entries.iter().max_by_key(|(_, entry)| entry.idle()).map(|(source, _)| source.clone())
+        {
+            entries.remove(&oldest);
+        }
+        let entry = Entry::start(source.clone(), self.this.clone(), &self.runtime);
+        entries.insert(source.clone(), entry.clone());
+        entry
+    }
+
+    /// Its reads end once the last caller has let go of the entry.
+    fn forget_if_idle(&self, source: &Source) {
+        if self.entries.read().get(source).is_some_and(|entry| entry.idle() >= FORGET_AFTER) {
+            self.entries.write().remove(source);
+        }
+    }
+
+    fn region(&self, source: &Source) -> Option<Arc<ProxmoxRegion>> {
+        let name = source.region()?;
+        self.kube.estate.read().get(&Key::global(name)).cloned()
+    }
+
+    async fn read(&self, source: &Source) -> Resolved {
+        let region = self.region(source);
+        let access = match (source, &region) {
+            (Source::Process, _) => self.keyring.process(),
+            (Source::Secret(key), _) => self.keyring.secret(&self.kube, key).await,
+            (Source::Region(name), Some(region)) => self.keyring.region(&self.kube, name, &region.spec).await,
+            (Source::Region(_), None) if self.kube.estate.read().covers(Kind::ProxmoxRegion, "") => {
+                Err(NoAccess::Missing(format!("{source} does not exist").into()))
+            }
+            (Source::Region(_), None) => Err(NoAccess::Unknown("the regions have not been listed yet".into())),
+        };
+        Resolved::new(access, region)
+    }
+
+    /// Joins or starts the site of these credentials.
+    fn site_of(&self, resolved: &Resolved) -> Result<Arc<Site>, NoAccess> {
+        if let Some(site) = resolved.site.get() {
+            return Ok(site.clone());
+        }
+        let access = resolved.access.as_ref().map_err(Clone::clone)?;
+        let (digest, mut sites) = (access.digest(), self.sites.lock());
+        let site = match sites.get(&digest).and_then(Weak::upgrade) {
+            Some(site) => site,
+            None => {
+                let site = self.start_site(access, digest)?;
+                sites.retain(|_, site| site.strong_count() > 0);
+                sites.insert(digest, Arc::downgrade(&site));
+                site
+            }
+        };
+        Ok(resolved.site.get_or_init(|| site).clone())
+    }
+
+    fn start_site(&self, access: &Access, digest: [u8; 32]) -> Result<Arc<Site>, NoAccess> {
+        let mut gates = self.gates.lock();
+        gates.retain(|_, gate| gate.strong_count() > 0);
+        let gate = gates.get(access.url()).and_then(Weak::upgrade).unwrap_or_default();
+        gates.insert(access.url().clone(), Arc::downgrade(&gate));
+        let client = Client::new(access.clone(), gate).map_err(|error| NoAccess::Missing(error.to_string().into()))?;
+        let this = self.this.clone();
+        let changed = move |before, after| {
+            if let Some(this) = this.upgrade() {
+                this.announce(this.sources_of(&digest), before, after);
+            }
+        };
+        let _spawning_here = self.runtime.enter();
+        Ok(Arc::new(Site::start(client, Box::new(changed))))
+    }
+
+    fn sources_of(&self, digest: &[u8; 32]) -> Vec<Source> {
+        let entries = self.entries.read();
+        entries.iter().filter(|(_, entry)| entry.leads_to(digest)).map(|(source, _)| source.clone()).collect()
+    }
+
+    fn announce(&self, sources: Vec<Source>, before: Option<Arc<Inventory>>, after: Option<Arc<Inventory>>) {
+        if !sources.is_empty() {
+            self.kube.estate.changes.announce(&News::Proxmox { sources, before, after });
+        }
+    }
+}

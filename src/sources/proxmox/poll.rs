@@ -1,0 +1,191 @@
+//! The two loops that read one site: guests and nodes often, and everything now and then.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::flight::change;
+use super::site::{OVERDUE, Outage, Snapshot, State};
+use crate::facts::inventory::Inventory;
+use crate::proxmox::survey::{self, Details, NODE_PATIENCE, Resources};
+use crate::proxmox::{Client, Error};
+use crate::runtime::metrics::InventoryAge;
+
+/// Proxmox's nodes send their statistics this often.
+const LIGHT_EVERY: Duration = Duration::from_secs(10);
+const FULL_EVERY: Duration = Duration::from_secs(60);
+/// So that many reconcilers share each light read.
+const LIGHT_SPACING: Duration = Duration::from_millis(100);
+/// Between full reads that nobody waits for, and before the first retry.
+const SOON: Duration = Duration::from_secs(1);
+/// A read that somebody waits for goes on without the nodes that have not answered by then.
+const HURRY: Duration = Duration::from_millis(1500);
+/// What the nodes get in a hurry if one of them was silent the last time.
+const HURRY_AFTER_SILENCE: Duration = Duration::from_millis(400);
+const MAX_CLOSED_PATHS: usize = 64;
+
+/// Is given the inventory before and after, or `None` for one that could not be read.
+pub type Changed = Box<dyn Fn(Option<Arc<Inventory>>, Option<Arc<Inventory>>) + Send + Sync>;
+
+pub struct Poller {
+    client: Client,
+    state: watch::Sender<State>,
+    parts: Mutex<Option<Parts>>,
+    changed: Changed,
+    age: InventoryAge,
+}
+
+/// What the snapshot was assembled from.
+struct Parts {
+    resources: Resources,
+    read_at: Instant,
+    details: Details,
+    /// Of the resources that the details were read with.
+    outline: u64,
+}
+
+impl Poller {
+    pub fn new(client: Client, state: watch::Sender<State>, changed: Changed) -> Self {
+        Self { client, state, parts: Mutex::default(), changed, age: InventoryAge::default() }
+    }
+
+    pub async fn read_light(self: Arc<Self>) {
+        self.until(|state| state.snapshot.is_some()).await;
+        let (mut pause, mut failures) = (jittered(LIGHT_EVERY), 0);
+        loop {
+            let _ = timeout(pause, self.until(|state| state.light.wanted)).await;
+            change(&self.state, |state| state.light.begin());
+            let began = Instant::now();
+            let result = Resources::read(&self.client).await.map(|resources| self.publish(resources, began, None));
+            let well = result.map_err(|error| self.fail(error, began)).is_ok();
+            self.state.send_modify(|state| state.light.end(well));
+            pause = next_pause(well, &mut failures, LIGHT_EVERY);
+            sleep(LIGHT_SPACING).await;
+        }
+    }
+
+    pub async fn read_full(self: Arc<Self>) {
+        let (mut pause, mut failures, mut doubts) = (Duration::ZERO, 0, BTreeSet::new());
+        loop {
+            let stale = async {
+                sleep(SOON).await;
+                self.until(|state| state.stale).await;
+            };
+            tokio::select! {
+                () = self.until(|state| state.full.wanted) => {}
+                () = stale => {}
+                () = sleep(pause) => {}
+            }
+            let began = Instant::now();
+            let hurry = change(&self.state, |state| {
+                (state.hurrying, state.stale) = (state.full.begin(), false);
+                state.asking_since.get_or_insert(began);
+                state.hurrying
+            });
+            self.collect_doubts(&mut doubts);
+            let result = tokio::select! {
+                result = self.read_everything(began, hurry, &doubts) => result,
+                // A review does not queue behind a patient read.
+                () = self.until(|state| state.full.wanted), if !hurry => continue,
+            };
+            doubts.clear();
+            let well = result.map_err(|error| self.fail(error, began)).is_ok();
+            self.state.send_modify(|state| {
+                state.hurrying = false;
+                state.full.end(well);
+            });
+            // Once there are details, the light reads find out when a failing Proxmox is back.
+            let watched = self.parts.lock().is_some();
+            pause = next_pause(well || watched, &mut failures, FULL_EVERY);
+        }
+    }
+
+    fn collect_doubts(&self, doubts: &mut BTreeSet<String>) {
+        if let Some(Snapshot { inventory, .. }) = &self.state.borrow().snapshot {
+            doubts.extend(inventory.permissions.closed_paths().take(MAX_CLOSED_PATHS).map(Into::into));
+            doubts.extend(inventory.permissions.take_doubts());
+        }
+    }
+
+    async fn read_everything(&self, began: Instant, hurry: bool, doubts: &BTreeSet<String>) -> Result<(), Error> {
+        let answer = survey::read_cluster(&self.client, doubts).await;
+        self.state.send_modify(|state| (state.asking_since, state.sluggish) = (None, began.elapsed() >= OVERDUE));
+        let (resources, mut details) = answer?;
+        let after_silence = self.parts.lock().as_ref().is_some_and(|parts| parts.details.incomplete);
+        let patience = match (hurry, HURRY.saturating_sub(began.elapsed())) {
+            (false, _) => NODE_PATIENCE,
+            (true, left) if after_silence => left.min(HURRY_AFTER_SILENCE),
+            (true, left) => left,
+        };
+        details.visit_nodes(&self.client, &resources, patience).await;
+        if hurry && details.incomplete {
+            self.state.send_modify(|state| state.stale = true);
+        }
+        self.publish(resources, began, Some(details));
+        Ok(())
+    }
+
+    /// The two loops overlap, so the newer resources win, whichever read them.
+    fn publish(&self, resources: Resources, read_at: Instant, details: Option<Details>) {
+        let mut slot = self.parts.lock();
+        let light = details.is_none();
+        let (details, outline, old) = match (details, slot.take()) {
+            (Some(details), old) => (details, resources.outline(), old.map(|old| (old.resources, old.read_at))),
+            (None, Some(old)) => (old.details, old.outline, Some((old.resources, old.read_at))),
+            (None, None) => return,
+        };
+        let (resources, read_at) = old.filter(|&(_, at)| at > read_at).unwrap_or((resources, read_at));
+        let inventory = Arc::new(survey::assemble(resources.clone(), &details));
+        let before = self.state.borrow().current();
+        self.state.send_modify(|state| {
+            let recovered = state.outage.take().is_some();
+            state.stale |= resources.outline() != outline || (light && recovered);
+            state.snapshot = Some(Snapshot { inventory: inventory.clone(), read_at: read_at.into_std() });
+        });
+        *slot = Some(Parts { resources, read_at, details, outline });
+        drop(slot);
+        self.age.refreshed();
+        if before.as_ref().is_none_or(|before| !before.same_facts(&inventory)) {
+            (self.changed)(before, Some(inventory));
+        }
+    }
+
+    fn fail(&self, error: Error, began: Instant) {
+        let before = self.state.borrow().current();
+        let news = self.state.send_if_modified(|state| {
+            // The other loop may have had an answer since.
+            if state.snapshot.as_ref().is_some_and(|snapshot| snapshot.read_at > began.into_std()) {
+                return false;
+            }
+            state.sluggish |= began.elapsed() >= OVERDUE;
+            let before = state.outage.take();
+            let since = before.as_ref().map_or(began.into_std(), |outage| outage.since);
+            state.outage = Some(Outage { since, error: error.clone() });
+            before.is_none_or(|before| before.error != error)
+        });
+        if news {
+            tracing::warn!(url = %self.client.access().url(), %error, "cannot read the Proxmox inventory");
+            (self.changed)(before, None);
+        }
+    }
+
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        // It cannot fail while we hold a sender.
+        let _ = self.state.subscribe().wait_for(condition).await;
+    }
+}
+
+/// `usual` after a success. After failures: 1 s, 2 s and so on, up to the interval of the light reads.
+fn next_pause(well: bool, failures: &mut u32, usual: Duration) -> Duration {
+    *failures = if well { 0 } else { failures.saturating_add(1) };
+    jittered(if well { usual } else { (SOON * (1 << (*failures - 1).min(4))).min(LIGHT_EVERY) })
+}
+
+/// Up to a tenth shorter, so that sites that started together drift apart.
+fn jittered(pause: Duration) -> Duration {
+    pause.mul_f64(1.0 - fastrand::f64() / 10.0)
+}

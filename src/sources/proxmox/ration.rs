@@ -1,0 +1,55 @@
+//! How often denials may make us read Proxmox again.
+//!
+//! A lone denial always gets a read of its own, so a storage made a moment ago is never refused. A burst shares one.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const SAVED_UP: u32 = 3;
+const ONE_EVERY: Duration = Duration::from_millis(250);
+/// How long a read that several reviews waited for also serves those that come after.
+const BURST_LASTS: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Ration {
+    /// No read is granted before this.
+    next: Option<Instant>,
+}
+
+impl Ration {
+    pub fn take(&mut self, now: Instant) -> bool {
+        if self.next.is_some_and(|next| now < next) {
+            return false;
+        }
+        let saved_since = now.checked_sub(ONE_EVERY * (SAVED_UP - 1)).unwrap_or(now);
+        self.next = Some(self.next.map_or(saved_since, |next| next.max(saved_since)) + ONE_EVERY);
+        true
+    }
+
+    /// A second review has joined a read.
+    pub fn shared(&mut self, now: Instant) {
+        self.next = Some(now + BURST_LASTS);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_reads_are_granted_at_once_and_then_one_at_a_time() {
+        let (mut ration, now) = (Ration::default(), Instant::now());
+        assert_eq!([(); 4].map(|()| ration.take(now)), [true, true, true, false]);
+        assert_eq!([(); 2].map(|()| ration.take(now + ONE_EVERY)), [true, false]);
+        assert_eq!([(); 4].map(|()| ration.take(now + BURST_LASTS * 60)), [true, true, true, false]);
+    }
+
+    #[test]
+    fn a_shared_read_serves_the_rest_of_its_burst() {
+        let (mut ration, now) = (Ration::default(), Instant::now());
+        ration.shared(now);
+        assert!(!ration.take(now + BURST_LASTS / 2));
+        assert!(ration.take(now + BURST_LASTS));
+    }
+}

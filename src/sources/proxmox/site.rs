@@ -1,0 +1,193 @@
+//! One Proxmox cluster as one token sees it, kept fresh in the background.
+//!
+//! Only the two tasks in `poll` read from Proxmox. Callers state a wish and wait for its result, which makes every
+//! refresh single flight, and harmless to give up on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::flight::{Reads, change, wait};
+use super::poll::{Changed, Poller};
+use super::ration::Ration;
+use crate::facts::inventory::Inventory;
+use crate::proxmox::{Client, Error};
+
+/// Just inside a review's 2 s. A Proxmox that takes longer keeps no further review waiting.
+pub(super) const OVERDUE: Duration = Duration::from_millis(1800);
+/// A failure that came quickly is worth a new try for a review, once it is this old.
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Site {
+    client: Client,
+    state: watch::Sender<State>,
+    /// Dropping it stops the polling.
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub inventory: Arc<Inventory>,
+    /// When the read of its guests and nodes began: it shows what had happened by then.
+    pub read_at: std::time::Instant,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outage {
+    /// When the first of the failed reads began.
+    pub since: std::time::Instant,
+    pub error: Error,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub snapshot: Option<Snapshot>,
+    pub outage: Option<Outage>,
+    pub light: Reads,
+    pub full: Reads,
+    /// A full read that somebody waits for is under way.
+    pub hurrying: bool,
+    /// The details are out of date, but nobody waits for them.
+    pub stale: bool,
+    /// Since when a full read has waited for the API itself, as opposed to a node behind it.
+    pub asking_since: Option<Instant>,
+    /// The API last answered, or failed, too slowly for a review.
+    pub sluggish: bool,
+    ration: Ration,
+}
+
+impl State {
+    /// The inventory, unless Proxmox is failing now.
+    pub fn current(&self) -> Option<Arc<Inventory>> {
+        self.snapshot.as_ref().filter(|_| self.outage.is_none()).map(|snapshot| snapshot.inventory.clone())
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.asking_since.is_some_and(|since| since.elapsed() >= OVERDUE)
+    }
+
+    /// The number of the hurried read that is under way or about to begin.
+    fn joinable(&self) -> Option<u64> {
+        if self.full.wanted { Some(self.full.begun + 1) } else { self.hurrying.then_some(self.full.begun) }
+    }
+
+    fn deserves_a_try(&self) -> bool {
+        !self.sluggish && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
+    }
+}
+
+impl Site {
+    /// Starts the first read. `changed` is called whenever the facts change, or Proxmox goes or comes back.
+    pub(super) fn start(client: Client, changed: Changed) -> Self {
+        let mut state = State::default();
+        state.full.want();
+        let state = watch::Sender::new(state);
+        let poller = Arc::new(Poller::new(client.new_lane(), state.clone(), changed));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(poller.clone().read_light());
+        tasks.spawn(poller.read_full());
+        Self { client, state, _tasks: tasks }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The last inventory that could be read. During an [`Self::outage`] it grows old.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        self.state.borrow().snapshot.clone()
+    }
+
+    /// `Some` if the last read failed.
+    pub fn outage(&self) -> Option<Outage> {
+        self.state.borrow().outage.clone()
+    }
+
+    /// Reads guests and nodes again, in one call that begins after this one and that all who ask meanwhile share.
+    pub async fn refresh_light(&self) -> Result<Snapshot, Error> {
+        if self.snapshot().is_none() {
+            return self.refresh_full().await;
+        }
+        let number = change(&self.state, |state| state.light.want());
+        wait(&self.state, |state| state.light.result_of(number)).await;
+        self.latest()
+    }
+
+    /// Reads everything again, as after creating a storage.
+    pub async fn refresh_full(&self) -> Result<Snapshot, Error> {
+        let number = change(&self.state, |state| state.full.want());
+        wait(&self.state, |state| state.full.result_of(number)).await;
+        self.latest()
+    }
+
+    /// The snapshot, unless Proxmox is failing now.
+    pub fn latest(&self) -> Result<Snapshot, Error> {
+        let state = self.state.borrow();
+        match (&state.outage, &state.snapshot) {
+            (Some(outage), _) => Err(outage.error.clone()),
+            (None, Some(snapshot)) => Ok(snapshot.clone()),
+            (None, None) => Err(Error::Unreachable("it has not answered yet")),
+        }
+    }
+
+    /// Returns once the first read has ended, either way.
+    pub(super) async fn first_read(&self) {
+        wait(&self.state, |state| state.full.result_of(1)).await;
+    }
+
+    /// What a review goes by. `None` if it had better call [`Self::fetch`] first.
+    pub(super) fn sight(&self) -> Option<Result<Arc<Inventory>, Error>> {
+        let state = self.state.borrow();
+        match (&state.outage, &state.snapshot) {
+            (None, Some(snapshot)) => Some(Ok(snapshot.inventory.clone())),
+            (Some(outage), _) => (!state.deserves_a_try()).then(|| Err(outage.error.clone())),
+            (None, None) => (state.is_overdue() || state.sluggish)
+                .then_some(Err(Error::Unreachable("no answer within 2 s; a wrong token also takes 3 s to be refused"))),
+        }
+    }
+
+    /// Returns when [`Self::sight`] has an answer.
+    pub(super) async fn fetch(&self) {
+        if self.sight().is_none() {
+            let number = change(&self.state, |state| state.joinable().unwrap_or_else(|| state.full.want()));
+            self.wait_while_timely(number).await;
+        }
+    }
+
+    /// Whether the inventory is now fresh enough to deny by.
+    pub(super) async fn confirm(&self) -> bool {
+        let awaited = change(&self.state, |state| {
+            if state.is_overdue() || state.sluggish {
+                // Only another read can show that it has recovered.
+                state.stale = true;
+                return Err(false);
+            }
+            if let Some(number) = state.joinable() {
+                state.ration.shared(Instant::now());
+                return Ok(number);
+            }
+            match state.full.ended {
+                Some((.., well)) if !state.ration.take(Instant::now()) => Err(well && state.outage.is_none()),
+                _ => Ok(state.full.want()),
+            }
+        });
+        match awaited {
+            Ok(number) => self.wait_while_timely(number).await,
+            Err(fresh) => fresh,
+        }
+    }
+
+    async fn wait_while_timely(&self, number: u64) -> bool {
+        let waited = self.state.borrow().asking_since.map(|since| since.elapsed()).unwrap_or_default();
+        let result =
+            timeout(OVERDUE.saturating_sub(waited), wait(&self.state, |state| state.full.result_of(number))).await;
+        // The read may have begun an instant after the wait, and would not count as overdue yet.
+        result.unwrap_or_else(|_| {
+            change(&self.state, |state| state.sluggish |= state.asking_since.is_some());
+            false
+        })
+    }
+}
