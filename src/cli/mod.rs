@@ -2,6 +2,7 @@
 
 mod certs;
 mod check;
+mod inventory;
 
 use std::process::ExitCode;
 

@@ -1,0 +1,67 @@
+//! `proxgate inventory`: what a token sees of a Proxmox cluster, and which privileges it lacks.
+
+mod report;
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+
+use crate::api::{Key, Kind, ProxmoxRegion, json};
+use crate::facts::Estate;
+use crate::proxmox::{Access, Client, survey};
+use crate::sources::proxmox::Keyring;
+use crate::sources::{Kube, SharedEstate};
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --secret or --region, it uses PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET, and for \
+                        TLS PROXMOX_ROOT_CA, PROXMOX_FINGERPRINT or PROXMOX_INSECURE.")]
+pub struct Args {
+    /// Take the credentials from this Secret of the current Kubernetes cluster
+    #[arg(long, value_name = "[NAMESPACE/]NAME", conflicts_with = "region")]
+    secret: Option<String>,
+    /// Take them from this ProxmoxRegion
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+    /// `json` is the file that `check --inventory` reads
+    #[arg(long, short, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = Client::new(access(&args).await?, Default::default())?;
+    let access = client.access();
+    let inventory = survey::read_once(&client).await.with_context(|| format!("cannot read {}", access.url()))?;
+    let text = match args.output {
+        Output::Text => report::render(&inventory, access.url(), access.token_id()),
+        Output::Json => inventory.to_json() + "\n",
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the inventory"),
+    }
+}
+
+async fn access(args: &Args) -> Result<Access> {
+    let keyring = Keyring::from_environment(false);
+    if let Some(secret) = &args.secret {
+        let kube = connect().await?;
+        let (namespace, name) = secret.split_once('/').unwrap_or((kube.client.default_namespace(), secret));
+        return Ok(keyring.secret(&kube, &Key::new(namespace, name)).await?);
+    }
+    let Some(name) = &args.region else { return Ok(keyring.process()?) };
+    let kube = connect().await?;
+    let region = kube.get(Kind::ProxmoxRegion, &Key::global(name)).await?;
+    let region: ProxmoxRegion = json::decode(&region.with_context(|| format!("there is no region {name:?}"))?)?;
+    Ok(keyring.region(&kube, name, &region.spec).await?)
+}
+
+async fn connect() -> Result<Kube> {
+    let client = kube::Client::try_default().await.context("cannot find the current Kubernetes cluster")?;
+    Ok(Kube::new(client, SharedEstate::new(Estate::default())))
+}
