@@ -31,7 +31,20 @@ pub enum Scope {
     Guard,
 }
 
-const SUBJECTS: &[&[Rule]] = &[access::RULES, waivers::RULES, regions::RULES, provider_id::RULES, hypervisor::RULES];
+const SUBJECTS: &[&[Rule]] = &[
+    access::RULES,
+    waivers::RULES,
+    inventory::token::RULES,
+    inventory::nodes::RULES,
+    inventory::template::RULES,
+    inventory::storage::RULES,
+    inventory::network::RULES,
+    inventory::capacity::RULES,
+    inventory::capmox::RULES,
+    regions::RULES,
+    provider_id::RULES,
+    hypervisor::RULES,
+];
 
 pub fn all() -> impl Iterator<Item = &'static Rule> {
     SUBJECTS.iter().copied().flatten()

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Finding, Mode, Occasion, Policy, Scope};
 use crate::api::{Key, Kind, ProxmoxRegion, names};
-use crate::facts::inventory::fixture;
+use crate::facts::inventory::{Inventory, Privilege, fixture};
 use crate::facts::{Coverage, Credentials, Entry, Estate, Facts, Remote, Sight, Source};
 
 struct World<'a> {
@@ -42,6 +42,12 @@ impl Remote for World<'_> {
     fn sight(&self, source: &Source) -> Sight {
         match self.credentials(source) {
             Credentials::Found { url } if url.contains("down") => Sight::Unreachable("connection refused".into()),
+            Credentials::Found { .. }
+                if self.secrets.iter().any(|it| it["stringData"]["token"] == "viewer@pve!read-only") =>
+            {
+                let permissions = fixture::granted(&[("/", &[Privilege::VmAudit])]);
+                Sight::Seen(Arc::new(Inventory { permissions, ..fixture::inventory() }))
+            }
             Credentials::Found { .. } => Sight::Seen(Arc::new(fixture::inventory())),
             _ => Sight::Unknown,
         }

@@ -10,6 +10,7 @@ mod engine;
 mod examples;
 mod finding;
 mod hypervisor;
+mod inventory;
 pub mod pages;
 mod policy;
 mod provider_id;

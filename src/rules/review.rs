@@ -28,6 +28,8 @@ pub struct Review<'a> {
     pub(super) facts: Facts<'a>,
     pools: OnceCell<Vec<(DeclaredPool<'a>, Pool)>>,
     targets: OnceCell<Vec<Target<'a>>>,
+    /// What keeps a machine from being built, which the inventory's rules work out together.
+    pub(super) faults: OnceCell<Vec<super::inventory::Fault>>,
 }
 
 impl<'a> Review<'a> {
@@ -45,6 +47,7 @@ impl<'a> Review<'a> {
             facts,
             pools: OnceCell::new(),
             targets: OnceCell::new(),
+            faults: OnceCell::new(),
         }
     }
 

@@ -191,3 +191,6 @@ impl Site {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,297 @@
+//! The rules together, since one fault's level depends on the others.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::api::{Key, Kind, names};
+use crate::facts::inventory::{Inventory, Privilege, fixture};
+use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+use crate::rules::{DEFAULT_STORAGE_ROOT, Finding, Mode, Occasion, Policy, Scope, judge};
+
+/// A ProxmoxCluster, and one Proxmox behind every source but the region `down`.
+struct Scene {
+    inventory: Inventory,
+    cluster: Value,
+    policy: Policy,
+    others: Vec<(Kind, Value)>,
+}
+
+impl Remote for Scene {
+    fn may_read(&self, _: Kind, _: &Key) -> bool {
+        true
+    }
+
+    fn credentials(&self, _: &Source) -> Credentials {
+        Credentials::Unknown
+    }
+
+    fn sight(&self, source: &Source) -> Sight {
+        match source.region() {
+            Some("down") => Sight::Unreachable("the connection was refused".into()),
+            _ => Sight::Seen(Arc::new(self.inventory.clone())),
+        }
+    }
+}
+
+fn scene(cluster: Value) -> Scene {
+    Scene { inventory: fixture::inventory(), cluster, policy: Policy::default(), others: Vec::new() }
+}
+
+fn entry(kind: Kind, spec: &Value) -> Entry {
+    let namespace = if kind.namespaced() { "default" } else { "" };
+    let metadata = json!({"namespace": namespace, "name": "demo", "labels": {names::CLUSTER_NAME: "demo"}});
+    Entry::read(kind, json!({"apiVersion": kind.api_version("v1alpha2"), "metadata": metadata, "spec": spec})).unwrap()
+}
+
+impl Scene {
+    fn findings(&self, kind: Kind, spec: &Value) -> Vec<Finding> {
+        let mut estate = Estate::default();
+        estate.put(entry(Kind::ProxmoxCluster, &self.cluster));
+        self.others.iter().for_each(|(kind, spec)| drop(estate.put(entry(*kind, spec))));
+        let facts = Facts { estate: &estate, remote: self };
+        let mut findings = judge(&entry(kind, spec).object(), Occasion::Create { dry_run: false }, facts, &self.policy);
+        findings.retain(|finding| finding.rule.scope >= Scope::Inventory);
+        for finding in &findings {
+            let line = format!("spec.template.{}: {finding}", finding.field);
+            assert!(line.len() < 256 && !finding.hint.is_empty(), "{} bytes: {line}", line.len());
+        }
+        findings
+    }
+
+    fn machine_findings(&self, changes: Value) -> Vec<Finding> {
+        let nics = json!({"networkDevices": [{"name": "net0", "bridge": "vmbr0"}]});
+        let mut spec = json!({"sourceNode": "pve1", "templateID": 9000, "network": nics});
+        json_patch::merge(&mut spec, &changes);
+        self.findings(Kind::ProxmoxMachine, &spec)
+    }
+
+    /// Each finding as `level rule field`.
+    fn machine(&self, changes: Value) -> Vec<String> {
+        brief(self.machine_findings(changes))
+    }
+
+    fn cluster(&self) -> Vec<String> {
+        brief(self.findings(Kind::ProxmoxCluster, &self.cluster))
+    }
+}
+
+fn brief(findings: Vec<Finding>) -> Vec<String> {
+    findings.iter().map(|it| format!("{} {} {}", it.level.as_str(), it.rule.name, &it.field["spec".len()..])).collect()
+}
+
+fn on_bridge(bridge: &str, mut spec: Value) -> Value {
+    spec["network"] = json!({"networkDevices": [{"name": "net0", "bridge": bridge}]});
+    spec
+}
+
+fn tagged(tags: &[&str], mut spec: Value) -> Value {
+    json_patch::merge(&mut spec, &json!({"templateSelector": {"matchTags": tags}}));
+    (spec["sourceNode"], spec["templateID"]) = (Value::Null, Value::Null);
+    spec
+}
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn faults_on_different_nodes_deny_once_they_leave_none() {
+    let mut scene = scene(json!({}));
+    scene.inventory.storages.get_mut("fast").unwrap().nodes = ["pve2".into(), "pve3".into()].into();
+    let machine = |nodes: &[&str]| on_bridge("vmbr9", json!({"storage": "fast", "allowedNodes": nodes}));
+    let both = |level: &str| {
+        [
+            format!("{level} storage-unavailable .storage"),
+            format!("{level} bridge-not-found .network.networkDevices[0].bridge"),
+        ]
+    };
+    assert_eq!(scene.machine(machine(&["pve1", "pve2"])), both("deny"));
+
+    scene.policy = Policy::new(Mode::Provider, DEFAULT_STORAGE_ROOT, "rules: {bridge-not-found: warn}").unwrap();
+    assert_eq!(scene.machine(machine(&["pve1", "pve2"])), both("warn"));
+}
+
+#[test]
+fn a_fault_on_some_nodes_stays_a_warning_beside_a_denial() {
+    let found = scene(json!({})).machine(json!({"storage": "fast", "allowedNodes": ["pve1", "pve2"], "pool": "nope"}));
+    assert_eq!(found, ["deny resource-pool-not-found .pool", "warn storage-unavailable .storage"]);
+}
+
+#[test]
+fn an_offline_node_may_have_anything() {
+    let found = scene(json!({})).machine(on_bridge("vmbr7", json!({"allowedNodes": ["pve1", "pve4"]})));
+    assert_eq!(
+        found,
+        ["warn node-unknown .allowedNodes[1]", "warn bridge-not-found .network.networkDevices[0].bridge"]
+    );
+}
+
+#[test]
+fn zones_are_judged_with_their_overrides_and_deny_only_together() {
+    let zones =
+        |b: Value| json!({"zoneConfig": [{"zone": "a", "region": "a", "machineOverrides": {"storage": "nope"}}, b]});
+    let scene_with = |b| scene(zones(b));
+    let working = scene_with(json!({"zone": "b", "region": "b"}));
+    let [finding] = &working.machine_findings(json!({}))[..] else { panic!() };
+    assert!(
+        !finding.denies() && finding.message.starts_with("in zone a, Proxmox has no storage \"nope\""),
+        "{finding:?}"
+    );
+    assert_eq!(finding.related.as_ref().unwrap().field, "spec.zoneConfig[0].machineOverrides.storage");
+    assert_eq!(working.cluster(), ["warn storage-not-found .zoneConfig[0].machineOverrides.storage"]);
+
+    let broken = scene_with(json!({"zone": "b", "region": "b", "machineOverrides": {"templateID": 7}}));
+    assert_eq!(broken.machine(json!({})), ["deny template-not-found .templateID", "deny storage-not-found .storage"]);
+    let unknown = scene_with(json!({"zone": "b", "region": "down"}));
+    assert_eq!(unknown.machine(json!({})), ["warn proxmox-unreachable ", "warn storage-not-found .storage"]);
+}
+
+#[test]
+fn a_fault_in_every_zone_is_said_once() {
+    let scene = scene(json!({"zoneConfig": [{"zone": "a", "nodes": ["pve1"]}, {"zone": "b", "nodes": ["pve2"]}]}));
+    let [finding] = &scene.machine_findings(json!({"storage": "local"}))[..] else { panic!() };
+    assert!(finding.denies() && finding.message.starts_with("storage"), "{finding:?}");
+    assert_eq!(scene.machine(json!({"allowedNodes": ["pve1"]})), NOTHING, "zone b is simply not for this machine");
+    let outside = json!({"allowedNodes": ["pve1"], "allowedZones": ["b"]});
+    assert_eq!(scene.machine(outside), ["deny node-unknown .allowedNodes"]);
+}
+
+#[test]
+fn a_clusters_lists_of_nodes_deny_only_if_no_node_is_left() {
+    let found = |cluster| scene(cluster).cluster();
+    assert_eq!(found(json!({"allowedNodes": ["pve1", "x"]})), ["warn node-unknown .allowedNodes[1]"]);
+    assert_eq!(
+        found(json!({"zoneConfig": [{"zone": "a", "nodes": ["x"]}]})),
+        ["deny node-unknown .zoneConfig[0].nodes[0]"]
+    );
+    let half_seen =
+        json!({"allowedNodes": ["x"], "zoneConfig": [{"zone": "a", "region": "a"}, {"zone": "b", "region": "down"}]});
+    assert_eq!(found(half_seen), ["warn proxmox-unreachable .zoneConfig[1].region"]);
+}
+
+#[test]
+fn a_template_id_that_is_elsewhere_or_no_template() {
+    let mut scene = scene(json!({}));
+    assert_eq!(scene.machine(json!({"templateID": 9002})), ["deny template-not-found .sourceNode"]);
+    assert_eq!(scene.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
+    scene.inventory.guests.get_mut(&100).unwrap().status = crate::facts::inventory::GuestStatus::Stopped;
+    assert_eq!(scene.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
+}
+
+#[test]
+fn only_the_copies_that_would_be_used_are_judged() {
+    let mut scene = scene(json!({}));
+    let copy = scene.inventory.templates.get_mut(&9002).unwrap().hardware.as_mut().unwrap();
+    Arc::make_mut(copy).disks.get_mut("scsi0").unwrap().bytes = Some((30 << 30) + 1);
+    let disks = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30}});
+    let on =
+        |nodes: &[&str]| scene.machine(tagged(&["local", "v1.34"], json!({"allowedNodes": nodes, "disks": disks})));
+    assert_eq!(on(&["pve1"]), NOTHING);
+    assert_eq!(on(&["pve1", "pve2"]), ["warn boot-disk-too-small .disks.bootVolume.sizeGb"]);
+    assert_eq!(on(&["pve2"]), ["deny boot-disk-too-small .disks.bootVolume.sizeGb"]);
+}
+
+#[test]
+fn a_declared_storage_is_as_good_as_made_in_its_own_region() {
+    let mut scene = scene(json!({"region": "a"}));
+    scene.others.push((Kind::ProxmoxStorage, json!({"region": "a", "storageID": "planned", "content": ["images"]})));
+    assert_eq!(scene.machine(json!({"storage": "planned"})), NOTHING);
+    assert_eq!(scene.machine(json!({"storage": "planned", "region": "b"})), ["deny storage-not-found .storage"]);
+}
+
+#[test]
+fn a_node_without_an_iso_storage_needs_a_snippet_storage() {
+    let mut scene = scene(json!({}));
+    scene.inventory.storages.get_mut("local").unwrap().content.remove("iso");
+    assert_eq!(scene.machine(json!({})), ["deny snippet-storage-no-iso .snippetStorage"]);
+    assert_eq!(scene.machine(json!({"snippetStorage": {"name": "seeds"}})), NOTHING);
+}
+
+#[test]
+fn memory_is_too_large_or_only_short_by_the_clusters_adjustment() {
+    let found = |percent: u32, gib: u32| {
+        scene(json!({"schedulerHints": {"memoryAdjustment": percent}})).machine(json!({"memoryMiB": gib * 1024}))
+    };
+    assert_eq!(found(100, 63), NOTHING);
+    assert_eq!(found(100, 64), ["warn capacity-low .memoryMiB"]);
+    assert_eq!(found(100, 65), ["deny machine-too-large .memoryMiB"]);
+    assert_eq!(found(200, 65), NOTHING);
+    assert_eq!(found(0, 64), NOTHING);
+}
+
+#[test]
+fn a_blind_token_warns_of_everything_and_denies_nothing() {
+    let mut scene = scene(json!({}));
+    scene.inventory.permissions = fixture::granted(&[]);
+    let found = scene.machine(on_bridge("x", json!({"templateID": 1, "storage": "x", "pool": "x"})));
+    assert!(found.iter().all(|line| line.starts_with("warn privilege-missing")), "{found:?}");
+    for field in [".templateID", ".storage", ".pool", ".bridge"] {
+        assert!(found.iter().any(|line| line.ends_with(field)), "{field}: {found:?}");
+    }
+}
+
+#[test]
+fn rights_through_a_pool_do_for_its_machines_and_guard_mode_needs_none() {
+    use Privilege::*;
+    let (mut scene, all) = (scene(json!({})), Privilege::ALL);
+    let audit = [SysAudit, VmAudit, DatastoreAudit, SdnAudit, PoolAudit];
+    let paths = ["/pool/k8s", "/vms/9000", "/storage/ceph", "/storage/local", "/sdn/zones/localnetwork/vmbr0"];
+    scene.inventory.permissions =
+        fixture::granted(&[&[("/", &audit[..])], &paths.map(|path| (path, all))[..]].concat());
+    assert_eq!(scene.machine(json!({"pool": "k8s"})), NOTHING);
+    assert_eq!(scene.machine(json!({})), ["warn privilege-missing "]);
+    let other_bridge = scene.machine(on_bridge("vmbr1", json!({"pool": "k8s"})));
+    assert_eq!(other_bridge, ["warn privilege-missing .network.networkDevices[0].bridge"]);
+    scene.policy.mode = Mode::Guard;
+    assert_eq!(scene.machine(json!({})), NOTHING);
+}
+
+#[test]
+fn capmox_cannot_use_copies_or_local_targets() {
+    let mut scene = scene(json!({}));
+    let (copies, local) =
+        (tagged(&["local", "v1.34"], json!({})), json!({"storage": "local-lvm", "allowedNodes": ["pve1", "pve2"]}));
+    assert_eq!([scene.machine(copies.clone()), scene.machine(local.clone())], [NOTHING; 2]);
+    scene.policy.mode = Mode::Guard;
+    assert_eq!(scene.machine(copies), ["deny capmox-local-clone .templateSelector.matchTags"]);
+    assert_eq!(scene.machine(local), ["deny capmox-local-clone .storage"]);
+}
+
+#[test]
+fn a_machine_that_has_its_vm_is_not_judged_by_its_source() {
+    assert_eq!(scene(json!({})).machine(json!({"templateID": 1, "virtualMachineID": 100})), NOTHING);
+}
+
+#[test]
+fn a_hypervisors_address_denies_in_a_pool_and_warns_as_the_endpoint() {
+    let pool = json!({"addresses": ["10.10.0.20", "10.10.0.240/31"], "prefix": 24, "gateway": "10.10.0.242"});
+    let found = scene(json!({"ipv4Config": pool, "controlPlaneEndpoint": {"host": "10.10.0.243"}})).cluster();
+    assert_eq!(
+        found,
+        [
+            "deny address-is-hypervisor .ipv4Config.addresses[1]",
+            "warn address-is-hypervisor .controlPlaneEndpoint.host"
+        ]
+    );
+}
+
+#[test]
+fn every_finding_fits_a_warning() {
+    let scene = scene(json!({}));
+    for changes in [
+        json!({"sourceNode": "pve"}),
+        json!({"templateID": 9100}),
+        json!({"storage": "local-lmv"}),
+        json!({"storage": "retired"}),
+        json!({"storage": "local-lvm", "format": "qcow2"}),
+        json!({"snippetStorage": {"name": "local-lvm"}}),
+        json!({"snippetStorage": {"name": "snips"}}),
+        json!({"templateID": 9005, "full": false}),
+        json!({"templateID": 9001, "full": false, "allowedNodes": ["pve2", "pve3"]}),
+        json!({"numCores": 99}),
+        tagged(&["k8s"], json!({})),
+        tagged(&["k8s", "v1.35"], json!({})),
+        tagged(&["twin"], json!({})),
+    ] {
+        assert_eq!(scene.machine(changes.clone()).len(), 1, "{changes}");
+    }
+}

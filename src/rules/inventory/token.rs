@@ -1,0 +1,278 @@
+//! Whether Proxmox answers the token, and lets it see and build enough.
+
+use std::fmt::{Arguments, Write};
+
+use super::place::template_id;
+use super::verdict::open_targets;
+use super::{Faults, Place, capmox, network, report};
+use crate::api::given;
+use crate::facts::inventory::Privilege::{self, *};
+use crate::facts::inventory::{BridgeKind, Lookup, MACHINE_PRIVILEGES, Template};
+use crate::facts::{Sight, Source};
+use crate::rules::text::{listed, quoted};
+use crate::rules::{Level, Report, Review, Rule, Scope};
+
+pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
+
+const PROXMOX_UNREACHABLE: Rule = Rule {
+    name: "proxmox-unreachable",
+    level: Level::Warn,
+    scope: Scope::Inventory,
+    summary: "Proxmox could not be read, so the rules that need its inventory did not run.",
+    about: "The message says why: the network, TLS or the token. A review waits for Proxmox for 2 s at most, and a \
+            Proxmox that does not answer never causes a denial.",
+    bad: "
+kind: Secret
+stringData: {url: 'https://down.example.com:8006', token: capi@pve!capi, secret: ...}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: demo}",
+    good: "
+kind: Secret
+stringData: {url: 'https://pve.example.com:8006', token: capi@pve!capi, secret: ...}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: demo}",
+    check: proxmox_unreachable,
+};
+
+fn proxmox_unreachable(review: &Review, report: &mut Report) {
+    let mut said: Vec<Source> = Vec::new();
+    let mut check = |source: &Source, field: &str| {
+        let Sight::Unreachable(why) = review.sight(source) else { return };
+        if !said.contains(source) {
+            said.push(source.clone());
+            let (message, hint) = match source {
+                Source::Region(name) => (format!("not checked in region {}: {why}", quoted(name)), "tell its owner"),
+                Source::Secret(_) => (format!("not checked: {why}"), "check Proxmox and the cluster's Secret"),
+                Source::Process => (format!("not checked: {why}"), "check Proxmox and the provider's credentials"),
+            };
+            report.fault(field, source, message).hint(hint);
+        }
+    };
+    if let Some(cluster) = review.cluster() {
+        let sources = Source::all_of_cluster(&review.meta().namespace, cluster);
+        // A patch may yet give a template's clusters their credentials.
+        let used = sources.iter().filter(|(source, _)| *source != Source::Process || !review.kind().is_template());
+        used.for_each(|(source, field)| check(source, field));
+    }
+    for target in open_targets(review) {
+        check(&target.source, if given(&target.spec.region).is_some() { "region" } else { "" });
+    }
+}
+
+const PRIVILEGE_MISSING: Rule = Rule {
+    name: "privilege-missing",
+    level: Level::Warn,
+    scope: Scope::Inventory,
+    summary: "The token lacks a privilege that building this machine needs, or cannot see what the machine names.",
+    about: "Proxmox hides what a token may not audit, so such a name can be neither confirmed nor refused. In guard mode, \
+            where the token may be read-only, only this second kind is reported. `proxgate inventory` prints the `pveum` \
+            commands that grant what is missing.",
+    bad: "
+kind: Secret
+stringData: {url: 'https://pve.example.com:8006', token: viewer@pve!read-only, secret: ...}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: demo}
+---
+kind: ProxmoxMachine
+spec: {sourceNode: pve1, templateID: 9000}",
+    good: "
+kind: Secret
+stringData: {url: 'https://pve.example.com:8006', token: capi@pve!capi, secret: ...}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: demo}
+---
+kind: ProxmoxMachine
+spec: {sourceNode: pve1, templateID: 9000}",
+    check: report,
+};
+
+const ISO_PRIVILEGES: &[Privilege] = &[DatastoreAllocate, DatastoreAllocateTemplate];
+
+pub(super) fn examine(place: &Place, faults: &mut Faults) {
+    let mut needs = Needs { place, faults, path: String::with_capacity(64) };
+    needs.for_seeing();
+    if !place.is_guard {
+        needs.for_the_vm();
+        needs.for_storage();
+        needs.for_bridges();
+    }
+}
+
+struct Needs<'a> {
+    place: &'a Place<'a>,
+    faults: &'a mut Faults,
+    /// The path last asked about. It is reused, since nearly always nothing is lacking.
+    path: String,
+}
+
+impl Needs<'_> {
+    fn holds(&mut self, path: Arguments, privilege: Privilege) -> bool {
+        self.path.clear();
+        let _ = self.path.write_fmt(path);
+        self.place.inventory.permissions.holds(&self.path, privilege)
+    }
+
+    fn require(&mut self, field: &str, path: Arguments, privileges: &[Privilege], purpose: &str) {
+        let lacking: Vec<_> = privileges.iter().copied().filter(|&privilege| !self.holds(path, privilege)).collect();
+        self.note(field, path, &lacking, purpose);
+    }
+
+    fn note(&mut self, field: &str, path: Arguments, lacking: &[Privilege], purpose: &str) {
+        const SHOWN: usize = 4;
+        if lacking.is_empty() {
+            return;
+        }
+        let mut names = listed(lacking.iter().take(SHOWN).map(|privilege| privilege.name()));
+        if lacking.len() > SHOWN {
+            names += &format!(" and {} more", lacking.len() - SHOWN);
+        }
+        let path = path.to_string();
+        let message = format!("the token lacks {names} on {}, needed to {purpose}", quoted(&path));
+        self.faults.note(&PRIVILEGE_MISSING, field, path, message).hint("`proxgate inventory` shows what to grant");
+    }
+
+    /// Where a name could be neither found nor ruled out.
+    fn for_seeing(&mut self) {
+        let (place, spec, inventory) = (self.place, self.place.spec, self.place.inventory);
+        match (&place.source, &spec.template_selector, template_id(spec)) {
+            (Lookup::Unknown, Some(_), _) if !inventory.sees_all_guests() => {
+                self.note("templateSelector", format_args!("/vms"), &[VmAudit], "see all templates");
+            }
+            (Lookup::Unknown, None, Some(id)) => {
+                self.require("templateID", format_args!("/vms/{id}"), &[VmAudit], "see the template");
+            }
+            _ => {}
+        }
+        let snippets = spec.snippet_storage.as_ref().map(|snippets| snippets.name.as_str());
+        for (field, id) in [("storage", place.disk_storage()), ("snippetStorage.name", snippets)] {
+            if let Some(id) = id.filter(|id| inventory.storage(id) == Lookup::Unknown) {
+                self.note(field, format_args!("/storage/{id}"), &[DatastoreAudit], "see the storage");
+            }
+        }
+        if let Some(pool) = given(&spec.pool).filter(|pool| inventory.pool(pool) == Lookup::Unknown) {
+            self.require("pool", format_args!("/pool/{pool}"), &[PoolAudit], "see the pool");
+        }
+        for (index, nic) in spec.network.devices.iter().enumerate() {
+            let Some(bridge) = given(&nic.bridge) else { continue };
+            let is_hidden = |node: &&str| {
+                inventory.nodes[*node].bridges.is_some() && inventory.bridge(node, bridge) == Lookup::Unknown
+            };
+            if place.nodes.iter().any(is_hidden) {
+                self.note(&network::bridge_field(index), format_args!("/sdn/zones"), &[SdnAudit], "see all bridges");
+            }
+        }
+        let unmeasured =
+            |node: &&&str| inventory.nodes[**node].is_online() && inventory.nodes[**node].memory_mib.is_none();
+        if let Some(node) = place.nodes.iter().find(unmeasured) {
+            self.require("", format_args!("/nodes/{node}"), &[SysAudit], "see the node's memory");
+        }
+    }
+
+    fn for_the_vm(&mut self) {
+        let (place, spec, inventory) = (self.place, self.place.spec, self.place.inventory);
+        let by_id = template_id(spec).filter(|_| place.source == Lookup::Unknown && spec.template_selector.is_none());
+        for id in place.templates().iter().map(|template| template.id).chain(by_id) {
+            self.require(place.source_field(), format_args!("/vms/{id}"), &[VmClone], "clone the template");
+        }
+
+        let agent = match spec.checks.skip_qemu_guest_agent {
+            true => &[],
+            false => inventory.agent_privileges(!spec.checks.skip_cloud_init_status),
+        };
+        let leaves_home = |template: &Template, node: &str| {
+            let local_target =
+                place.disk_storage().and_then(|id| inventory.storages.get(id)).is_some_and(|it| !it.shared);
+            template.node != node
+                && (local_target || matches!(inventory.local_storage_of(template), Lookup::Present(_)))
+        };
+        let migrates = spec.is_full_clone() && !place.nodes_left_with(leaves_home).is_empty();
+        let pool = given(&spec.pool);
+        let mut lacking = Vec::new();
+        for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(migrates.then_some(&VmMigrate)) {
+            let held = inventory.permissions.holds_below("/vms", privilege)
+                || pool.is_some_and(|pool| self.holds(format_args!("/pool/{pool}"), privilege));
+            if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.facts.estate)) {
+                lacking.push(privilege);
+            }
+        }
+        match pool {
+            Some(pool) => self.note("pool", format_args!("/pool/{pool}"), &lacking, "build the VM"),
+            None => self.note("", format_args!("/vms"), &lacking, "build the VM"),
+        }
+    }
+
+    fn for_storage(&mut self) {
+        let (place, inventory) = (self.place, self.place.inventory);
+        let of_template =
+            || place.hardware().flat_map(|(_, hardware)| hardware.linked_disks()).find_map(|(_, disk)| disk.storage());
+        let (field, id) =
+            place.disk_storage().map_or_else(|| (place.source_field(), of_template()), |id| ("storage", Some(id)));
+        if let Some(id) = id.filter(|id| !inventory.storage(id).is_absent()) {
+            self.require(field, format_args!("/storage/{id}"), &[DatastoreAllocateSpace], "allocate the disks");
+        }
+
+        let purpose = "upload and delete the bootstrap ISO";
+        if let Some(id) = place.spec.snippet_storage.as_ref().map(|snippets| &snippets.name) {
+            if inventory.storage(id).is_absent() {
+                self.require(
+                    "snippetStorage.name",
+                    format_args!("/storage"),
+                    &[DatastoreAllocate],
+                    "create the storage",
+                );
+            }
+            return self.require("snippetStorage.name", format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose);
+        }
+        let takers = inventory
+            .storages
+            .iter()
+            .filter(|(_, storage)| storage.holds("iso") && !storage.disabled)
+            .map(|(id, _)| id);
+        let mut is_open =
+            |id| ISO_PRIVILEGES.iter().all(|&privilege| self.holds(format_args!("/storage/{id}"), privilege));
+        match (takers.clone().any(&mut is_open), takers.clone().next()) {
+            (false, Some(id)) => self.require("", format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose),
+            (false, None) if !inventory.sees_all_storages() => {
+                self.note("", format_args!("/storage"), &[DatastoreAudit], "find a storage for the bootstrap ISO");
+            }
+            _ => {}
+        }
+    }
+
+    /// The clone call checks every NIC of the template, even one that is about to be replaced.
+    fn for_bridges(&mut self) {
+        let place = self.place;
+        for (index, nic) in place.spec.network.devices.iter().enumerate() {
+            if let Some(path) = given(&nic.bridge).and_then(|bridge| self.closed_bridge(bridge, nic.vlan)) {
+                self.note(&network::bridge_field(index), format_args!("{path}"), &[SdnUse], "attach the NIC");
+            }
+        }
+        let own = |bridge: &str| place.spec.network.devices.iter().any(|nic| given(&nic.bridge) == Some(bridge));
+        let nics = place.hardware().flat_map(|(_, hardware)| hardware.nics.values());
+        let mut others = nics.filter_map(|nic| Some((given(&nic.bridge).filter(|bridge| !own(bridge))?, nic.vlan)));
+        if let Some(path) = others.find_map(|(bridge, vlan)| self.closed_bridge(bridge, vlan.map(Into::into))) {
+            self.note(place.source_field(), format_args!("{path}"), &[SdnUse], "clone the template's NIC");
+        }
+    }
+
+    /// The path on which `SDN.Use` is lacking, if it certainly is.
+    fn closed_bridge(&mut self, bridge: &str, vlan: Option<i32>) -> Option<String> {
+        let inventory = self.place.inventory;
+        let kind = inventory.nodes.values().find_map(|node| node.bridges.as_ref()?.get(bridge));
+        if kind != Some(&BridgeKind::Bridge) {
+            // A vnet's zone is not known.
+            return (!inventory.permissions.holds_somewhere("/sdn/zones", SdnUse)).then(|| "/sdn/zones".into());
+        }
+        let on_vlan =
+            vlan.is_some_and(|vlan| self.holds(format_args!("/sdn/zones/localnetwork/{bridge}/{vlan}"), SdnUse));
+        (!on_vlan && !self.holds(format_args!("/sdn/zones/localnetwork/{bridge}"), SdnUse)).then(|| self.path.clone())
+    }
+}
