@@ -21,6 +21,7 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
       - proxmoxclusters/status
+      - proxmoxclustertemplates/status
       - proxmoxmachines/status
       - proxmoxmachinetemplates/status
       - proxmoxregions/status

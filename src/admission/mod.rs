@@ -1,1 +1,30 @@
 //! The HTTPS handlers: validate, default, convert.
+
+mod convert;
+mod mutate;
+mod validate;
+pub mod webhooks;
+mod wire;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::post;
+
+use crate::rules::Mode;
+use crate::sources::Judge;
+
+const VALIDATE: &str = "/validate";
+/// The same rules on other projects' kinds, under a configuration that fails open.
+const ADVISE: &str = "/advise";
+const MUTATE: &str = "/mutate";
+const CONVERT: &str = "/convert";
+
+pub fn router(judge: Arc<Judge>) -> Router {
+    let reviews = Router::new().route(VALIDATE, post(validate::handle)).route(ADVISE, post(validate::handle));
+    match judge.policy.mode {
+        Mode::Provider => reviews.route(MUTATE, post(mutate::handle)).route(CONVERT, post(convert::handle)),
+        Mode::Guard => reviews,
+    }
+    .with_state(judge)
+}

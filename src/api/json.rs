@@ -55,6 +55,11 @@ fn prune(value: &mut Value) {
     }
 }
 
+/// Objects as a YAML stream for kubectl, which reads YAML 1.1.
+pub fn to_yaml(objects: &[Value]) -> anyhow::Result<String> {
+    objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?))).collect()
+}
+
 /// The JSON merge patch that turns `old` into `new`, if they differ.
 pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
     if old == new {

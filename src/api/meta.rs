@@ -89,6 +89,23 @@ impl Meta {
         self.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
+    /// The finalizers, with or without this one.
+    pub fn finalizers_with<'a>(&'a self, name: &'a str, wanted: bool) -> Vec<&'a str> {
+        let others = self.finalizers.iter().map(String::as_str).filter(|other| *other != name);
+        others.chain(wanted.then_some(name)).collect()
+    }
+
+    /// The owners, with this one in place of any earlier object of its kind and name, or without it.
+    pub fn owners_with(&self, owner: &OwnerReference, wanted: bool) -> Vec<OwnerReference> {
+        let others =
+            self.owner_references.iter().filter(|other| (&other.kind, &other.name) != (&owner.kind, &owner.name));
+        others.chain(wanted.then_some(owner)).cloned().collect()
+    }
+
+    pub fn is_owned_by(&self, uid: &str) -> bool {
+        self.owner_references.iter().any(|owner| owner.uid == uid)
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }

@@ -4,6 +4,8 @@ pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
 
 pub const WAIVE: &str = "proxgate.cluster.x-k8s.io/waive";
+/// On an object that owns a Secret: which one, so that it can let go when it names another.
+pub const HELD_SECRET: &str = "proxgate.cluster.x-k8s.io/held-secret";
 
 // CAPMOX's, so that either provider can finish what the other began.
 pub const CLUSTER_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io";

@@ -30,8 +30,12 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
         }
         let judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
-            let occasion =
-                old.map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update { old, dry_run: false });
+            let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
+            let occasion = old.map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update {
+                old,
+                dry_run: false,
+                in_v1alpha1,
+            });
             rules::judge(&entry.object(), occasion, facts, manifests.policy)
         });
         tally.truncated |= subject.faults.found.len() > limits::FINDINGS;

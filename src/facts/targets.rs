@@ -74,6 +74,15 @@ impl Estate {
         owner.or_else(referring).or_else(|| meta.cluster_name().map(|name| meta.sibling(name)))
     }
 
+    /// Whether a cluster has been provisioned. A move or a restore loses the status, but not the machines.
+    pub fn is_provisioned(&self, cluster: &ProxmoxCluster) -> bool {
+        cluster.status.initialization.is_done()
+            || self.cluster_of(Kind::ProxmoxCluster, &cluster.metadata).is_some_and(|key| {
+                self.get::<Cluster>(&key).is_some_and(|owner| owner.status.infrastructure_provisioned())
+                    || self.machines_of(&key).any(|machine| machine.built)
+            })
+    }
+
     /// The keys of the Clusters whose machines are made from a ProxmoxMachineTemplate.
     pub fn clusters_using(&self, template: &Meta) -> Vec<Key> {
         template_users(self, template).into_iter().map(|user| user.cluster).collect()

@@ -1,1 +1,77 @@
 //! The reconcilers, one folder per kind.
+//!
+//! Each pass observes, decides and acts on what Kubernetes and Proxmox show now. Every object has one writer of its
+//! status, which is its reconciler; the audit's verdict goes out with the same write.
+
+mod audit;
+mod cluster;
+mod context;
+mod queue;
+mod secret;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use self::context::Context;
+pub use self::context::Settings;
+use self::queue::Next;
+use crate::api::{AnyObject, Key, Kind};
+use crate::facts::Estate;
+use crate::rules::Mode;
+use crate::sources::Proxmoxes;
+use crate::sources::{self, Judge, Kube, Listener, News};
+
+trait Reconciler: Send + Sync {
+    fn kind(&self) -> Kind;
+
+    /// The objects to look at again because of this news. An object that changed itself is woken in any case.
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key>;
+
+    /// One pass. There is never more than one at a time for a key. `object` is none if it is gone, or not for this
+    /// process to reconcile. An error is logged and retried with backoff.
+    fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, anyhow::Result<Next>>;
+}
+
+fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
+    let auditor = |kind| Arc::new(audit::Auditor::new(context.clone(), kind)) as Arc<dyn Reconciler>;
+    match context.policy().mode {
+        Mode::Guard => Kind::SHARED.map(auditor).into(),
+        Mode::Provider => vec![
+            Arc::new(cluster::ClusterReconciler::new(context.clone())),
+            auditor(Kind::ProxmoxClusterTemplate),
+            auditor(Kind::ProxmoxMachineTemplate),
+        ],
+    }
+}
+
+/// Reconciles until the future is dropped, which stops every pass wherever it is.
+pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) {
+    // With half a picture, what is not yet listed would look absent.
+    sources::synced(&kube).await;
+    info!("reconciling");
+    let context = Arc::new(Context::new(kube.in_own_lane(), proxmoxes, judge, settings));
+    let reconcilers = reconcilers(&context);
+
+    let listener: Arc<Listener> = Arc::new({
+        let (context, reconcilers) = (context.clone(), reconcilers.clone());
+        move |news| {
+            let estate = context.kube.estate.read();
+            for reconciler in &reconcilers {
+                let kind = reconciler.kind();
+                match news {
+                    News::Coverage(_) => estate.keys(kind).for_each(|key| context.wake(kind, key)),
+                    News::Object(change) if change.kind == kind => context.wake(kind, &change.key),
+                    _ => {}
+                }
+                reconciler.woken_by(news, &estate).iter().for_each(|key| context.wake(kind, key));
+            }
+        }
+    });
+    kube.estate.changes.listen(&listener);
+
+    let workers = reconcilers.into_iter().map(|reconciler| queue::work(context.clone(), reconciler));
+    workers.collect::<JoinSet<()>>().join_all().await;
+}

@@ -33,6 +33,14 @@ pub enum Scope {
 
 const SUBJECTS: &[&[Rule]] = &[
     access::RULES,
+    endpoint::RULES,
+    pools::RULES,
+    names::RULES,
+    source::RULES,
+    network::RULES,
+    edits::RULES,
+    collisions::RULES,
+    allocation::RULES,
     waivers::RULES,
     inventory::token::RULES,
     inventory::nodes::RULES,
@@ -48,6 +56,12 @@ const SUBJECTS: &[&[Rule]] = &[
 
 pub fn all() -> impl Iterator<Item = &'static Rule> {
     SUBJECTS.iter().copied().flatten()
+}
+
+/// What to tell someone who named a rule that does not exist.
+pub fn advice_on(name: &str) -> String {
+    let guess = text::closest(name, all().map(|rule| rule.name));
+    guess.map_or("`proxgate rules` lists them".to_owned(), |guess| format!("did you mean {guess}?"))
 }
 
 pub fn find(name: &str) -> Option<&'static Rule> {

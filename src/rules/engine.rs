@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Finding, Level, Mode, Occasion, Policy, Report, Review, Scope, waivers};
 use crate::api::foreign::Cluster;
-use crate::api::{AnyObject, Kind, names};
+use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
 use crate::facts::Facts;
 
 /// Of one rule. Past this, more of the same helps nobody.
@@ -29,6 +29,7 @@ pub fn judge(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Poli
     if findings.iter().any(Finding::denies) {
         ratchet(&review, &mut findings, scopes);
         excuse(&review, &mut findings);
+        spare_the_elder(&review, &mut findings);
     }
     trim(&mut findings);
     for finding in &mut findings {
@@ -68,6 +69,20 @@ fn excuse(review: &Review, findings: &mut [Finding]) {
     let waived = if spared { Vec::new() } else { waivers::in_force(review) };
     for finding in findings.iter_mut().filter(|finding| finding.rule.scope != Scope::Access) {
         if spared || waived.contains(&finding.rule.name) {
+            finding.level = Level::Warn;
+        }
+    }
+}
+
+/// Two creations can race past the webhook. Of two stored clusters in conflict, only the younger is at fault.
+fn spare_the_elder(review: &Review, findings: &mut [Finding]) {
+    let (Occasion::Audit, Some(cluster)) = (review.occasion, review.get::<ProxmoxCluster>()) else { return };
+    let rank = |it: &ProxmoxCluster| {
+        (!review.estate.is_provisioned(it), it.metadata.creation_timestamp.clone(), it.metadata.key())
+    };
+    for finding in findings.iter_mut().filter(|finding| finding.rule.scope == Scope::Neighbours) {
+        let rival = finding.related.as_ref().filter(|related| related.kind == Kind::ProxmoxCluster);
+        if rival.and_then(|rival| review.estate.get(&rival.key)).is_some_and(|rival| rank(cluster) < rank(rival)) {
             finding.level = Level::Warn;
         }
     }

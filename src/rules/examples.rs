@@ -69,6 +69,7 @@ fn complete(document: Value) -> (Kind, Value) {
 pub fn judge_under(policy: &Policy, scene: &str) -> Vec<Finding> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(scene).unwrap_or_else(|error| panic!("{error}"));
     let (secrets, objects): (Vec<_>, Vec<_>) = documents.into_iter().map(complete).partition(|it| it.0 == Kind::Secret);
+    let in_v1alpha1 = objects.last().is_some_and(|(_, it)| it["apiVersion"].as_str().unwrap().ends_with("v1alpha1"));
     let mut entries: Vec<Entry> = objects.into_iter().map(|(kind, it)| Entry::read(kind, it).unwrap()).collect();
     let subject = entries.pop().expect("a document to judge");
     if subject.kind() != Kind::ProxmoxCluster {
@@ -87,7 +88,8 @@ pub fn judge_under(policy: &Policy, scene: &str) -> Vec<Finding> {
     }
     let old = estate.entry(subject.kind(), &subject.key()).map(Entry::object);
     let dry_run = object.meta().annotation("example/dry-run").is_some();
-    let occasion = old.as_ref().map_or(Occasion::Create { dry_run }, |old| Occasion::Update { old, dry_run });
+    let occasion =
+        old.as_ref().map_or(Occasion::Create { dry_run }, |old| Occasion::Update { old, dry_run, in_v1alpha1 });
     let world = World { estate: &estate, secrets: secrets.into_iter().map(|it| it.1).collect() };
     super::judge(&object, occasion, Facts { estate: &estate, remote: &world }, policy)
 }

@@ -4,22 +4,30 @@
 //! one, write both there and list it in that file's `RULES`. Its two examples become its test.
 
 pub mod access;
+mod allocation;
 mod catalogue;
+mod collisions;
+mod edits;
+mod endpoint;
 mod engine;
 #[cfg(test)]
 mod examples;
 mod finding;
 mod hypervisor;
 mod inventory;
+mod names;
+mod network;
 pub mod pages;
 mod policy;
+mod pools;
 mod provider_id;
 mod regions;
 mod review;
+mod source;
 pub mod text;
 mod waivers;
 
-pub use catalogue::{Rule, Scope, all, find};
+pub use catalogue::{Rule, Scope, advice_on, all, find};
 pub use engine::judge;
 pub use finding::{Finding, Level, Related, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::text::{closest, quoted};
+use super::text::quoted;
 use super::{Level, Rule};
 
 pub const DEFAULT_STORAGE_ROOT: &str = "/var/lib/vz";
@@ -64,10 +64,7 @@ impl Policy {
         let config: Option<Config> = serde_saphyr::from_str(config).map_err(|error| error.to_string())?;
         let config = config.unwrap_or_default();
         if let Some(name) = config.rules.iter().flat_map(BTreeMap::keys).find(|name| super::find(name).is_none()) {
-            let guess = closest(name, super::all().map(|rule| rule.name));
-            let advice =
-                guess.map_or("`proxgate rules` lists them".to_owned(), |guess| format!("did you mean {guess}?"));
-            return Err(format!("rules: there is no rule {}; {advice}", quoted(name)));
+            return Err(format!("rules: there is no rule {}; {}", quoted(name), super::advice_on(name)));
         }
         Ok(Policy { mode, storage_root: storage_root.trim_end_matches('/').to_owned(), config })
     }

@@ -15,6 +15,8 @@ pub enum Occasion<'a> {
     Update {
         old: &'a AnyObject,
         dry_run: bool,
+        /// Whether the new object was written in v1alpha1.
+        in_v1alpha1: bool,
     },
     /// The object is stored, and judged as it stands.
     Audit,

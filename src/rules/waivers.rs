@@ -1,6 +1,6 @@
 //! The annotation that turns an object's denials into warnings.
 
-use super::text::{closest, quoted};
+use super::text::quoted;
 use super::{Level, Report, Review, Rule, Scope};
 use crate::api::{AnyObject, Kind, names};
 
@@ -57,11 +57,7 @@ fn unknown(review: &Review, report: &mut Report) {
         let (message, hint) = match super::find(name) {
             Some(rule) if rule.scope != Scope::Access => continue,
             Some(_) => (format!("{name} guards access, so it cannot be waived"), "remove it".to_owned()),
-            None => {
-                let guess = closest(name, super::all().map(|rule| rule.name));
-                let hint = guess.map_or("`proxgate rules` lists the names".into(), |it| format!("did you mean {it}?"));
-                (format!("there is no rule {}", quoted(name)), hint)
-            }
+            None => (format!("there is no rule {}", quoted(name)), super::advice_on(name)),
         };
         report.fault(format_args!("metadata.annotations[{}]", names::WAIVE), name, message).hint(hint);
     }

@@ -8,6 +8,7 @@ use axum::http::{Method, Request, header};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::SharedEstate;
 use crate::api::{Key, Kind};
@@ -17,6 +18,8 @@ use crate::facts::Entry;
 pub const FIELD_MANAGER: &str = "proxgate";
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// Each call in flight has a connection of its own.
+const MAX_IN_FLIGHT: usize = 16;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -50,11 +53,17 @@ pub struct Kube {
     pub client: kube::Client,
     pub estate: SharedEstate,
     served: Arc<Mutex<HashMap<Kind, &'static str>>>,
+    in_flight: Arc<Semaphore>,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, estate: SharedEstate) -> Kube {
-        Kube { client, estate, served: Arc::default() }
+        Kube { client, estate, served: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+    }
+
+    /// A client whose calls do not queue behind this one's.
+    pub fn in_own_lane(&self) -> Kube {
+        Kube { in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)), ..self.clone() }
     }
 
     /// The version in which we read and write a kind.
@@ -161,7 +170,12 @@ impl Kube {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type).body(body);
         let request = request.map_err(|error| KubeError::Refused { code: 400, message: error.to_string() })?;
         // As text: the client would log an answer that it cannot decode, and this may be a Secret.
-        match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
+        let exchange = async {
+            let _turn = self.in_flight.acquire().await;
+            self.client.request_text(request).await
+        };
+        // Boxed, or every caller's future would be as large as the client's.
+        match tokio::time::timeout(TIMEOUT, Box::pin(exchange)).await {
             Ok(Ok(text)) => {
                 serde_json::from_str(&text).map_err(|_| KubeError::Unanswered("its reply is not JSON".into()))
             }

@@ -1,0 +1,28 @@
+//! The defaulting webhook. It runs before the schema is checked, so the object may hold anything.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::wire::{Answer, Malformed, Request};
+use crate::defaults;
+use crate::sources::Judge;
+
+pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Response, Malformed> {
+    let request = Request::read(&body)?;
+    let mut answer = Answer::allow();
+    if let Some((kind, written)) = request.written()? {
+        let object: Value = serde_json::from_str(written.get()).unwrap_or_default();
+        let additions = defaults::missing(kind, &object, &judge.policy.storage_root);
+        if !additions.is_empty() {
+            let patch: Value =
+                additions.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
+            (answer.patch_type, answer.patch) = (Some("JSONPatch"), Some(BASE64_STANDARD.encode(patch.to_string())));
+        }
+    }
+    Ok(answer.to(&request))
+}

@@ -1,0 +1,124 @@
+//! The validating webhook.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::Response;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::wire::{Answer, Malformed, Operation, Request};
+use crate::api::convert::{self, V1ALPHA1};
+use crate::api::json::{self, DecodeError};
+use crate::api::{AnyObject, Kind};
+use crate::rules::{Finding, Level, Mode, Occasion, Scope};
+use crate::runtime::metrics;
+use crate::sources::{Judge, Reader};
+
+/// Past this total the API server cuts every warning to 256 characters, and drops the rest.
+const WARNING_BUDGET: usize = 4000;
+
+pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Response, Malformed> {
+    let start = Instant::now();
+    let request = Request::read(&body)?;
+    let Some((kind, written)) = request.written()? else { return Ok(Answer::allow().to(&request)) };
+    let answer = review(&judge, &request, kind, written).await;
+    let verdict = match (answer.allowed, answer.warnings.is_empty()) {
+        (false, _) => "deny",
+        (true, false) => "warn",
+        (true, true) => "allow",
+    };
+    let operation = if request.operation == Operation::Create { "create" } else { "update" };
+    metrics::review(kind.name(), operation, verdict, start.elapsed());
+    Ok(answer.to(&request))
+}
+
+async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
+    let is_v1alpha1 = request.kind.version == V1ALPHA1;
+    let read = |object: &RawValue| match is_v1alpha1 {
+        true => AnyObject::decode(kind, &convert::to_v1alpha2(kind, json::parse(object.get())?)),
+        false => AnyObject::parse(kind, object.get()),
+    };
+    let old = request.old_object.filter(|_| request.operation == Operation::Update).map(read);
+    let object = match (read(written), &old) {
+        (Ok(object), _) => object,
+        // Nothing that is stored may be locked in, and other projects' kinds are not ours to refuse.
+        (Err(_), Some(Err(_))) => return Answer::allow(),
+        (Err(_), _) if !kind.is_ours() => return Answer::allow(),
+        (Err(error), _) => return unreadable(kind, written, error),
+    };
+    let dry_run = request.dry_run == Some(true);
+    let occasion = match &old {
+        Some(Ok(old)) => Occasion::Update { old, dry_run, in_v1alpha1: is_v1alpha1 },
+        _ => Occasion::Create { dry_run },
+    };
+
+    let mut findings = judge.judge(&object, occasion, Reader::Requester(request.user_info)).await;
+    if findings.is_empty() {
+        return Answer::allow();
+    }
+    if judge.policy.mode == Mode::Guard && is_capmox(request.user_info) {
+        findings.iter_mut().filter(|it| it.rule.scope != Scope::Access).for_each(|it| it.level = Level::Warn);
+    }
+    if is_v1alpha1 && let Ok(written) = json::parse::<Value>(written.get()) {
+        findings.iter_mut().for_each(|it| it.field = convert::v1alpha1_field(kind, &written, &it.field));
+    }
+    findings.iter().for_each(|finding| metrics::finding(finding.rule.name, finding.level.as_str()));
+
+    let (denials, warnings): (Vec<Finding>, Vec<Finding>) = findings.into_iter().partition(Finding::denies);
+    let warnings = within_budget(warnings.iter().map(|finding| format!("{}: {finding}", finding.field)).collect());
+    if denials.is_empty() {
+        return Answer { warnings, ..Answer::allow() };
+    }
+    let rules: Vec<_> = denials.iter().map(|finding| finding.rule.name).collect();
+    info!(%kind, key = ?object.meta().key().to_string(), ?rules, "denied");
+    let causes: Vec<_> = denials.iter().map(|finding| (finding.field.clone(), finding.to_string())).collect();
+    Answer { warnings, ..deny(kind, &object.meta().name, &causes) }
+}
+
+/// Whether CAPMOX's own controller is writing, which a guard must never stop.
+fn is_capmox(user: &RawValue) -> bool {
+    let user: Value = json::parse(user.get()).unwrap_or_default();
+    let account = user["username"].as_str().and_then(|name| name.strip_prefix("system:serviceaccount:"));
+    account.is_some_and(|account| account.ends_with(":capmox-controller-manager"))
+}
+
+/// The schema has let through what we cannot hold, such as a number beyond 32 bits.
+fn unreadable(kind: Kind, written: &RawValue, error: DecodeError) -> Answer {
+    let object: Value = json::parse(written.get()).unwrap_or_default();
+    let cause = &error.cause[..error.cause.floor_char_boundary(200)];
+    deny(kind, object["metadata"]["name"].as_str().unwrap_or_default(), &[(error.field, format!("[schema] {cause}"))])
+}
+
+/// kubectl prints only the causes and controllers log only the message, so both say everything.
+fn deny(kind: Kind, name: &str, causes: &[(String, String)]) -> Answer {
+    let lines: Vec<String> = causes.iter().map(|(field, message)| format!("{field}: {message}")).collect();
+    let causes = causes
+        .iter()
+        .map(|(field, message)| json!({"reason": "FieldValueInvalid", "field": field, "message": message}));
+    let status = json!({
+        "status": "Failure",
+        "code": 422,
+        "reason": "Invalid",
+        "message": format!("{kind} {name:?} is invalid: {}", lines.join("; ")),
+        "details": {"group": kind.group(), "kind": kind.name(), "name": name, "causes": causes.collect::<Vec<_>>()},
+    });
+    Answer { status: Some(status), ..Answer::default() }
+}
+
+fn within_budget(mut warnings: Vec<String>) -> Vec<String> {
+    let mut used = 0;
+    let fits = |warning: &&String| {
+        used += warning.len();
+        used <= WARNING_BUDGET
+    };
+    let fitting = warnings.iter().take_while(fits).count().max(1);
+    if fitting < warnings.len() {
+        let left_out = warnings.split_off(fitting).len();
+        warnings.push(format!("and {left_out} more; `proxgate check` shows them all"));
+    }
+    warnings
+}

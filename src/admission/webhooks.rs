@@ -1,0 +1,83 @@
+//! The webhook configurations, for the manifests and for `--register`.
+//!
+//! Every version is listed, so a review arrives as it was written and costs no conversion call. The match conditions
+//! spare the calls whose answer is certain; those also go through while no replica is up.
+
+use serde_json::{Value, json};
+
+use super::{ADVISE, MUTATE, VALIDATE};
+use crate::api::{Kind, names};
+use crate::rules::Mode;
+use crate::sources::FIELD_MANAGER;
+
+pub fn configurations(mode: Mode) -> Vec<Value> {
+    let edited = format!(
+        "oldObject == null || object.?spec != oldObject.?spec || \
+         object.metadata.?annotations[?'{0}'] != oldObject.metadata.?annotations[?'{0}']",
+        names::WAIVE
+    );
+    // Anyone can claim the field manager. That wins them nothing, since the reconciler trusts none of these fields.
+    let not_our_record = format!(
+        "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && \
+         has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && \
+         object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
+    );
+    let foreign =
+        [Kind::MachineDeployment, Kind::KubeadmControlPlane, Kind::InClusterIPPool, Kind::GlobalInClusterIPPool];
+    let advise = webhook("advise", ADVISE, &foreign, "Ignore", &[("edited", &edited)]);
+
+    if mode == Mode::Guard {
+        // CAPMOX works without us, and must go on working when we are down.
+        let validate = webhook("validate", VALIDATE, &Kind::SHARED, "Ignore", &[("edited", &edited)]);
+        return vec![configuration("ValidatingWebhookConfiguration", &[validate, advise])];
+    }
+    let ours = [&Kind::SHARED[..], &[Kind::ProxmoxRegion, Kind::ProxmoxStorage, Kind::ProxmoxMaintenance]].concat();
+    let validate =
+        webhook("validate", VALIDATE, &ours, "Fail", &[("edited", &edited), ("not-our-record", &not_our_record)]);
+    // These see input that no schema has checked yet, so they only ever select optionally.
+    let lacks_port =
+        "object.?spec.?controlPlaneEndpoint.?host.hasValue() && !object.?spec.?controlPlaneEndpoint.?port.hasValue()";
+    let may_lack_defaults = "request.kind.version != 'v1alpha1' && (oldObject == null || \
+                             object.?spec.?network != oldObject.?spec.?network || \
+                             object.?spec.?snippetStorage != oldObject.?spec.?snippetStorage)";
+    let mutators = [
+        webhook("default-cluster", MUTATE, &[Kind::ProxmoxCluster], "Fail", &[("lacks-port", lacks_port)]),
+        webhook(
+            "default-machine",
+            MUTATE,
+            &[Kind::ProxmoxMachine],
+            "Fail",
+            &[("may-lack-defaults", may_lack_defaults)],
+        ),
+    ];
+    vec![
+        configuration("ValidatingWebhookConfiguration", &[validate, advise]),
+        configuration("MutatingWebhookConfiguration", &mutators),
+    ]
+}
+
+fn configuration(kind: &str, webhooks: &[Value]) -> Value {
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "proxgate"}, "webhooks": webhooks})
+}
+
+fn webhook(name: &str, path: &str, kinds: &[Kind], failure_policy: &str, conditions: &[(&str, &str)]) -> Value {
+    let rule = |kind: &Kind| {
+        json!({
+            "apiGroups": [kind.group()],
+            "apiVersions": kind.versions(),
+            "resources": [kind.plural()],
+            "operations": ["CREATE", "UPDATE"],
+        })
+    };
+    let conditions = conditions.iter().map(|(name, expression)| json!({"name": name, "expression": expression}));
+    json!({
+        "name": format!("{name}.proxgate.cluster.x-k8s.io"),
+        "clientConfig": {"service": {"namespace": "proxgate-system", "name": "proxgate-webhook", "path": path}},
+        "rules": kinds.iter().map(rule).collect::<Vec<_>>(),
+        "matchConditions": conditions.collect::<Vec<_>>(),
+        "failurePolicy": failure_policy,
+        "timeoutSeconds": if failure_policy == "Fail" { 10 } else { 5 },
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    })
+}

@@ -1,0 +1,99 @@
+//! `proxgate serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use crate::api::{Kind, crds};
+use crate::facts::Estate;
+use crate::rules::Mode;
+use crate::runtime::{self, Certificate, ListenAddress, LogFormat, Server, WebhookUrl};
+use crate::sources::{self, Judge, Kube, Proxmoxes, SharedEstate};
+use crate::{admission, check, reconcile};
+
+const LEASE: &str = "proxgate";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: super::PolicyArgs,
+    /// Where to serve HTTPS
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":9443")]
+    listen: ListenAddress,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8081")]
+    probe_listen: ListenAddress,
+    /// The folder with tls.crt and tls.key, which are read again when they change
+    #[arg(long, value_name = "DIR", conflicts_with = "register")]
+    cert_dir: Option<PathBuf>,
+    /// Make a CA, and point the webhook configurations and the CRDs' conversion at this URL; for running outside a cluster
+    #[arg(long, value_name = "URL")]
+    register: Option<WebhookUrl>,
+    /// Answer reviews only for clients with a certificate from this CA
+    #[arg(long, value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// Watch and reconcile only this namespace [default: all]
+    #[arg(long)]
+    namespace: Option<String>,
+    /// Reconcile only objects whose label cluster.x-k8s.io/watch-filter has this value
+    #[arg(long, value_name = "VALUE")]
+    watch_filter: Option<String>,
+    /// Reconcile only while holding a Lease, so that several replicas can run
+    #[arg(long)]
+    leader_elect: bool,
+    /// Be only the validation service, POST /v1/check, which needs no Kubernetes
+    #[arg(long, conflicts_with_all = ["register", "namespace", "watch_filter", "leader_elect"])]
+    standalone: bool,
+    /// The form of log lines; RUST_LOG sets their level
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: LogFormat,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    runtime::init_logs(args.log_format);
+    let policy = args.policy.load()?;
+    let mode = policy.mode;
+    let (certificate, registration) = match (args.cert_dir, args.register) {
+        (Some(dir), _) => (Certificate::Directory(dir), None),
+        (None, Some(url)) => {
+            let issued = runtime::issue_for(&url)?;
+            let ca = issued.ca.clone();
+            (Certificate::Issued(issued), Some((url, ca)))
+        }
+        (None, None) if args.standalone => {
+            bail!("pass --cert-dir; `proxgate certs DIR --host NAME` makes a certificate")
+        }
+        (None, None) => bail!("pass --cert-dir with a serving certificate, or --register URL to have one made"),
+    };
+    let server = Server::bind(&args.listen, &args.probe_listen, certificate, args.client_ca)?;
+    if args.standalone {
+        return server.run(check::router(policy), |_| async {}).await;
+    }
+
+    let client = super::kubernetes().await?;
+    if let Some((url, ca)) = registration {
+        let converted = if mode == Mode::Provider { Kind::SHARED.map(crds::name).into() } else { Vec::new() };
+        runtime::register(&client, &url, &ca, admission::webhooks::configurations(mode), &converted).await?;
+    }
+    // A manifest that leaves a variable unset passes the empty text.
+    let [namespace, watch_filter] =
+        [args.namespace, args.watch_filter].map(|flag| flag.filter(|text| !text.is_empty()));
+    let kube = Kube::new(client.clone(), SharedEstate::new(Estate::watching(namespace.clone())));
+    let _watches = sources::start_watches(&kube, mode, namespace.as_deref());
+    let proxmoxes = Proxmoxes::new(kube.in_own_lane(), mode == Mode::Guard);
+    let judge = Arc::new(Judge::new(kube.clone(), proxmoxes.clone(), policy));
+
+    let settings = reconcile::Settings { watch_filter };
+    let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), judge.clone(), settings.clone());
+    let as_leader = || async {
+        match mode {
+            Mode::Provider => runtime::while_no_capmox(client.clone(), reconcile).await,
+            Mode::Guard => reconcile().await,
+        }
+    };
+    let lease = args.leader_elect.then_some(LEASE);
+    server
+        .run(admission::router(judge.clone()), |stop| runtime::while_leader(client.clone(), lease, stop, as_leader))
+        .await
+}

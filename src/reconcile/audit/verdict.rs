@@ -1,0 +1,86 @@
+//! The audit's result on one object, and the memory of what has been reported.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use parking_lot::Mutex;
+
+use crate::api::{AnyObject, Condition, Key, Kind, VALIDATED};
+use crate::rules::{Finding, Scope};
+use crate::runtime::metrics::AuditFinding;
+
+const CLEAN: &str = "Valid";
+
+pub struct Verdict {
+    findings: Vec<Finding>,
+    condition: Condition,
+}
+
+impl Verdict {
+    pub fn new(findings: Vec<Finding>) -> Verdict {
+        let denied = findings.iter().any(Finding::denies);
+        let reason = match (denied, findings.is_empty()) {
+            (true, _) => "Invalid",
+            (false, false) => "ValidWithWarnings",
+            (false, true) => CLEAN,
+        };
+        let message = findings.iter().map(line).collect::<Vec<_>>().join("\n");
+        Verdict { findings, condition: Condition::new(VALIDATED, !denied, reason, message) }
+    }
+
+    pub fn condition(&self) -> Condition {
+        self.condition.clone()
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.findings.is_empty()
+    }
+
+    /// The first denial, as a line for a condition. It holds back an object that has not been built yet.
+    pub fn denial(&self) -> Option<String> {
+        self.findings.iter().find(|finding| finding.denies()).map(line)
+    }
+
+    /// The first denial by a rule that guards access, which holds back any object.
+    pub fn access_denial(&self) -> Option<String> {
+        self.findings.iter().find(|finding| finding.denies() && finding.rule.scope == Scope::Access).map(line)
+    }
+}
+
+fn line(finding: &Finding) -> String {
+    format!("{}: {finding}", finding.field)
+}
+
+/// Has an entry only for objects with findings.
+#[derive(Default)]
+pub struct Ledger(Mutex<HashMap<(Kind, Key), Reported>>);
+
+struct Reported {
+    digest: u64,
+    _counted: Vec<AuditFinding>,
+}
+
+impl Ledger {
+    /// Takes note of a verdict, and tells whether it is news.
+    pub fn record(&self, object: &AnyObject, verdict: &Verdict, stored: Option<&Condition>) -> bool {
+        let digest = |condition: &Condition| {
+            let mut hasher = DefaultHasher::new();
+            (&object.meta().uid, &condition.reason, &condition.message).hash(&mut hasher);
+            (condition.reason != CLEAN).then(|| hasher.finish())
+        };
+        let (id, now) = ((object.kind(), object.meta().key()), digest(&verdict.condition));
+        let mut ledger = self.0.lock();
+        let before = match now {
+            None => ledger.remove(&id),
+            Some(digest) => {
+                let counted = verdict.findings.iter().map(|it| AuditFinding::new(it.rule.name, it.level.as_str()));
+                ledger.insert(id, Reported { digest, _counted: counted.collect() })
+            }
+        };
+        now != before.map(|reported| reported.digest).or_else(|| digest(stored?))
+    }
+
+    pub fn forget(&self, kind: Kind, key: &Key) {
+        self.0.lock().remove(&(kind, key.clone()));
+    }
+}

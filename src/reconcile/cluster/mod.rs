@@ -1,0 +1,200 @@
+//! The ProxmoxCluster reconciler: holds the Secret, makes the IPAM pools, and tells Cluster API when it may go on.
+
+mod domains;
+mod pools;
+mod readiness;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::{BoxFuture, join_all};
+
+use self::readiness::{Blocker, Reach};
+use super::context::paused;
+use super::secret::SecretHolds;
+use super::{Context, Next, Reconciler, audit};
+use crate::api::foreign::Cluster;
+use crate::api::{
+    AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, names,
+};
+use crate::facts::{Credentials, Estate, Relation, Sight, Source, infrastructure_of};
+use crate::sources::News;
+
+const KIND: Kind = Kind::ProxmoxCluster;
+/// A Proxmox that is slower than this is reported when its answer, or its failure, comes as news.
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
+/// For what no watch reports: a Secret that appears, or IPAM's webhook coming round.
+const RETRY: Duration = Duration::from_secs(10);
+
+pub struct ClusterReconciler {
+    context: Arc<Context>,
+    secrets: SecretHolds,
+}
+
+impl Reconciler for ClusterReconciler {
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        let mut keys = audit::woken_by(KIND, news, estate);
+        let News::Object(change) = news else { return keys };
+        let of_cluster = |cluster: &Key| infrastructure_of(estate, cluster).map(|it| it.metadata.key());
+        match change.kind {
+            Kind::Cluster => keys.extend(estate.keys_linked(KIND, Relation::Cluster, &change.key).cloned()),
+            Kind::InClusterIPPool if change.is_edit() => keys.extend(change.linked(Relation::Owner)),
+            Kind::ProxmoxMachine if status::location_changed(change) => {
+                keys.extend(change.linked(Relation::Cluster).iter().filter_map(of_cluster));
+            }
+            _ => {}
+        }
+        keys
+    }
+
+    fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            match object {
+                Some(AnyObject::ProxmoxCluster(cluster))
+                    if cluster.metadata.annotation(names::MANAGED_BY).is_none() =>
+                {
+                    self.pass(&cluster).await
+                }
+                _ => {
+                    self.context.forget_audit(KIND, key);
+                    self.secrets.forget(key);
+                    Ok(Next::OnChange)
+                }
+            }
+        })
+    }
+}
+
+impl ClusterReconciler {
+    pub fn new(context: Arc<Context>) -> ClusterReconciler {
+        ClusterReconciler { context, secrets: SecretHolds::new(KIND) }
+    }
+
+    async fn pass(&self, cluster: &Arc<ProxmoxCluster>) -> Result<Next> {
+        let (context, meta) = (&self.context, &cluster.metadata);
+        let owner_key = meta.owner(Kind::Cluster).map(|owner| meta.sibling(&owner.name));
+        let owner = owner_key.and_then(|key| context.kube.estate.read().get::<Cluster>(&key).cloned());
+        let mut status = cluster.status.clone();
+        let paused = paused(meta, owner.as_deref());
+        status.conditions.set(paused.clone(), meta.generation);
+
+        let next = if paused.holds() {
+            Next::OnChange
+        } else if meta.is_deleting() {
+            let Some(blocker) = self.delete(cluster).await? else { return Ok(Next::OnChange) };
+            status.conditions.set(blocker.condition(READY), meta.generation);
+            Next::OnChange
+        } else {
+            self.provide(cluster, owner.as_deref(), &mut status).await?
+        };
+
+        context.write_status(KIND, meta, &cluster.status, &status).await?;
+        let before = cluster.status.conditions.get(READY).map(|ready| &ready.reason);
+        if let Some(ready) =
+            status.conditions.get(READY).filter(|ready| Some(&ready.reason) != before && owner.is_some())
+        {
+            let message = if ready.holds() { "the cluster's infrastructure is ready" } else { &ready.message };
+            context.event(KIND, meta, readiness::is_trouble(ready), &ready.reason, message).await;
+        }
+        Ok(next)
+    }
+
+    async fn provide(
+        &self,
+        cluster: &Arc<ProxmoxCluster>,
+        owner: Option<&Cluster>,
+        status: &mut ClusterStatus,
+    ) -> Result<Next> {
+        let (context, meta) = (&self.context, &cluster.metadata);
+        let verdict =
+            context.audit(&AnyObject::ProxmoxCluster(cluster.clone()), cluster.status.conditions.get(VALIDATED)).await;
+        status.conditions.set(verdict.condition(), meta.generation);
+        let Some(owner) = owner else {
+            // After a restore, a provisioned cluster is without its owner for a while, and none the worse for it.
+            if !status.initialization.is_done() {
+                status.conditions.set(Blocker::NoOwner.condition(READY), meta.generation);
+            }
+            return Ok(Next::OnChange);
+        };
+        context.set_finalizer(KIND, meta, names::CLUSTER_FINALIZER, true).await?;
+
+        let was_provisioned = context.kube.estate.read().is_provisioned(cluster);
+        if let Some(denial) = if was_provisioned { verdict.access_denial() } else { verdict.denial() } {
+            status.conditions.set(Blocker::Invalid(denial).condition(READY), meta.generation);
+            return Ok(Next::OnChange);
+        }
+        let secret = named_secret(cluster).filter(|secret| secret.namespace == meta.namespace);
+        self.secrets.hold(context, meta, secret.as_ref()).await?;
+
+        // Kamaji writes the endpoint to us, or only to the Cluster; k0smotron to either.
+        let endpoints = [&cluster.spec.control_plane_endpoint, &owner.spec.control_plane_endpoint];
+        let addresses: Vec<_> = endpoints.into_iter().filter_map(Endpoint::address).collect();
+        let pools = pools::ensure(context, cluster, &owner.metadata.name, &addresses).await?;
+        let sources = Source::all_of_cluster(&meta.namespace, &cluster.spec);
+        let reaches = join_all(sources.iter().map(|(source, _)| self.reach(source, &meta.namespace))).await;
+
+        let has_endpoint = endpoints.into_iter().any(Endpoint::is_complete);
+        let needs_retry =
+            pools.is_some() || reaches.iter().any(|reach| matches!(reach, Reach::Blocked(Blocker::NoCredentials(_))));
+        for condition in readiness::conditions(was_provisioned, pools, &reaches, has_endpoint) {
+            status.conditions.set(condition, meta.generation);
+        }
+        // A moved cluster whose Proxmox is down is still the cluster that it was.
+        if status.conditions.holds(READY) || (was_provisioned && has_endpoint) {
+            status.initialization = Initialization::DONE;
+        }
+        status.failure_domains = domains::failure_domains(cluster);
+        status::describe(status, cluster, &owner.metadata.key(), &context.kube.estate.read());
+        Ok(if needs_retry { Next::After(RETRY) } else { Next::OnChange })
+    }
+
+    async fn reach(&self, source: &Source, namespace: &str) -> Reach {
+        if let Err(refusal) = self.context.permit(source, namespace) {
+            return Reach::Blocked(Blocker::Invalid(format!("{source}: {refusal}")));
+        }
+        let proxmoxes = &self.context.proxmoxes;
+        if proxmoxes.sight(source).is_none() {
+            let _ = tokio::time::timeout(FIRST_CONTACT, proxmoxes.fetch(source)).await;
+        }
+        match (proxmoxes.sight(source), proxmoxes.credentials(source)) {
+            (Some(Sight::Seen(_)), _) => Reach::Answers,
+            (Some(Sight::Unreachable(why)), _) => Reach::Blocked(Blocker::Unreachable(format!("{source}: {why}"))),
+            // Where a region's Secret lives is not the tenant's business.
+            (_, Some(Credentials::Missing(_))) if source.region().is_some() => {
+                Reach::Blocked(Blocker::NoCredentials(format!("{source} does not exist, or has no usable credentials")))
+            }
+            (_, Some(Credentials::Missing(why))) => Reach::Blocked(Blocker::NoCredentials(why.to_string())),
+            _ => Reach::Pending,
+        }
+    }
+
+    /// Lets go of the cluster, or tells what keeps it. Its pools go with it, as they are its own.
+    async fn delete(&self, cluster: &ProxmoxCluster) -> Result<Option<Blocker>> {
+        let (context, meta) = (&self.context, &cluster.metadata);
+        context.forget_audit(KIND, &meta.key());
+        if !meta.has_finalizer(names::CLUSTER_FINALIZER) {
+            return Ok(None);
+        }
+        let machines = {
+            let estate = context.kube.estate.read();
+            estate.cluster_of(KIND, meta).map_or(0, |owner| estate.machines_of(&owner).count())
+        };
+        if machines > 0 {
+            return Ok(Some(Blocker::MachinesLeft(machines)));
+        }
+        self.secrets.release(context, meta, named_secret(cluster)).await?;
+        context.set_finalizer(KIND, meta, names::CLUSTER_FINALIZER, false).await?;
+        Ok(None)
+    }
+}
+
+fn named_secret(cluster: &ProxmoxCluster) -> Option<Key> {
+    let reference = cluster.spec.credentials_ref.as_ref().filter(|reference| !reference.name.is_empty());
+    reference.map(|reference| reference.key(&cluster.metadata.namespace))
+}

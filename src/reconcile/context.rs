@@ -1,0 +1,146 @@
+//! What every reconciler works with.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tracing::{debug, info};
+
+use super::audit::{Ledger, Verdict};
+use super::queue::Queue;
+use crate::api::foreign::Cluster;
+use crate::api::{self, AnyObject, Condition, Key, Kind, Meta, names};
+use crate::facts::Source;
+use crate::rules::Policy;
+use crate::rules::access::{self, Refusal};
+use crate::sources::Proxmoxes;
+use crate::sources::{FIELD_MANAGER, Judge, Kube, KubeError, Reader};
+
+/// The API server's limit on an Event's message.
+const MAX_EVENT_BYTES: usize = 1024;
+
+/// The flags of `serve` that the reconcilers obey.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub watch_filter: Option<String>,
+}
+
+pub struct Context {
+    pub kube: Kube,
+    pub proxmoxes: Arc<Proxmoxes>,
+    pub settings: Settings,
+    judge: Arc<Judge>,
+    ledger: Ledger,
+    queues: [Queue; Kind::ALL.len()],
+}
+
+impl Context {
+    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) -> Context {
+        Context { kube, proxmoxes, settings, judge, ledger: Ledger::default(), queues: Default::default() }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.judge.policy
+    }
+
+    pub fn queue(&self, kind: Kind) -> &Queue {
+        &self.queues[kind as usize]
+    }
+
+    /// Gives an object another pass.
+    pub fn wake(&self, kind: Kind, key: &Key) {
+        self.queue(kind).wake(key);
+    }
+
+    /// Whether `--watch-filter` lets this process reconcile the object.
+    pub fn is_mine(&self, meta: &Meta) -> bool {
+        self.settings.watch_filter.as_deref().is_none_or(|filter| meta.label(names::WATCH_FILTER) == Some(filter))
+    }
+
+    /// Whether objects of a namespace may use these credentials. Ask before each use.
+    pub fn permit(&self, source: &Source, namespace: &str) -> Result<(), Refusal> {
+        access::permit(source, namespace, &self.kube.estate.read(), self.policy())
+    }
+
+    /// Judges a stored object, and reports a changed verdict in an Event and the metrics. `stored` is its `Validated`
+    /// condition, which tells what was reported before a restart.
+    pub async fn audit(&self, object: &AnyObject, stored: Option<&Condition>) -> Verdict {
+        let verdict = Verdict::new(self.judge.judge(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
+        let condition = verdict.condition();
+        if self.ledger.record(object, &verdict, stored) {
+            let message = if verdict.is_clean() { "no rule finds a fault any more" } else { &condition.message };
+            self.event(object.kind(), object.meta(), !verdict.is_clean(), &condition.reason, message).await;
+        }
+        verdict
+    }
+
+    /// Call it when an audited object is gone.
+    pub fn forget_audit(&self, kind: Kind, key: &Key) {
+        self.ledger.forget(kind, key);
+    }
+
+    /// Writes what differs between two statuses, if anything does.
+    pub async fn write_status<S: Serialize + Sync>(
+        &self,
+        kind: Kind,
+        meta: &Meta,
+        old: &S,
+        new: &S,
+    ) -> Result<(), KubeError> {
+        let Some(status) = api::json::merge_patch(&api::json::encode(old), &api::json::encode(new)) else {
+            return Ok(());
+        };
+        self.patch_status(kind, meta, status).await
+    }
+
+    async fn patch_status(&self, kind: Kind, meta: &Meta, status: Value) -> Result<(), KubeError> {
+        // The UID keeps it off another object of the same name.
+        let patch = json!({"metadata": {"uid": meta.uid}, "status": status});
+        match self.kube.patch_status(kind, &meta.key(), &patch).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds or removes a finalizer. It fails with a conflict if the object has changed since `meta` was read.
+    pub async fn set_finalizer(&self, kind: Kind, meta: &Meta, finalizer: &str, wanted: bool) -> Result<(), KubeError> {
+        if meta.has_finalizer(finalizer) == wanted {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "finalizers": meta.finalizers_with(finalizer, wanted)}});
+        self.kube.patch(kind, &meta.key(), &patch).await.map(drop)
+    }
+
+    /// Records a transition. An Event that cannot be written is not worth a retry.
+    pub async fn event(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: &str, message: &str) {
+        info!(%kind, key = %meta.key(), reason, detail = message);
+        let Ok(version) = self.kube.version(kind).await else { return };
+        let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
+        let event = json!({
+            "metadata": {"generateName": format!("{}-", meta.name[..meta.name.floor_char_boundary(50)].trim_end_matches('.'))},
+            "involvedObject": {
+                "apiVersion": kind.api_version(version), "kind": kind.name(),
+                "namespace": meta.namespace, "name": meta.name, "uid": meta.uid,
+            },
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": &message[..message.floor_char_boundary(MAX_EVENT_BYTES)],
+            "source": {"component": FIELD_MANAGER},
+            "firstTimestamp": api::now(), "lastTimestamp": api::now(), "count": 1,
+        });
+        if let Err(error) = self.kube.post(&format!("/api/v1/namespaces/{namespace}/events"), &event).await {
+            debug!(%error, "cannot write an Event");
+        }
+    }
+}
+
+/// The `Paused` condition of an object and its Cluster. While it holds, nothing else may be done, deletion included.
+pub fn paused(meta: &Meta, cluster: Option<&Cluster>) -> Condition {
+    if cluster.is_some_and(|cluster| cluster.spec.paused) {
+        Condition::new(api::PAUSED, true, "Paused", "the Cluster has spec.paused")
+    } else if meta.annotation(names::PAUSED).is_some() {
+        Condition::new(api::PAUSED, true, "Paused", format!("it has the annotation {}", names::PAUSED))
+    } else {
+        Condition::new(api::PAUSED, false, "NotPaused", "")
+    }
+}

@@ -1,0 +1,378 @@
+//! Addresses that two parties would both use.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::endpoint::HOST;
+use super::{Level, Report, Review, Rule, Scope, access};
+use crate::api::foreign::IpPool;
+use crate::api::{DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
+use crate::facts::{Credentials, Holdings, Source};
+use crate::net::{AddressSet, Span};
+
+pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
+
+/// Each may cost a look at its Secret and a question to the API server.
+const MAX_NEIGHBOURS: usize = 16;
+const MAYBE_APART: &str = "which is fine only if their networks are separate";
+
+/// The other ProxmoxClusters, and people's own IPAM pools, that hold any of these addresses.
+fn neighbours<'a>(
+    review: &Review<'a>,
+    spans: impl Iterator<Item = Span>,
+) -> (Vec<&'a ProxmoxCluster>, Vec<&'a IpPool>) {
+    let (estate, meta) = (review.estate, review.meta());
+    let is_self = |kind, key: &Key| kind == review.kind() && key.name == meta.name && key.namespace == meta.namespace;
+    let (mut clusters, mut pools) = (BTreeSet::new(), BTreeSet::new());
+    for (kind, key) in spans.flat_map(|span| estate.holders(span)).filter(|(kind, key)| !is_self(*kind, key)) {
+        if kind == Kind::ProxmoxCluster {
+            clusters.insert(key);
+        } else if estate.get::<IpPool>(key).is_some_and(|pool| !is_a_clusters(pool, review.get())) {
+            pools.insert(key);
+        }
+    }
+    let mut clusters: Vec<&ProxmoxCluster> =
+        clusters.into_iter().filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect();
+    if clusters.len() > MAX_NEIGHBOURS {
+        // Many clusters may share a range, each on its own Proxmox. One with our credentials must not be lost among them.
+        let ours = review.cluster().map(|cluster| Source::of_cluster(&meta.namespace, cluster, None));
+        clusters
+            .sort_by_cached_key(|other| ours != Some(Source::of_cluster(&other.metadata.namespace, &other.spec, None)));
+        clusters.truncate(MAX_NEIGHBOURS);
+    }
+    (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect())
+}
+
+/// Whether a pool was made for a cluster, which then speaks for it. A restore brings it back first, with only its name
+/// to tell.
+fn is_a_clusters(pool: &IpPool, cluster: Option<&ProxmoxCluster>) -> bool {
+    let is_named_by = |cluster: &ProxmoxCluster| {
+        cluster.metadata.namespace == pool.metadata.namespace
+            && cluster.spec.pools().any(|declared| declared.name(&cluster.metadata.name) == pool.metadata.name)
+    };
+    pool.metadata.owner(Kind::ProxmoxCluster).is_some() || cluster.is_some_and(is_named_by)
+}
+
+fn pool_kind(pool: &IpPool) -> Kind {
+    if pool.metadata.namespace.is_empty() { Kind::GlobalInClusterIPPool } else { Kind::InClusterIPPool }
+}
+
+/// A cluster's addresses in one zone, or those that serve all of its zones.
+#[derive(Clone, Copy)]
+struct Side<'a>(&'a ProxmoxCluster, Option<&'a Zone>);
+
+impl<'a> Side<'a> {
+    fn of(cluster: &'a ProxmoxCluster, pool: &DeclaredPool<'a>) -> Side<'a> {
+        Side(cluster, pool.zone.map(|(_, zone)| zone))
+    }
+
+    fn sources(self) -> Vec<Source> {
+        let (namespace, spec) = (&self.0.metadata.namespace, &self.0.spec);
+        match self.1 {
+            Some(zone) => vec![Source::of_cluster(namespace, spec, Some(zone))],
+            None => Source::all_of_cluster(namespace, spec).into_iter().map(|(source, _)| source).collect(),
+        }
+    }
+}
+
+/// Whether two sides are certainly on one Proxmox, and so most likely on one network.
+fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
+    let (our_sources, their_sources) = (ours.sources(), theirs.sources());
+    let urls = |side: Side, sources: &[Source]| -> Vec<_> {
+        let permitted =
+            |source: &&Source| access::permit(source, &side.0.metadata.namespace, review.estate, review.policy).is_ok();
+        let url = |source| {
+            if let Credentials::Found { url } = review.facts.remote.credentials(source) { Some(url) } else { None }
+        };
+        sources.iter().filter(permitted).filter_map(url).collect()
+    };
+    our_sources.iter().any(|source| their_sources.contains(source)) || {
+        let their_urls = urls(theirs, &their_sources);
+        urls(ours, &our_sources).iter().any(|url| their_urls.contains(url))
+    }
+}
+
+/// The end of a message about another cluster.
+fn whose(shared: bool) -> String {
+    if shared {
+        "another cluster on the same Proxmox".to_owned()
+    } else {
+        format!("a cluster that may be on another Proxmox, {MAYBE_APART}")
+    }
+}
+
+const POOL_OVERLAP: Rule = Rule {
+    name: "pool-overlap",
+    level: Level::Deny,
+    scope: Scope::Neighbours,
+    summary: "Two pools share an allocatable address.",
+    about: "IPAM does not compare pools, so two machines would get one address. It is a denial between two pools of one \
+            cluster, and between clusters on the same Proxmox: the same region or URL, or neither names a region or a \
+            Secret. It is a warning if the Proxmox differs or is unknown, or if the other is somebody's own IPAM pool. \
+            Waive it for clusters on separate VLANs that reuse a range.",
+    bad: "
+kind: ProxmoxCluster
+metadata: {name: first}
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1}
+---
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.60-10.0.0.99], prefix: 24, gateway: 10.0.0.1}",
+    good: "
+kind: ProxmoxCluster
+metadata: {name: first}
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1}
+---
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.61-10.0.0.99], prefix: 24, gateway: 10.0.0.1}",
+    check: pool_overlap,
+};
+
+fn pool_overlap(review: &Review, report: &mut Report) {
+    overlap_within(review, report);
+    if let Some(cluster) = review.get() {
+        overlap_of_cluster(review, cluster, report);
+    } else if let Some(pool) = review.get() {
+        overlap_of_pool(review, pool, report);
+    }
+}
+
+/// What is left of a pool without the shared addresses.
+fn without(pool: &AddressSet, shared: &AddressSet) -> String {
+    let mut rest = pool.clone();
+    shared.spans().for_each(|span| rest.remove(span));
+    if rest.is_empty() {
+        "choose a range that nobody else uses".to_owned()
+    } else {
+        format!("leave them out, which leaves {rest}")
+    }
+}
+
+fn overlap_within(review: &Review, report: &mut Report) {
+    let pools = review.pools();
+    if pools.iter().all(|(declared, _)| declared.zone.is_none()) {
+        return;
+    }
+    let mut earlier = Holdings::<usize>::default();
+    for (index, (declared, pool)) in pools.iter().enumerate() {
+        let first = pool.allocatable.spans().find_map(|span| earlier.of(span).next().copied());
+        let Some((other, theirs)) = first.map(|first| &pools[first]) else {
+            pool.allocatable.spans().for_each(|span| earlier.add(span, &index));
+            continue;
+        };
+        let shared = pool.allocatable.intersection(&theirs.allocatable);
+        let message = format!("{shared} could also be handed out by {}", other.field());
+        report
+            .fault(format_args!("{}.addresses", declared.field()), &shared, message)
+            .hint(without(&pool.allocatable, &shared));
+    }
+}
+
+fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
+    for (declared, pool) in review.pools() {
+        let field = || format!("{}.addresses", declared.field());
+        let (clusters, pools) = neighbours(review, pool.allocatable.spans());
+        for other in clusters {
+            for theirs in other.spec.pools() {
+                let shared = pool.allocatable.intersection(&theirs.read().allocatable);
+                if shared.is_empty() {
+                    continue;
+                }
+                let is_certain = share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
+                report
+                    .fault(field(), &shared, format!("{shared} could also be handed out by {}", whose(is_certain)))
+                    .related(Kind::ProxmoxCluster, &other.metadata.key(), format!("spec.{}.addresses", theirs.field()))
+                    .hint(without(&pool.allocatable, &shared))
+                    .warn_if(!is_certain || is_receding(review, &shared, other, &theirs));
+            }
+        }
+        for other in pools {
+            let Some(shared) = other.allocatable().map(|theirs| pool.allocatable.intersection(&theirs)) else {
+                continue;
+            };
+            report
+                .fault(field(), &shared, format!("{shared} could also be handed out by an IPAM pool"))
+                .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
+                .hint("keep the ranges apart, unless machines use only one of the two")
+                .warn_if(true);
+        }
+    }
+}
+
+/// Whether an update leaves only part of an overlap that was there, which is a step in the right direction.
+fn is_receding(review: &Review, shared: &AddressSet, other: &ProxmoxCluster, theirs: &DeclaredPool) -> bool {
+    let Some(old) = review.old().and_then(|old| old.get::<ProxmoxCluster>()) else { return false };
+    old.spec.pools().any(|ours| {
+        shared.intersection(&ours.read().allocatable) == *shared
+            && share_proxmox(review, Side::of(old, &ours), Side::of(other, theirs))
+    })
+}
+
+/// What somebody's own IPAM pool could hand out, and the clusters that hold any of it.
+fn clusters_around<'a>(review: &Review<'a>, pool: &IpPool) -> Option<(AddressSet, Vec<&'a ProxmoxCluster>)> {
+    let ours = pool.allocatable()?;
+    let (mut clusters, _) = neighbours(review, ours.spans());
+    clusters.retain(|cluster| !is_a_clusters(pool, Some(cluster)));
+    Some((ours, clusters))
+}
+
+fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Report) {
+    let Some((ours, clusters)) = clusters_around(review, pool) else { return };
+    for (cluster, theirs) in clusters.iter().flat_map(|cluster| cluster.spec.pools().map(move |pool| (cluster, pool))) {
+        let shared = ours.intersection(&theirs.read().allocatable);
+        if !shared.is_empty() {
+            report
+                .fault("addresses", &shared, format!("{shared} could also be handed out by a cluster's own pool"))
+                .related(Kind::ProxmoxCluster, &cluster.metadata.key(), format!("spec.{}.addresses", theirs.field()))
+                .hint("keep the ranges apart, unless machines use only one of the two");
+        }
+    }
+}
+
+const ENDPOINT_TAKEN: Rule = Rule {
+    name: "endpoint-taken",
+    level: Level::Deny,
+    scope: Scope::Neighbours,
+    summary: "Another cluster has this endpoint or could allocate it, or our pool holds theirs.",
+    about: "It has the scope of `pool-overlap`. One address with different ports is a shared load balancer, and fine. An \
+            endpoint that an external control plane's provider wrote gets a warning, since refusing it would only stall \
+            that provider.",
+    bad: "
+kind: ProxmoxCluster
+metadata: {name: first}
+spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6443}}
+---
+kind: ProxmoxCluster
+spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6443}}",
+    good: "
+kind: ProxmoxCluster
+metadata: {name: first}
+spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6443}}
+---
+kind: ProxmoxCluster
+spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6444}}",
+    check: endpoint_taken,
+};
+
+const THEIR_HOST: &str = "spec.controlPlaneEndpoint.host";
+
+fn endpoint_taken(review: &Review, report: &mut Report) {
+    let endpoint_in = |pool: &AddressSet, other: &ProxmoxCluster| {
+        other.spec.control_plane_endpoint.address().filter(|it| pool.contains(*it))
+    };
+    if let Some((ours, clusters)) = review.get().and_then(|pool| clusters_around(review, pool)) {
+        for (other, address) in clusters.into_iter().filter_map(|other| Some((other, endpoint_in(&ours, other)?))) {
+            report
+                .fault("addresses", address, format!("the pool holds {address}, the endpoint of a cluster"))
+                .related(Kind::ProxmoxCluster, &other.metadata.key(), THEIR_HOST)
+                .hint("add it to excludedAddresses");
+        }
+    }
+    let Some(cluster) = review.get::<ProxmoxCluster>() else { return };
+    if let Some(address) = cluster.spec.control_plane_endpoint.address() {
+        own_endpoint(review, cluster, address, report);
+    }
+    for (declared, pool) in review.pools() {
+        for other in neighbours(review, pool.allocatable.spans()).0 {
+            let Some(address) = endpoint_in(&pool.allocatable, other) else { continue };
+            let is_certain = share_proxmox(review, Side::of(cluster, declared), Side(other, None));
+            report
+                .fault(
+                    format_args!("{}.addresses", declared.field()),
+                    format_args!("pool {address}"),
+                    format!("the pool holds {address}, the endpoint of {}", whose(is_certain)),
+                )
+                .related(Kind::ProxmoxCluster, &other.metadata.key(), THEIR_HOST)
+                .hint(
+                    without(&pool.allocatable, &AddressSet::of(declared.family, [Span::single(address)]))
+                        .replace("them", "it"),
+                )
+                .warn_if(!is_certain);
+        }
+    }
+}
+
+fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, report: &mut Report) {
+    let (external, port) = (cluster.spec.external_managed_control_plane, cluster.spec.control_plane_endpoint.port);
+    let hint = if external {
+        "have the control plane provider use an address that nobody else does"
+    } else {
+        "choose an address that nobody else uses"
+    };
+    let (clusters, pools) = neighbours(review, std::iter::once(Span::single(address)));
+    for other in clusters {
+        let theirs = &other.spec.control_plane_endpoint;
+        let (what, side, field) = match other.spec.pools().find(|pool| pool.read().allocatable.contains(address)) {
+            _ if theirs.address() == Some(address) && theirs.port == port => {
+                ("is the endpoint of", Side(other, None), THEIR_HOST.to_owned())
+            }
+            Some(pool) => ("lies in the pool of", Side::of(other, &pool), format!("spec.{}.addresses", pool.field())),
+            None => continue,
+        };
+        let is_certain = share_proxmox(review, Side(cluster, None), side);
+        report
+            .fault(HOST, address, format!("{address} {what} {}", whose(is_certain)))
+            .related(Kind::ProxmoxCluster, &other.metadata.key(), field)
+            .hint(hint)
+            .warn_if(!is_certain || external);
+    }
+    for other in pools {
+        report
+            .fault(HOST, address, format!("{address} could be handed out by an IPAM pool"))
+            .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
+            .hint("add it to that pool's excludedAddresses")
+            .warn_if(true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::examples::{findings_of, found};
+
+    fn cluster(meta: &str, range: &str, more: &str) -> String {
+        format!(
+            "kind: ProxmoxCluster\nmetadata: {{{meta}}}\nspec: {{ipv4Config: {{addresses: [{range}], prefix: 24}}, {more}}}\n---\n"
+        )
+    }
+
+    #[test]
+    fn two_secrets_with_one_url_are_one_proxmox() {
+        let scene = |url: &str| {
+            let secret =
+                |name, url| format!("kind: Secret\nmetadata: {{name: {name}}}\nstringData: {{url: '{url}'}}\n---\n");
+            let clusters = [
+                cluster("name: first", "10.0.0.5", "credentialsRef: {name: a}"),
+                cluster("", "10.0.0.5", "credentialsRef: {name: b}"),
+            ];
+            found("pool-overlap", &(secret("a", "https://one") + &secret("b", url) + &clusters.concat()))
+        };
+        assert_eq!(scene("https://one"), ["deny spec.ipv4Config.addresses"]);
+        assert_eq!(scene("https://two"), ["warn spec.ipv4Config.addresses"]);
+    }
+
+    #[test]
+    fn an_old_overlap_may_shrink_but_not_grow() {
+        let before = cluster("name: first", "10.0.0.10-10.0.0.30", "") + &cluster("", "10.0.0.20-10.0.0.40", "");
+        assert_eq!(
+            found("pool-overlap", &(before.clone() + &cluster("", "10.0.0.25-10.0.0.40", ""))),
+            ["warn spec.ipv4Config.addresses"]
+        );
+        assert_eq!(
+            found("pool-overlap", &(before + &cluster("", "10.0.0.19-10.0.0.40", ""))),
+            ["deny spec.ipv4Config.addresses"]
+        );
+    }
+
+    #[test]
+    fn a_neighbour_is_named_only_to_who_may_read_it() {
+        let told = |namespace: &str| {
+            let scene = cluster(&format!("name: hidden, namespace: {namespace}"), "10.0.0.5", "")
+                + &cluster("", "10.0.0.5", "");
+            findings_of("pool-overlap", &scene)[0].to_string().contains("hidden")
+        };
+        assert_eq!([told("default"), told("other")], [true, false]);
+    }
+}

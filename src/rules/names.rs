@@ -1,0 +1,204 @@
+//! Text that must have a certain shape: DNS servers, and the names of zones, disks, storages and NICs.
+
+use std::net::IpAddr;
+
+use super::pools::address_in;
+use super::text::quoted;
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::{ProxmoxStorage, given, names};
+use crate::net::is_dns_name;
+
+pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, DISK, STORAGE, NIC];
+
+const DNS_SERVER: Rule = Rule {
+    name: "dns-server-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A DNS server is not an IP address.",
+    about: "The guest's network configuration takes only addresses there. With anything else it boots without a network.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  dnsServers: [dns.example.com]",
+    good: "
+kind: ProxmoxCluster
+spec:
+  dnsServers: [10.0.0.2, '2001:db8::53']",
+    check: dns_server,
+};
+
+fn dns_server(review: &Review, report: &mut Report) {
+    let mut check = |holder: std::fmt::Arguments, servers: &[String]| {
+        for (index, server) in servers.iter().enumerate().filter(|(_, server)| server.parse::<IpAddr>().is_err()) {
+            let hint = match address_in(server) {
+                Some(address) => format!("write just {address}"),
+                None if server.contains([',', ' ']) => "give each server a list item of its own".to_owned(),
+                None => "write the server's address, such as 10.0.0.2".to_owned(),
+            };
+            report
+                .fault(
+                    format_args!("{holder}dnsServers[{index}]"),
+                    server,
+                    format!("{} is not an IP address", quoted(server)),
+                )
+                .hint(hint);
+        }
+    };
+    if let Some(cluster) = review.cluster() {
+        check(format_args!(""), &cluster.dns_servers);
+        for (index, zone) in cluster.zone_config.iter().enumerate() {
+            check(format_args!("zoneConfig[{index}]."), &zone.dns_servers);
+        }
+    }
+    for (index, nic) in super::network::nics(review) {
+        check(format_args!("network.networkDevices[{index}]."), &nic.dns_servers);
+    }
+}
+
+const ZONE: Rule = Rule {
+    name: "zone-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A zone is called `default`, or its name cannot be part of a pool's name.",
+    about: "The name goes into an object's name and into a label, so it has at most 63 lower-case letters, digits, `-` and \
+            `.`. The cluster's own pools are the zone `default`.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: Rack_B}]",
+    good: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: rack-b}]",
+    check: zone,
+};
+
+fn is_zone_name(name: &str) -> bool {
+    // The suffix lets a name end in digits, as it does inside a pool's name.
+    name.len() <= 63 && !name.bytes().any(|byte| byte.is_ascii_uppercase()) && is_dns_name(&format!("{name}.icip"))
+}
+
+fn zone(review: &Review, report: &mut Report) {
+    for (index, name) in
+        review.cluster().iter().flat_map(|cluster| &cluster.zone_config).map(|zone| &zone.zone).enumerate()
+    {
+        let (message, hint) = if name == names::DEFAULT_ZONE {
+            (
+                "\"default\" is the zone of the cluster's own ipv4Config and ipv6Config".to_owned(),
+                "choose another name".to_owned(),
+            )
+        } else if !is_zone_name(name) {
+            let plain = name.to_ascii_lowercase().replace(['_', ' '], "-");
+            let hint = if is_zone_name(&plain) {
+                format!("call it {plain}")
+            } else {
+                "use up to 63 of a-z, 0-9, - and .".to_owned()
+            };
+            (format!("{} cannot be part of the name of an IP pool", quoted(name)), hint)
+        } else {
+            continue;
+        };
+        report.fault(format_args!("zoneConfig[{index}].zone"), name, message).hint(hint);
+    }
+}
+
+const DISK: Rule = Rule {
+    name: "disk-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "The boot volume is not a Proxmox disk slot.",
+    about: "It is the name on the template's Hardware page, not the device inside the guest: `scsi0` to `scsi30`, \
+            `virtio0` to `virtio15`, `sata0` to `sata5`, or `ide0` to `ide3`.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  disks: {bootVolume: {disk: /dev/sda, sizeGb: 40}}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  disks: {bootVolume: {disk: scsi0, sizeGb: 40}}",
+    check: disk,
+};
+
+fn disk(review: &Review, report: &mut Report) {
+    let Some(disk) = review.machine().and_then(|machine| machine.disks.boot_volume.as_ref()).map(|it| &it.disk) else {
+        return;
+    };
+    let is_on = |(bus, slots): (&str, u8)| {
+        disk.strip_prefix(bus)
+            .is_some_and(|digits| digits.parse::<u8>().is_ok_and(|slot| slot < slots && slot.to_string() == digits))
+    };
+    if ![("scsi", 31), ("virtio", 16), ("sata", 6), ("ide", 4)].into_iter().any(is_on) {
+        report
+            .fault("disks.bootVolume.disk", disk, format!("{} is not a disk slot of Proxmox", quoted(disk)))
+            .hint("use the name on the template's Hardware page, such as scsi0 or virtio0");
+    }
+}
+
+const STORAGE: Rule = Rule {
+    name: "storage-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A storage's name is not a Proxmox storage ID.",
+    about: "An ID has two or more letters, digits, `-`, `_` and `.`. It starts with a letter, and ends with a letter or a digit.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  storage: local-lvm:32",
+    good: "
+kind: ProxmoxMachine
+spec:
+  storage: local-lvm",
+    check: storage,
+};
+
+pub fn is_storage_id(name: &str) -> bool {
+    let is_inner = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+    matches!(name.as_bytes(), [first, inner @ .., last] if first.is_ascii_alphabetic() && inner.iter().all(is_inner) && last.is_ascii_alphanumeric())
+}
+
+fn storage(review: &Review, report: &mut Report) {
+    let mut check = |field: std::fmt::Arguments, name: Option<&str>| {
+        let Some(name) = name.filter(|name| !is_storage_id(name)) else { return };
+        let hint = match name.split([':', '/']).next().map(str::trim).filter(|id| is_storage_id(id)) {
+            Some(id) => format!("write just {}", quoted(id)),
+            None => "use an ID as under Datacenter > Storage, such as local-lvm".to_owned(),
+        };
+        report.fault(field, name, format!("{} is not a storage ID", quoted(name))).hint(hint);
+    };
+    if let Some(machine) = review.machine() {
+        check(format_args!("storage"), given(&machine.storage));
+        check(format_args!("snippetStorage.name"), machine.snippet_storage.as_ref().map(|it| it.name.as_str()));
+    }
+    for (index, zone) in review.cluster().iter().flat_map(|cluster| &cluster.zone_config).enumerate() {
+        let name = zone.machine_overrides.as_ref().and_then(|overrides| given(&overrides.storage));
+        check(format_args!("zoneConfig[{index}].machineOverrides.storage"), name);
+    }
+    check(format_args!("storageID"), review.get::<ProxmoxStorage>().map(|it| it.spec.storage_id.as_str()));
+}
+
+const NIC: Rule = Rule {
+    name: "nic-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A NIC's name is not one of `net0` to `net31`.",
+    about: "The name is the NIC's slot in Proxmox. The guest chooses its own names for its interfaces.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: eth0, bridge: vmbr0}]}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0}]}",
+    check: nic,
+};
+
+fn nic(review: &Review, report: &mut Report) {
+    for (index, nic) in super::network::nics(review).filter(|(_, nic)| nic.slot().is_none()) {
+        let message = format!("{} is not a NIC slot of Proxmox", quoted(&nic.name));
+        report
+            .fault(format_args!("network.networkDevices[{index}].name"), &nic.name, message)
+            .hint("use one of net0 to net31");
+    }
+}

@@ -1,0 +1,331 @@
+//! A machine's NICs and routing, from the machine alone.
+
+use std::collections::HashSet;
+
+use super::text::{listed, quoted};
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::{Nic, NicModel, PolicyRule, Route, given};
+use crate::net::Family;
+use crate::net::route::{self, RouteError};
+
+pub const RULES: &[Rule] =
+    &[BRIDGE_MISSING, DEFAULT_CONFLICT, MTU_INVALID, MTU_IGNORED, ROUTE_INVALID, VRF_MEMBER_UNKNOWN];
+
+/// The least that IPv6 needs.
+const MIN_MTU: i32 = 1280;
+
+/// The NICs that a machine lists, with their places.
+pub(super) fn nics<'a>(review: &Review<'a>) -> impl Iterator<Item = (usize, &'a Nic)> + use<'a> {
+    review.machine().into_iter().flat_map(|machine| &machine.network.devices).enumerate()
+}
+
+const BRIDGE_MISSING: Rule = Rule {
+    name: "nic-bridge-missing",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A NIC has no bridge.",
+    about: "The VM would start with no network. A zone's `machineOverrides` may supply the bridge of the default NIC. In \
+            a template it is a warning, as a ClusterClass may patch one in.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0}]}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0}]}",
+    check: bridge_missing,
+};
+
+fn bridge_missing(review: &Review, report: &mut Report) {
+    for (index, nic) in nics(review).filter(|(_, nic)| given(&nic.bridge).is_none()).take(32) {
+        let bridged = |spec: &crate::api::MachineSpec| {
+            spec.network.devices.iter().any(|it| it.name == nic.name && given(&it.bridge).is_some())
+        };
+        let Some(is_uncertain) = super::source::lacks_everywhere(review, bridged).map(|certain| !certain) else {
+            continue;
+        };
+        report
+            .fault(
+                format_args!("network.networkDevices[{index}].bridge"),
+                &nic.name,
+                format!("the NIC {} is attached to nothing", quoted(&nic.name)),
+            )
+            .hint("name a bridge or SDN vnet, such as vmbr0")
+            .warn_if(is_uncertain);
+    }
+}
+
+const DEFAULT_CONFLICT: Rule = Rule {
+    name: "nic-default-conflict",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "Two NICs are the default for one family.",
+    about: "One NIC gets the address from the zone's pool. Give the others theirs through `ipPoolRef`.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices:
+      - {name: net0, bridge: vmbr0, defaultIPv4: true}
+      - {name: net1, bridge: vmbr1, defaultIPv4: true}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices:
+      - {name: net0, bridge: vmbr0, defaultIPv4: true}
+      - {name: net1, bridge: vmbr1, defaultIPv6: true}",
+    check: default_conflict,
+};
+
+fn default_conflict(review: &Review, report: &mut Report) {
+    for family in Family::BOTH {
+        let mut defaults = nics(review).filter(|(_, nic)| nic.default_flag(family) == Some(true));
+        let Some((_, first)) = defaults.next() else { continue };
+        for (index, nic) in defaults {
+            let message = format!("{} is the default NIC for {family} already", quoted(&first.name));
+            report
+                .fault(
+                    format_args!("network.networkDevices[{index}].default{family}"),
+                    format_args!("{} {family}", nic.name),
+                    message,
+                )
+                .hint("keep the flag on one NIC, and give the other its address through ipPoolRef");
+        }
+    }
+}
+
+const MTU_INVALID: Rule = Rule {
+    name: "nic-mtu-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "`mtu` is neither 1 nor at least 1280, or `linkMtu` is below 1280.",
+    about: "Below 1280 a link cannot carry IPv6. An `mtu` of 1 takes the bridge's.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, mtu: 600}]}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, mtu: 1}]}",
+    check: mtu_invalid,
+};
+
+fn mtu_invalid(review: &Review, report: &mut Report) {
+    for (index, nic) in nics(review) {
+        let outer = nic.mtu.filter(|mtu| *mtu != 1 && *mtu < MIN_MTU);
+        // v1alpha1 has one field for both.
+        let inner = nic.link_mtu.filter(|mtu| *mtu < MIN_MTU && Some(*mtu) != outer);
+        for (field, mtu, otherwise) in [("mtu", outer, "1 for the bridge's"), ("linkMtu", inner, "leave it out")] {
+            let Some(mtu) = mtu else { continue };
+            report
+                .fault(
+                    format_args!("network.networkDevices[{index}].{field}"),
+                    mtu,
+                    format!("an MTU of {mtu} is below the minimum of {MIN_MTU}"),
+                )
+                .hint(format!("use {MIN_MTU} or more, such as 1500, or {otherwise}"));
+        }
+    }
+}
+
+const MTU_IGNORED: Rule = Rule {
+    name: "nic-mtu-ignored",
+    level: Level::Warn,
+    scope: Scope::Object,
+    summary: "`mtu` is set on a model other than virtio.",
+    about: "Proxmox passes an MTU only to virtio NICs.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, model: e1000, mtu: 9000}]}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, model: e1000, linkMtu: 9000}]}",
+    check: mtu_ignored,
+};
+
+fn mtu_ignored(review: &Review, report: &mut Report) {
+    for (index, nic) in nics(review).filter(|(_, nic)| nic.mtu.is_some() && nic.model != NicModel::Virtio) {
+        report
+            .fault(
+                format_args!("network.networkDevices[{index}].mtu"),
+                &nic.name,
+                format!("Proxmox ignores mtu on an {} NIC", nic.model.as_str()),
+            )
+            .hint("use model: virtio, or set the MTU inside the guest with linkMtu");
+    }
+}
+
+const ROUTE_INVALID: Rule = Rule {
+    name: "route-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A route or policy rule does not parse, mixes families, lacks a destination, family or table, or names a table other than its VRF's.",
+    about: "`to` and `from` take a CIDR, an address, `default` or `all`; `via` takes an address. The last two words need \
+            another address beside them, or `is6`, to tell their family.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices:
+      - {name: net0, bridge: vmbr0, routes: [{to: 10.50.0.0/40, via: 10.0.0.254}]}",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices:
+      - {name: net0, bridge: vmbr0, routes: [{to: 10.50.0.0/16, via: 10.0.0.254}]}",
+    check: route_invalid,
+};
+
+fn route_invalid(review: &Review, report: &mut Report) {
+    let Some(machine) = review.machine() else { return };
+    for (index, nic) in nics(review) {
+        routing(report, format_args!("network.networkDevices[{index}]"), &nic.routes, &nic.routing_policy, None);
+    }
+    for (index, vrf) in machine.network.vrfs.iter().enumerate() {
+        routing(report, format_args!("network.vrfs[{index}]"), &vrf.routes, &vrf.routing_policy, Some(vrf.table));
+    }
+}
+
+fn routing(
+    report: &mut Report,
+    holder: std::fmt::Arguments,
+    routes: &[Route],
+    rules: &[PolicyRule],
+    vrf_table: Option<i64>,
+) {
+    let routes = routes.iter().enumerate().map(|(index, it)| {
+        let error = route::route(it.to.as_deref(), it.via.as_deref(), it.is6).err();
+        (format!("{holder}.routes[{index}]"), [("to", &it.to), ("via", &it.via)], error, it.table, false)
+    });
+    let rules = rules.iter().enumerate().map(|(index, it)| {
+        let error = route::policy(it.from.as_deref(), it.to.as_deref(), it.is6).err();
+        (format!("{holder}.routingPolicy[{index}]"), [("from", &it.from), ("to", &it.to)], error, it.table, true)
+    });
+    for (path, sides, error, table, is_rule) in routes.chain(rules) {
+        let text =
+            |field: &str| sides.iter().find(|side| side.0 == field).and_then(|side| given(side.1)).unwrap_or_default();
+        let whole = sides.map(|(field, _)| text(field)).join(" ");
+        let mut fault = |field: &str, value: &str, message: String, hint: &str| {
+            report.fault(format_args!("{path}.{field}"), format_args!("{field} {value}"), message).hint(hint);
+        };
+        match error {
+            None => {}
+            Some(RouteError::Malformed("via")) => {
+                fault(
+                    "via",
+                    text("via"),
+                    format!("{} is not a bare IP address", quoted(text("via"))),
+                    "write the next hop like 10.0.0.254",
+                );
+            }
+            Some(RouteError::Malformed(field)) => {
+                let message = format!("{} is not a CIDR, an address or `default`", quoted(text(field)));
+                fault(field, text(field), message, "write it like 10.50.0.0/16");
+            }
+            Some(RouteError::MixedFamilies(field)) => {
+                fault(
+                    field,
+                    &whole,
+                    format!("{field} is of another IP family than the rest"),
+                    "write one entry for each family",
+                );
+            }
+            Some(RouteError::NoDestination) if is_rule => {
+                fault("from", &whole, "the rule matches nothing".into(), "set from, to or both")
+            }
+            Some(RouteError::NoDestination) => {
+                fault("to", &whole, "the route has no destination".into(), "set to, such as 10.50.0.0/16")
+            }
+            Some(RouteError::NoFamily) => {
+                let field = sides.iter().find(|side| given(side.1).is_some()).map_or("to", |side| side.0);
+                fault(
+                    field,
+                    &whole,
+                    format!("nothing tells whether {} means IPv4 or IPv6", quoted(text(field))),
+                    "write 0.0.0.0/0 or ::/0",
+                );
+            }
+        }
+        match (table.filter(|table| *table != 0), vrf_table) {
+            (None, None) if is_rule => fault(
+                "table",
+                &whole,
+                "a NIC's rule needs a table to send traffic to".into(),
+                "set table, or move the rule to a VRF",
+            ),
+            (Some(table), Some(own)) if table != own => {
+                fault("table", &table.to_string(), format!("the VRF's table is {own}, not {table}"), "leave table out");
+            }
+            _ => {}
+        }
+    }
+}
+
+const VRF_MEMBER_UNKNOWN: Rule = Rule {
+    name: "vrf-member-unknown",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A VRF lists a NIC that the machine lacks.",
+    about: "Members go by their names in Proxmox, such as `net1`, and not by those in the guest.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices: [{name: net0, bridge: vmbr0}]
+    vrfs: [{name: vrf-lb, table: 500, interfaces: [net1]}]",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices: [{name: net0, bridge: vmbr0}, {name: net1, bridge: vmbr1}]
+    vrfs: [{name: vrf-lb, table: 500, interfaces: [net1]}]",
+    check: vrf_member_unknown,
+};
+
+fn vrf_member_unknown(review: &Review, report: &mut Report) {
+    let Some(network) = review.machine().map(|machine| &machine.network).filter(|network| !network.vrfs.is_empty())
+    else {
+        return;
+    };
+    let nics = network.nics();
+    let known: HashSet<&str> = nics.iter().map(|nic| nic.name.as_str()).collect();
+    let hint = format!("add that NIC, or use one of {}", listed(nics.iter().map(|nic| nic.name.as_str())));
+    for (index, vrf) in network.vrfs.iter().enumerate() {
+        for (place, member) in vrf.interfaces.iter().enumerate().filter(|(_, member)| !known.contains(member.as_str()))
+        {
+            let message = format!("the machine has no NIC {}", quoted(member));
+            report.fault(format_args!("network.vrfs[{index}].interfaces[{place}]"), member, message).hint(&hint);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::examples::found;
+
+    #[test]
+    fn each_fault_of_a_route_is_reported_at_its_field() {
+        let scene = "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices:
+      - routes: [{via: 10.0.0.1}, {to: default}, {to: '::/0', via: 10.0.0.1}, {to: default, via: 10.0.0.1, table: 7}]
+        routingPolicy: [{from: all, is6: true}]
+    vrfs: [{name: vrf, table: 500, routes: [{to: 10.0.0.0/8, table: 501}], routingPolicy: [{}, {to: 10.0.0.1, table: 500}]}]";
+        let fields: Vec<_> =
+            found("route-invalid", scene).iter().map(|it| it.replace("deny spec.network.", "")).collect();
+        let on_nic = ["routes[0].to", "routes[1].to", "routes[2].via", "routingPolicy[0].table"]
+            .map(|it| format!("networkDevices[0].{it}"));
+        assert_eq!(
+            fields,
+            [&on_nic[..], &["vrfs[0].routes[0].table".into(), "vrfs[0].routingPolicy[0].from".into()]].concat()
+        );
+    }
+}

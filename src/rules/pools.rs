@@ -1,0 +1,315 @@
+//! Whether IPAM can serve each of a cluster's pools, and whether a guest can use what it hands out.
+
+use std::net::IpAddr;
+
+use super::text::quoted;
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::DeclaredPool;
+use crate::net::{Family, Span, SpanError};
+
+pub const RULES: &[Rule] =
+    &[ADDRESS_INVALID, FAMILY_MISMATCH, PREFIX_INVALID, OUTSIDE_SUBNET, GATEWAY_INVALID, GATEWAY_UNREACHABLE, EMPTY];
+
+struct Entry<'a> {
+    pool: &'a DeclaredPool<'a>,
+    subnet: Option<Span>,
+    index: usize,
+    text: &'a str,
+    span: Result<Span, SpanError>,
+}
+
+impl Entry<'_> {
+    fn field(&self) -> String {
+        format!("{}.addresses[{}]", self.pool.field(), self.index)
+    }
+}
+
+fn entries<'a>(review: &'a Review) -> impl Iterator<Item = Entry<'a>> {
+    review.pools().iter().flat_map(|(pool, read)| {
+        let entries = pool.config.addresses.iter().zip(&read.entries).enumerate();
+        entries.map(|(index, (text, span))| Entry { pool, subnet: read.subnet, index, text, span: *span })
+    })
+}
+
+const ADDRESS_INVALID: Rule = Rule {
+    name: "pool-address-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "An entry is no address, range or CIDR; runs backwards; or is loopback, multicast or unspecified.",
+    about: "A range has two full addresses and no spaces. IPAM refuses a pool with any other entry, and the cluster would \
+            never be provisioned.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-60], prefix: 24, gateway: 10.0.0.1}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1}",
+    check: address_invalid,
+};
+
+fn address_invalid(review: &Review, report: &mut Report) {
+    for entry in entries(review) {
+        let (problem, hint) = match entry.span.map(|span| span.unusable()) {
+            Ok(None) => continue,
+            Ok(Some(what)) => (format!("includes {what}"), "use addresses of the machines' own network".to_owned()),
+            Err(error) => (error.to_string(), advice_on(entry.text, entry.pool.family)),
+        };
+        report.fault(entry.field(), entry.text, format!("{} {problem}", quoted(entry.text))).hint(hint);
+    }
+}
+
+fn advice_on(entry: &str, family: Family) -> String {
+    match (repaired(entry), family) {
+        (Some(span), _) => format!("write {span}"),
+        _ if entry.contains(',') => "give each address or range a list item of its own".to_owned(),
+        (None, Family::V4) => "write it like 10.0.0.5, 10.0.0.10-10.0.0.50 or 10.0.0.64/27".to_owned(),
+        (None, Family::V6) => "write it like 2001:db8::5, 2001:db8::10-2001:db8::50 or 2001:db8::/64".to_owned(),
+    }
+}
+
+/// What was probably meant by an entry with spaces, a pasted dash, a short end, or its ends swapped.
+fn repaired(entry: &str) -> Option<Span> {
+    let entry: String = entry.replace(['\u{2013}', '\u{2014}'], "-").split_whitespace().collect();
+    let Some((from, to)) = entry.split_once('-') else { return entry.parse().ok() };
+    let stem = &from[..=from.rfind(['.', ':'])?];
+    [format!("{from}-{to}"), format!("{to}-{from}"), format!("{from}-{stem}{to}")]
+        .iter()
+        .find_map(|text| text.parse().ok())
+}
+
+const FAMILY_MISMATCH: Rule = Rule {
+    name: "pool-family-mismatch",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "An entry or gateway is of the other family.",
+    about: "`ipv4Config` takes only IPv4 and `ipv6Config` only IPv6. For dual stack, set both.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: ['2001:db8::/64'], prefix: 64, gateway: 'fe80::1'}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv6Config: {addresses: ['2001:db8::/64'], prefix: 64, gateway: 'fe80::1'}",
+    check: family_mismatch,
+};
+
+fn family_mismatch(review: &Review, report: &mut Report) {
+    for entry in entries(review) {
+        if let Some(found) = entry.span.ok().map(|span| span.family).filter(|family| *family != entry.pool.family) {
+            let message = format!("{} is {found}, in a pool for {}", quoted(entry.text), entry.pool.family);
+            report.fault(entry.field(), entry.text, message).hint(format!("move it to ipv{}Config", found.version()));
+        }
+    }
+    for (pool, _) in review.pools() {
+        if let Some(gateway) = pool.config.gateway.parse().ok().filter(|gateway| Family::of(*gateway) != pool.family) {
+            let message = format!("{gateway} is {}, in a pool for {}", Family::of(gateway), pool.family);
+            let hint = format!("use the {} address of the subnet's router", pool.family);
+            report.fault(format_args!("{}.gateway", pool.field()), gateway, message).hint(hint);
+        }
+    }
+}
+
+const PREFIX_INVALID: Rule = Rule {
+    name: "pool-prefix-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "The prefix does not fit the family.",
+    about: "It is the length of the subnet's prefix: up to 32 for IPv4, and up to 128 for IPv6.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 64, gateway: 10.0.0.1}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1}",
+    check: prefix_invalid,
+};
+
+fn prefix_invalid(review: &Review, report: &mut Report) {
+    for (pool, _) in review.pools().iter().filter(|(pool, _)| pool.family.prefix(pool.config.prefix).is_none()) {
+        let (prefix, family) = (pool.config.prefix, pool.family);
+        let usual = if family == Family::V4 { "24 for a netmask of 255.255.255.0" } else { "64" };
+        report
+            .fault(
+                format_args!("{}.prefix", pool.field()),
+                prefix,
+                format!("an {family} prefix is 1 to {} bits long, not {prefix}", family.bits()),
+            )
+            .hint(format!("use the prefix length of the subnet, such as {usual}"));
+    }
+}
+
+const OUTSIDE_SUBNET: Rule = Rule {
+    name: "pool-outside-subnet",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "The entries do not lie in one subnet of that prefix.",
+    about: "IPAM takes the subnet from the pool's lowest address and its prefix, and refuses a pool with an entry that \
+            leaves it. Put another subnet in a zone of its own.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.250-10.0.1.5], prefix: 24, gateway: 10.0.0.1}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.250-10.0.1.5], prefix: 23, gateway: 10.0.0.1}",
+    check: outside_subnet,
+};
+
+fn outside_subnet(review: &Review, report: &mut Report) {
+    for entry in entries(review) {
+        let (Ok(span), Some(subnet)) = (entry.span, entry.subnet) else { continue };
+        if span.family == subnet.family && !subnet.covers(&span) {
+            let cidr = format!("{}/{}", subnet.first_address(), entry.pool.config.prefix);
+            let wider = (subnet.first ^ span.last).leading_zeros() - (128 - u32::from(span.family.bits()));
+            report
+                .fault(
+                    entry.field(),
+                    entry.text,
+                    format!("{} leaves {cidr}, the subnet of the pool's lowest address", quoted(entry.text)),
+                )
+                .hint(format!("keep within {subnet}; or, if the network really is that wide, set prefix: {wider}"));
+        }
+    }
+}
+
+const GATEWAY_INVALID: Rule = Rule {
+    name: "pool-gateway-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "The gateway is not a bare address.",
+    about: "It takes neither a name nor a prefix length.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1/24}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1}",
+    check: gateway_invalid,
+};
+
+fn gateway_invalid(review: &Review, report: &mut Report) {
+    for (pool, _) in review.pools() {
+        // v1alpha1 lets a pool go without.
+        let gateway = &pool.config.gateway;
+        if !gateway.is_empty() && gateway.parse::<IpAddr>().is_err() {
+            let hint = address_in(gateway)
+                .map_or("write the IP address of the subnet's router".into(), |it| format!("write just {it}"));
+            let message = format!("{} is not a bare IP address", quoted(gateway));
+            report.fault(format_args!("{}.gateway", pool.field()), gateway, message).hint(hint);
+        }
+    }
+}
+
+/// The address in text that has spaces around it, or a prefix length, zone or port after it.
+pub(super) fn address_in(text: &str) -> Option<IpAddr> {
+    let text = text.trim().split(['/', '%']).next()?;
+    text.parse().ok().or_else(|| text.parse::<std::net::SocketAddr>().ok().map(|socket| socket.ip()))
+}
+
+const GATEWAY_UNREACHABLE: Rule = Rule {
+    name: "pool-gateway-unreachable",
+    level: Level::Warn,
+    scope: Scope::Object,
+    summary: "The gateway is outside the subnet, or is its IPv4 network or broadcast address.",
+    about: "This is mostly a slip, but some hosting networks do route that way. A link-local IPv6 gateway is fine.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.1.1}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv6Config: {addresses: ['2001:db8::/64'], prefix: 64, gateway: 'fe80::1'}",
+    check: gateway_unreachable,
+};
+
+fn gateway_unreachable(review: &Review, report: &mut Report) {
+    for (pool, read) in review.pools() {
+        let (Ok(gateway), Some(subnet)) = (pool.config.gateway.parse::<IpAddr>(), read.subnet) else { continue };
+        let problem = match gateway {
+            _ if Family::of(gateway) != pool.family => continue,
+            IpAddr::V6(gateway) if gateway.is_unicast_link_local() => continue,
+            _ if !subnet.contains(gateway) => "is outside",
+            IpAddr::V4(_) if pool.config.prefix < 31 && gateway == subnet.first_address() => {
+                "is the network address of"
+            }
+            IpAddr::V4(_) if pool.config.prefix < 31 && gateway == subnet.last_address() => {
+                "is the broadcast address of"
+            }
+            _ => continue,
+        };
+        let message = format!(
+            "{gateway} {problem} {}/{}, so machines may have no way out",
+            subnet.first_address(),
+            pool.config.prefix
+        );
+        report
+            .fault(format_args!("{}.gateway", pool.field()), gateway, message)
+            .hint("check the gateway and the prefix");
+    }
+}
+
+const EMPTY: Rule = Rule {
+    name: "pool-empty",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "Nothing is left to allocate once the gateway and reserved addresses are out.",
+    about: "IPAM never hands out the gateway, the subnet's first address or, for IPv4, its last. Every machine would wait \
+            for an address for ever.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.0-10.0.0.1], prefix: 24, gateway: 10.0.0.1}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.0-10.0.0.9], prefix: 24, gateway: 10.0.0.1}",
+    check: empty,
+};
+
+fn empty(review: &Review, report: &mut Report) {
+    for (pool, read) in review.pools().iter().filter(|(_, read)| read.allocatable.is_empty()) {
+        // A bad entry has a rule of its own.
+        if read
+            .entries
+            .iter()
+            .all(|entry| entry.is_ok_and(|span| span.family == pool.family && span.unusable().is_none()))
+        {
+            let (message, hint) = match (read.entries.is_empty(), read.subnet) {
+                (true, _) => ("the pool has no addresses", "list a range of free addresses"),
+                (_, Some(subnet)) if subnet.last - subnet.first < 2 => (
+                    "a subnet this small has no address that IPAM hands out",
+                    "set prefix to that of the whole network, such as 24",
+                ),
+                _ => (
+                    "the pool holds only the gateway and the subnet's reserved addresses",
+                    "add a range of free addresses",
+                ),
+            };
+            let value = format!("{} {}", pool.zone_name(), pool.family);
+            report.fault(format_args!("{}.addresses", pool.field()), value, message).hint(hint);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_in_an_entry_comes_with_its_repair() {
+        for slip in ["10.0.0.20-60", "10.0.0.20 - 10.0.0.60", "10.0.0.60-10.0.0.20", "10.0.0.20\u{2013}10.0.0.60"] {
+            assert_eq!(advice_on(slip, Family::V4), "write 10.0.0.20-10.0.0.60", "{slip}");
+        }
+        assert_eq!(advice_on("2001:db8::20-ff", Family::V6), "write 2001:db8::20-2001:db8::ff");
+        assert!(["-", "é-", "banana", "10.0.0.300"].iter().all(|junk| repaired(junk).is_none()));
+    }
+}

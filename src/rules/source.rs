@@ -1,0 +1,172 @@
+//! Which VM a machine is cloned from.
+
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::{MachineSpec, given};
+
+pub const RULES: &[Rule] = &[CONFLICT, MISSING, TEMPLATE_PINS_VM];
+
+/// For something that a machine's own spec lacks: none if every zone's overrides supply it, else whether it is
+/// certainly missing. It is not while some zone supplies it, or a ClusterClass may patch it in.
+pub(super) fn lacks_everywhere(review: &Review, has_it: impl Fn(&MachineSpec) -> bool) -> Option<bool> {
+    let targets = review.targets();
+    match targets.iter().filter(|target| has_it(&target.spec)).count() {
+        0 => Some(!review.kind().is_template()),
+        some => (some < targets.len()).then_some(false),
+    }
+}
+
+const CONFLICT: Rule = Rule {
+    name: "source-conflict",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "Both `templateSelector` and `sourceNode` with `templateID` are set.",
+    about: "They are two ways to name the one template to clone. The same holds for a zone's `machineOverrides`.",
+    bad: "
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {sourceNode: pve1, templateID: 9000, templateSelector: {matchTags: [k8s, v1.34]}}",
+    good: "
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {templateSelector: {matchTags: [k8s, v1.34]}}",
+    check: conflict,
+};
+
+fn conflict(review: &Review, report: &mut Report) {
+    let mut check = |holder: std::fmt::Arguments, has_selector: bool, node: &Option<String>, id: Option<i32>| {
+        let others = match (has_selector, given(node), id) {
+            (true, Some(_), Some(_)) => "sourceNode and templateID",
+            (true, Some(_), None) => "sourceNode",
+            (true, None, Some(_)) => "templateID",
+            _ => return,
+        };
+        report
+            .fault(
+                format_args!("{holder}templateSelector"),
+                holder,
+                format!("the template to clone is named twice: here, and by {others}"),
+            )
+            .hint(format!("remove either templateSelector, or {others}"));
+    };
+    if let Some(machine) = review.machine() {
+        check(format_args!(""), machine.template_selector.is_some(), &machine.source_node, machine.template_id);
+    }
+    for (index, zone) in review.cluster().iter().flat_map(|cluster| &cluster.zone_config).enumerate() {
+        let Some(it) = &zone.machine_overrides else { continue };
+        check(
+            format_args!("zoneConfig[{index}].machineOverrides."),
+            it.template_selector.is_some(),
+            &it.source_node,
+            it.template_id,
+        );
+    }
+}
+
+const MISSING: Rule = Rule {
+    name: "source-missing",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "Neither `templateSelector` nor `sourceNode` with `templateID` is set.",
+    about: "A zone's `machineOverrides` may supply the source. In a template it is a warning, as a ClusterClass may patch \
+            one in.",
+    bad: "
+kind: ProxmoxMachine
+spec: {templateID: 9000}",
+    good: "
+kind: ProxmoxMachine
+spec: {sourceNode: pve1, templateID: 9000}",
+    check: missing,
+};
+
+fn has_source(spec: &MachineSpec) -> bool {
+    spec.template_selector.is_some() || (given(&spec.source_node).is_some() && spec.template_id.is_some())
+}
+
+fn missing(review: &Review, report: &mut Report) {
+    let Some(machine) = review.machine().filter(|machine| !has_source(machine)) else { return };
+    let Some(is_certain) = lacks_everywhere(review, has_source) else { return };
+    let (field, message, hint) = match (given(&machine.source_node), machine.template_id) {
+        (None, Some(_)) => {
+            ("sourceNode", "templateID is set without sourceNode", "name the Proxmox node that holds the template")
+        }
+        (Some(_), None) => ("templateID", "sourceNode is set without templateID", "give the VMID of the template"),
+        _ => (
+            "templateID",
+            "no VM template is named to clone",
+            "set sourceNode and templateID, or templateSelector.matchTags",
+        ),
+    };
+    report.fault(field, "", message).hint(hint).warn_if(!is_certain);
+}
+
+const TEMPLATE_PINS_VM: Rule = Rule {
+    name: "template-pins-vm",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A template sets `providerID`, `virtualMachineID` or `placement`.",
+    about: "These name one VM that exists, so every machine made from the template would claim that same VM.",
+    bad: "
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {virtualMachineID: 200}",
+    good: "
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {vmIDRange: {start: 200, end: 299}}",
+    check: template_pins_vm,
+};
+
+fn template_pins_vm(review: &Review, report: &mut Report) {
+    let Some(spec) = review.machine().filter(|_| review.kind().is_template()) else { return };
+    let pins = [
+        (
+            "virtualMachineID",
+            spec.vmid.is_some_and(|vmid| vmid != 0),
+            "remove it; vmIDRange chooses the IDs of new VMs, and templateID the VM to clone",
+        ),
+        ("providerID", spec.is_built(), "remove it; each machine gets its own"),
+        (
+            "placement",
+            spec.placement.is_some(),
+            "remove it; region, allowedZones and allowedNodes choose where machines go",
+        ),
+    ];
+    for (field, _, hint) in pins.into_iter().filter(|pin| pin.1) {
+        report
+            .fault(
+                field,
+                field,
+                format!("{field} names one existing VM, which every machine of this template would claim"),
+            )
+            .hint(hint);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::examples::found;
+
+    #[test]
+    fn a_zone_may_supply_the_source() {
+        let scene = |zones: &str| {
+            format!(
+                "
+kind: ProxmoxCluster
+spec:
+  zoneConfig:
+    - {{zone: a, nodes: [pve1], machineOverrides: {{sourceNode: pve1, templateID: 9000}}}}
+    - {{zone: b, nodes: [pve2]}}
+---
+kind: ProxmoxMachine
+spec: {{allowedZones: [{zones}]}}"
+            )
+        };
+        assert_eq!(found("source-missing", &scene("a")), [""; 0]);
+        assert_eq!(found("source-missing", &scene("a, b")), ["warn spec.templateID"]);
+        assert_eq!(found("source-missing", &scene("b")), ["deny spec.templateID"]);
+    }
+}

@@ -1,0 +1,228 @@
+//! Runs the rules on live facts.
+//!
+//! The rules are shown only what is cached. What they ask for in vain is fetched, and they run again. So a warm review
+//! does no I/O, and a fetch that access rules forbid is never asked for.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+use tracing::warn;
+
+use super::proxmox::Proxmoxes;
+use super::{Kube, watch};
+use crate::api::{AnyObject, Key, Kind};
+use crate::facts::{Credentials, Facts, Remote, Sight, Source};
+use crate::rules::{self, Finding, Level, Occasion, Policy, Scope};
+
+/// All that a review ever waits for Proxmox.
+const PROXMOX_BOUND: Duration = Duration::from_secs(2);
+/// Later than that, so that a slow Proxmox does not use up the time for asking who may read what.
+const KUBERNETES_BOUND: Duration = Duration::from_secs(4);
+/// One fact can lead to the next: access, the Cluster, its ProxmoxCluster, the inventory, and its refresh.
+const MAX_ROUNDS: usize = 8;
+const MAX_WANTS: usize = 32;
+/// An object that was just looked for in vain is left to the watch for this long.
+const MISS_MEMORY: Duration = Duration::from_secs(1);
+const MAX_MISSES: usize = 4096;
+
+/// Who will read the findings.
+#[derive(Clone, Copy)]
+pub enum Reader<'a> {
+    /// The `userInfo` of an admission request.
+    Requester(&'a RawValue),
+    /// Anyone who may read the object, as with a condition or an Event.
+    Namespace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Want {
+    Access(Kind, Key),
+    Credentials(Source),
+    Inventory(Source),
+    Refresh(Source),
+    Object(Kind, Key),
+}
+
+pub struct Judge {
+    pub policy: Policy,
+    kube: Kube,
+    proxmoxes: Arc<Proxmoxes>,
+    misses: Mutex<HashMap<(Kind, Key), Instant>>,
+}
+
+impl Judge {
+    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, policy: Policy) -> Judge {
+        Judge { policy, kube, proxmoxes, misses: Mutex::default() }
+    }
+
+    pub async fn judge(&self, object: &AnyObject, occasion: Occasion<'_>, reader: Reader<'_>) -> Vec<Finding> {
+        let start = Instant::now();
+        // Each want that was tried, and whether it was met.
+        let mut tried: Vec<(Want, bool)> = Vec::new();
+        let mut round = 0;
+        loop {
+            let (mut findings, wants) = self.pass(object, occasion, reader, &tried);
+            round += 1;
+            if wants.is_empty() || round == MAX_ROUNDS {
+                let unconfirmed = tried.iter().any(|(want, met)| matches!(want, Want::Refresh(_)) && !met);
+                if unconfirmed || wants.iter().any(|want| matches!(want, Want::Refresh(_))) {
+                    findings.iter_mut().filter(|it| rests_on_inventory(it)).for_each(|it| it.level = Level::Warn);
+                }
+                return findings;
+            }
+            // Boxed, so that a review which needs none of this does not carry its state.
+            let met = Box::pin(join_all(wants.iter().map(|want| self.fetch(want, reader, start)))).await;
+            tried.extend(wants.into_iter().zip(met));
+        }
+    }
+
+    /// The findings on what is cached, and what to fetch before they count.
+    fn pass(
+        &self,
+        object: &AnyObject,
+        occasion: Occasion,
+        reader: Reader,
+        tried: &[(Want, bool)],
+    ) -> (Vec<Finding>, Vec<Want>) {
+        let view = View { judge: self, reader, tried, wants: RefCell::default(), doubts: RefCell::default() };
+        let findings =
+            rules::judge(object, occasion, Facts { estate: &self.kube.estate.read(), remote: &view }, &self.policy);
+        let mut wants = view.wants.take();
+        // The audit hears of every change anyway.
+        if wants.is_empty() && matches!(reader, Reader::Requester(_)) && findings.iter().any(Finding::denies) {
+            let by_inventory = findings.iter().any(|finding| finding.denies() && rests_on_inventory(finding));
+            wants = view.doubts.take();
+            wants.retain(|want| match want {
+                Want::Refresh(source) => by_inventory && view.outcome(&Want::Inventory(source.clone())).is_none(),
+                _ => true,
+            });
+        }
+        (findings, wants.into_iter().filter(|want| view.outcome(want).is_none()).take(MAX_WANTS).collect())
+    }
+
+    async fn fetch(&self, want: &Want, reader: Reader<'_>, start: Instant) -> bool {
+        let bound =
+            if matches!(want, Want::Inventory(_) | Want::Refresh(_)) { PROXMOX_BOUND } else { KUBERNETES_BOUND };
+        let fetch = async {
+            match want {
+                Want::Access(kind, key) => return self.may_read(reader, *kind, key).await,
+                Want::Refresh(source) => return self.proxmoxes.refresh(source).await,
+                Want::Credentials(source) => self.proxmoxes.fetch_credentials(source).await,
+                Want::Inventory(source) => self.proxmoxes.fetch(source).await,
+                Want::Object(kind, key) => watch::catch_up(&self.kube, *kind, key).await,
+            }
+            true
+        };
+        timeout_at(start + bound, fetch).await.unwrap_or(false)
+    }
+
+    async fn may_read(&self, reader: Reader<'_>, kind: Kind, key: &Key) -> bool {
+        #[derive(Deserialize)]
+        struct User {
+            username: String,
+            uid: Option<String>,
+            groups: Option<Value>,
+            extra: Option<Value>,
+        }
+        let Reader::Requester(user) = reader else { return false };
+        let Ok(User { username, uid, groups, extra }) = serde_json::from_str(user.get()) else { return false };
+        let resource = json!({"verb": "get", "group": kind.group(), "resource": kind.plural(), "namespace": key.namespace, "name": key.name});
+        let question = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SubjectAccessReview",
+            "spec": {"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": resource},
+        });
+        let answer = self.kube.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &question).await;
+        answer
+            .inspect_err(|error| warn!(%error, "cannot ask what a requester may read"))
+            .is_ok_and(|it| it["status"]["allowed"] == true)
+    }
+
+    /// Whether this miss is worth a request. It keeps a stream of reviews of an orphan from becoming one of requests.
+    fn is_new_miss(&self, kind: Kind, key: &Key) -> bool {
+        let (mut misses, now, id) = (self.misses.lock(), Instant::now(), (kind, key.clone()));
+        if misses.get(&id).is_some_and(|when| now - *when < MISS_MEMORY) {
+            return false;
+        }
+        if misses.len() >= MAX_MISSES {
+            misses.clear();
+        }
+        misses.insert(id, now);
+        true
+    }
+}
+
+fn rests_on_inventory(finding: &Finding) -> bool {
+    matches!(finding.rule.scope, Scope::Inventory | Scope::Guard)
+}
+
+/// The caches, as one pass of the rules sees them.
+struct View<'a> {
+    judge: &'a Judge,
+    reader: Reader<'a>,
+    tried: &'a [(Want, bool)],
+    wants: RefCell<BTreeSet<Want>>,
+    /// What to read again if the pass ends in a denial.
+    doubts: RefCell<BTreeSet<Want>>,
+}
+
+impl View<'_> {
+    fn outcome(&self, want: &Want) -> Option<bool> {
+        self.tried.iter().find(|(tried, _)| tried == want).map(|(_, met)| *met)
+    }
+
+    /// The outcome of a want, which is noted if it has none yet.
+    fn ask(&self, want: Want) -> Option<bool> {
+        let outcome = self.outcome(&want);
+        if outcome.is_none() {
+            self.wants.borrow_mut().insert(want);
+        }
+        outcome
+    }
+}
+
+impl Remote for View<'_> {
+    fn may_read(&self, kind: Kind, key: &Key) -> bool {
+        matches!(self.reader, Reader::Requester(_)) && self.ask(Want::Access(kind, key.clone())) == Some(true)
+    }
+
+    fn credentials(&self, source: &Source) -> Credentials {
+        self.judge.proxmoxes.credentials(source).unwrap_or_else(|| {
+            self.ask(Want::Credentials(source.clone()));
+            Credentials::Unknown
+        })
+    }
+
+    fn sight(&self, source: &Source) -> Sight {
+        match self.judge.proxmoxes.sight(source) {
+            Some(sight) => {
+                if matches!(sight, Sight::Seen(_)) {
+                    self.doubts.borrow_mut().insert(Want::Refresh(source.clone()));
+                }
+                sight
+            }
+            None if self.ask(Want::Inventory(source.clone())) == Some(false) => {
+                Sight::Unreachable(format!("it did not answer within {} s", PROXMOX_BOUND.as_secs()).into())
+            }
+            None => Sight::Unknown,
+        }
+    }
+
+    fn missed(&self, kind: Kind, key: &Key) {
+        if matches!(self.reader, Reader::Requester(_)) && self.judge.is_new_miss(kind, key) {
+            self.ask(Want::Object(kind, key.clone()));
+        }
+    }
+
+    fn relies_on(&self, kind: Kind, key: &Key) {
+        self.doubts.borrow_mut().insert(Want::Object(kind, key.clone()));
+    }
+}

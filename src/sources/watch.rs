@@ -1,0 +1,175 @@
+//! Keeps the estate in step with the API server.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::{self, Event};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
+
+use super::{Kube, KubeError};
+use crate::api::{Key, Kind};
+use crate::facts::{Coverage, Entry};
+use crate::rules::Mode;
+
+/// How soon a CRD that is installed later is noticed.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// A page is decoded whole, so its size sets the peak of memory.
+const PAGE_SIZE: u32 = 100;
+const POLL: Duration = Duration::from_millis(2);
+/// How long a review waits for a watch that is behind.
+const CATCH_UP: Duration = Duration::from_secs(1);
+
+/// Watches every kind that the rules read, in one namespace or all, until the set is dropped.
+pub fn start_watches(kube: &Kube, mode: Mode, namespace: Option<&str>) -> JoinSet<()> {
+    let mut watches = JoinSet::new();
+    for &kind in Kind::ALL {
+        let is_our_addition = kind.is_ours() && !Kind::SHARED.contains(&kind);
+        if kind == Kind::Secret || (mode == Mode::Guard && is_our_addition) {
+            kube.estate.set_coverage(kind, Coverage::NotInstalled);
+        } else {
+            watches.spawn(watch(kube.clone(), kind, namespace.filter(|_| kind.namespaced()).map(str::to_owned)));
+        }
+    }
+    watches
+}
+
+/// Waits until every kind has been listed once, or found not to be installed.
+pub async fn synced(kube: &Kube) {
+    while Kind::ALL.iter().any(|kind| kube.estate.read().coverage(*kind) == Coverage::Syncing) {
+        sleep(10 * POLL).await;
+    }
+}
+
+async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
+    let mut retry = FIRST_RETRY;
+    loop {
+        match kube.discover(kind).await {
+            Ok(version) => follow(&kube, kind, version, namespace.as_deref(), &mut retry).await,
+            Err(KubeError::NotInstalled(_)) => {
+                sweep(&kube, kind, &HashSet::new());
+                kube.estate.set_coverage(kind, Coverage::NotInstalled);
+                sleep(DISCOVERY_INTERVAL).await;
+                continue;
+            }
+            Err(error) => warn!(%kind, %error, "cannot tell which version is served"),
+        }
+        back_off(&mut retry).await;
+    }
+}
+
+async fn back_off(retry: &mut Duration) {
+    sleep(*retry).await;
+    *retry = (*retry * 2).min(LAST_RETRY);
+}
+
+/// Returns when the version is no longer served.
+async fn follow(kube: &Kube, kind: Kind, version: &str, namespace: Option<&str>, retry: &mut Duration) {
+    let resource =
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group(), version, kind.name()), kind.plural());
+    let api: Api<DynamicObject> = match namespace {
+        Some(namespace) => Api::namespaced_with(kube.client.clone(), namespace, &resource),
+        None => Api::all_with(kube.client.clone(), &resource),
+    };
+    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).boxed();
+    let mut listed = HashSet::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                listed.insert(key_of(&object));
+                store(kube, kind, version, object);
+            }
+            Ok(Event::InitDone) => {
+                sweep(kube, kind, &std::mem::take(&mut listed));
+                kube.estate.set_coverage(kind, Coverage::Complete);
+                *retry = FIRST_RETRY;
+            }
+            Ok(Event::Apply(object)) => {
+                store(kube, kind, version, object);
+                *retry = FIRST_RETRY;
+            }
+            Ok(Event::Delete(object)) => kube.estate.remove(kind, &key_of(&object)),
+            Err(error) => {
+                if let watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status)) = &error
+                    && status.code == 404
+                {
+                    return;
+                }
+                // A watch that ends once is routine.
+                if *retry == FIRST_RETRY {
+                    debug!(%kind, %error, "the watch broke")
+                } else {
+                    warn!(%kind, %error, "cannot watch")
+                }
+                back_off(retry).await;
+            }
+        }
+    }
+}
+
+fn key_of(object: &DynamicObject) -> Key {
+    let meta = &object.metadata;
+    Key::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}
+
+fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject) {
+    let key = key_of(&object);
+    object.metadata.managed_fields = None;
+    let mut json = object.data;
+    json["apiVersion"] = kind.api_version(version).into();
+    json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
+    match Entry::read(kind, json) {
+        Ok(entry) => kube.estate.put(entry),
+        Err(error) => warn!(%kind, %key, %error, "cannot read the object, so it is passed over"),
+    }
+}
+
+/// Forgets the objects that were deleted while nobody was watching.
+fn sweep(kube: &Kube, kind: Kind, listed: &HashSet<Key>) {
+    let gone: Vec<Key> = kube.estate.read().keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
+    gone.iter().for_each(|key| kube.estate.remove(kind, key));
+}
+
+/// Waits, briefly, until the estate has what the API server has now of one object, or of a namespace if the name is
+/// empty. Only the watch writes: an answer put in here could overtake the object's deletion.
+pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
+    let is_watched = {
+        let estate = kube.estate.read();
+        estate.coverage(kind) != Coverage::NotInstalled && estate.is_in_scope(&key.namespace)
+    };
+    if !is_watched {
+        return;
+    }
+    let whole_namespace = key.name.is_empty();
+    let current = if whole_namespace {
+        kube.list(kind, &key.namespace, "", PAGE_SIZE as usize).await
+    } else {
+        kube.get(kind, key).await.map(Vec::from_iter)
+    };
+    let Ok(current) = current else { return };
+    let versions: Vec<(Key, u64)> = current
+        .iter()
+        .filter_map(|object| {
+            let text = |field: &str| object["metadata"][field].as_str();
+            Some((key.sibling(text("name")?), text("resourceVersion")?.parse().ok()?))
+        })
+        .collect();
+    let is_level = || {
+        let estate = kube.estate.read();
+        if current.is_empty() && !whole_namespace {
+            return estate.entry(kind, key).is_none();
+        }
+        versions.iter().all(|(key, version)| estate.entry(kind, key).is_some_and(|entry| entry.version() >= *version))
+    };
+    let deadline = Instant::now() + CATCH_UP;
+    while !is_level() && Instant::now() < deadline {
+        sleep(POLL).await;
+    }
+}
