@@ -42,6 +42,7 @@ const SUBJECTS: &[&[Rule]] = &[
     collisions::RULES,
     allocation::RULES,
     waivers::RULES,
+    stranding::RULES,
     inventory::token::RULES,
     inventory::nodes::RULES,
     inventory::template::RULES,

@@ -1,7 +1,8 @@
 //! Judges small YAML scenes, for the examples on the rules' pages and for the tests beside the rules.
 //!
 //! All documents but the last are the estate, which is taken to be complete. The requester may read only the namespace
-//! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer. The annotations
+//! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer, and one with `west` is
+//! another cluster. The annotations
 //! `example/not-installed: KIND` and `example/dry-run` on the last document say what they seem to.
 
 use std::sync::Arc;
@@ -42,6 +43,9 @@ impl Remote for World<'_> {
     fn sight(&self, source: &Source) -> Sight {
         match self.credentials(source) {
             Credentials::Found { url } if url.contains("down") => Sight::Unreachable("connection refused".into()),
+            Credentials::Found { url } if url.contains("west") => {
+                Sight::Seen(Arc::new(Inventory { cluster_name: Some("west".into()), ..fixture::inventory() }))
+            }
             Credentials::Found { .. }
                 if self.secrets.iter().any(|it| it["stringData"]["token"] == "viewer@pve!read-only") =>
             {

@@ -24,6 +24,7 @@ mod provider_id;
 mod regions;
 mod review;
 mod source;
+mod stranding;
 pub mod text;
 mod waivers;
 

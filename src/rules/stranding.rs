@@ -1,0 +1,129 @@
+//! Edits that would cut machines off from their VMs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Level, Report, Review, Rule, Scope};
+use crate::api::{ClusterSpec, Kind, ProxmoxCluster, ProxmoxRegion, given};
+use crate::facts::{Credentials, MachineRecord, Sight, Source};
+
+pub const RULES: &[Rule] = &[PROXMOX_CHANGED];
+
+const PROXMOX_CHANGED: Rule = Rule {
+    name: "proxmox-changed",
+    level: Level::Deny,
+    scope: Scope::Inventory,
+    summary: "An update points a cluster or a region that has machines at what is certainly another Proxmox.",
+    about: "VMs do not move with the credentials. A machine whose VM is out of reach cannot be deleted, since a VM counts \
+            as gone only on the Proxmox that it was built on. A new token or a new URL for the same Proxmox cluster is \
+            fine. To move to another, add a zone for it and replace the machines.",
+    bad: "
+kind: Secret
+metadata: {name: west}
+stringData: {url: 'https://west.example.com:8006', token: capi@pve!capi, secret: ...}
+---
+kind: ProxmoxMachine
+spec: {virtualMachineID: 101}
+---
+kind: ProxmoxCluster
+spec: {}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: west}",
+    good: "
+kind: Secret
+metadata: {name: new-token}
+stringData: {url: 'https://pve2.example.com:8006', token: capi@pve!capi, secret: ...}
+---
+kind: ProxmoxMachine
+spec: {virtualMachineID: 101}
+---
+kind: ProxmoxCluster
+spec: {}
+---
+kind: ProxmoxCluster
+spec:
+  credentialsRef: {name: new-token}",
+    check: proxmox_changed,
+};
+
+fn proxmox_changed(review: &Review, report: &mut Report) {
+    let Some(old) = review.old() else { return };
+    let moves = match (old.get::<ProxmoxCluster>(), old.get::<ProxmoxRegion>()) {
+        (Some(old), _) => cluster_moves(review, old),
+        (_, Some(old)) => region_moves(review, old).into_iter().collect(),
+        _ => return,
+    };
+    for (field, _, to) in moves.into_iter().filter(|(_, from, to)| are_different(review, from, to)) {
+        report
+            .fault(field, &to, format!("{to} leads to another Proxmox cluster than the one that holds the machines' VMs"))
+            .hint("keep the credentials that lead to the VMs; to move, add a zone in the other region and replace the machines");
+    }
+}
+
+/// The field, and the sources before and after.
+type Move = (String, Source, Source);
+
+fn has_vm(machine: &MachineRecord) -> bool {
+    machine.built || machine.vmid.is_some() || machine.placement.is_some()
+}
+
+fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
+    let (Some(new), Some(cluster)) = (review.cluster(), review.estate.cluster_of(Kind::ProxmoxCluster, review.meta()))
+    else {
+        return BTreeSet::new();
+    };
+    let source = |spec: &ClusterSpec, zone: Option<&str>| {
+        Source::of_cluster(&review.meta().namespace, spec, zone.and_then(|zone| spec.zone(zone)))
+    };
+    let moved = |machine: &Arc<MachineRecord>| {
+        let zone = machine.zone.as_deref();
+        let (from, to) = (source(&old.spec, zone), source(new, zone));
+        // A machine that names a region of its own does not follow the cluster.
+        if from == to || !has_vm(machine) || given(&machine.object().spec.region).is_some() {
+            return None;
+        }
+        let regional = new.zone_config.iter().position(|it| Some(&*it.zone) == zone && given(&it.region).is_some());
+        let field = match (regional, to.region()) {
+            (Some(index), _) => format!("zoneConfig[{index}].region"),
+            (None, Some(_)) => "region".into(),
+            (None, None) => "credentialsRef".into(),
+        };
+        Some((field, from, to))
+    };
+    review.estate.machines_of(&cluster).filter_map(moved).collect()
+}
+
+fn region_moves(review: &Review, old: &ProxmoxRegion) -> Option<Move> {
+    let (name, secret) = (&old.metadata.name, review.get::<ProxmoxRegion>()?.spec.credentials_ref.key(""));
+    let is_here =
+        |machine: &Arc<MachineRecord>| machine.placement.as_ref().is_some_and(|it| it.region.as_ref() == Some(name));
+    (secret != old.spec.credentials_ref.key("") && review.estate.machines().any(is_here))
+        .then(|| ("credentialsRef".into(), Source::Region(name.clone()), Source::Secret(secret)))
+}
+
+fn are_different(review: &Review, from: &Source, to: &Source) -> bool {
+    if matches!(review.credentials(from), found @ Credentials::Found { .. } if found == review.credentials(to)) {
+        return false;
+    }
+    matches!((review.sight(from), review.sight(to)), (Sight::Seen(a), Sight::Seen(b)) if a.same_cluster(&b) == Some(false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::found;
+    use super::PROXMOX_CHANGED;
+
+    fn found_with(old: &str, new: &str) -> Vec<String> {
+        found(PROXMOX_CHANGED.name, &PROXMOX_CHANGED.bad.replace(old, new))
+    }
+
+    #[test]
+    fn only_a_machine_that_would_be_stranded_for_certain_denies() {
+        assert_eq!(found_with("unchanged", ""), ["deny spec.credentialsRef"]);
+        assert!(found_with("{virtualMachineID: 101}", "{}").is_empty());
+        assert!(found_with("{virtualMachineID: 101}", "{virtualMachineID: 101, region: own}").is_empty());
+        assert!(found_with("west.example.com", "west.down.example.com").is_empty());
+    }
+}
