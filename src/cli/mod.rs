@@ -5,6 +5,7 @@ mod certs;
 mod check;
 mod crds;
 mod inventory;
+mod preflight;
 mod serve;
 
 use std::io::{self, Write};
@@ -38,6 +39,8 @@ enum Command {
     Crds(crds::Args),
     /// Write a CA and a serving certificate, for installs without cert-manager
     Certs(certs::Args),
+    /// Show what would become of each cluster if proxgate replaced CAPMOX; it only reads
+    Preflight(preflight::Args),
     /// Show what a token sees of a Proxmox cluster, and which privileges it lacks
     Inventory(inventory::Args),
 }
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Check(args) => return check::run(args),
+        Command::Preflight(args) => return block_on(preflight::run(args)),
         Command::Serve(args) => block_on(serve::run(*args))?,
         Command::Rules(args) => catalogue::list(&args)?,
         Command::Explain(args) => catalogue::explain(&args)?,

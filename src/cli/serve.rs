@@ -39,6 +39,9 @@ pub struct Args {
     /// Reconcile only objects whose label cluster.x-k8s.io/watch-filter has this value
     #[arg(long, value_name = "VALUE")]
     watch_filter: Option<String>,
+    /// The most clones in flight to one Proxmox; lock timeouts lower it for a while
+    #[arg(long, value_name = "N", default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..))]
+    max_clones: u16,
     /// Reconcile only while holding a Lease, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
@@ -84,7 +87,7 @@ pub async fn run(args: Args) -> Result<()> {
     let proxmoxes = Proxmoxes::new(kube.in_own_lane(), mode == Mode::Guard);
     let judge = Arc::new(Judge::new(kube.clone(), proxmoxes.clone(), policy));
 
-    let settings = reconcile::Settings { watch_filter };
+    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into() };
     let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), judge.clone(), settings.clone());
     let as_leader = || async {
         match mode {

@@ -49,6 +49,8 @@ pub struct MachineRecord {
     pub deleting: bool,
     /// Whether it has a `providerID`.
     pub built: bool,
+    /// `status.initialization.provisioned`.
+    pub provisioned: bool,
     pub vmid: Option<i64>,
     pub placement: Option<Box<Placement>>,
     /// The placement's zone, else `network.zone`.
@@ -71,6 +73,7 @@ impl MachineRecord {
             control_plane: meta.label(names::CONTROL_PLANE).is_some(),
             deleting: meta.is_deleting(),
             built: spec.is_built(),
+            provisioned: status.initialization.is_done(),
             vmid: spec.vmid,
             zone: placed_zone.or(given(&spec.network.zone)).map(Box::from),
             placement: spec.placement.map(Box::new),

@@ -21,4 +21,4 @@ pub use client::{Client, Gate};
 pub use config::{Properties, VmConfig};
 pub use error::Error;
 pub use task::{TaskState, Upid};
-pub use vm::{CloneRequest, Migration, Vm};
+pub use vm::{CloneRequest, Exit, Migration, Vm};

@@ -23,6 +23,7 @@ const MAX_EVENT_BYTES: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub watch_filter: Option<String>,
+    pub max_clones: usize,
 }
 
 pub struct Context {

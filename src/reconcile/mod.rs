@@ -6,6 +6,7 @@
 mod audit;
 mod cluster;
 mod context;
+mod machine;
 mod queue;
 mod secret;
 
@@ -17,6 +18,7 @@ use tracing::info;
 
 use self::context::Context;
 pub use self::context::Settings;
+pub use self::machine::{Means, outlook};
 use self::queue::Next;
 use crate::api::{AnyObject, Key, Kind};
 use crate::facts::Estate;
@@ -42,7 +44,8 @@ fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
         Mode::Provider => vec![
             Arc::new(cluster::ClusterReconciler::new(context.clone())),
             auditor(Kind::ProxmoxClusterTemplate),
-            auditor(Kind::ProxmoxMachineTemplate),
+            Arc::new(machine::MachineReconciler::new(context.clone())),
+            Arc::new(machine::TemplateReconciler::new(context.clone())),
         ],
     }
 }

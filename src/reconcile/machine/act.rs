@@ -1,0 +1,272 @@
+//! Taking the step that was decided on.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tracing::info;
+
+use super::decide::{Power, Sighting, Step};
+use super::drive::{self, Unloading};
+use super::mark::{self, Mark};
+use super::memory::{Attempt, Task};
+use super::owned::{self, OwnedVm, SeenVm, finish};
+use super::pass::Pass;
+use super::reach::Reach;
+use super::report::Report;
+use super::scene::Scene;
+use super::{addresses, hardware};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, given, names};
+use crate::bootstrap::{self, Address};
+use crate::placement;
+use crate::proxmox::{Error, Migration};
+
+/// For the watch to bring back a claim that we created.
+const CLAIM_ECHO: Duration = Duration::from_secs(2);
+
+/// Why a step ended the pass.
+pub enum Halt {
+    Proxmox(Error),
+    Report(Report),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Halt {
+        Halt::Proxmox(error)
+    }
+}
+
+impl<T: Into<Report>> From<T> for Halt {
+    fn from(report: T) -> Halt {
+        Halt::Report(report.into())
+    }
+}
+
+impl Pass<'_> {
+    pub async fn act(
+        &mut self,
+        scene: &Scene,
+        reach: Option<&Reach>,
+        step: Step<'_>,
+        addresses: &[Address],
+    ) -> Result<(), Report> {
+        let (reason, doing) = step.failure();
+        let outcome = match (step, reach) {
+            (Step::Stay(report), _) => return Err(report),
+            (Step::Launch { vmid_is_free }, _) => Box::pin(self.launch(scene, vmid_is_free)).await,
+            (Step::Release { spared }, _) => Box::pin(self.release(scene, reach, spared)).await,
+            (step, Some(reach)) => Box::pin(self.act_on_vm(scene, reach, step, addresses)).await,
+            (_, None) => unreachable!("a VM is seen only through a Proxmox"),
+        };
+        outcome.map_err(|halt| match halt {
+            Halt::Proxmox(error) => Report::refused(reason, doing, &error),
+            Halt::Report(report) => report,
+        })
+    }
+
+    async fn act_on_vm(
+        &mut self,
+        scene: &Scene,
+        reach: &Reach,
+        step: Step<'_>,
+        addresses: &[Address],
+    ) -> Result<(), Halt> {
+        let client = reach.site.client();
+        match step {
+            Step::Adopt { vm, token } => self.adopt(scene, reach, vm, token).await?,
+            Step::Migrate { vm, to } => {
+                let upid = vm.migrate(client, &Migration { target: to, ..Migration::default() }).await?;
+                self.memory.task = Some(Task { upid, began: Instant::now(), after_failure: None });
+            }
+            Step::Record(vm) => {
+                self.record(scene, vm).await?;
+                self.sighting = self.power.map(|power| Sighting::Ours(vm.clone(), power));
+            }
+            Step::ClaimAddresses => self.claim_addresses(scene).await?,
+            Step::Resize { vm, disk, gib } => finish(client, vm.resize(client, disk, gib).await?).await?,
+            Step::Configure { vm, changes } => vm.configure(client, changes).await?,
+            Step::Load { vm, changes } => {
+                self.upload(scene, reach, vm, addresses).await?;
+                vm.configure(client, changes).await?;
+                self.just_loaded = true;
+            }
+            Step::Start(vm) | Step::Resume(vm) => {
+                let task = if self.power.take() == Some(Power::Off) {
+                    vm.start(client).await
+                } else {
+                    vm.resume(client).await
+                };
+                finish(client, Some(task?)).await?;
+                (self.power, self.sighting) = (Some(Power::On), Some(Sighting::Ours(vm.clone(), Power::On)));
+            }
+            Step::Stop(vm) => {
+                self.power = None;
+                finish(client, Some(vm.stop(client).await?)).await?;
+            }
+            Step::AwaitGuest(vm) => {
+                self.await_guest(scene, client, vm).await?;
+                info!(vmid = vm.id, node = vm.node, "provisioned");
+                return Err(Report::ready().into());
+            }
+            Step::Unload { vm, unloading } => {
+                let outcome = self.unload(scene, reach, vm, unloading).await;
+                self.memory.unload_at = outcome.is_err().then(|| Instant::now() + self.memory.back_off());
+                let condition = match outcome {
+                    Ok(()) => Condition::new(BOOTSTRAP_DATA_REMOVED, true, "Removed", ""),
+                    Err(error) => Condition::new(BOOTSTRAP_DATA_REMOVED, false, "RemovalFailed", error.to_string()),
+                };
+                self.status.conditions.set(condition, scene.machine.metadata.generation);
+                self.sighting = self.power.map(|power| Sighting::Ours(vm.clone(), power));
+            }
+            Step::Destroy { vm, unloading } => self.destroy(scene, reach, vm, unloading).await?,
+            Step::Launch { .. } | Step::Release { .. } | Step::Stay(_) => unreachable!("these need no VM"),
+        }
+        Ok(())
+    }
+
+    /// The placement goes first: a mark whose token is recorded nowhere would lock everybody out.
+    async fn adopt(&mut self, scene: &Scene, reach: &Reach, vm: &SeenVm, token: Option<&str>) -> Result<(), Halt> {
+        let Some(mark) = Mark::of(&scene.machine) else {
+            let mark = Mark {
+                machine: scene.key(),
+                vmid: vm.id,
+                token: token.map_or_else(mark::new_token, Into::into),
+                uuid: None,
+            };
+            let loaded = drive::loaded(&vm.config, &mark).into_iter().next().map(|(_, storage, _)| storage);
+            let inventory = reach.site.latest()?.inventory;
+            let placement = Placement {
+                proxmox: reach.url().to_string(),
+                region: None,
+                zone: scene.zone_name().map(Into::into),
+                token: mark.token,
+                vmid: Some(vm.id.into()),
+                node: Some(vm.node.clone()),
+                iso_storage: loaded.or_else(|| placement::iso_storage(&inventory, &scene.machine.spec, &vm.node).ok()),
+                uuid: vm.config.uuid(),
+            };
+            return Ok(self.write(json!({"spec": {"placement": placement}})).await?);
+        };
+        vm.put_mark(reach.site.client(), &mark).await?;
+        let message = format!("Put the ownership mark on VM {}.", vm.id);
+        self.context.event(Kind::ProxmoxMachine, &scene.machine.metadata, false, "Adopted", &message).await;
+        Ok(())
+    }
+
+    async fn record(&mut self, scene: &Scene, vm: &OwnedVm) -> Result<(), Halt> {
+        let uuid =
+            vm.config.uuid().ok_or_else(|| Report::failed("ConfigurationFailed", "The VM has no SMBIOS uuid."))?;
+        let region = scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.region));
+        let id = match (scene.infrastructure()?.spec.provider_id_format, region) {
+            (ProviderIdFormat::Region, Some(region)) => format!("proxmox://{region}/{}", vm.id),
+            _ => format!("proxmox://{uuid}"),
+        };
+        let labels = json!({names::ZONE_LABEL: scene.zone_name().unwrap_or(names::DEFAULT_ZONE)});
+        let spec = json!({"virtualMachineID": vm.id, "providerID": id, "placement": {"uuid": uuid}});
+        self.write(json!({"metadata": {"labels": labels}, "spec": spec})).await?;
+        self.memory.progressed();
+        Ok(())
+    }
+
+    /// Succeeds once every address is there. Only for a VM that has never run, since it gives back what is not wanted.
+    pub async fn claim_addresses(&mut self, scene: &Scene) -> Result<(), Report> {
+        let kube = &self.context.kube;
+        scene.infrastructure()?;
+        let (survey, claims) = {
+            let estate = kube.estate.read();
+            let survey = addresses::survey(&estate, scene);
+            let claims: Vec<_> = survey.missing.iter().map(|want| want.claim(&estate, scene)).collect();
+            (survey, claims)
+        };
+        for claim in &survey.surplus {
+            kube.delete(Kind::IPAddressClaim, &claim.metadata.key(), &claim.metadata.uid).await?;
+        }
+        if !claims.is_empty() && self.memory.claimed_at.is_none_or(|at| at.elapsed() >= CLAIM_ECHO) {
+            self.memory.claimed_at = Some(Instant::now());
+            for claim in claims {
+                match kube.create(Kind::IPAddressClaim, claim).await {
+                    Err(error) if !error.is_conflict() => return Err(error.into()),
+                    _ => {}
+                }
+            }
+        }
+        self.memory.claimed_at.take_if(|_| survey.missing.is_empty());
+        survey.waiting.map_or(Ok(()), Err)
+    }
+
+    /// A restore strips the owners of claims, and nothing would collect them.
+    pub async fn own_claims(&self, scene: &Scene) -> Result<(), Report> {
+        let claims = addresses::claims(&self.context.kube.estate.read(), scene);
+        for meta in claims.iter().map(|claim| &claim.metadata).filter(|meta| meta.owner_references.is_empty()) {
+            let owner = scene.machine.metadata.as_controller(Kind::ProxmoxMachine);
+            let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "ownerReferences": [owner]}});
+            self.context.kube.patch(Kind::IPAddressClaim, &meta.key(), &patch).await?;
+        }
+        Ok(())
+    }
+
+    async fn upload(&mut self, scene: &Scene, reach: &Reach, vm: &OwnedVm, addresses: &[Address]) -> Result<(), Halt> {
+        let (machine, target, cluster) = (&scene.machine, scene.target(), scene.infrastructure()?);
+        let (mark, placement) = scene.marked();
+        let data = self.bootstrap_data(scene).await?;
+        let guest = bootstrap::Guest {
+            hostname: &machine.metadata.name,
+            uuid: &vm.config.uuid().unwrap_or_default(),
+            provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
+            kubernetes_version: scene.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
+            region: given(&placement.region),
+            zone: scene.zone_name(),
+            proxmox_node: &vm.node,
+            spec: &target.spec,
+            dns_servers: scene
+                .zone()
+                .map(|zone| &zone.dns_servers)
+                .filter(|it| !it.is_empty())
+                .unwrap_or(&cluster.spec.dns_servers),
+            macs: &hardware::macs(&vm.config, &target.spec),
+            addresses,
+        };
+        let image =
+            bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
+        self.create_snippet_storage(&target.spec, reach).await?;
+        let (client, storage) = (reach.site.client(), given(&placement.iso_storage).unwrap_or_default());
+        self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
+        Ok(finish(client, Some(client.upload_iso(&vm.node, storage, &mark.iso_name(), &image).await?)).await?)
+    }
+
+    async fn unload(&self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
+        let (site, (mark, placement)) = (&reach.site, scene.marked());
+        if !unloading.eject.is_empty() {
+            vm.configure(site.client(), unloading.eject).await?;
+        }
+        // A VM can be moved while it is stopped, and leaves a local ISO behind.
+        let built_on = given(&placement.node).filter(|&node| node != vm.node);
+        for (storage, name) in &unloading.files {
+            for node in [Some(vm.node.as_str()), built_on].into_iter().flatten() {
+                owned::remove_iso(site, node, storage, name).await?;
+            }
+        }
+        if !unloading.untag.is_empty()
+            && let Some(vm) = owned::find(site, &mark, Some(&vm.node)).await?
+        {
+            vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await?;
+        }
+        Ok(())
+    }
+
+    async fn destroy(&mut self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
+        let (mark, placement) = scene.marked();
+        // Only the VM tells of these. The one that its placement tells of goes when the machine is released.
+        let known = (given(&placement.node), given(&placement.iso_storage), mark.iso_name());
+        for (storage, name) in unloading.files {
+            let is_loaded = !unloading.eject.is_empty() || !unloading.untag.is_empty();
+            if is_loaded && (Some(vm.node.as_str()), Some(storage.as_str()), name.clone()) != known {
+                owned::remove_iso(&reach.site, &vm.node, &storage, &name).await?;
+            }
+        }
+        owned::destroy(&reach.site, &mark, Some(&vm.node)).await?;
+        info!(vmid = vm.id, node = vm.node, "destroyed");
+        (self.sighting, self.power) = (Some(Sighting::Nothing), None);
+        (self.memory.attempt, self.memory.node) = (Attempt::Refused(vm.id), None);
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! Whether a VM without our mark is the one that CAPMOX built for a machine.
+//!
+//! A tenant can write any VMID and name into a machine. What they cannot guess is a stranger's SMBIOS uuid.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::mark::{Mark, Marking};
+use super::owned::SeenVm;
+use super::reach::Reach;
+use crate::api::{ProxmoxMachine, given};
+use crate::facts::Estate;
+use crate::proxmox::{Client, Error, Upid};
+use crate::sources::SharedEstate;
+
+/// Between the API server's clock and a Proxmox node's.
+const CLOCK_SKEW_SECONDS: i64 = 300;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// `token` is that of a mark which names the machine already, as after a return to CAPMOX pruned its placement.
+    Adopt { token: Option<String> },
+    /// It is certainly not the machine's.
+    Stranger,
+    /// It may be the machine's, so it is neither touched nor replaced. The text continues "It is not adopted, because".
+    Unproven(&'static str),
+}
+
+/// What it takes more than the two objects to know.
+#[derive(Clone, Copy, Debug, Default)]
+struct Evidence {
+    through_region: bool,
+    has_rival: bool,
+    /// Proxmox confirms that this very VMID was cloned for the machine.
+    clone_is_logged: bool,
+}
+
+pub async fn verdict(
+    machine: &ProxmoxMachine,
+    vm: &SeenVm,
+    reach: &Reach,
+    estate: &SharedEstate,
+) -> Result<Verdict, Error> {
+    if judge(machine, vm, Evidence::default()) == Verdict::Stranger {
+        return Ok(Verdict::Stranger);
+    }
+    let has_rival = has_rival(machine, &estate.read());
+    let clone_is_logged = !machine.spec.is_built() && clone_is_logged(machine, vm, reach.site.client()).await?;
+    Ok(judge(machine, vm, Evidence { through_region: reach.source.region().is_some(), has_rival, clone_is_logged }))
+}
+
+fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
+    let spec = &machine.spec;
+    let token = match Marking::of(&vm.config, vm.id) {
+        Marking::None => None,
+        Marking::For { machine: named, token } if named == machine.metadata.key() && Mark::of(machine).is_none() => {
+            Some(token)
+        }
+        _ => return Verdict::Stranger,
+    };
+    let in_id = given(&spec.provider_id).and_then(|id| id.strip_prefix("proxmox://")).filter(|id| !id.contains('/'));
+    let uuid = in_id.or(spec.placement.as_ref().and_then(|placement| given(&placement.uuid)));
+    let same_uuid = uuid.map(|uuid| vm.config.uuid().is_some_and(|found| found.eq_ignore_ascii_case(uuid)));
+    let same_name = vm.config.get("name") == Some(&machine.metadata.name);
+    if spec.vmid != Some(vm.id.into()) || vm.config.get("template") == Some("1") || !same_uuid.unwrap_or(same_name) {
+        return Verdict::Stranger;
+    }
+    Verdict::Unproven(match evidence {
+        Evidence { through_region: true, .. } => "a region's token is never used on a VM without the ownership mark",
+        Evidence { has_rival: true, .. } => "another ProxmoxMachine claims it too. Delete the one that is a copy",
+        _ if !same_name => "it has another name. Give it the machine's",
+        Evidence { clone_is_logged: false, .. } if same_uuid.is_none() => {
+            "nothing proves that it was cloned for this machine. Set spec.providerID to proxmox://<its SMBIOS uuid>"
+        }
+        _ => return Verdict::Adopt { token },
+    })
+}
+
+/// VMIDs repeat between Proxmox clusters and are used again, so the ID alone is no claim.
+fn has_rival(machine: &ProxmoxMachine, estate: &Estate) -> bool {
+    let (key, id) = (machine.metadata.key(), given(&machine.spec.provider_id));
+    let others =
+        estate.machines().filter(|other| other.vmid == machine.spec.vmid && other.key != key && !other.deleting);
+    others.into_iter().any(|other| match id.zip(given(&other.object().spec.provider_id)) {
+        Some((ours, theirs)) => ours.eq_ignore_ascii_case(theirs),
+        None => id.is_none() && other.key.name == key.name,
+    })
+}
+
+/// CAPMOX learns the uuid only after the clone. Until then the one proof is its task: ours, younger than the machine,
+/// whose creation time nobody can forge, and about this VMID by Proxmox's own log.
+async fn clone_is_logged(machine: &ProxmoxMachine, vm: &SeenVm, client: &Client) -> Result<bool, Error> {
+    let created = machine.metadata.creation_timestamp.as_deref().and_then(|text| text.parse::<Timestamp>().ok());
+    let is_fit = |task: &Upid| {
+        task.kind == "qmclone"
+            && task.user == client.access().token_id()
+            && created.is_some_and(|created| task.started >= created.as_second() - CLOCK_SKEW_SECONDS)
+    };
+    let Some(task) = given(&machine.status.task_ref).and_then(Upid::parse).filter(is_fit) else { return Ok(false) };
+    let log = match client.task_log(&task).await {
+        Err(Error::DoesNotExist(_) | Error::Forbidden(_) | Error::Refused(_)) => return Ok(false),
+        log => log?,
+    };
+    let (sentence, disk) = (format!(" with ID {}", vm.id), format!("vm-{}-disk-", vm.id));
+    let names_it = log.iter().any(|line| line.ends_with(&sentence) || line.contains(&disk));
+    Ok(names_it && task.subject != vm.id.to_string() && !log.iter().any(|line| line.starts_with("TASK ERROR")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::Key;
+    use crate::proxmox::VmConfig;
+
+    const UUID: &str = "11111111-2222-3333-4444-555555555555";
+
+    fn verdict_on(change: Value, config: &[(&str, &str)], evidence: Evidence) -> Verdict {
+        let mut spec = json!({"virtualMachineID": 101, "providerID": format!("proxmox://{UUID}")});
+        json_patch::merge(&mut spec, &change);
+        let machine = serde_json::from_value(json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec}));
+        let smbios = format!("uuid={UUID}");
+        let entries = [("name", "web"), ("smbios1", &smbios)].into_iter().chain(config.iter().copied());
+        let config = VmConfig(entries.map(|(key, value)| (key.into(), value.into())).collect());
+        judge(&machine.unwrap(), &SeenVm { id: 101, node: "pve1".into(), config }, evidence)
+    }
+
+    fn mark(namespace: &str) -> String {
+        Mark { machine: Key::new(namespace, "web"), vmid: 101, token: "a".repeat(32), uuid: None }.to_string()
+    }
+
+    #[test]
+    fn id_name_and_uuid_must_all_match_a_vm_without_a_mark() {
+        let on = |change, config: &[(&str, &str)]| verdict_on(change, config, Evidence::default());
+        assert_eq!(on(json!({}), &[]), Verdict::Adopt { token: None });
+        assert_eq!(on(json!({"virtualMachineID": 102}), &[]), Verdict::Stranger);
+        assert_eq!(on(json!({}), &[("smbios1", "uuid=other")]), Verdict::Stranger);
+        assert_eq!(on(json!({}), &[("description", &mark("b"))]), Verdict::Stranger);
+        assert_eq!(on(json!({}), &[("template", "1")]), Verdict::Stranger);
+        assert!(matches!(on(json!({}), &[("name", "payroll")]), Verdict::Unproven(_)));
+    }
+
+    #[test]
+    fn a_region_or_a_rival_rules_adoption_out() {
+        for (through_region, has_rival) in [(true, false), (false, true)] {
+            let evidence = Evidence { through_region, has_rival, clone_is_logged: true };
+            assert!(matches!(verdict_on(json!({}), &[], evidence), Verdict::Unproven(_)));
+        }
+    }
+
+    #[test]
+    fn without_a_uuid_only_the_clones_log_will_do() {
+        let (no_uuid, logged) =
+            (json!({"providerID": null}), Evidence { clone_is_logged: true, ..Evidence::default() });
+        assert!(matches!(verdict_on(no_uuid.clone(), &[], Evidence::default()), Verdict::Unproven(_)));
+        assert_eq!(verdict_on(no_uuid.clone(), &[], logged), Verdict::Adopt { token: None });
+        assert_eq!(verdict_on(no_uuid, &[("name", "payroll")], logged), Verdict::Stranger);
+    }
+
+    #[test]
+    fn a_machine_that_lost_its_placement_takes_the_token_of_its_mark() {
+        let marked = |change| verdict_on(change, &[("description", &mark("a"))], Evidence::default());
+        assert_eq!(marked(json!({})), Verdict::Adopt { token: Some("a".repeat(32)) });
+        assert_eq!(marked(json!({"placement": {"vmID": 101, "token": "b".repeat(32)}})), Verdict::Stranger);
+    }
+}

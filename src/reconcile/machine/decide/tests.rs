@@ -1,0 +1,123 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::proxmox::VmConfig;
+
+struct Case {
+    machine: ProxmoxMachine,
+    sighting: Sighting,
+}
+
+/// A machine placed at VMID 101 on pve2. `change` is a merge patch of the object.
+fn case(change: Value) -> Case {
+    let placement = json!({"token": "a".repeat(32), "vmID": 101, "node": "pve2", "isoStorage": "local"});
+    let spec = json!({"placement": placement, "network": {"networkDevices": [{"bridge": "vmbr0"}]}});
+    let mut machine = json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec});
+    json_patch::merge(&mut machine, &change);
+    Case { machine: serde_json::from_value(machine).unwrap(), sighting: Sighting::Nothing }
+}
+
+fn built() -> Value {
+    json!({"spec": {"providerID": "proxmox://u", "virtualMachineID": 101}})
+}
+
+fn deleting(mut change: Value) -> Value {
+    change["metadata"] = json!({"deletionTimestamp": "2026-01-01T00:00:00Z"});
+    change
+}
+
+fn seen(node: &str, entries: &[(&str, &str)]) -> SeenVm {
+    let base =
+        [("smbios1", "uuid=u"), ("scsi0", "ceph:disk,size=20G"), ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0")];
+    let config = VmConfig(base.iter().chain(entries).map(|&(key, value)| (key.into(), value.into())).collect());
+    SeenVm { id: 101, node: node.into(), config }
+}
+
+impl Case {
+    fn seeing(self, sighting: Sighting) -> Case {
+        Case { sighting, ..self }
+    }
+
+    fn with_vm(self, node: &str, power: Power, entries: &[(&str, &str)]) -> Case {
+        let mark = Mark::of(&self.machine).unwrap();
+        let vm = seen(node, &[entries, &[("description", &mark.to_string())]].concat());
+        self.seeing(Sighting::Ours(vm.owned_by(&mark).unwrap(), power))
+    }
+
+    /// The name of the step, or the reason for staying.
+    fn step(&self, adjust: impl FnOnce(&mut Situation)) -> String {
+        let mut situation = Situation {
+            machine: &self.machine,
+            spec: &self.machine.spec,
+            sighting: &self.sighting,
+            elsewhere: None,
+            clone_may_land: false,
+            has_booted: false,
+            should_unload: false,
+            destination_is_open: true,
+            addresses: Some(&[]),
+            just_loaded: false,
+        };
+        adjust(&mut situation);
+        match decide(&situation) {
+            Step::Stay(report) => report.reason.into(),
+            step => format!("{step:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
+        }
+    }
+
+    fn next(&self) -> String {
+        self.step(|_| ())
+    }
+}
+
+#[test]
+fn a_machine_with_a_provider_id_is_never_cloned_again() {
+    assert_eq!(case(json!({})).next(), "Launch");
+    assert_eq!(case(json!({})).seeing(Sighting::Taken).next(), "Launch");
+    assert_eq!(case(built()).next(), "VMNotFound");
+    assert_eq!(case(built()).seeing(Sighting::Nameless(101)).next(), "VMNotFound");
+}
+
+#[test]
+fn a_clone_that_may_be_ours_is_waited_for_even_by_a_deletion() {
+    assert_eq!(case(json!({})).seeing(Sighting::Nameless(101)).next(), "Cloning");
+    assert_eq!(case(deleting(json!({}))).seeing(Sighting::Nameless(101)).next(), "Cloning");
+    assert_eq!(case(deleting(json!({}))).step(|it| it.clone_may_land = true), "Deleting");
+    assert_eq!(case(deleting(json!({}))).next(), "Release");
+}
+
+#[test]
+fn absence_on_another_proxmox_neither_releases_nor_clones() {
+    let elsewhere: &Report = Box::leak(Box::new(Report::blocked("ProxmoxChanged", "")));
+    for change in [json!({}), built(), deleting(built())] {
+        assert_eq!(case(change).step(|it| it.elsewhere = Some(elsewhere)), "ProxmoxChanged");
+    }
+}
+
+#[test]
+fn an_unproven_vm_holds_up_a_deletion_only_if_it_once_was_ours() {
+    let unproven = || Sighting::Unmarked(seen("pve2", &[]), Verdict::Unproven(""));
+    assert_eq!(case(json!({})).seeing(unproven()).next(), "VMNotOwned");
+    assert_eq!(case(deleting(built())).seeing(unproven()).next(), "Release");
+    assert_eq!(case(deleting(json!({"spec": {"placement": {"uuid": "u"}}}))).seeing(unproven()).next(), "VMNotOwned");
+}
+
+#[test]
+fn a_clone_goes_to_its_node_or_makes_way_for_another() {
+    let astray = case(json!({})).with_vm("pve1", Power::Off, &[]);
+    assert_eq!(astray.next(), "Migrate");
+    assert_eq!(astray.step(|it| it.destination_is_open = false), "Destroy");
+    assert_eq!(case(json!({})).with_vm("pve1", Power::Off, &[("lock", "migrate")]).next(), "VMLocked");
+    assert_eq!(case(json!({})).with_vm("pve2", Power::Off, &[]).next(), "Record");
+}
+
+#[test]
+fn a_vm_is_started_only_with_a_fresh_iso_and_only_before_it_has_served() {
+    let drive = drive::holding("local", &Mark::of(&case(built()).machine).unwrap());
+    let loaded = case(built()).with_vm("pve2", Power::Off, &[("scsi1", &drive)]);
+    assert_eq!(loaded.step(|it| it.addresses = None), "ClaimAddresses");
+    assert_eq!(loaded.next(), "Load");
+    assert_eq!(loaded.step(|it| it.just_loaded = true), "Start");
+    assert_eq!(loaded.step(|it| it.has_booted = true), "VMStopped");
+    assert_eq!(case(built()).with_vm("pve2", Power::On, &[]).next(), "AwaitGuest");
+}

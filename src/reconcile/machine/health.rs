@@ -1,0 +1,107 @@
+//! The health of a provisioned machine, from the inventory that serves all machines.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::memory::Check;
+use super::report::{NODE_OFFLINE, Report, STOPPED, State};
+use crate::facts::inventory::{GuestKind, GuestStatus, Inventory, NodeStatus};
+
+/// Names and power states in the inventory lag by up to 10 s.
+pub const LAG: Duration = Duration::from_secs(12);
+
+/// What the inventory shows at a machine's VMID.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Glance {
+    Missing,
+    NodeDown(String),
+    Listed { node: String, is_running: bool, has_name: bool },
+}
+
+impl Glance {
+    pub fn of(inventory: &Inventory, vmid: u32, name: &str) -> Glance {
+        let Some(guest) = inventory.guests.get(&vmid) else { return Glance::Missing };
+        let node = guest.node.to_string();
+        match inventory.nodes.get(&node).map(|node| node.status) {
+            Some(NodeStatus::Offline) => Glance::NodeDown(node),
+            _ => Glance::Listed {
+                node,
+                is_running: guest.status == GuestStatus::Running,
+                has_name: *guest.name == *name && guest.kind == GuestKind::Vm,
+            },
+        }
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Glance::Missing => None,
+            Glance::NodeDown(node) | Glance::Listed { node, .. } => Some(node),
+        }
+    }
+
+    pub fn is_well(&self) -> bool {
+        matches!(self, Glance::Listed { is_running: true, has_name: true, .. })
+    }
+
+    /// Whether it tells against what Proxmox itself said, so that one of the two is out of date.
+    pub fn contradicts(&self, report: &Report) -> bool {
+        let is_running = matches!(self, Glance::Listed { is_running: true, .. });
+        if is_running { report.reason == STOPPED } else { report.state == State::Ready }
+    }
+}
+
+/// The report, if the inventory settles it. Bad news is never taken from the inventory alone, except of a dead node,
+/// which cannot be asked. `was_ready` is the condition as we last wrote it.
+pub fn judge(glance: &Glance, was_ready: bool, check: Option<&Check>) -> Option<Report> {
+    if let Glance::NodeDown(node) = glance {
+        return Some(Report::blocked(NODE_OFFLINE, format!("The VM's node, {node}, is offline. Bring it back.")));
+    }
+    if glance.is_well() && was_ready {
+        return Some(Report::ready());
+    }
+    let check = check.filter(|check| check.glance == *glance)?;
+    (!glance.contradicts(&check.report) || check.at.elapsed() < LAG).then(|| check.report.clone())
+}
+
+/// The VMIDs whose [`Glance`] may differ between two inventories.
+pub fn changed(before: &Inventory, after: &Inventory) -> BTreeSet<u32> {
+    let status = |inventory: &Inventory, node: &str| inventory.nodes.get(node).map(|node| node.status);
+    let moved = after.guests.iter().filter(|&(vmid, new)| {
+        before.guests.get(vmid).is_none_or(|old| {
+            (&old.node, &old.name, old.status, old.kind) != (&new.node, &new.name, new.status, new.kind)
+                || status(before, &new.node) != status(after, &new.node)
+        })
+    });
+    let gone = before.guests.keys().filter(|vmid| !after.guests.contains_key(vmid));
+    moved.map(|(vmid, _)| vmid).chain(gone).copied().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::facts::inventory::fixture;
+
+    #[test]
+    fn only_the_guests_that_changed_or_whose_node_did_are_named() {
+        let (before, mut after) = (fixture::inventory(), fixture::inventory());
+        after.guests.get_mut(&9001).unwrap().tags = "other".into();
+        assert_eq!(changed(&before, &after), [].into());
+        after.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
+        after.guests.remove(&9000);
+        after.nodes.get_mut("pve2").unwrap().status = NodeStatus::Offline;
+        assert_eq!(changed(&before, &after), [100, 9000, 9002].into());
+    }
+
+    #[test]
+    fn a_row_that_lags_is_asked_about_again_and_one_that_agrees_is_not() {
+        let stopped = Glance::Listed { node: "pve1".into(), is_running: false, has_name: true };
+        let check = |report: Report, age| Check { glance: stopped.clone(), at: Instant::now() - age, report };
+        assert_eq!(judge(&stopped, true, None), None);
+        assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), Duration::ZERO))), Some(Report::ready()));
+        assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), LAG))), None);
+        let report = Report::blocked(STOPPED, "");
+        assert_eq!(judge(&stopped, false, Some(&check(report.clone(), LAG))), Some(report));
+    }
+}

@@ -1,0 +1,202 @@
+//! From a machine without a VM to a finished clone.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tracing::info;
+
+use super::act::Halt;
+use super::decide::Power;
+use super::hardware;
+use super::memory::{Attempt, Task};
+use super::pass::Pass;
+use super::plan::Plan;
+use super::reach::Reach;
+use super::report::Report;
+use super::scene::Scene;
+use super::slots::Outcome;
+use crate::api::{MachineSpec, given};
+use crate::facts::inventory::{Lookup, Storage};
+use crate::proxmox::{CloneRequest, Error, TaskState, Vm};
+use crate::rules::access::is_safe_path;
+
+/// The reason of a machine that waits for its turn to clone.
+pub const QUEUED: &str = "WaitingForCloneSlot";
+
+/// A task is polled after a third of its age, within these bounds. That finds its end soon, in few calls.
+const POLL_AT_LEAST: Duration = Duration::from_millis(550);
+const POLL_AT_MOST: Duration = Duration::from_secs(3);
+
+impl Pass<'_> {
+    pub async fn launch(&mut self, scene: &Scene, vmid_is_free: bool) -> Result<(), Halt> {
+        let (key, machine, ledger) = (scene.key(), &scene.machine, &self.machines.ledger);
+        let queued = || Report::working(QUEUED, "Too many clones are under way on this Proxmox; see --max-clones.");
+        scene.bootstrap_secret()?;
+        hardware::check(&machine.spec)?;
+        if let Some(proxmox) = &self.memory.slot
+            && !ledger.lock().take_slot(proxmox, &key)
+        {
+            return Err(queued().into());
+        }
+        if let Some((placement, vmid)) = machine.spec.placement.as_ref().zip(scene.vmid()) {
+            if !vmid_is_free {
+                ledger.lock().note_taken(&placement.proxmox.as_str().into(), vmid);
+            } else if matches!(self.memory.attempt, Attempt::Sent(_)) && !self.memory.clone_may_land() {
+                self.memory.attempt = Attempt::Refused(vmid);
+            }
+        }
+
+        // The plan comes first because its obstacles say more than the audit's denial of the same fault.
+        let plan = self.plan(scene, vmid_is_free).await?;
+        if let Some(denial) = &self.denial {
+            ledger.lock().promises.remove(&key);
+            return Err(Report::blocked("ValidationFailed", denial).into());
+        }
+        hardware::check(&plan.spec)?;
+        if machine.spec.placement.as_ref() != Some(&plan.placement) || machine.spec.vmid.is_some() {
+            self.write(json!({"spec": {"placement": plan.placement, "virtualMachineID": null}})).await?;
+        }
+        // Planning takes calls, and the zone in the placement says which pools to draw on.
+        let is_current = self.look_again() && self.scene.machine.spec.placement.as_ref() == Some(&plan.placement);
+        let scene = self.scene.clone();
+        if !is_current || scene.is_deleting() {
+            return Ok(());
+        }
+        self.claim_addresses(&scene).await?;
+
+        if self.memory.slot.as_ref() != Some(plan.reach.url()) {
+            self.machines.leave_slot(&key, self.memory, Outcome::Other);
+        }
+        if !ledger.lock().take_slot(self.memory.slot.insert(plan.reach.url().clone()), &key) {
+            return Err(queued().into());
+        }
+        self.bootstrap_data(&scene).await?;
+        self.create_snippet_storage(&plan.spec, &plan.reach).await?;
+        self.start_clone(&plan).await
+    }
+
+    async fn start_clone(&mut self, plan: &Plan) -> Result<(), Halt> {
+        let Plan { reach, spec, choice, mark, .. } = plan;
+        let request = CloneRequest {
+            new_id: mark.vmid,
+            name: &mark.machine.name,
+            description: Some(&mark.describe(given(&spec.description).unwrap_or_default())),
+            pool: given(&spec.pool),
+            snapshot: given(&spec.snap_name),
+            full: spec.is_full_clone(),
+            storage: given(&spec.storage),
+            format: spec.format.map(|format| format.as_str()),
+            target: (!choice.migrates).then_some(&choice.node),
+        };
+        let after_failure =
+            if self.memory.is_clean(mark.vmid) { Attempt::Refused(mark.vmid) } else { self.memory.attempt };
+        self.memory.attempt = Attempt::Sent(Instant::now());
+        match reach.site.client().clone_vm(Vm { node: &choice.template_node, id: choice.template }, &request).await {
+            Ok(upid) => {
+                info!(vmid = mark.vmid, template = choice.template, node = choice.node, "cloning");
+                self.memory.node = Some(if choice.migrates { &choice.template_node } else { &choice.node }.clone());
+                let task =
+                    self.memory.task.insert(Task { upid, began: Instant::now(), after_failure: Some(after_failure) });
+                Err(task.report().into())
+            }
+            Err(error) => Ok(self.clone_failed(reach, &error, after_failure).await?),
+        }
+    }
+
+    /// Succeeds if the next turn can do better at once.
+    async fn clone_failed(&mut self, reach: &Reach, error: &Error, after_failure: Attempt) -> Result<(), Report> {
+        let outcome = if matches!(error, Error::LockTimeout(_)) { Outcome::LockTimeout } else { Outcome::Other };
+        self.machines.leave_slot(&self.scene.key(), self.memory, outcome);
+        self.memory.node = None;
+        self.memory.attempt =
+            if matches!(error, Error::OutcomeUnknown(_)) { Attempt::Sent(Instant::now()) } else { after_failure };
+        match error {
+            Error::AlreadyExists(_) => return Ok(()),
+            Error::LockTimeout(_) | Error::OutcomeUnknown(_) => {}
+            Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized => {
+                self.memory.shun_zone(self.scene.zone_name())
+            }
+            _ => {
+                let node = self.scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
+                self.memory.shun_node(node);
+                self.memory.shun_zone(self.scene.zone_name());
+                // The choice may have rested on an inventory that was out of date.
+                let _ = reach.site.refresh_light().await;
+            }
+        }
+        Err(Report::refused("CloningFailed", "Cloning", error))
+    }
+
+    /// Succeeds once no clone or migration of ours is known to be running. The VM itself then tells what came of it.
+    pub async fn follow_task(&mut self, reach: &Reach) -> Result<(), Report> {
+        let Some(task) = self.memory.task.take() else { return Ok(()) };
+        let state = match task.began.elapsed() < POLL_AT_LEAST {
+            true => Ok(TaskState::Running),
+            false => reach.site.client().task_state(&task.upid).await,
+        };
+        match (state, task.after_failure) {
+            (Ok(TaskState::Running), _) => Err(self.memory.task.insert(task).report()),
+            (Ok(TaskState::Succeeded), is_clone) => {
+                self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Cloned);
+                if is_clone.is_none() {
+                    self.memory.node = self.scene.machine.spec.placement.as_ref().and_then(|it| it.node.clone());
+                }
+                self.power = Some(Power::Off);
+                Ok(())
+            }
+            // As after a token was rotated: the task is somebody else's now.
+            (Err(_) | Ok(TaskState::Failed(Error::OutcomeUnknown(_))), _) => {
+                self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Other);
+                Ok(())
+            }
+            (Ok(TaskState::Failed(error)), Some(after_failure)) => {
+                self.clone_failed(reach, &error, after_failure).await
+            }
+            (Ok(TaskState::Failed(error)), None) => {
+                let _ = reach.site.refresh_light().await;
+                Err(Report::refused("MigrationFailed", "Moving the clone to its node", &error))
+            }
+        }
+    }
+
+    /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
+    pub async fn create_snippet_storage(&self, spec: &MachineSpec, reach: &Reach) -> Result<(), Report> {
+        let Some(wanted) = &spec.snippet_storage else { return Ok(()) };
+        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
+        let known = inventory.storage(&wanted.name);
+        if matches!(known, Lookup::Present(_)) {
+            return Ok(());
+        }
+        let root = &self.context.policy().storage_root;
+        let path = wanted.path_below(root);
+        if !is_safe_path(&path, root) {
+            let message = format!("snippetStorage.path {path:?} is not a clean path below {root}. Leave it out.");
+            return Err(Report::blocked("SnippetPathUnsafe", message));
+        }
+        let (content, backing) = (["iso".into(), "snippets".into()].into(), [("path".into(), path)].into());
+        match reach
+            .site
+            .client()
+            .create_storage(&wanted.name, &Storage { content, backing, ..Storage::of_type("dir") })
+            .await
+        {
+            Ok(()) => info!(storage = wanted.name, "created the snippet storage"),
+            Err(Error::AlreadyExists(_)) => {}
+            // It may be there, hidden from the token.
+            Err(Error::Forbidden(_)) if !known.is_absent() => return Ok(()),
+            Err(error) => return Err(Report::refused("SnippetStorageFailed", "Creating the snippet storage", &error)),
+        }
+        let _ = reach.site.refresh_full().await;
+        Ok(())
+    }
+}
+
+impl Task {
+    fn report(&self) -> Report {
+        let report = match self.after_failure {
+            Some(_) => Report::working("Cloning", "Proxmox is cloning the template."),
+            None => Report::working("Migrating", "Proxmox is moving the clone from its template's node to its own."),
+        };
+        report.pausing((self.began.elapsed() / 3).clamp(POLL_AT_LEAST, POLL_AT_MOST))
+    }
+}

@@ -1,0 +1,151 @@
+//! What is kept between passes about a machine that is not settled. Losing it costs time and calls, never safety.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::health::Glance;
+use super::report::{Report, State};
+use crate::api::Meta;
+use crate::proxmox::Upid;
+
+/// How long after its call a clone may still appear: its task waits up to 10 s for a lock before it creates the VM.
+pub const CLONE_LANDS_WITHIN: Duration = Duration::from_secs(15);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const SLOWEST_RETRY: Duration = Duration::from_secs(60);
+
+/// What became of the clone calls to the VMID in the placement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attempt {
+    /// We chose this VMID, and have not called yet.
+    Unsent(u32),
+    /// Every call has failed for certain.
+    Refused(u32),
+    /// One may have worked. This is all that a new process knows.
+    Sent(Instant),
+}
+
+/// A task that may take minutes.
+pub struct Task {
+    pub upid: Upid,
+    pub began: Instant,
+    /// For a clone: what its failure leads back to.
+    pub after_failure: Option<Attempt>,
+}
+
+pub struct Hold {
+    pub until: Instant,
+    pub report: Report,
+    /// An edit or a deletion ends the hold.
+    version: (i64, bool),
+}
+
+/// What Proxmox itself last said about a provisioned VM, and what the inventory showed then.
+pub struct Check {
+    pub glance: Glance,
+    pub at: Instant,
+    pub report: Report,
+}
+
+pub struct Memory {
+    pub uid: String,
+    pub attempt: Attempt,
+    pub task: Option<Task>,
+    /// Where the VM was last seen.
+    pub node: Option<String>,
+    /// The URL at which the VM was last seen with its mark. What vanishes there is gone, whatever the placement says.
+    pub seen_at: Option<Arc<str>>,
+    /// The URL of the Proxmox whose clone slot the machine holds or waits for.
+    pub slot: Option<Arc<str>>,
+    /// Nodes and zones in which an attempt failed.
+    pub shunned_nodes: Vec<String>,
+    pub shunned_zones: Vec<String>,
+    pub claimed_at: Option<Instant>,
+    pub check: Option<Check>,
+    /// When removing the bootstrap data may be tried again.
+    pub unload_at: Option<Instant>,
+    /// When the status was last written, or the machine first seen.
+    pub reported_at: Instant,
+    pub hold: Option<Hold>,
+    /// The reason of the last report, and since when it has been that.
+    waiting: Option<(&'static str, Instant)>,
+    failures: u32,
+}
+
+/// A second failure in one place means that all the others have had their turn, so they get another.
+fn shun(list: &mut Vec<String>, name: Option<&str>) {
+    let Some(name) = name else { return };
+    if list.iter().any(|known| known == name) {
+        list.clear();
+    }
+    list.push(name.into());
+}
+
+impl Memory {
+    /// `started` is when this process took over.
+    pub fn new(uid: &str, started: Instant) -> Memory {
+        Memory {
+            uid: uid.into(),
+            attempt: Attempt::Sent(started),
+            task: None,
+            node: None,
+            seen_at: None,
+            slot: None,
+            shunned_nodes: Vec::new(),
+            shunned_zones: Vec::new(),
+            claimed_at: None,
+            check: None,
+            unload_at: None,
+            reported_at: Instant::now(),
+            hold: None,
+            waiting: None,
+            failures: 0,
+        }
+    }
+
+    /// Whether no clone of ours can be at this VMID.
+    pub fn is_clean(&self, vmid: u32) -> bool {
+        [Attempt::Unsent(vmid), Attempt::Refused(vmid)].contains(&self.attempt)
+    }
+
+    pub fn shun_node(&mut self, node: Option<&str>) {
+        shun(&mut self.shunned_nodes, node);
+    }
+
+    pub fn shun_zone(&mut self, zone: Option<&str>) {
+        shun(&mut self.shunned_zones, zone);
+    }
+
+    pub fn clone_may_land(&self) -> bool {
+        matches!(self.attempt, Attempt::Sent(at) if at.elapsed() < CLONE_LANDS_WITHIN)
+    }
+
+    /// The report to repeat, if it is too soon to call Proxmox again. Our own writes wake a machine at once.
+    pub fn held(&mut self, meta: &Meta) -> Option<Report> {
+        self.hold.take_if(|hold| hold.until <= Instant::now() || hold.version != (meta.generation, meta.is_deleting()));
+        self.hold.as_ref().map(|hold| hold.report.clone())
+    }
+
+    /// Begins the pause that a new report calls for. The longer a wait has lasted, the rarer the looks.
+    pub fn rest(&mut self, report: &Report, meta: &Meta) {
+        let since = self.waiting.filter(|&(reason, _)| reason == report.reason).map_or_else(Instant::now, |(_, at)| at);
+        self.waiting = Some((report.reason, since));
+        let pause = match report.pause {
+            _ if report.state == State::Failed => Some(self.back_off()),
+            Some(pause) if self.task.is_none() => Some(pause.max((since.elapsed() / 8).min(SLOWEST_RETRY / 4))),
+            pause => pause,
+        };
+        let version = (meta.generation, meta.is_deleting());
+        self.hold = pause.map(|pause| Hold { until: Instant::now() + pause, report: report.clone(), version });
+    }
+
+    /// The pause after one more failure, jittered so that machines which failed together do not retry together.
+    pub fn back_off(&mut self) -> Duration {
+        self.failures += 1;
+        (FIRST_RETRY * (1 << (self.failures - 1).min(10))).min(SLOWEST_RETRY).mul_f64(1.0 - fastrand::f64() / 4.0)
+    }
+
+    /// For a step forward that cannot be taken again, after which failures start afresh.
+    pub fn progressed(&mut self) {
+        self.failures = 0;
+    }
+}

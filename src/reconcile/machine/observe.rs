@@ -1,0 +1,204 @@
+//! One turn: what is there, and so what to do.
+
+use std::time::Instant;
+
+use super::addresses;
+use super::adoption;
+use super::decide::{Power, Sighting, Situation, decide};
+use super::health::{self, Glance};
+use super::ledger::Promise;
+use super::mark::Mark;
+use super::memory::{Attempt, Check};
+use super::owned::{self, Holder};
+use super::pass::Pass;
+use super::reach::Reach;
+use super::report::{Report, State};
+use super::scene::Scene;
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, given, names};
+use crate::facts::inventory::Inventory;
+use crate::placement::Size;
+use crate::proxmox::Error;
+
+impl Pass<'_> {
+    /// An error ends the pass, and need not be bad news.
+    pub async fn turn(&mut self) -> Result<(), Report> {
+        let scene = self.scene.clone();
+        let (machine, means) = (&scene.machine, self.machines.means());
+        self.machines.users.note(scene.sources(), scene.cluster_key());
+        if scene.is_deleting() {
+            self.before_deleting().await?;
+        } else if scene.cluster.is_none() {
+            // A restore brings the Cluster last, and it may be paused.
+            return Err(Scene::no_cluster());
+        } else if Mark::of(machine).is_some() {
+            self.context.set_finalizer(Kind::ProxmoxMachine, &machine.metadata, names::MACHINE_FINALIZER, true).await?;
+            self.own_claims(&scene).await?;
+        }
+
+        let Some(vmid) = scene.vmid().filter(|&vmid| self.memory.attempt != Attempt::Unsent(vmid)) else {
+            return self.decide_and_act(&scene, None, Sighting::Nothing).await;
+        };
+        let reached = means.reach(&scene).await.and_then(|reach| match reach.site.latest() {
+            Ok(snapshot) => Ok((reach, snapshot.inventory)),
+            Err(error) => Err(Report::outage(&error)),
+        });
+        let (reach, inventory) = match reached {
+            // Nothing of ours is there, so the machine is free to go elsewhere.
+            Err(_) if self.memory.is_clean(vmid) => return self.decide_and_act(&scene, None, Sighting::Nothing).await,
+            reached => reached?,
+        };
+        self.keep_promise(&scene, &reach, vmid);
+        self.follow_task(&reach).await?;
+        self.judge_by_inventory(&scene, &inventory, vmid)?;
+
+        let sighting = match self.sighting.take() {
+            Some(sighting) => sighting,
+            None => self
+                .look(&scene, &reach, vmid)
+                .await
+                .map_err(|it| Report::refused("VMNotVisible", "Finding the VM", &it))?,
+        };
+        let outcome = self.decide_and_act(&scene, Some(&reach), sighting).await;
+        if let (Err(report), Some(snapshot)) = (&outcome, reach.site.snapshot())
+            && (report.state == State::Ready || (report.state == State::Blocked && scene.has_booted()))
+            && !scene.is_deleting()
+        {
+            let glance = Glance::of(&snapshot.inventory, vmid, &machine.metadata.name);
+            self.memory.check = Some(Check { glance, at: Instant::now(), report: report.clone() });
+            self.memory.progressed();
+        }
+        outcome
+    }
+
+    /// After a restart, the ledger has to learn of the machines that are half built.
+    fn keep_promise(&self, scene: &Scene, reach: &Reach, vmid: u32) {
+        let node = scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
+        let Some(node) = node.filter(|_| !scene.machine.spec.is_built() && !scene.is_deleting()) else { return };
+        self.machines.ledger.lock().promises.entry(scene.key()).or_insert_with(|| Promise {
+            proxmox: reach.url().clone(),
+            zone: scene.zone_name().map(Into::into),
+            node: node.into(),
+            size: Size::of(&scene.machine.spec, None),
+            vmid: Some(vmid),
+        });
+    }
+
+    fn should_unload(&self, scene: &Scene) -> bool {
+        scene.has_joined()
+            && !self.status.conditions.holds(BOOTSTRAP_DATA_REMOVED)
+            && self.memory.unload_at.is_none_or(|at| at <= Instant::now())
+    }
+
+    /// Ends the pass, without a call, for a provisioned machine about which the inventory has no news.
+    fn judge_by_inventory(&mut self, scene: &Scene, inventory: &Inventory, vmid: u32) -> Result<(), Report> {
+        if !self.status.initialization.is_done() || scene.is_deleting() || self.sighting.is_some() {
+            return Ok(());
+        }
+        // We write this condition only about a VM on which we have seen the mark.
+        let is_marked =
+            self.status.conditions.get(BOOTSTRAP_DATA_REMOVED).is_some() && Mark::of(&scene.machine).is_some();
+        let glance = Glance::of(inventory, vmid, &scene.machine.metadata.name);
+        let was_ready = is_marked && self.status.conditions.holds(READY);
+        let check = self.memory.check.as_ref().filter(|check| check.report.is_verdict());
+        let Some(report) = health::judge(&glance, was_ready, check) else { return Ok(()) };
+        if self.should_unload(scene)
+            && matches!(glance, Glance::Listed { .. })
+            && report.reason != super::report::NOT_FOUND
+        {
+            return Ok(());
+        }
+        if !glance.contradicts(&report) {
+            self.machines.ledger.lock().promises.remove(&scene.key());
+        }
+        if report.state == State::Ready && glance.is_well() {
+            self.status.proxmox_node = glance.node().map(Into::into);
+            (self.memory.check, self.memory.node) = (None, None);
+            self.is_settled = self.memory.unload_at.is_none();
+        }
+        self.memory.unload_at.take_if(|at| *at <= Instant::now());
+        Err(report)
+    }
+
+    async fn look(&mut self, scene: &Scene, reach: &Reach, vmid: u32) -> Result<Sighting, Error> {
+        let is_clean = self.memory.is_clean(vmid);
+        let vm = match owned::look(&reach.site, vmid, self.memory.node.take().as_deref()).await {
+            Ok(Holder::Nobody) => return Ok(Sighting::Nothing),
+            Ok(Holder::Vm(vm)) if vm.is_nameless_clone() && !is_clean => return Ok(Sighting::Nameless(vmid)),
+            Ok(Holder::Vm(vm)) => vm,
+            Ok(Holder::Container) => return Ok(Sighting::Taken),
+            Err(Error::Forbidden(_)) if is_clean => return Ok(Sighting::Taken),
+            Err(error) => return Err(error),
+        };
+        let owned = match Mark::of(&scene.machine) {
+            Some(mark) => vm.owned_by(&mark),
+            None => Err(vm),
+        };
+        let vm = match owned {
+            Ok(vm) => vm,
+            Err(vm) => {
+                let verdict = adoption::verdict(&scene.machine, &vm, reach, &self.context.kube.estate).await?;
+                return Ok(Sighting::Unmarked(vm, verdict));
+            }
+        };
+        if is_clean {
+            self.memory.attempt = Attempt::Sent(Instant::now());
+        }
+        (self.memory.node, self.memory.seen_at) = (Some(vm.node.clone()), Some(reach.url().clone()));
+        self.status.proxmox_node = Some(vm.node.clone());
+        self.status.failure_domain = scene.zone().filter(|zone| zone.is_failure_domain()).map(|zone| zone.zone.clone());
+        (self.status.task_ref, self.status.retry_after) = (None, None);
+        if self.status.conditions.get(BOOTSTRAP_DATA_REMOVED).is_none() {
+            let condition =
+                Condition::new(BOOTSTRAP_DATA_REMOVED, false, "WaitingForNode", "The node has not joined yet.");
+            self.status.conditions.set(condition, scene.machine.metadata.generation);
+        }
+        let power = match self.power {
+            Some(power) => power,
+            // `owned::destroy` asks for itself.
+            None if scene.is_deleting() => Power::On,
+            None => match reach.site.client().status(vm.address()).await? {
+                status if status.paused => Power::Suspended,
+                status if status.running => Power::On,
+                _ => Power::Off,
+            },
+        };
+        self.power = Some(power);
+        Ok(Sighting::Ours(vm, power))
+    }
+
+    async fn decide_and_act(&mut self, scene: &Scene, reach: Option<&Reach>, sighting: Sighting) -> Result<(), Report> {
+        let (machine, target, means) = (&scene.machine, scene.target(), self.machines.means());
+        let is_known_here = |reach: &&Reach| self.memory.seen_at.as_ref() == Some(reach.url());
+        let elsewhere = match reach.filter(|reach| !is_known_here(reach)) {
+            Some(reach) if !scene.vmid().is_some_and(|vmid| self.memory.is_clean(vmid)) => {
+                means.is_home(scene, reach).await.err()
+            }
+            _ => None,
+        };
+        let destination = machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
+        let destination_is_open = match (&sighting, reach.zip(destination)) {
+            (Sighting::Ours(vm, _), Some((reach, node))) if !machine.spec.is_built() && vm.node != node => {
+                let is_up = |inventory: &Inventory| {
+                    inventory.nodes.get(node).is_some_and(|it| it.is_online() && !it.maintenance)
+                };
+                reach.site.snapshot().is_some_and(|snapshot| is_up(&snapshot.inventory))
+                    && means.cordon(&reach.source).await.closing(node).is_none()
+            }
+            _ => true,
+        };
+        let survey = addresses::survey(&self.context.kube.estate.read(), scene);
+        let step = decide(&Situation {
+            machine,
+            spec: &target.spec,
+            sighting: &sighting,
+            elsewhere: elsewhere.as_ref(),
+            clone_may_land: reach.is_some() && self.memory.clone_may_land(),
+            has_booted: scene.has_booted(),
+            should_unload: self.should_unload(scene),
+            destination_is_open,
+            addresses: survey.waiting.is_none().then_some(&survey.addresses),
+            just_loaded: self.just_loaded,
+        });
+        self.act(scene, reach, step, &survey.addresses).await
+    }
+}

@@ -1,0 +1,51 @@
+//! What the reconciler would make of a machine that another provider has been running. It only reads.
+
+use super::adoption::{self, Verdict};
+use super::mark::Mark;
+use super::owned::{self, Holder};
+use super::reach::Means;
+use super::scene::Scene;
+use crate::api::ProxmoxMachine;
+
+pub struct Outlook {
+    /// Whether the machine would carry on without anybody's help.
+    pub is_fine: bool,
+    pub text: String,
+}
+
+pub async fn outlook(means: Means<'_>, machine: ProxmoxMachine) -> Outlook {
+    let scene = Scene::of(&means.kube.estate.read(), machine);
+    match foresee(means, &scene).await {
+        Ok(text) => Outlook { is_fine: true, text },
+        Err(text) => Outlook { is_fine: false, text },
+    }
+}
+
+async fn foresee(means: Means<'_>, scene: &Scene) -> Result<String, String> {
+    let machine = &scene.machine;
+    let without_vm = |why: String| match machine.spec.is_built() {
+        true => Err(format!("{why}: the machine would report VMNotFound")),
+        false => Ok(format!("{why}: a new VM would be cloned")),
+    };
+    let Some(vmid) = scene.vmid() else { return without_vm("it has no VMID".into()) };
+    let reach = means.reach(scene).await.map_err(|report| report.message)?;
+    let unknown = |error| format!("VM {vmid} cannot be read: {error}");
+    reach.site.latest().map_err(unknown)?;
+    let why = match owned::look(&reach.site, vmid, None).await.map_err(unknown)? {
+        Holder::Nobody => format!("VM {vmid} does not exist"),
+        Holder::Container => format!("{vmid} is a container"),
+        Holder::Vm(vm) if vm.is_nameless_clone() => {
+            return Err(format!("VM {vmid} is still being cloned: ask again later"));
+        }
+        Holder::Vm(vm) if Mark::of(machine).is_some_and(|mark| mark.is_on(&vm.config)) => {
+            return Ok(format!("VM {vmid} on {} is marked already", vm.node));
+        }
+        Holder::Vm(vm) => match adoption::verdict(machine, &vm, &reach, &means.kube.estate).await.map_err(unknown)? {
+            Verdict::Adopt { .. } => return Ok(format!("VM {vmid} on {} would be adopted", vm.node)),
+            Verdict::Unproven(why) => return Err(format!("VM {vmid} would not be adopted, because {why}")),
+            Verdict::Stranger => format!("VM {vmid} is somebody else's"),
+        },
+    };
+    means.is_home(scene, &reach).await.map_err(|report| report.message)?;
+    without_vm(why)
+}

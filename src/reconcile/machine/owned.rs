@@ -1,0 +1,191 @@
+//! Finding the VM behind a mark, and the only calls that change a VM.
+//!
+//! An [`OwnedVm`] can be had only by reading a VM's configuration and finding the mark on it. Use it at once: Proxmox
+//! can tie a configuration write to what was read, but not a start, stop or destruction.
+
+use std::time::Duration;
+
+use super::mark::Mark;
+use crate::facts::inventory::GuestKind;
+use crate::proxmox::{Client, Error, Migration, TaskState, Upid, Vm, VmConfig};
+use crate::sources::proxmox::{Site, Snapshot};
+
+const FIRST_POLL: Duration = Duration::from_millis(30);
+const SHORT_TASK: Duration = Duration::from_secs(30);
+
+/// What holds a VMID.
+#[derive(Debug)]
+pub enum Holder {
+    Nobody,
+    Container,
+    Vm(SeenVm),
+}
+
+/// Anybody's VM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SeenVm {
+    pub id: u32,
+    pub node: String,
+    pub config: VmConfig,
+}
+
+/// A VM on which its mark has just been seen.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwnedVm(SeenVm);
+
+impl std::ops::Deref for OwnedVm {
+    type Target = SeenVm;
+
+    fn deref(&self) -> &SeenVm {
+        &self.0
+    }
+}
+
+impl SeenVm {
+    pub fn address(&self) -> Vm<'_> {
+        Vm { node: &self.node, id: self.id }
+    }
+
+    pub fn lock(&self) -> Option<&str> {
+        self.config.get("lock")
+    }
+
+    /// A clone has neither name nor description until its first disk is copied, so it may be anybody's.
+    pub fn is_nameless_clone(&self) -> bool {
+        self.lock() == Some("clone") && self.config.get("name").is_none()
+    }
+
+    pub fn owned_by(self, mark: &Mark) -> Result<OwnedVm, SeenVm> {
+        if self.id == mark.vmid && mark.is_on(&self.config) { Ok(OwnedVm(self)) } else { Err(self) }
+    }
+
+    /// Fails if the VM has changed, or been replaced, since it was read.
+    async fn configure(&self, client: &Client, mut changes: Vec<(String, String)>) -> Result<(), Error> {
+        changes.extend(self.config.get("digest").map(|digest| ("digest".into(), digest.into())));
+        client.set_config(self.address(), &changes).await
+    }
+
+    /// The one write to a VM that is not ours yet. It takes the verdict of `adoption`.
+    pub(super) async fn put_mark(&self, client: &Client, mark: &Mark) -> Result<(), Error> {
+        let description = mark.describe(self.config.get("description").unwrap_or_default());
+        self.configure(client, vec![("description".into(), description)]).await
+    }
+}
+
+impl OwnedVm {
+    pub async fn configure(&self, client: &Client, changes: Vec<(String, String)>) -> Result<(), Error> {
+        self.0.configure(client, changes).await
+    }
+
+    pub async fn resize(&self, client: &Client, disk: &str, gib: u64) -> Result<Option<Upid>, Error> {
+        client.resize(self.address(), disk, gib, self.config.get("digest")).await
+    }
+
+    pub async fn start(&self, client: &Client) -> Result<Upid, Error> {
+        client.start(self.address()).await
+    }
+
+    pub async fn resume(&self, client: &Client) -> Result<Upid, Error> {
+        client.resume(self.address()).await
+    }
+
+    pub async fn stop(&self, client: &Client) -> Result<Upid, Error> {
+        client.stop(self.address()).await
+    }
+
+    pub async fn destroy(&self, client: &Client) -> Result<Upid, Error> {
+        client.destroy(self.address()).await
+    }
+
+    pub async fn migrate(&self, client: &Client, migration: &Migration<'_>) -> Result<Upid, Error> {
+        client.migrate(self.address(), migration).await
+    }
+}
+
+/// Asks Proxmox itself, first on `node` or else where the inventory has it. An error means that nothing is known.
+pub async fn look(site: &Site, vmid: u32, node: Option<&str>) -> Result<Holder, Error> {
+    let client = site.client();
+    let read = async |node: &str| {
+        let config = client.config(Vm { node, id: vmid }).await?;
+        Ok(Holder::Vm(SeenVm { id: vmid, node: node.into(), config }))
+    };
+    let listed = site.snapshot().and_then(|snapshot| Some(snapshot.inventory.guests.get(&vmid)?.node.clone()));
+    if let Some(node) = node.or(listed.as_deref()) {
+        match read(node).await {
+            Err(error @ (Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized)) => return Err(error),
+            // "Does not exist" may mean that it moved, and a destroyed VM can be answered with 403.
+            Err(_) => {}
+            found => return found,
+        }
+    }
+    if client.id_is_free(vmid).await? {
+        let is_split = |snapshot: Snapshot| snapshot.inventory.quorate == Some(false);
+        if site.snapshot().is_some_and(is_split) && is_split(site.refresh_full().await?) {
+            return Err(Error::Refused(format!("Proxmox has no quorum, so it may not know of VM {vmid}")));
+        }
+        return Ok(Holder::Nobody);
+    }
+    match site.refresh_light().await?.inventory.guests.get(&vmid) {
+        Some(guest) if guest.kind == GuestKind::Container => Ok(Holder::Container),
+        Some(guest) => read(&guest.node).await,
+        None => Err(Error::Forbidden(format!("VM.Audit on /vms/{vmid}, which exists"))),
+    }
+}
+
+/// The marked VM. `None` if it is certainly gone: its VMID is free, or somebody else's.
+pub async fn find(site: &Site, mark: &Mark, node: Option<&str>) -> Result<Option<OwnedVm>, Error> {
+    match look(site, mark.vmid, node).await? {
+        Holder::Vm(vm) if vm.is_nameless_clone() => Err(Error::Refused(format!("VM {} is being cloned", vm.id))),
+        Holder::Vm(vm) => Ok(vm.owned_by(mark).ok()),
+        Holder::Nobody | Holder::Container => Ok(None),
+    }
+}
+
+/// Stops and destroys the marked VM, and succeeds only once it is seen to be gone. After an error, try again later.
+pub async fn destroy(site: &Site, mark: &Mark, node: Option<&str>) -> Result<(), Error> {
+    let client = site.client();
+    let Some(mut vm) = find(site, mark, node).await? else { return Ok(()) };
+    if client.status(vm.address()).await?.running {
+        finish(client, Some(vm.stop(client).await?)).await?;
+        let Some(stopped) = find(site, mark, Some(&vm.node)).await? else { return Ok(()) };
+        vm = stopped;
+    }
+    finish(client, Some(vm.destroy(client).await?)).await?;
+    match find(site, mark, Some(&vm.node)).await? {
+        Some(vm) => Err(Error::Refused(format!("VM {} is still there", vm.id))),
+        None => Ok(()),
+    }
+}
+
+/// Deletes `STORAGE:iso/NAME` as `node` sees it. What is not there, or no longer has a place to be, counts as deleted.
+pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> Result<(), Error> {
+    let inventory = site.latest()?.inventory;
+    let definition = inventory.storages.get(storage);
+    let is_shared = definition.is_some_and(|definition| definition.shared);
+    let can_reach = |name: &str| {
+        inventory.nodes.get(name).is_some_and(|node| node.is_online()) && definition.is_none_or(|it| it.serves(name))
+    };
+    let stand_in = inventory.nodes.keys().find(|other| is_shared && !can_reach(node) && can_reach(other));
+    let node = stand_in.map_or(node, String::as_str);
+    if !inventory.nodes.contains_key(node) {
+        return Ok(());
+    }
+    let client = site.client();
+    let deletion = async { finish(client, client.delete_volume(node, &format!("{storage}:iso/{name}")).await?).await };
+    match deletion.await {
+        Err(Error::DoesNotExist(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Waits for a task that should take moments.
+pub async fn finish(client: &Client, task: Option<Upid>) -> Result<(), Error> {
+    let Some(task) = task else { return Ok(()) };
+    match client.wait_for_task(&task, FIRST_POLL, SHORT_TASK).await {
+        Ok(TaskState::Succeeded) => Ok(()),
+        Ok(TaskState::Failed(error)) => Err(error),
+        Ok(TaskState::Running) => Err(Error::OutcomeUnknown("its task is still running")),
+        Err(Error::DoesNotExist(_)) => Err(Error::OutcomeUnknown("its task is forgotten")),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,206 @@
+//! Choosing the zone, node and VMID of a new VM, with an eye on the machines that choose at the same time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::act::Halt;
+use super::ledger::{Ledger, Promise};
+use super::mark::{self, Mark};
+use super::memory::Attempt;
+use super::pass::Pass;
+use super::reach::Reach;
+use super::report::Report;
+use super::scene::Scene;
+use crate::api::{MachineSpec, Placement, Zone, given};
+use crate::facts::inventory::Inventory;
+use crate::facts::{Estate, Target};
+use crate::placement::{self, Choice, Cordon, Request, VMIDS};
+
+/// How long one of several zones may take to show its inventory.
+const ZONE_PATIENCE: Duration = Duration::from_secs(2);
+/// Calls to find a free VMID among guests that the token cannot see, before the machine takes a rest.
+const MAX_PROBES: usize = 64;
+
+pub struct Plan {
+    pub reach: Reach,
+    /// With the zone's overrides.
+    pub spec: MachineSpec,
+    pub choice: Choice,
+    pub placement: Placement,
+    pub mark: Mark,
+}
+
+/// A zone whose Proxmox answers.
+struct Candidate<'a> {
+    target: Target<'a>,
+    reach: Reach,
+    inventory: Arc<Inventory>,
+    cordon: Cordon,
+}
+
+impl Pass<'_> {
+    pub async fn plan(&mut self, scene: &Scene, vmid_is_free: bool) -> Result<Plan, Halt> {
+        let (key, old_mark) = (scene.key(), Mark::of(&scene.machine));
+        let old = scene.machine.spec.placement.as_ref().filter(|_| old_mark.is_some());
+        // While an earlier clone may yet appear, only a second one to the same VMID is sure not to make two VMs.
+        let is_pinned = old.is_some() && vmid_is_free && self.memory.clone_may_land();
+        let unplaced = MachineSpec { placement: None, ..scene.machine.spec.clone() };
+        let zones = if is_pinned { vec![scene.zone()] } else { scene.open_zones()? };
+        let candidates =
+            join_all(zones.iter().map(|&zone| self.candidate(scene, &unplaced, zone, zones.len() > 1))).await;
+
+        let (candidate, choice) = {
+            let (estate, mut ledger) = (self.context.kube.estate.read(), self.machines.ledger.lock());
+            let chosen = self.choose(scene, &zones, candidates, &estate, &ledger);
+            let (candidate, choice) = chosen.inspect_err(|_| drop(ledger.promises.remove(&key)))?;
+            let (proxmox, zone) = (candidate.reach.url().clone(), candidate.target.zone_name().map(Into::into));
+            let promise = Promise { proxmox, zone, node: choice.node.clone(), size: choice.size, vmid: None };
+            ledger.promises.insert(key.clone(), promise);
+            (candidate, choice)
+        };
+        let Candidate { target, reach, .. } = &candidate;
+        let is_same_proxmox = old.is_some_and(|old| old.proxmox == **reach.url());
+        if is_pinned && !is_same_proxmox {
+            return Err(Report::working("Cloning", "Making sure that no clone is under way.")
+                .pausing(ZONE_PATIENCE)
+                .into());
+        }
+        let in_range = |vmid: &u32| is_pinned || placement::vmid_range(&target.spec).is_none_or(|it| it.contains(vmid));
+        let kept = old_mark.as_ref().map(|mark| mark.vmid).filter(|_| is_same_proxmox && vmid_is_free).filter(in_range);
+        let vmid = match kept {
+            Some(vmid) => vmid,
+            None => {
+                let vmid = self.free_vmid(scene, &candidate).await.inspect_err(|_| {
+                    self.machines.ledger.lock().promises.remove(&key);
+                    self.memory.shun_zone(target.zone_name());
+                })?;
+                self.memory.attempt = Attempt::Unsent(vmid);
+                vmid
+            }
+        };
+        self.machines.ledger.lock().promises.entry(key.clone()).and_modify(|promise| promise.vmid = Some(vmid));
+
+        let mark =
+            Mark { machine: key, vmid, token: old_mark.map_or_else(mark::new_token, |mark| mark.token), uuid: None };
+        let placement = Placement {
+            proxmox: reach.url().to_string(),
+            region: reach.source.region().map(Into::into),
+            zone: target.zone_name().map(Into::into),
+            token: mark.token.clone(),
+            vmid: Some(vmid.into()),
+            node: Some(choice.node.clone()),
+            iso_storage: Some(choice.iso_storage.clone()),
+            uuid: None,
+        };
+        Ok(Plan { reach: reach.clone(), spec: target.spec.clone().into_owned(), choice, placement, mark })
+    }
+
+    async fn candidate<'a>(
+        &self,
+        scene: &'a Scene,
+        spec: &'a MachineSpec,
+        zone: Option<&'a Zone>,
+        has_rivals: bool,
+    ) -> Result<Candidate<'a>, Report> {
+        let (target, means) = (scene.target_in(spec, zone), self.machines.means());
+        self.machines.users.note([target.source.clone()], scene.cluster_key());
+        let opening = means.open(&target.source, &scene.machine.metadata.namespace);
+        let reach = match has_rivals {
+            true => tokio::time::timeout(ZONE_PATIENCE, opening)
+                .await
+                .map_err(|_| Report::outage(&"Proxmox has not answered yet"))?,
+            false => opening.await,
+        }?;
+        let cordon = means.cordon(&reach.source).await;
+        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
+        Ok(Candidate { target, reach, inventory, cordon })
+    }
+
+    /// The healthy zone with room and the fewest siblings. A place that was chosen and not yet tried is kept.
+    fn choose<'a>(
+        &self,
+        scene: &Scene,
+        zones: &[Option<&Zone>],
+        candidates: Vec<Result<Candidate<'a>, Report>>,
+        estate: &Estate,
+        ledger: &Ledger,
+    ) -> Result<(Candidate<'a>, Choice), Report> {
+        let (key, memory) = (scene.key(), &*self.memory);
+        let untried = scene.machine.spec.placement.as_ref().filter(|_| matches!(memory.attempt, Attempt::Unsent(_)));
+        let place = |candidate: Candidate<'a>| {
+            let Candidate { target, reach, inventory, cordon } = &candidate;
+            let (zone, adjustment) =
+                (target.zone_name(), target.cluster.and_then(|it| it.spec.scheduler_hints.memory_adjustment));
+            let request = Request {
+                spec: &target.spec,
+                allowed_nodes: target.nodes.as_deref(),
+                memory_adjustment: adjustment.map_or(100, i64::unsigned_abs),
+                cordon,
+                crowd: &ledger.crowd(estate, &key, reach.url(), inventory),
+                shunned: &memory.shunned_nodes,
+            };
+            let chosen = untried.filter(|it| given(&it.zone) == zone).and_then(|it| given(&it.node));
+            let kept =
+                chosen.filter(|node| target.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))).and_then(|node| {
+                    let choice =
+                        placement::choose(inventory, &Request { allowed_nodes: Some(&[node]), ..request }).ok()?;
+                    (target.nodes.is_some() || choice.template_node == node).then_some(choice)
+                });
+            let is_new = kept.is_none();
+            let choice = kept.map_or_else(|| placement::choose(inventory, &request), Ok)?;
+            let is_doubtful =
+                inventory.quorate == Some(false) || memory.shunned_zones.iter().any(|it| Some(&**it) == zone);
+            let rank = (is_doubtful, is_new, ledger.siblings_in(estate, &key, zone));
+            Ok::<_, Report>((rank, candidate, choice))
+        };
+
+        let (mut fitting, mut reports) = (Vec::new(), Vec::new());
+        for (zone, candidate) in zones.iter().zip(candidates) {
+            match candidate.and_then(place) {
+                Ok(fit) => fitting.push(fit),
+                Err(report) if zones.len() == 1 => return Err(report),
+                Err(report) => {
+                    reports.push(format!("Zone {}: {}", zone.map_or("default", |it| &it.zone), report.message))
+                }
+            }
+        }
+        let best = fitting.into_iter().min_by_key(|(rank, ..)| *rank);
+        best.map(|(_, candidate, choice)| (candidate, choice))
+            .ok_or_else(|| Report::blocked("NoZoneFits", reports.join("\n")))
+    }
+
+    /// Proxmox reserves nothing, so a stranger can still take it first.
+    async fn free_vmid(&self, scene: &Scene, candidate: &Candidate<'_>) -> Result<u32, Halt> {
+        let Candidate { target, reach, inventory, .. } = candidate;
+        let (key, client) = (scene.key(), reach.site.client());
+        // Proxmox's own answer respects the datacenter's lower bound.
+        let (range, known_free) = match placement::vmid_range(&target.spec) {
+            Some(range) => (range, None),
+            None => client.next_id().await.map(|next| (next..=*VMIDS.end(), Some(next)))?,
+        };
+        for _ in 0..MAX_PROBES {
+            let vmid = {
+                let (estate, mut ledger) = (self.context.kube.estate.read(), self.machines.ledger.lock());
+                let vmid = placement::first_free_vmid(
+                    inventory,
+                    range.clone(),
+                    &ledger.taken_vmids(&estate, &key, reach.url()),
+                );
+                ledger.promises.entry(key.clone()).and_modify(|promise| promise.vmid = vmid);
+                vmid
+            };
+            let Some(vmid) = vmid else {
+                let message =
+                    format!("Every VMID from {} to {} is taken. Widen vmIDRange.", range.start(), range.end());
+                return Err(Report::blocked("VMIDRangeFull", message).into());
+            };
+            if known_free == Some(vmid) || inventory.sees_all_guests() || client.id_is_free(vmid).await? {
+                return Ok(vmid);
+            }
+            self.machines.ledger.lock().note_taken(reach.url(), vmid);
+        }
+        Err(Report::working("Cloning", "Looking for a free VMID.").pausing(Duration::from_millis(100)).into())
+    }
+}

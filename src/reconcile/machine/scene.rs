@@ -1,0 +1,161 @@
+//! A machine and the Kubernetes objects around it, as the estate has them now.
+
+use std::sync::Arc;
+
+use super::mark::Mark;
+use super::report::Report;
+use crate::api::foreign::{Cluster, Machine};
+use crate::api::{Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Zone, given, names};
+use crate::facts::{Estate, Source, Target, infrastructure_of};
+use crate::reconcile::context::paused;
+
+pub struct Scene {
+    pub machine: ProxmoxMachine,
+    pub owner: Option<Arc<Machine>>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub infrastructure: Option<Arc<ProxmoxCluster>>,
+}
+
+impl Scene {
+    pub fn of(estate: &Estate, machine: ProxmoxMachine) -> Scene {
+        let meta = &machine.metadata;
+        let owner = meta.owner(Kind::Machine).and_then(|owner| estate.get::<Machine>(&meta.sibling(&owner.name)));
+        let cluster = owner.map(|owner| owner.spec.cluster_name.as_str()).or(meta.cluster_name());
+        let cluster = cluster.map(|name| meta.sibling(name));
+        Scene {
+            owner: owner.cloned(),
+            infrastructure: cluster.as_ref().and_then(|key| infrastructure_of(estate, key)).cloned(),
+            cluster: cluster.and_then(|key| estate.get(&key).cloned()),
+            machine,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        self.machine.metadata.key()
+    }
+
+    /// Under which the estate lists the machine.
+    pub fn cluster_key(&self) -> Option<Key> {
+        self.machine.metadata.cluster_name().map(|name| self.machine.metadata.sibling(name))
+    }
+
+    /// For a machine whose VM has been seen to be ours.
+    pub fn marked(&self) -> (Mark, &Placement) {
+        Mark::of(&self.machine)
+            .zip(self.machine.spec.placement.as_ref())
+            .expect("a VM is ours only by its placement's mark")
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.machine.metadata.is_deleting()
+    }
+
+    pub fn paused(&self) -> Condition {
+        paused(&self.machine.metadata, self.cluster.as_deref())
+    }
+
+    /// `clusterctl move` strips the paused annotation just before it deletes the machine that it has copied.
+    pub fn is_off_limits(&self) -> bool {
+        self.paused().holds() || self.machine.metadata.annotation(names::DELETE_FOR_MOVE).is_some()
+    }
+
+    /// The VMID to look at: the one that we chose, or else CAPMOX's.
+    pub fn vmid(&self) -> Option<u32> {
+        let theirs = || self.machine.spec.vmid?.try_into().ok().filter(|vmid| crate::placement::VMIDS.contains(vmid));
+        Mark::of(&self.machine).map(|mark| mark.vmid).or_else(theirs)
+    }
+
+    /// Whether the VM has been in service. The Machine's spec tells so even when all status is lost.
+    pub fn has_booted(&self) -> bool {
+        self.machine.status.initialization.is_done()
+            || self.has_joined()
+            || self.owner.as_ref().is_some_and(|owner| given(&owner.spec.provider_id).is_some())
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.status.node_ref.is_some())
+    }
+
+    pub fn infrastructure(&self) -> Result<&ProxmoxCluster, Report> {
+        self.infrastructure.as_deref().ok_or_else(Scene::no_cluster)
+    }
+
+    pub fn no_cluster() -> Report {
+        Report::working(
+            "WaitingForClusterInfrastructureReady",
+            "The machine's Cluster or ProxmoxCluster does not exist.",
+        )
+    }
+
+    /// The bootstrap Secret, once Cluster API's contract lets a VM be built.
+    pub fn bootstrap_secret(&self) -> Result<Key, Report> {
+        let Some(owner) = &self.owner else {
+            return Err(Report::working("WaitingForMachine", "No Machine owns this ProxmoxMachine yet."));
+        };
+        if !self.cluster.as_ref().is_some_and(|cluster| cluster.status.infrastructure_provisioned()) {
+            let message = "The Cluster's infrastructure is not provisioned yet. See its ProxmoxCluster.";
+            return Err(Report::working("WaitingForClusterInfrastructureReady", message));
+        }
+        let name = given(&owner.spec.bootstrap.data_secret_name);
+        let name =
+            name.ok_or_else(|| Report::working("WaitingForBootstrapData", "The Machine has no bootstrap data yet."))?;
+        Ok(owner.metadata.sibling(name))
+    }
+
+    /// The zones that a new VM may go to, where `None` is the cluster outside its zones. Never empty.
+    pub fn open_zones(&self) -> Result<Vec<Option<&Zone>>, Report> {
+        let spec = &self.machine.spec;
+        let names: Vec<&str> = match self.owner.as_ref().and_then(|owner| given(&owner.spec.failure_domain)) {
+            Some(domain) => vec![domain],
+            None if !spec.allowed_zones.is_empty() => spec.allowed_zones.iter().map(String::as_str).collect(),
+            None => vec![given(&spec.network.zone).unwrap_or(names::DEFAULT_ZONE)],
+        };
+        let cluster = &self.infrastructure()?.spec;
+        let find = |&name: &&str| if name == names::DEFAULT_ZONE { Some(None) } else { cluster.zone(name).map(Some) };
+        let zones: Vec<_> = names.iter().filter_map(find).collect();
+        if zones.is_empty() {
+            let message = format!("The ProxmoxCluster has no zone {}. Add it to zoneConfig.", names.join(" or "));
+            return Err(Report::blocked("ZoneNotFound", message));
+        }
+        Ok(zones)
+    }
+
+    /// The name of the zone that the VM is in.
+    pub fn zone_name(&self) -> Option<&str> {
+        let spec = &self.machine.spec;
+        let name = given(spec.placement.as_ref().map_or(&spec.network.zone, |placement| &placement.zone));
+        name.filter(|&name| name != names::DEFAULT_ZONE)
+    }
+
+    pub fn zone(&self) -> Option<&Zone> {
+        self.infrastructure.as_ref()?.spec.zone(self.zone_name()?)
+    }
+
+    /// What holds where the machine has been placed.
+    pub fn target(&self) -> Target<'_> {
+        self.target_in(&self.machine.spec, self.zone())
+    }
+
+    pub fn target_in<'a>(&'a self, spec: &'a MachineSpec, zone: Option<&'a Zone>) -> Target<'a> {
+        Target::new(&self.machine.metadata.namespace, spec, self.infrastructure.as_deref(), zone)
+    }
+
+    /// The credentials that may lead to the VM, the likeliest first. A cluster can go from a Secret to a region and
+    /// back, so the one that built the VM need not be the one in use now.
+    pub fn sources(&self) -> Vec<Source> {
+        let (spec, namespace) = (&self.machine.spec, &self.machine.metadata.namespace);
+        let placed = spec.placement.as_ref().and_then(|placement| given(&placement.region));
+        let regions = [placed, given(&spec.region)].into_iter().flatten();
+        let mut sources: Vec<_> = regions.map(|name| Source::Region(name.into())).collect();
+        if let Some(cluster) = &self.infrastructure {
+            if given(&spec.region).is_none() {
+                sources.push(Source::of_cluster(namespace, &cluster.spec, self.zone()));
+            }
+            let secret = cluster.spec.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty());
+            let own = secret.map_or(Source::Process, |secret| Source::Secret(secret.key(namespace)));
+            sources.extend(placed.is_none().then_some(own));
+        }
+        sources.dedup();
+        sources
+    }
+}

@@ -1,0 +1,79 @@
+//! The reconciler of ProxmoxMachineTemplates: their audit, and the capacity from which the autoscaler scales from zero.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::reach::Means;
+use crate::api::{AnyObject, Key, Kind, ProxmoxMachineTemplate, VALIDATED};
+use crate::facts::{self, Estate, Facts, Remote, Sight, Target};
+use crate::placement::{self, Size};
+use crate::reconcile::{Context, Next, Reconciler, audit};
+use crate::sources::News;
+
+const KIND: Kind = Kind::ProxmoxMachineTemplate;
+
+pub struct TemplateReconciler {
+    context: Arc<Context>,
+}
+
+impl TemplateReconciler {
+    pub fn new(context: Arc<Context>) -> TemplateReconciler {
+        TemplateReconciler { context }
+    }
+
+    async fn pass(&self, key: &Key, object: Option<AnyObject>) -> anyhow::Result<Next> {
+        let context = &self.context;
+        let Some(ref object @ AnyObject::ProxmoxMachineTemplate(ref template)) =
+            object.filter(|it| !it.meta().is_deleting())
+        else {
+            context.forget_audit(KIND, key);
+            return Ok(Next::OnChange);
+        };
+        // It also fetches the inventories that the capacity needs.
+        let verdict = context.audit(object, template.status.conditions.get(VALIDATED)).await;
+        let mut status = template.status.clone();
+        status.conditions.set(verdict.condition(), template.metadata.generation);
+        status.capacity.extend(self.capacity(template));
+        context.write_status(KIND, &template.metadata, &template.status, &status).await?;
+        Ok(Next::OnChange)
+    }
+
+    /// What is not known now is left out, and so stays as it was. Zones may differ, and the smallest counts.
+    fn capacity(&self, template: &ProxmoxMachineTemplate) -> BTreeMap<String, String> {
+        let (context, meta, spec) = (&self.context, &template.metadata, &template.spec.template.spec);
+        let (estate, means) = (context.kube.estate.read(), Means::of(context));
+        let size_in = |target: &Target| {
+            context.permit(&target.source, &meta.namespace).ok().filter(|()| target.certain)?;
+            let Sight::Seen(inventory) = means.sight(&target.source) else { return None };
+            let templates = placement::templates_for(&inventory, &target.spec).ok()?;
+            Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))
+        };
+        let targets = facts::targets(KIND, meta, spec, Facts { estate: &estate, remote: &means });
+        let mut sizes: Vec<_> = targets.iter().filter_map(size_in).collect();
+        if sizes.is_empty() {
+            // Without the template, its sockets are a guess, which must not replace what was known.
+            let is_guess = spec.num_sockets.is_none() && template.status.capacity.contains_key("cpu");
+            let size = Size::of(spec, None);
+            sizes.push(Size { cpus: if is_guess { 0 } else { size.cpus }, ..size });
+        }
+        let least = |figure: fn(&Size) -> u64| sizes.iter().map(figure).min().filter(|&figure| figure > 0);
+        let cpu = least(|size| size.cpus).map(|cpus| ("cpu".into(), cpus.to_string()));
+        cpu.into_iter().chain(least(|size| size.memory_mib).map(|mib| ("memory".into(), format!("{mib}Mi")))).collect()
+    }
+}
+
+impl Reconciler for TemplateReconciler {
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        audit::woken_by(KIND, news, estate)
+    }
+
+    fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, anyhow::Result<Next>> {
+        Box::pin(self.pass(key, object))
+    }
+}
