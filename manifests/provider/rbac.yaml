@@ -48,10 +48,10 @@ rules:
     resources: [kubeadmconfigtemplates]
     verbs: [get, list, watch]
 
-  # Addresses.
+  # Addresses. Pools are never deleted; `delete` is for owning a restored one again, as with Secrets below.
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [inclusterippools]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims]
     verbs: [get, list, watch, create, patch, delete]
@@ -60,9 +60,10 @@ rules:
     verbs: [get, list, watch]
 
   # Credentials and bootstrap data, by name and never listed. The patch sets an owner and a finalizer.
+  # None is ever deleted, but with OwnerReferencesPermissionEnforcement only one who may delete may set an owner.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, patch]
+    verbs: [get, patch, delete]
   # A region's allowedNamespaces selects by label.
   - apiGroups: [""]
     resources: [namespaces]
