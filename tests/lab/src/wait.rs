@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 /// How long any wait lasts before it fails the test. Generous, because the machine may be busy.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// `LAB_PATIENCE` sets it, in seconds.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(120))
+}
 
 /// Polls until `probe` gives a value.
 #[track_caller]
@@ -24,7 +27,7 @@ pub(crate) fn poll<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) 
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(seen) if start.elapsed() > PATIENCE => panic!("waited {PATIENCE:?} for {what}\n{seen}"),
+            Err(seen) if start.elapsed() > patience() => panic!("waited {:?} for {what}\n{seen}", patience()),
             // Quick at first, then sparing: the poll competes for the CPU with what it waits for.
             Err(_) => {
                 std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(250)))

@@ -15,7 +15,7 @@ pub(crate) use self::watch::Change;
 use crate::background::block_on;
 use crate::json::{condition, items, merged, name, namespace, text};
 use crate::pki;
-use crate::wait::{PATIENCE, poll};
+use crate::wait::{patience, poll};
 
 #[derive(Clone)]
 pub struct Kube {
@@ -187,7 +187,7 @@ impl Kube {
 
     fn send(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Reply {
         poll("the API server to take requests", || {
-            let mut request = self.prepare(method, path).timeout(PATIENCE);
+            let mut request = self.prepare(method, path).timeout(patience());
             if let Some(body) = body {
                 request = request.header("Content-Type", content_type).body(body.to_string());
             }
