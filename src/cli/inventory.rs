@@ -2,8 +2,6 @@
 
 mod report;
 
-use std::io::{ErrorKind, Write};
-
 use anyhow::{Context, Result};
 
 use crate::api::{Key, Kind, ProxmoxRegion, json};
@@ -41,10 +39,7 @@ pub async fn run(args: Args) -> Result<()> {
         Output::Text => report::render(&inventory, access.url(), access.token_id()),
         Output::Json => inventory.to_json() + "\n",
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the inventory"),
-    }
+    super::print(&text)
 }
 
 async fn access(args: &Args) -> Result<Access> {
@@ -62,6 +57,5 @@ async fn access(args: &Args) -> Result<Access> {
 }
 
 async fn connect() -> Result<Kube> {
-    let client = kube::Client::try_default().await.context("cannot find the current Kubernetes cluster")?;
-    Ok(Kube::new(client, SharedEstate::new(Estate::default())))
+    Ok(Kube::new(super::kubernetes().await?, SharedEstate::new(Estate::default())))
 }

@@ -67,16 +67,29 @@ impl Judge {
         let start = Instant::now();
         // Each want that was tried, and whether it was met.
         let mut tried: Vec<(Want, bool)> = Vec::new();
-        let mut round = 0;
+        let (mut round, mut doubted) = (0, Vec::<Finding>::new());
         loop {
             let (mut findings, wants) = self.pass(object, occasion, reader, &tried);
             round += 1;
+            let refreshes = wants.iter().any(|want| matches!(want, Want::Refresh(_)));
             if wants.is_empty() || round == MAX_ROUNDS {
-                let unconfirmed = tried.iter().any(|(want, met)| matches!(want, Want::Refresh(_)) && !met);
-                if unconfirmed || wants.iter().any(|want| matches!(want, Want::Refresh(_))) {
+                if tried.iter().any(|(want, met)| matches!(want, Want::Refresh(_)) && !met) {
+                    // What the old inventory showed is still worth a warning.
+                    doubted.retain(|old| {
+                        !findings.iter().any(|it| (it.rule.name, &it.field) == (old.rule.name, &old.field))
+                    });
+                    findings.extend(doubted.into_iter().map(|mut it| {
+                        it.level = Level::Warn;
+                        it
+                    }));
+                }
+                if refreshes {
                     findings.iter_mut().filter(|it| rests_on_inventory(it)).for_each(|it| it.level = Level::Warn);
                 }
                 return findings;
+            }
+            if refreshes {
+                doubted = findings.into_iter().filter(|it| it.denies() && rests_on_inventory(it)).collect();
             }
             // Boxed, so that a review which needs none of this does not carry its state.
             let met = Box::pin(join_all(wants.iter().map(|want| self.fetch(want, reader, start)))).await;
@@ -100,10 +113,7 @@ impl Judge {
         if wants.is_empty() && matches!(reader, Reader::Requester(_)) && findings.iter().any(Finding::denies) {
             let by_inventory = findings.iter().any(|finding| finding.denies() && rests_on_inventory(finding));
             wants = view.doubts.take();
-            wants.retain(|want| match want {
-                Want::Refresh(source) => by_inventory && view.outcome(&Want::Inventory(source.clone())).is_none(),
-                _ => true,
-            });
+            wants.retain(|want| by_inventory || !matches!(want, Want::Refresh(_)));
         }
         (findings, wants.into_iter().filter(|want| view.outcome(want).is_none()).take(MAX_WANTS).collect())
     }
@@ -114,7 +124,7 @@ impl Judge {
         let fetch = async {
             match want {
                 Want::Access(kind, key) => return self.may_read(reader, *kind, key).await,
-                Want::Refresh(source) => return self.proxmoxes.refresh(source).await,
+                Want::Refresh(source) => return self.proxmoxes.refresh(source, start).await,
                 Want::Credentials(source) => self.proxmoxes.fetch_credentials(source).await,
                 Want::Inventory(source) => self.proxmoxes.fetch(source).await,
                 Want::Object(kind, key) => watch::catch_up(&self.kube, *kind, key).await,
@@ -202,17 +212,20 @@ impl Remote for View<'_> {
     }
 
     fn sight(&self, source: &Source) -> Sight {
+        let late = || Sight::Unreachable(format!("Proxmox did not answer within {} s", PROXMOX_BOUND.as_secs()).into());
         match self.judge.proxmoxes.sight(source) {
+            Some(Sight::Seen(_)) if self.outcome(&Want::Refresh(source.clone())) == Some(false) => late(),
             Some(sight) => {
                 if matches!(sight, Sight::Seen(_)) {
                     self.doubts.borrow_mut().insert(Want::Refresh(source.clone()));
                 }
                 sight
             }
-            None if self.ask(Want::Inventory(source.clone())) == Some(false) => {
-                Sight::Unreachable(format!("it did not answer within {} s", PROXMOX_BOUND.as_secs()).into())
-            }
-            None => Sight::Unknown,
+            None => match self.ask(Want::Inventory(source.clone())) {
+                Some(false) => late(),
+                Some(true) => self.judge.proxmoxes.last_failure(source).map_or(Sight::Unknown, Sight::Unreachable),
+                None => Sight::Unknown,
+            },
         }
     }
 

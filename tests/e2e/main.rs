@@ -1,3 +1,4 @@
 //! proxgate as its users meet it: the built binary, behind a real API server. One module per subject.
 
+mod proxmox;
 mod support;

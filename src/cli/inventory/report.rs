@@ -99,7 +99,7 @@ fn privileges(out: &mut String, inventory: &Inventory, token: &str) {
         grant(out, token, "ProxgateView", SEEING.into(), to_see.iter().map(|lack| lack.path));
     }
     if !to_build.is_empty() {
-        out.push_str("\nThe token cannot build machines. For guard mode and `check`, it need not.\n");
+        out.push_str("\nThe token cannot build machines. In guard mode, it need not.\n");
         table(out, "PATH|TO|LACKS", rows(&to_build));
         // An ACL replaces what its path would inherit, so the role repeats everything that is needed there.
         let paths = || to_build.iter().map(|lack| lack.path);

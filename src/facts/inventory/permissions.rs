@@ -133,6 +133,10 @@ impl Permissions {
         std::mem::take(&mut self.doubts.lock())
     }
 
+    pub fn has_doubts(&self) -> bool {
+        !self.doubts.lock().is_empty()
+    }
+
     /// The paths known to hold nothing, which only such a question can have revealed.
     pub fn closed_paths(&self) -> impl Iterator<Item = &str> {
         self.paths.iter().filter(|(_, grant)| grant.held == 0).map(|(path, _)| path.as_str())

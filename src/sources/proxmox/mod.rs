@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 
 use self::entry::{Entry, Resolved};
 pub use self::keys::{Keyring, NoAccess};
@@ -77,6 +78,12 @@ impl Proxmoxes {
         })
     }
 
+    /// Why Proxmox last failed, for a caller that has fetched and will not try again.
+    pub fn last_failure(&self, source: &Source) -> Option<Arc<str>> {
+        let resolved = self.entries.read().get(source)?.use_resolved()?;
+        Some(resolved.site.get()?.outage()?.error.to_string().into())
+    }
+
     /// Reads the source's Secret, unless it is cached. Proxmox is not dialled.
     pub async fn fetch_credentials(&self, source: &Source) {
         self.resolve(source).await;
@@ -89,11 +96,12 @@ impl Proxmoxes {
         }
     }
 
-    /// Reads both again, before a denial. False if that gave no inventory in time, and then nothing is certain.
-    pub async fn refresh(&self, source: &Source) -> bool {
+    /// Reads both again, before a denial in a review that began at `since`. False if that gave no inventory in time,
+    /// and then nothing is certain.
+    pub async fn refresh(&self, source: &Source, since: Instant) -> bool {
         let resolved = self.entry(source).read_for_denial().await;
         match self.site_of(&resolved) {
-            Ok(site) => site.confirm().await,
+            Ok(site) => site.confirm(since).await,
             Err(_) => false,
         }
     }

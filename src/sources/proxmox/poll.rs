@@ -126,6 +126,7 @@ impl Poller {
             self.state.send_modify(|state| state.stale = true);
         }
         self.publish(resources, began, Some(details));
+        self.state.send_modify(|state| state.details_from = Some(began));
         Ok(())
     }
 

@@ -48,6 +48,8 @@ pub(super) struct State {
     pub outage: Option<Outage>,
     pub light: Reads,
     pub full: Reads,
+    /// When the last full read that went well began.
+    pub details_from: Option<Instant>,
     /// A full read that somebody waits for is under way.
     pub hurrying: bool,
     /// The details are out of date, but nobody waits for them.
@@ -157,9 +159,12 @@ impl Site {
         }
     }
 
-    /// Whether the inventory is now fresh enough to deny by.
-    pub(super) async fn confirm(&self) -> bool {
+    /// Whether the inventory is now fresh enough to deny by, for a review that began at `since`.
+    pub(super) async fn confirm(&self, since: Instant) -> bool {
         let awaited = change(&self.state, |state| {
+            if state.details_from >= Some(since) && state.current().is_some_and(|it| !it.permissions.has_doubts()) {
+                return Err(true);
+            }
             if state.is_overdue() || state.sluggish {
                 // Only another read can show that it has recovered.
                 state.stale = true;

@@ -7,6 +7,7 @@ use futures::future::join_all;
 use lab::proxmox::{Effect, Fault, SECRET, TOKEN, Vm};
 use lab::{PATIENCE, Proxmox};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Site;
 use crate::proxmox::{Access, Client, TlsDefaults};
@@ -30,7 +31,7 @@ async fn started(pve: &Proxmox) -> (Site, Heard) {
 
 async fn until_confirmed(site: &Site) {
     let confirmed = async {
-        while !site.confirm().await {
+        while !site.confirm(Instant::now()).await {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
     };
@@ -42,8 +43,8 @@ async fn a_proxmox_that_hangs_keeps_only_the_first_review_waiting() {
     let pve = Proxmox::start("east");
     let (site, _) = started(&pve).await;
     let freeze = pve.freeze("GET /version", 0, lab::proxmox::Moment::Before);
-    assert!(!site.confirm().await);
-    assert_eq!(site.confirm().now_or_never(), Some(false));
+    assert!(!site.confirm(Instant::now()).await);
+    assert_eq!(site.confirm(Instant::now()).now_or_never(), Some(false));
     assert_eq!(site.fetch().now_or_never(), Some(()));
     freeze.release();
     until_confirmed(&site).await;
