@@ -30,7 +30,7 @@ pub use proxgate::{Launch, Proxgate};
 pub use proxmox::Proxmox;
 pub use site::Site;
 pub use stand_ins::{Roles, StandIns, USER_DATA};
-pub use wait::{patience, wait_for, wait_until};
+pub use wait::{PATIENCE, wait_for, wait_until};
 pub use workload::{Workload, subnet};
 
 /// The root of proxgate's source tree.

@@ -225,7 +225,6 @@ impl Proxgate {
     fn webhooks_answer(&self) -> Result<(), String> {
         // It breaks several rules, in case `--config` turns one off.
         let broken = json!({
-            "metadata": {"annotations": {"proxgate.cluster.x-k8s.io/waive": "no-such-rule"}},
             "spec": {
                 "controlPlaneEndpoint": {"host": "not a host", "port": 6443},
                 "ipv4Config": {"addresses": ["nonsense"], "prefix": 24, "gateway": "192.0.2.1"},
@@ -240,7 +239,7 @@ impl Proxgate {
             cluster["apiVersion"] = "infrastructure.cluster.x-k8s.io/v1alpha1".into();
         }
         let reply = self.kube.dry_run().create(&cluster);
-        let rules = ["waiver-unknown", "endpoint-invalid", "pool-address-invalid", "dns-server-invalid"];
+        let rules = ["credentials-forbidden", "endpoint-invalid", "pool-address-invalid", "dns-server-invalid"];
         if rules.iter().any(|rule| reply.mentions(rule)) {
             Ok(())
         } else {

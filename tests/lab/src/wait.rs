@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 /// How long any wait lasts before it fails the test. Generous, because the machine may be busy.
-/// `LAB_PATIENCE` sets it, in seconds.
-pub fn patience() -> Duration {
-    Duration::from_secs(std::env::var("LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(120))
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// [`PATIENCE`], unless `LAB_PATIENCE` gives other seconds.
+pub(crate) fn patience() -> Duration {
+    std::env::var("LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok()).map_or(PATIENCE, Duration::from_secs)
 }
 
 /// Polls until `probe` gives a value.
