@@ -9,6 +9,8 @@ mod check;
 mod cli;
 mod defaults;
 mod facts;
+#[cfg(test)]
+mod generated;
 mod maintenance;
 mod net;
 mod placement;

@@ -6,7 +6,7 @@ metadata:
 spec:
   template:
     spec:
-      credentialsRef: {name: proxmox-credentials}
+      credentialsRef: {name: proxmox}
       controlPlaneEndpoint: {host: 192.0.2.2, port: 6443}
       ipv4Config: {addresses: [192.0.2.10-192.0.2.250], prefix: 24, gateway: 192.0.2.1}
       dnsServers: [192.0.2.1]

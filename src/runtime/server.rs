@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, net, thread};
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
 use axum::Router;
@@ -63,8 +63,9 @@ impl Server {
         info!(https = %self.https.local_addr()?, probes = %self.probes.local_addr()?, "serving");
         let stop = CancellationToken::new();
         let https = Port::new(router, Some(self.tls.clone()), Limits::WEBHOOK);
-        let mut drained = serve_apart(https.clone(), self.https.into_std()?)?;
-        tokio::spawn(Port::new(probes(stop.clone()), None, Limits::PROBES).serve(self.probes));
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let mut drained = serve_apart(https.clone(), self.https, "https", threads)?;
+        serve_apart(Port::new(probes(stop.clone()), None, Limits::PROBES), self.probes, "probes", 1)?;
         tokio::spawn(self.tls.keep_fresh());
 
         let work = work(stop.clone());
@@ -97,15 +98,17 @@ impl Server {
     }
 }
 
-/// Serves on threads of its own, so that a review never queues behind the reconcilers' tasks.
+/// Serves on threads of its own, so that reviews, probes and the reconcilers never queue behind each other.
 /// The receiver wakes when the port has closed and drained.
-fn serve_apart(port: Arc<Port>, listener: net::TcpListener) -> io::Result<oneshot::Receiver<()>> {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_name("https")
-        .enable_all()
-        .build()?;
+fn serve_apart(
+    port: Arc<Port>,
+    listener: TcpListener,
+    name: &str,
+    threads: usize,
+) -> io::Result<oneshot::Receiver<()>> {
+    let listener = listener.into_std()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build()?;
     let (report, drained) = oneshot::channel();
     runtime.spawn(async move {
         if let Ok(listener) = TcpListener::from_std(listener) {

@@ -1,4 +1,5 @@
 //! proxgate as its users meet it: the built binary, behind a real API server. One module per subject.
 
 mod proxmox;
+mod shipping;
 mod support;

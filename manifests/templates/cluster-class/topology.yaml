@@ -18,7 +18,7 @@ spec:
           replicas: ${WORKER_MACHINE_COUNT}
     variables:
       - name: credentialsSecret
-        value: ${CREDENTIALS_SECRET:=proxmox-credentials}
+        value: ${CREDENTIALS_SECRET:=proxmox}
       - name: allowedNodes
         value: ${ALLOWED_NODES:=[]}
       - name: controlPlaneEndpoint

@@ -25,7 +25,7 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   credentialsRef:
-    name: ${CREDENTIALS_SECRET:=proxmox-credentials}
+    name: ${CREDENTIALS_SECRET:=proxmox}
   allowedNodes: ${ALLOWED_NODES:=[]}
   controlPlaneEndpoint:
     host: ${CONTROL_PLANE_ENDPOINT_IP}

@@ -1,0 +1,2 @@
+# Set a rule to deny, warn or off. `proxgate rules` lists them.
+rules: {}

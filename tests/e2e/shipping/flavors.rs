@@ -1,0 +1,218 @@
+//! The release assets, filled in as clusterctl does and put to `check` and to the API server.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use lab::{Workload, yaml, yaml_documents};
+use serde_json::{Value, json};
+
+use super::{foreign_crd, of_kind, release, succeed};
+use crate::support::{self, BINARY};
+
+const FLAVORS: [&str; 6] = ["cluster-class", "dual-stack", "kamaji", "mhc", "multi-region", "talos"];
+
+/// Each file's text, by name.
+static ASSETS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+    let repository = tempfile::tempdir().unwrap();
+    let files = fs::read_dir(release(repository.path())).unwrap().map(Result::unwrap);
+    files.map(|file| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap())).collect()
+});
+
+/// Replaces `${NAME}` and `${NAME:=default}`.
+fn fill(template: &str, variables: &BTreeMap<String, String>) -> String {
+    let mut parts = template.split("${");
+    let mut filled = parts.next().unwrap().to_owned();
+    for part in parts {
+        let (expression, rest) = part.split_once('}').unwrap();
+        let (name, default) = expression.split_once(":=").map_or((expression, None), |(name, or)| (name, Some(or)));
+        filled += variables.get(name).map(String::as_str).or(default).unwrap_or_else(|| panic!("{name} is not set"));
+        filled += rest;
+    }
+    filled
+}
+
+/// Renders a flavor for the workload's Proxmox, and asserts that neither `check` nor the API server has a word to say.
+fn apply(workload: &Workload, flavor: &str, more: &[(String, String)]) -> Vec<Value> {
+    let common = [
+        ("CLUSTER_NAME", Workload::CLUSTER),
+        ("KUBERNETES_VERSION", "v1.34.3"),
+        ("CONTROL_PLANE_MACHINE_COUNT", "3"),
+        ("WORKER_MACHINE_COUNT", "2"),
+        ("CONTROL_PLANE_ENDPOINT_IP", &workload.ip(10)),
+        ("NODE_IP_RANGES", &format!("[{}, {}]", workload.range(20, 50), workload.ip(60))),
+        ("IP_PREFIX", "24"),
+        ("GATEWAY", &workload.ip(1)),
+        ("DNS_SERVERS", "[192.0.2.53,192.0.2.54]"),
+        ("PROXMOX_SOURCENODE", "pve1"),
+        ("TEMPLATE_VMID", "9000"),
+        ("VM_SSH_KEYS", "ssh-ed25519 AAAA one@example.com, ssh-ed25519 BBBB two@example.com"),
+    ];
+    let variables = common.iter().map(|(name, value)| pair(name, value)).chain(more.iter().cloned()).collect();
+    let suffix = if flavor.is_empty() { String::new() } else { format!("-{flavor}") };
+    let mut text = fill(&ASSETS[&format!("cluster-template{suffix}.yaml")], &variables);
+    if flavor == "cluster-class" {
+        text = format!("{}---\n{text}", ASSETS["clusterclass-proxgate-v1.yaml"]);
+    }
+
+    let plane = &support::site().plane;
+    let file = plane.write_file(&format!("{}.yaml", workload.namespace), &text);
+    succeed(Command::new(BINARY).args(["check", "--strict"]).arg(file));
+    workload.roles(|roles| roles.cluster_api = false);
+    let applied = plane.kubectl(&["apply", "--namespace", &workload.namespace, "-f", "-"], &text);
+    assert!(applied.success && applied.stderr.is_empty(), "{applied}");
+
+    let objects = yaml_documents(&text);
+    objects.iter().for_each(|object| assert_references_resolve(object, &objects));
+    objects
+}
+
+fn pair(name: &str, value: &str) -> (String, String) {
+    (name.into(), value.into())
+}
+
+fn assert_references_resolve(value: &Value, objects: &[Value]) {
+    if value["kind"].is_string() && value["name"].is_string() {
+        let is_target = |object: &Value| object["kind"] == value["kind"] && object["metadata"]["name"] == value["name"];
+        assert!(objects.iter().any(is_target), "{value} points at nothing");
+    }
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.chain(value.as_array().into_iter().flatten()).for_each(|child| assert_references_resolve(child, objects));
+}
+
+#[test]
+fn a_release_is_a_clusterctl_repository() {
+    let flavors = ASSETS.keys().filter_map(|file| file.strip_prefix("cluster-template-")?.strip_suffix(".yaml"));
+    assert_eq!(flavors.collect::<Vec<_>>(), FLAVORS, "each flavor needs a test here");
+
+    let [major, minor] = [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR")].map(yaml);
+    let series = json!({"major": major, "minor": minor, "contract": "v1beta2"});
+    assert!(yaml(&ASSETS["metadata.yaml"])["releaseSeries"].as_array().unwrap().contains(&series));
+
+    let text = &ASSETS["infrastructure-components.yaml"];
+    assert!(!text.contains("${") && !text.contains("$$"), "clusterctl would substitute something");
+    let components = yaml_documents(text);
+    assert_eq!(components.iter().filter(|object| object["kind"] == "Namespace").count(), 1);
+    for object in &components {
+        assert_eq!(object["metadata"]["labels"]["cluster.x-k8s.io/provider"], "infrastructure-proxgate");
+    }
+    let container = &of_kind(&components, "Deployment")["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!([&container["name"], &container["image"]], ["manager", "example.com/proxgate:test"]);
+}
+
+#[test]
+fn the_default_flavor_has_no_health_check() {
+    let objects = apply(&support::workload(), "", &[pair("ALLOWED_NODES", "[pve1,pve2]")]);
+    assert!(!objects.iter().any(|object| object["kind"] == "MachineHealthCheck"));
+    let kubeadm = &of_kind(&objects, "KubeadmControlPlane")["spec"]["kubeadmConfigSpec"];
+    assert_eq!(kubeadm["users"][0]["sshAuthorizedKeys"][1], "ssh-ed25519 BBBB two@example.com");
+    let kube_vip = yaml(kubeadm["files"][0]["content"].as_str().unwrap());
+    let endpoint = &of_kind(&objects, "ProxmoxCluster")["spec"]["controlPlaneEndpoint"]["host"];
+    assert_eq!(kube_vip["spec"]["containers"][0]["env"][0], json!({"name": "address", "value": endpoint}));
+}
+
+#[test]
+fn mhc_checks_the_control_plane_and_the_workers() {
+    let objects = apply(&support::workload(), "mhc", &[]);
+    let checks: Vec<_> = objects.iter().filter(|object| object["kind"] == "MachineHealthCheck").collect();
+    let workers = &of_kind(&objects, "MachineDeployment")["spec"]["template"]["metadata"]["labels"];
+    let selectors: Vec<_> = checks.iter().map(|check| &check["spec"]["selector"]["matchLabels"]).collect();
+    assert_eq!(selectors, [&json!({"cluster.x-k8s.io/control-plane": ""}), workers]);
+}
+
+#[test]
+fn dual_stack() {
+    let more = [
+        pair("NODE_IPV6_RANGES", "[2001:db8:f1a::10-2001:db8:f1a::50]"),
+        pair("IPV6_PREFIX", "64"),
+        pair("IPV6_GATEWAY", "2001:db8:f1a::1"),
+    ];
+    let objects = apply(&support::workload(), "dual-stack", &more);
+    assert_eq!(of_kind(&objects, "ProxmoxCluster")["spec"]["ipv6Config"]["prefix"], 64);
+}
+
+#[test]
+fn kamaji() {
+    let workload = support::workload();
+    workload.kube.install_crds(&[foreign_crd(
+        "kamaji",
+        "controlplane.cluster.x-k8s.io",
+        "KamajiControlPlane",
+        "v1alpha2",
+    )]);
+    let objects = apply(&workload, "kamaji", &[]);
+    assert_eq!(of_kind(&objects, "ProxmoxCluster")["spec"]["externalManagedControlPlane"], true);
+}
+
+#[test]
+fn talos() {
+    let workload = support::workload();
+    workload.kube.install_crds(&[
+        foreign_crd("talos", "controlplane.cluster.x-k8s.io", "TalosControlPlane", "v1alpha3"),
+        foreign_crd("talos", "bootstrap.cluster.x-k8s.io", "TalosConfigTemplate", "v1alpha3"),
+    ]);
+    let more = [pair("TALOS_VERSION", "v1.11"), pair("TALOS_CCM_MANIFEST_URL", "https://example.com/ccm.yaml")];
+    let objects = apply(&workload, "talos", &more);
+    let config = &of_kind(&objects, "TalosControlPlane")["spec"]["controlPlaneConfig"]["controlplane"];
+    let patch = yaml(config["strategicPatches"][0].as_str().unwrap());
+    assert_eq!(patch["machine"]["network"]["interfaces"][0]["vip"]["ip"], workload.ip(10));
+}
+
+#[test]
+fn multi_region() {
+    let workload = support::workload();
+    let regions = ["a", "b", "c"].map(|label| workload.create_region(label));
+    let mut more = Vec::new();
+    for (letter, (region, _)) in ["A", "B", "C"].iter().zip(&regions) {
+        let subnet = lab::subnet();
+        more.push(pair(&format!("REGION_{letter}"), region));
+        for (name, value) in [
+            ("NODE_IP_RANGES", &*format!("[{subnet}.20-{subnet}.50]")),
+            ("GATEWAY", &format!("{subnet}.1")),
+            ("IP_PREFIX", "24"),
+            ("PROXMOX_SOURCENODE", "pve1"),
+            ("TEMPLATE_VMID", "9000"),
+        ] {
+            more.push(pair(&format!("{name}_{letter}"), value));
+        }
+    }
+    let objects = apply(&workload, "multi-region", &more);
+    let zones = of_kind(&objects, "ProxmoxCluster")["spec"]["zoneConfig"].as_array().unwrap();
+    assert!(zones.iter().map(|zone| &zone["region"]).eq(regions.iter().map(|(region, _)| region)));
+}
+
+/// The patches that copy a variable are applied here as Cluster API would, and must give the default flavor's objects.
+#[test]
+fn the_class_makes_what_the_default_flavor_does() {
+    let (plain, classy) = (support::workload(), support::workload());
+    let expected = apply(&plain, "", &[]);
+    let objects = apply(&classy, "cluster-class", &[]);
+    let variables = of_kind(&objects, "Cluster")["spec"]["topology"]["variables"].as_array().unwrap();
+    let variable = |path: &str| {
+        let mut keys = path.split('.');
+        let name = keys.next().unwrap();
+        keys.fold(&variables.iter().find(|variable| variable["name"] == name).unwrap()["value"], |value, key| {
+            &value[key]
+        })
+    };
+    let patched = |kind: &str| {
+        let mut template = of_kind(&objects, kind).clone();
+        let patches = of_kind(&objects, "ClusterClass")["spec"]["patches"].as_array().unwrap();
+        let definitions = patches.iter().flat_map(|patch| patch["definitions"].as_array().unwrap());
+        for definition in definitions.filter(|definition| definition["selector"]["kind"] == kind) {
+            for step in definition["jsonPatches"].as_array().unwrap() {
+                let value = variable(step["valueFrom"]["variable"].as_str().unwrap());
+                let step = serde_json::from_value(json!({"op": step["op"], "path": step["path"], "value": value}));
+                json_patch::patch(&mut template, &[step.unwrap()]).unwrap();
+            }
+        }
+        let renumbered = template["spec"]["template"]["spec"].to_string().replace(&classy.subnet, &plain.subnet);
+        serde_json::from_str::<Value>(&renumbered).unwrap()
+    };
+    assert_eq!(patched("ProxmoxClusterTemplate"), of_kind(&expected, "ProxmoxCluster")["spec"]);
+    assert_eq!(
+        patched("ProxmoxMachineTemplate"),
+        of_kind(&expected, "ProxmoxMachineTemplate")["spec"]["template"]["spec"]
+    );
+}
