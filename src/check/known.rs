@@ -1,8 +1,10 @@
 //! The facts of one run: what was known beforehand, with the files laid over it.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 
 use super::Manifests;
 use super::secrets::Secret;
@@ -20,8 +22,10 @@ pub struct Known {
     pub inventories: HashMap<String, Arc<Inventory>>,
     /// What was learnt by asking the cluster and Proxmox.
     pub(super) fetched: HashMap<Source, (Credentials, Sight)>,
-    /// What the rules asked about.
-    pub(super) wanted: RefCell<BTreeSet<Source>>,
+    /// Nobody waits for the verdict any more, so the work may end unfinished.
+    pub(super) abandoned: CancellationToken,
+    /// What the rules asked about, and whether they wanted its inventory too.
+    pub(super) wanted: RefCell<BTreeMap<Source, bool>>,
 }
 
 impl Known {
@@ -33,6 +37,9 @@ impl Known {
             }
         }
         for entry in manifests.subjects.iter().filter_map(|subject| subject.entry.clone()) {
+            if self.abandoned.is_cancelled() {
+                return;
+            }
             self.estate.put(entry);
         }
     }
@@ -47,7 +54,7 @@ impl Known {
         }
     }
 
-    pub(super) fn given_inventory(&self, source: &Source) -> Option<&Arc<Inventory>> {
+    fn given_inventory(&self, source: &Source) -> Option<&Arc<Inventory>> {
         let name = match source {
             Source::Region(name) | Source::Secret(Key { name, .. }) => name,
             Source::Process => "",
@@ -63,8 +70,8 @@ pub(super) struct Answers<'a> {
 }
 
 impl Answers<'_> {
-    fn fetched(&self, source: &Source) -> Option<&(Credentials, Sight)> {
-        self.known.wanted.borrow_mut().insert(source.clone());
+    fn fetched(&self, source: &Source, wants_sight: bool) -> Option<&(Credentials, Sight)> {
+        *self.known.wanted.borrow_mut().entry(source.clone()).or_default() |= wants_sight;
         self.known.fetched.get(source)
     }
 }
@@ -80,13 +87,13 @@ impl Remote for Answers<'_> {
             let key = self.known.secret_of(source)?;
             Some(self.secrets.get(&key)?.credentials(&key))
         };
-        self.fetched(source).map(|fetched| fetched.0.clone()).or_else(from_files).unwrap_or(Credentials::Unknown)
+        self.fetched(source, false).map(|fetched| fetched.0.clone()).or_else(from_files).unwrap_or(Credentials::Unknown)
     }
 
     fn sight(&self, source: &Source) -> Sight {
         match self.known.given_inventory(source) {
             Some(inventory) => Sight::Seen(inventory.clone()),
-            None => self.fetched(source).map_or(Sight::Unknown, |fetched| fetched.1.clone()),
+            None => self.fetched(source, true).map_or(Sight::Unknown, |fetched| fetched.1.clone()),
         }
     }
 }

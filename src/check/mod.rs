@@ -8,6 +8,7 @@ mod crd;
 mod json_schema;
 mod known;
 mod limits;
+mod live;
 mod manifests;
 mod path;
 mod read;
@@ -23,9 +24,10 @@ mod tests;
 
 pub use json_schema::json_schemas;
 pub use known::Known;
+pub use live::Live;
 pub use manifests::Manifests;
 pub use read::files;
-pub use report::Format;
+pub use report::{Format, Report};
 pub use service::router;
 pub use verdict::judge;
 

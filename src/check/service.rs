@@ -35,10 +35,12 @@ pub fn router(policy: Policy) -> Router {
 
 async fn check(State(service): State<Arc<Service>>, body: Bytes) -> Result<Response, StatusCode> {
     let turn = service.turns.clone().acquire_owned().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    let known = Known::default();
+    let _stop_with_the_request = known.abandoned.clone().drop_guard();
     let work = tokio::task::spawn_blocking(move || {
-        // The turn ends with the work, not with the request: a client that hangs up frees nothing.
+        // Held here, the turn lasts until the work has really stopped.
         let _turn = turn;
-        let report = report_on(body.into(), &service.policy);
+        let report = report_on(body.into(), &service.policy, known);
         let is_unreadable = report.findings.iter().any(|finding| finding.rule == UNREADABLE);
         let status = if is_unreadable { StatusCode::BAD_REQUEST } else { StatusCode::OK };
         Some((status, [(header::CONTENT_TYPE, "application/json")], report.to_json().ok()? + "\n").into_response())
@@ -46,7 +48,7 @@ async fn check(State(service): State<Arc<Service>>, body: Bytes) -> Result<Respo
     work.await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-fn report_on(body: Vec<u8>, policy: &Policy) -> Report {
+fn report_on(body: Vec<u8>, policy: &Policy, mut known: Known) -> Report {
     let mut manifests = Manifests::new(policy, DEFAULT_NAMESPACE);
     if body.trim_ascii().is_empty() {
         let error =
@@ -54,7 +56,6 @@ fn report_on(body: Vec<u8>, policy: &Policy) -> Report {
         manifests.refuse(FILE_NAME, &Text::default(), None, error);
     }
     manifests.add(FILE_NAME.into(), Ok(body));
-    let mut known = Known::default();
     known.apply(&manifests);
     judge(&manifests, &known)
 }

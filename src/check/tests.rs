@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use super::report::Report;
 use super::*;
 use crate::facts::inventory::fixture;
 use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
@@ -81,11 +80,11 @@ fn schema_and_rules_speak_together_even_past_a_wrong_type() {
 fn a_conflict_is_reported_once_at_the_later_object_whose_waiver_counts() {
     let second = cluster("b", 11, "10.0.0.29-10.0.0.39");
     let report = report(&[&good(), &second]);
-    assert_eq!(brief(&report), ["1:8 deny pool-overlap spec.ipv4Config.addresses[0]"]);
+    assert_eq!(brief(&report), ["1:8 deny pool-overlap spec.ipv4Config.addresses"]);
     assert_eq!(report.findings[0].other_end.as_ref().map(|end| end.file.as_str()), Some("0"));
 
     let waived = second.replace("name: b", "name: b, annotations: {proxgate.cluster.x-k8s.io/waive: pool-overlap}");
-    assert_eq!(said(&[&good(), &waived]), ["1:8 warn pool-overlap spec.ipv4Config.addresses[0]"]);
+    assert_eq!(said(&[&good(), &waived]), ["1:8 warn pool-overlap spec.ipv4Config.addresses"]);
 }
 
 #[test]
@@ -93,9 +92,9 @@ fn secrets_in_the_files_tell_one_proxmox_from_another() {
     let first = good() + "  credentialsRef: {name: one}\n";
     let second = cluster("b", 11, "10.0.0.29-10.0.0.39") + "  credentialsRef: {name: two}\n";
     let with = |url| said(&[&first, &second, &secret("one", "https://pve.example:8006"), &secret("two", url)]);
-    assert_eq!(with("https://PVE.example:8006/api2/json"), ["1:8 deny pool-overlap spec.ipv4Config.addresses[0]"]);
+    assert_eq!(with("https://PVE.example:8006/api2/json"), ["1:8 deny pool-overlap spec.ipv4Config.addresses"]);
     for other in ["https://far.example:8006", "ENC[AES256_GCM,data:x]"] {
-        assert_eq!(with(other), ["1:8 warn pool-overlap spec.ipv4Config.addresses[0]"]);
+        assert_eq!(with(other), ["1:8 warn pool-overlap spec.ipv4Config.addresses"]);
     }
 }
 

@@ -24,7 +24,7 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
 
     revisit(manifests, &(0..manifests.subjects.len()).collect::<Vec<_>>(), &mut |index, written| {
         let subject = &manifests.subjects[index];
-        if tally.denials >= limits::REPORT {
+        if tally.denials >= limits::REPORT || known.abandoned.is_cancelled() {
             tally.truncated = true;
             return;
         }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::check::{self, Format, Known, Manifests, files};
+use crate::check::{self, Format, Known, Live, Manifests, Report, files};
 use crate::facts::inventory::Inventory;
-use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+use crate::rules::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,15 +29,11 @@ pub struct Args {
     /// The output of `proxgate inventory --output json`; with NAME, only for the region or the Secret of that name
     #[arg(long, value_name = "[NAME=]FILE")]
     inventory: Vec<String>,
-    /// As for `serve`
-    #[arg(long, value_enum, default_value_t)]
-    mode: Mode,
-    /// As for `serve`
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// As for `serve`
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_STORAGE_ROOT)]
-    storage_root: String,
+    /// Add the objects of the current Kubernetes cluster, and read Proxmox with the credentials that apply
+    #[arg(long)]
+    live: bool,
+    #[command(flatten)]
+    policy: super::PolicyArgs,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -45,12 +41,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         ensure!(!io::stdin().is_terminal(), "name the files or folders to check, or pipe manifests in");
         args.paths.push("-".into());
     }
-    let config = args
-        .config
-        .as_ref()
-        .map(|path| fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display())))
-        .transpose()?;
-    let policy = Policy::new(args.mode, &args.storage_root, &config.unwrap_or_default()).map_err(|why| anyhow!(why))?;
+    let policy = args.policy.load()?;
     let mut known = Known::default();
     for argument in &args.inventory {
         let (name, path) = argument.split_once('=').filter(|_| !Path::new(argument).exists()).unwrap_or(("", argument));
@@ -62,10 +53,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
     }
 
-    let mut manifests = Manifests::new(&policy, args.namespace.as_deref().unwrap_or(check::DEFAULT_NAMESPACE));
-    files::load(&args.paths, &mut |name, content| manifests.add(name, content));
-    known.apply(&manifests);
-    let report = check::judge(&manifests, &known);
+    let report = if args.live {
+        super::block_on(judge_live(&args, &policy, known))?
+    } else {
+        let manifests = load(&args, &policy, check::DEFAULT_NAMESPACE);
+        known.apply(&manifests);
+        check::judge(&manifests, &known)
+    };
 
     let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let mut out = BufWriter::new(io::stdout().lock());
@@ -76,9 +70,32 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 }
 
+fn load<'a>(args: &'a Args, policy: &'a Policy, default_namespace: &'a str) -> Manifests<'a> {
+    let mut manifests = Manifests::new(policy, args.namespace.as_deref().unwrap_or(default_namespace));
+    files::load(&args.paths, &mut |name, content| manifests.add(name, content));
+    manifests
+}
+
+async fn judge_live(args: &Args, policy: &Policy, known: Known) -> Result<Report> {
+    let mut live = Live::new(super::kubernetes().await?, policy.mode);
+    let namespace = live.namespace().to_owned();
+    let (report, hidden) = live.judge(&load(args, policy, &namespace), known).await?;
+    if !hidden.is_empty() {
+        let kinds: Vec<_> = hidden.iter().map(|kind| kind.plural()).collect();
+        eprintln!("note: you may not list all {}, so a conflict with one may go unseen", kinds.join(", "));
+    }
+    Ok(report)
+}
+
 fn read_inventory(path: &str) -> Result<Inventory> {
     let content = files::read(&mut File::open(path)?)?;
     Ok(Inventory::from_json(files::decode(content).map_err(|why| anyhow!(why))?.as_bytes())?)
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut <super::Cli as clap::CommandFactory>::command(), "proxgate", &mut script);
+    super::print(&String::from_utf8(script)?)
 }
 
 pub fn write_json_schemas(folder: &Path) -> Result<()> {

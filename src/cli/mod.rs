@@ -43,6 +43,8 @@ enum Command {
     Preflight(preflight::Args),
     /// Show what a token sees of a Proxmox cluster, and which privileges it lacks
     Inventory(inventory::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The flags that bear on verdicts.
@@ -85,6 +87,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rules(args) => catalogue::list(&args)?,
         Command::Explain(args) => catalogue::explain(&args)?,
         Command::Crds(args) => crds::run(&args)?,
+        Command::Completions { shell } => check::completions(shell)?,
         Command::Certs(args) => certs::run(args)?,
         Command::Inventory(args) => block_on(inventory::run(args))?,
     }

@@ -27,6 +27,9 @@ pub fn mask_colons(text: &mut Cow<str>) -> Option<&'static str> {
 
 /// Blanks what the parser stumbled over at `at`, if kubectl would have passed over it.
 pub fn mend(text: &mut Cow<str>, error: &ErrorKind, at: usize) -> bool {
+    // This error marks the word above the tab.
+    let tab = text.get(at..).and_then(|rest| rest.find('\t')).filter(|_| matches!(error, ErrorKind::TabInPlainScalar));
+    let at = at + tab.unwrap_or(0);
     let Some((before, after)) = text.split_at_checked(at) else { return false };
     let range = match error {
         // A comment that touches a quote or a bracket.

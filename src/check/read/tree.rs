@@ -123,8 +123,9 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Where to point for a field: at a scalar, else at its key; for an absent field, at the nearest key above it.
-    /// The answer never leaves this node's own text, so what an alias took from elsewhere is shown at the alias.
+    /// Where to point for a field: at a scalar, also one alone in a list, else at its key; for an absent field, at the
+    /// nearest key above it. The answer never leaves this node's own text, so what an alias took from elsewhere
+    /// is shown at the alias.
     pub fn locate(&self, field: &str, prefer_key: bool) -> Span {
         let first_key = |node: &Node| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
         let kind = self.entries().iter().rfind(|entry| entry.key == "kind").map(|entry| entry.value.span);
@@ -132,9 +133,8 @@ impl<'a> Node<'a> {
         let (mut node, mut rest) = (self, field);
         while !rest.is_empty() {
             let Some((key, child, after)) = node.step(rest) else { break };
-            let is_scalar = child.size().depth == 0 && child.span.start < child.span.end;
             let span = match key {
-                Some(key) if prefer_key || !is_scalar || !after.is_empty() => key,
+                Some(key) if prefer_key || !child.is_written_scalar() || !after.is_empty() => key,
                 _ => first_key(child).filter(|key| child.span.contains(*key)).unwrap_or(child.span),
             };
             if !self.span.contains(span) {
@@ -142,7 +142,18 @@ impl<'a> Node<'a> {
             }
             (best, node, rest) = (span, child, after);
         }
-        best
+        match node.as_list() {
+            Some([only])
+                if rest.is_empty() && !prefer_key && only.is_written_scalar() && node.span.contains(only.span) =>
+            {
+                only.span
+            }
+            _ => best,
+        }
+    }
+
+    fn is_written_scalar(&self) -> bool {
+        self.size().depth == 0 && self.span.start < self.span.end
     }
 
     /// The child that `field` begins with, its key's place, and the rest of the path.

@@ -1,0 +1,151 @@
+//! `--live`: the facts of the current cluster and its Proxmox, each read once. Nothing is written.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, future, stream};
+use serde_json::Value;
+
+use super::report::Report;
+use super::{Known, Manifests};
+use crate::api::Kind;
+use crate::facts::{Coverage, Credentials, Entry, Estate, Sight, Source};
+use crate::proxmox::{Access, Client, TlsDefaults, survey};
+use crate::rules::Mode;
+use crate::sources::proxmox::{Keyring, NoAccess};
+use crate::sources::{Kube, KubeError, SharedEstate};
+
+/// Secrets or Proxmox clusters being read at one time.
+const AT_ONCE: usize = 8;
+/// An answer can raise a further question, as credentials do about their inventory; the rules go no deeper than this.
+const ROUNDS: usize = 3;
+
+pub struct Live {
+    kube: Kube,
+    keyring: Keyring,
+    /// By [`Access::digest`], since many Secrets may hold the same credentials.
+    sights: HashMap<[u8; 32], Sight>,
+}
+
+impl Live {
+    pub fn new(client: kube::Client, mode: Mode) -> Self {
+        let kube = Kube::new(client, SharedEstate::new(Estate::default()));
+        Self { kube, keyring: Keyring::from_environment(mode == Mode::Guard), sights: HashMap::new() }
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.kube.client.default_namespace()
+    }
+
+    /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
+    pub async fn judge(&mut self, manifests: &Manifests<'_>, mut known: Known) -> Result<(Report, Vec<Kind>)> {
+        let hidden = self.fill(&mut known.estate, manifests).await?;
+        known.apply(manifests);
+        let mut report = super::judge(manifests, &known);
+        let mut asked = BTreeMap::new();
+        for _ in 0..ROUNDS {
+            let mut wanted = known.wanted.take();
+            wanted.retain(|source, sight| asked.get(source).is_none_or(|had_sight| *had_sight < *sight));
+            if wanted.is_empty() {
+                break;
+            }
+            asked.extend(wanted.clone());
+            self.fetch(wanted, manifests, &mut known).await;
+            report = super::judge(manifests, &known);
+        }
+        Ok((report, hidden))
+    }
+
+    async fn fill(&self, estate: &mut Estate, manifests: &Manifests<'_>) -> Result<Vec<Kind>> {
+        let namespaces = manifests.index.keys().map(|(_, key)| key.namespace.as_str());
+        let namespaces: BTreeSet<_> = namespaces.filter(|namespace| !namespace.is_empty()).collect();
+        let kinds = || Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Secret);
+        let lists = future::join_all(kinds().map(|kind| self.list(kind, &namespaces))).await;
+        for (kind, list) in kinds().zip(lists) {
+            let (coverage, objects) = list.with_context(|| format!("--live cannot list {}", kind.plural()))?;
+            estate.set_coverage(kind, coverage);
+            for entry in objects.into_iter().filter_map(|object| Entry::read(kind, object).ok()) {
+                estate.put(entry);
+            }
+        }
+        Ok(kinds().filter(|kind| estate.coverage(*kind) == Coverage::Partial).collect())
+    }
+
+    /// All objects of a kind; for a user who may not list those, whatever they may list in the files' namespaces.
+    async fn list(&self, kind: Kind, namespaces: &BTreeSet<&str>) -> Result<(Coverage, Vec<Value>), KubeError> {
+        const UNLIMITED: usize = 0;
+        match self.kube.list(kind, "", "", UNLIMITED).await {
+            Ok(objects) => return Ok((Coverage::Complete, objects)),
+            Err(KubeError::NotInstalled(_)) => return Ok((Coverage::NotInstalled, Vec::new())),
+            Err(KubeError::Refused { code: 403, .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let mut objects = Vec::new();
+        for namespace in namespaces.iter().filter(|_| kind.namespaced()) {
+            match self.kube.list(kind, namespace, "", UNLIMITED).await {
+                Err(KubeError::Refused { code: 400 | 403, .. }) => {}
+                listed => objects.extend(listed?),
+            }
+        }
+        Ok((Coverage::Partial, objects))
+    }
+
+    /// Reads each source's credentials, and its inventory where that is wanted too.
+    async fn fetch(&mut self, wanted: BTreeMap<Source, bool>, manifests: &Manifests<'_>, known: &mut Known) {
+        let accesses = stream::iter(wanted.keys()).map(|source| self.access(source, manifests, known));
+        let accesses: Vec<_> = accesses.buffered(AT_ONCE).collect().await;
+
+        let to_dial =
+            wanted.values().zip(&accesses).filter_map(|(sight, access)| access.as_ref().ok().filter(|_| *sight));
+        let mut unseen: HashMap<_, _> = to_dial.map(|access| (access.digest(), access.clone())).collect();
+        unseen.retain(|digest, _| !self.sights.contains_key(digest));
+        let sights = stream::iter(unseen).map(async |(digest, access)| (digest, look(access).await));
+        self.sights.extend(sights.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+
+        for (source, access) in wanted.into_keys().zip(accesses) {
+            let learnt = match access {
+                Ok(access) => {
+                    let sight = self.sights.get(&access.digest()).cloned().unwrap_or(Sight::Unknown);
+                    (Credentials::Found { url: access.url().clone() }, sight)
+                }
+                Err(NoAccess::Missing(why)) => (Credentials::Missing(why), Sight::Unknown),
+                // Silence would pass for a clean verdict.
+                Err(NoAccess::Unknown(why)) => (Credentials::Unknown, Sight::Unreachable(why)),
+            };
+            known.fetched.insert(source, learnt);
+        }
+    }
+
+    /// A region's `endpoints` are left out: a file must not be able to send a stored token to a URL of its own.
+    async fn access(&self, source: &Source, manifests: &Manifests<'_>, known: &Known) -> Result<Access, NoAccess> {
+        let Some(key) = known.secret_of(source) else {
+            return match source {
+                // The provider's environment is not ours to see, so ours lacking the variables proves nothing.
+                Source::Process => self.keyring.process().map_err(|why| NoAccess::Unknown(why.to_string().into())),
+                _ => Err(NoAccess::Unknown(format!("{source} was not found").into())),
+            };
+        };
+        let in_files = manifests.secrets.get(&key).map(|secret| {
+            let variable = std::env::var("PROXMOX_INSECURE").ok();
+            let defaults = TlsDefaults::from_variable(variable.as_deref(), manifests.policy.mode == Mode::Guard);
+            Access::from_keys(&|name| secret.get(name), &defaults)
+        });
+        match in_files {
+            Some(Ok(access)) => Ok(access),
+            None => self.keyring.secret(&self.kube, &key).await,
+            // Encrypted, perhaps, and then the cluster has it in the clear.
+            Some(Err(why)) => self.keyring.secret(&self.kube, &key).await.map_err(|_| {
+                NoAccess::Unknown(format!("the {} in the files {why}", Source::Secret(key.clone())).into())
+            }),
+        }
+    }
+}
+
+async fn look(access: Access) -> Sight {
+    let inventory = async { survey::read_once(&Client::new(access, Arc::default())?).await };
+    match inventory.await {
+        Ok(inventory) => Sight::Seen(Arc::new(inventory)),
+        Err(error) => Sight::Unreachable(error.to_string().into()),
+    }
+}
