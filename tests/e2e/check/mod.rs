@@ -1,0 +1,196 @@
+//! `proxgate check`, the validation service, and what they offer to editors and shells.
+
+mod parity;
+mod service;
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::support::{self, BINARY};
+
+struct Run {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Run {
+    fn of(arguments: &[&str], folder: &Path, input: &[u8]) -> Run {
+        Run::command(Command::new(BINARY).args(arguments).current_dir(folder), input)
+    }
+
+    fn command(command: &mut Command, input: &[u8]) -> Run {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // A run that fails early does not read its input.
+        child.stdin.take().unwrap().write_all(input).ok();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Run { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    fn findings(&self) -> Vec<Value> {
+        let report: Value = serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("no report: {}", self.stderr));
+        report["findings"].as_array().unwrap().clone()
+    }
+
+    /// The exit status, and each finding as `level rule field`.
+    fn verdict(&self) -> (i32, Vec<String>) {
+        let line = |finding: &Value| ["level", "rule", "field"].map(|key| finding[key].as_str().unwrap()).join(" ");
+        (self.status, self.findings().iter().map(line).collect())
+    }
+}
+
+/// Checks standard input, with JSON output.
+fn check(arguments: &[&str], input: &str) -> Run {
+    Run::of(&[&["check", "--output", "json", "-"], arguments].concat(), Path::new("."), input.as_bytes())
+}
+
+fn cluster(name: &str, subnet: &str) -> String {
+    include_str!("cluster.yaml").replace("NAME", name).replace("SUBNET", subnet)
+}
+
+fn endpoint_in_pool() -> String {
+    cluster("a", "10.0.0").replace("host: 10.0.0.10", "host: 10.0.0.30")
+}
+
+fn verdict(status: i32, findings: &[&str]) -> (i32, Vec<String>) {
+    (status, findings.iter().map(|finding| finding.to_string()).collect())
+}
+
+#[test]
+fn the_exit_status_follows_the_findings_and_the_flags() {
+    assert_eq!(check(&["--strict"], &cluster("a", "10.0.0")).verdict(), verdict(0, &[]));
+    let (bad, denial) = (endpoint_in_pool(), "deny endpoint-in-pool spec.controlPlaneEndpoint.host");
+    assert_eq!(check(&[], &bad).verdict(), verdict(1, &[denial]));
+
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let path = config.path().to_str().unwrap();
+    fs::write(path, "rules: {endpoint-in-pool: warn}").unwrap();
+    let warning = denial.replace("deny", "warn");
+    assert_eq!(check(&["--config", path], &bad).verdict(), verdict(0, &[&warning]));
+    assert_eq!(check(&["--config", path, "--strict"], &bad).verdict(), verdict(1, &[&warning]));
+
+    fs::write(path, "rules: {endpoint-in-poll: warn}").unwrap();
+    let refused = check(&["--config", path], &bad);
+    assert!(refused.status == 2 && refused.stderr.contains("did you mean endpoint-in-pool?"), "{}", refused.stderr);
+
+    let seeded = cluster("a", "10.0.0").replace("tags: [workers]", "snippetStorage: {name: seeds, path: /srv/seeds}");
+    let unsafe_path = "deny snippet-path-unsafe spec.template.spec.snippetStorage.path";
+    assert_eq!(check(&[], &seeded).verdict(), verdict(1, &[unsafe_path]));
+    assert_eq!(check(&["--storage-root", "/srv"], &seeded).verdict(), verdict(0, &[]));
+}
+
+#[test]
+fn a_folder_is_judged_as_a_whole_whatever_its_encodings_and_despite_a_broken_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, content: &[u8]| fs::write(folder.path().join(name), content).unwrap();
+    write("a.yaml", cluster("a", "10.0.0").as_bytes());
+    write("b.yaml", b"fine: 1\nbroken: [\n  1\n  }\n");
+    let from_powershell = format!(
+        "\u{FEFF}{}",
+        cluster("c", "10.0.0").replace("host: 10.0.0.10", "host: 10.0.0.11").replace('\n', "\r\n")
+    );
+    write("c.yml", &from_powershell.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+
+    let run = Run::of(&["check", ".", "gone.yaml"], folder.path(), b"");
+    assert_eq!(run.status, 2);
+    for expected in [
+        "error[unreadable]: not valid YAML",
+        "--> b.yaml:",
+        "error[pool-overlap]",
+        "--> c.yml:43:9",
+        "43 |       - 10.0.0.20-10.0.0.60\n   |         ^^^^^^^^^^^^^^^^^^^\n",
+        "::: a.yaml:",
+        "--> gone.yaml",
+        "Checked 6 Proxmox objects in 4 files: 3 errors, 0 warnings.",
+    ] {
+        assert!(run.stdout.contains(expected), "no {expected:?} in\n{}", run.stdout);
+    }
+    assert!(!run.stdout.contains('\u{1b}'), "colour in a pipe");
+}
+
+#[test]
+fn what_kubectl_prints_of_a_running_cluster_passes() {
+    let workload = support::workload();
+    workload.provision_cluster(json!({}));
+    workload.kube.create(&workload.template("workers", json!({}))).ok();
+    for (version, format) in [("v1alpha2", "yaml"), ("v1alpha1", "json")] {
+        let kinds = ["proxmoxclusters", "proxmoxmachinetemplates"]
+            .map(|kind| format!("{kind}.{version}.infrastructure.cluster.x-k8s.io"));
+        let kinds = kinds.join(",") + ",inclusterippools,secrets";
+        let arguments = ["get", &kinds, "-n", &workload.namespace, "-o", format, "--show-managed-fields"];
+        let printed = support::site().plane.kubectl(&arguments, "").ok();
+        let run = Run::of(&["check", "--strict"], Path::new("."), printed.as_bytes());
+        assert_eq!(run.stdout, "Checked 2 Proxmox objects in 1 file: no findings.\n");
+    }
+}
+
+#[test]
+fn proxmox_is_dialled_only_with_live_and_an_inventory_file_stands_in_for_it() {
+    let workload = support::workload();
+    let objects = [
+        workload.pve.secret(&workload.namespace, "in-files"),
+        workload.capi_cluster(json!({})),
+        workload.cluster(json!({"credentialsRef": {"name": "in-files"}})),
+        workload.template("workers", json!({"storage": "local"})),
+    ];
+    let text = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    assert_eq!(check(&[], &text).verdict(), verdict(0, &[]));
+    assert!(workload.pve.calls_to("GET /version").is_empty());
+
+    let denied = verdict(1, &["deny storage-no-images spec.template.spec.storage"]);
+    assert_eq!(live(&["check", "--live", "-o", "json"], &text).verdict(), denied);
+    assert!(!workload.pve.calls_to("GET /version").is_empty());
+
+    let inventory = tempfile::NamedTempFile::new().unwrap();
+    let secret = format!("{}/proxmox", workload.namespace);
+    fs::write(&inventory, live(&["inventory", "--secret", &secret, "-o", "json"], "").stdout).unwrap();
+    workload.pve.set_down(true);
+    assert_eq!(check(&["--inventory", inventory.path().to_str().unwrap()], &text).verdict(), denied);
+}
+
+#[test]
+fn live_judges_against_what_is_stored() {
+    let workload = support::workload();
+    let stored = workload.create_cluster(json!({}));
+    workload.kube.create(&workload.template("workers", json!({}))).ok();
+    let mut neighbour = workload.cluster(json!({"controlPlaneEndpoint": {"host": workload.ip(11)}}));
+    neighbour["metadata"] = json!({"name": format!("{}-2", lab::name(&stored)), "namespace": workload.namespace});
+    let text = format!("{neighbour}{}", workload.template("workers", json!({"numCores": 2})));
+
+    assert_eq!(check(&[], &text).verdict(), verdict(0, &[]));
+    let (status, findings) = live(&["check", "--live", "-o", "json"], &text).verdict();
+    assert_eq!(status, 1);
+    for expected in ["deny pool-overlap spec.ipv4Config.addresses", "deny template-changed spec.template.spec.numCores"]
+    {
+        assert!(findings.iter().any(|finding| finding == expected), "{findings:?}");
+    }
+}
+
+fn live(arguments: &[&str], input: &str) -> Run {
+    let kubeconfig = support::site().plane.kubeconfig();
+    Run::command(
+        Command::new(BINARY).args(arguments).env("KUBECONFIG", kubeconfig).env_remove("PROXMOX_URL"),
+        input.as_bytes(),
+    )
+}
+
+#[test]
+fn editors_get_schemas_and_shells_get_completions() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(Run::of(&["crds", "--output", "json-schema", "schemas"], folder.path(), b"").status, 0);
+    let schema = fs::read(folder.path().join("schemas/proxmoxcluster_v1alpha2.json")).unwrap();
+    let validator = jsonschema::draft7::new(&serde_json::from_slice(&schema).unwrap()).unwrap();
+    let object =
+        lab::yaml_documents(&cluster("a", "10.0.0")).into_iter().find(|it| it["kind"] == "ProxmoxCluster").unwrap();
+    assert!(validator.is_valid(&object));
+    assert!(!validator.is_valid(&lab::merged(&object, json!({"spec": {"dnsServer": []}}))));
+
+    let script = Run::of(&["completions", "bash"], folder.path(), b"").stdout;
+    let ask = "COMP_WORDS=(proxgate check --str); COMP_CWORD=2; _proxgate proxgate --str check; echo $COMPREPLY";
+    assert_eq!(Run::command(&mut Command::new("bash"), format!("{script}\n{ask}").as_bytes()).stdout, "--strict\n");
+}
