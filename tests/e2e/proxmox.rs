@@ -97,6 +97,16 @@ fn a_rotated_token_is_followed() {
 }
 
 #[test]
+fn a_changed_secret_takes_effect_unasked() {
+    let w = workload_with(|_| json!({}));
+    wait_for("an inventory", || review(&w, json!({})).warnings.is_empty().then_some(()));
+    let next = "capi@pve!next";
+    w.pve.state().tokens.insert(next.into(), Token::new(SECRET).grant("/", PRIVILEGES));
+    set_keys(&w, json!({"token": next}));
+    wait_for("a call with the new token", || w.pve.calls().into_iter().find(|call| call.token == next));
+}
+
+#[test]
 fn a_stale_inventory_denies_nothing_while_proxmox_is_dead_or_slow() {
     for effect in [Effect::Disconnects, Effect::Delays(Duration::from_millis(2500))] {
         let w = workload_with(|_| json!({}));
@@ -118,7 +128,7 @@ fn a_flapping_proxmox_never_gets_a_good_manifest_denied() {
     let good = json!({"storage": "ceph", "pool": "k8s", "allowedNodes": ["pve1", "pve2"], "numCores": 2});
     wait_for("ten calls to have failed", || {
         // Each denial makes it read Proxmox again.
-        review(&w, json!({"storage": "missing"}));
+        let _ = review(&w, json!({"storage": "missing"}));
         review(&w, good.clone()).ok();
         (w.pve.calls().iter().filter(|call| call.status == 500).count() >= 10).then_some(())
     });

@@ -96,7 +96,9 @@ fn privileges(out: &mut String, inventory: &Inventory, token: &str) {
             "\nThe token cannot see everything. What it cannot see is never called absent, so some mistakes pass.\n",
         );
         table(out, "PATH|TO|LACKS", rows(&to_see));
-        grant(out, token, "ProxgateView", SEEING.into(), to_see.iter().map(|lack| lack.path));
+        // Only where there is an ACL already: a new one would replace what its path inherits.
+        let own = to_see.iter().flat_map(|lack| inventory.permissions.overrides(lack.path, lack.privileges[0]));
+        grant(out, token, "ProxgateView", SEEING.into(), own.chain(["/"]));
     }
     if !to_build.is_empty() {
         out.push_str("\nThe token cannot build machines. In guard mode, it need not.\n");
@@ -122,6 +124,8 @@ fn grant<'a>(
     let _ = writeln!(out, "\nTo grant them, as root on a Proxmox node:");
     let _ = writeln!(out, "  pveum role add {role} --privs {}", list(privileges));
     for path in paths.collect::<BTreeSet<_>>() {
+        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+        let path = if is_plain { path.into() } else { printable(&quoted(path)) };
         let _ = writeln!(out, "  pveum acl modify {path} --roles {role} --users {user} --tokens {token}");
     }
 }
@@ -168,6 +172,17 @@ mod tests {
         let report = render(&inventory, "https://pve", "o'brien@pve!t");
         assert!(report.contains("a\u{fffd}[2J\u{fffd}b"), "{report}");
         assert!(report.contains(r"--users 'o'\''brien@pve' --tokens 'o'\''brien@pve!t'"), "{report}");
+    }
+
+    #[test]
+    fn the_view_is_granted_at_the_root_and_under_deeper_acls_only() {
+        let mut inventory = fixture::inventory();
+        let inherited = [Privilege::VmAllocate];
+        inventory.permissions =
+            fixture::granted(&[("/", &inherited), ("/vms", &inherited), ("/vms/9000", &[Privilege::VmClone])]);
+        let report = render(&inventory, "https://pve", "capi@pve!t");
+        let grants = report.lines().filter(|line| line.contains("--roles ProxgateView"));
+        assert_eq!(grants.filter_map(|line| line.split_whitespace().nth(3)).collect::<Vec<_>>(), ["/", "/vms/9000"]);
     }
 
     #[test]

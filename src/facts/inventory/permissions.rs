@@ -112,6 +112,15 @@ impl Permissions {
         self.holds_below(path, privilege) || self.under(path).any(|grant| grant.held & privilege.bit() != 0)
     }
 
+    /// The paths from `path` down that lack the privilege under an ACL of their own, which no grant above would reach.
+    pub fn overrides<'a>(&'a self, path: &'a str, privilege: Privilege) -> impl Iterator<Item = &'a str> {
+        let lacking = self.paths.iter().filter(move |(deeper, grant)| {
+            let is_within = deeper.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+            is_within && grant.held & privilege.bit() == 0 && grant.held != self.handed_down(parent(deeper))
+        });
+        lacking.map(|(deeper, _)| deeper.as_str())
+    }
+
     /// Whether a list filtered by any of these privileges would show the object at `path`.
     pub(super) fn would_show(&self, path: &str, any_of: &[Privilege]) -> bool {
         let shown = any_of.iter().any(|&privilege| self.holds(path, privilege));
