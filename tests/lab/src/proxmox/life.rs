@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::request::{Answer, Error, Request, fail, invalid, row};
 use super::state::State;
+use super::tasks::{Spec, sabotaged};
 use super::vm::{Drive, Vm, property};
 
 type Work = fn(&mut State, &Request) -> Result<(), Error>;
@@ -179,13 +180,24 @@ pub(super) fn migrate(state: &mut State, request: &Request) -> Answer {
     } else {
         vm.drives().iter().try_for_each(|drive| state.storage_on(target, &drive.storage).map(drop))?;
     }
-    operate(state, request, "migrate", |state, request| {
-        let vm = unlocked(state, request)?.clone();
-        let moved = relocated(state, request, vm)
-            .or_else(|error| fail(format!("ERROR: {}\nmigration aborted", error.message)))?;
-        state.vms.insert(request.vmid(), moved);
-        Ok(())
+    if vm.ha {
+        return operate(state, request, "migrate", arrive);
+    }
+    // The VM is locked for as long as the task runs.
+    state.vm(request.vmid()).config.insert("lock".into(), "migrate".into());
+    let spec = Spec { kind: "qmigrate", node: request.node(), id: request.text("vmid"), time: state.task_time };
+    state.start_task(request, spec, |state, request| {
+        state.vm_on(request.node(), request.vmid())?.config.remove("lock");
+        sabotaged(request).and_then(|()| arrive(state, request))
     })
+}
+
+fn arrive(state: &mut State, request: &Request) -> Result<(), Error> {
+    let vm = unlocked(state, request)?.clone();
+    let moved =
+        relocated(state, request, vm).or_else(|error| fail(format!("ERROR: {}\nmigration aborted", error.message)))?;
+    state.vms.insert(request.vmid(), moved);
+    Ok(())
 }
 
 fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> {
