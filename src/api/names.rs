@@ -6,6 +6,10 @@ pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
 pub const WAIVE: &str = "proxgate.cluster.x-k8s.io/waive";
 /// On an object that owns a Secret: which one, so that it can let go when it names another.
 pub const HELD_SECRET: &str = "proxgate.cluster.x-k8s.io/held-secret";
+/// On a ProxmoxStorage that created its storage: `<region>/<storage ID>`.
+pub const STORAGE_CREATED: &str = "proxgate.cluster.x-k8s.io/created";
+pub const REGION_FINALIZER: &str = "proxmoxregion.infrastructure.cluster.x-k8s.io";
+pub const STORAGE_FINALIZER: &str = "proxmoxstorage.infrastructure.cluster.x-k8s.io";
 
 // CAPMOX's, so that either provider can finish what the other began.
 pub const CLUSTER_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io";

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -42,6 +43,9 @@ pub struct Args {
     /// The most clones in flight to one Proxmox; lock timeouts lower it for a while
     #[arg(long, value_name = "N", default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..))]
     max_clones: u16,
+    /// How long a zone's Proxmox may be silent before the zone is withdrawn. For tests.
+    #[arg(long, hide = true, default_value_t = 60)]
+    zone_grace_seconds: u16,
     /// Reconcile only while holding a Lease, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
@@ -87,7 +91,8 @@ pub async fn run(args: Args) -> Result<()> {
     let proxmoxes = Proxmoxes::new(kube.in_own_lane(), mode == Mode::Guard);
     let judge = Arc::new(Judge::new(kube.clone(), proxmoxes.clone(), policy));
 
-    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into() };
+    let zone_grace = Duration::from_secs(args.zone_grace_seconds.into());
+    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into(), zone_grace };
     let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), judge.clone(), settings.clone());
     let as_leader = || async {
         match mode {

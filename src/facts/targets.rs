@@ -51,6 +51,12 @@ impl<'a> Target<'a> {
         Target { source, cluster, zone, spec, nodes, certain: true }
     }
 
+    /// `schedulerHints.memoryAdjustment`, in percent.
+    pub fn memory_adjustment(&self) -> u64 {
+        let given = self.cluster.and_then(|cluster| cluster.spec.scheduler_hints.memory_adjustment);
+        given.and_then(|percent| percent.try_into().ok()).unwrap_or(100)
+    }
+
     pub fn zone_name(&self) -> Option<&'a str> {
         self.zone.map(|zone| zone.zone.as_str())
     }

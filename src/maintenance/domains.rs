@@ -10,6 +10,7 @@ use crate::facts::inventory::Inventory;
 use crate::placement::Cordon;
 
 /// How a zone's Proxmox is doing.
+#[derive(Clone)]
 pub enum Standing {
     Answers(Arc<Inventory>),
     /// It has not answered, but not for long. The zone stays as it was, so a restart does not bring a lost one back.

@@ -6,13 +6,10 @@ use std::sync::Arc;
 
 use super::scope::{self, Resident};
 use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Scene, Step};
-use crate::api::{MachineSpec, ProxmoxMachine, given};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, MachineSpec, Placement, ProxmoxMachine, given};
 use crate::facts::inventory::{Guest, Inventory, Lookup};
 use crate::facts::{MachineRecord, Source, Target, infrastructure_of};
 use crate::placement::{Cordon, Size};
-
-/// The machine's condition that says its ISO is out of the way.
-const ISO_REMOVED: &str = "BootstrapDataRemoved";
 
 pub(super) fn plan(scene: &Scene, mut residents: Vec<Resident>) -> Plan {
     let Some(inventory) = scene.inventory.as_deref() else {
@@ -20,11 +17,11 @@ pub(super) fn plan(scene: &Scene, mut residents: Vec<Resident>) -> Plan {
         return Plan { moves: residents.into_iter().map(wait).collect(), ..Plan::default() };
     };
     residents.retain(|Resident { record, .. }| {
-        let is_gone = record.built && scope::vmid(record).is_some_and(|vmid| inventory.guest(vmid).is_absent());
-        !is_gone && !scene.progress.vanished.contains(&record.key)
+        let is_gone = |it: &Placement| scene.progress.vanished.contains(&(record.key.clone(), it.token.clone()));
+        !record.placement.as_deref().is_some_and(is_gone)
     });
     let cordon = scene.cordon(&Source::Region(scene.maintenance.spec.region.clone()));
-    let mut planner = Planner { scene, inventory, cordon, arriving: Vec::new() };
+    let mut planner = Planner { scene, inventory, cordon, arriving: Vec::new(), promised_mib: BTreeMap::new() };
     // The largest first: they are the hardest to fit.
     residents.sort_by_key(|resident| Reverse(planner.guest(&resident.record).map(|guest| guest.memory_mib)));
 
@@ -52,12 +49,12 @@ struct Planner<'a> {
     cordon: Cordon,
     /// What the plan so far sends where.
     arriving: Vec<Arrival>,
+    promised_mib: BTreeMap<String, u64>,
 }
 
 struct Arrival {
     record: Arc<MachineRecord>,
     node: String,
-    size: Size,
 }
 
 impl Planner<'_> {
@@ -79,7 +76,8 @@ impl Planner<'_> {
     }
 
     fn expect(&mut self, resident: &Resident, node: &str, size: Size) {
-        self.arriving.push(Arrival { record: resident.record.clone(), node: node.to_owned(), size });
+        self.arriving.push(Arrival { record: resident.record.clone(), node: node.to_owned() });
+        *self.promised_mib.entry(node.to_owned()).or_default() += size.memory_mib;
     }
 
     fn step(&mut self, resident: &Resident, machine: &ProxmoxMachine) -> Step {
@@ -137,10 +135,8 @@ impl Planner<'_> {
         if node.cpus.is_some_and(|cpus| size.cpus > cpus.into()) {
             return Err("has too few CPUs".into());
         }
-        let adjustment = super::memory_adjustment(target);
-        let promised =
-            self.arriving.iter().filter(|it| it.node == name && adjustment != 0).map(|it| it.size.memory_mib);
-        let promised: u64 = promised.sum();
+        let adjustment = target.memory_adjustment();
+        let promised = self.promised_mib.get(name).copied().filter(|_| adjustment != 0).unwrap_or(0);
         match node.free_mib(adjustment).map(|free| free.saturating_sub(promised)) {
             Some(free) if free < size.memory_mib => Err(format!("has {free} MiB for its {}", size.memory_mib)),
             free => Ok(free.unwrap_or(0)),
@@ -170,7 +166,7 @@ impl Planner<'_> {
             Some(PAUSED.into())
         } else if !machine.status.initialization.is_done() {
             Some("to be built".into())
-        } else if !machine.status.conditions.holds(ISO_REMOVED) {
+        } else if !machine.status.conditions.holds(BOOTSTRAP_DATA_REMOVED) {
             Some("for its bootstrap ISO to be removed, which happens once its Node has joined".into())
         } else if let Some(lock) = lock {
             Some(format!("for Proxmox to release its {} lock", lock.escape_debug()))

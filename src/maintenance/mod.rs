@@ -17,7 +17,7 @@ pub use scope::{Resident, is_silent, is_url_of, lives_in};
 use crate::api::foreign::Machine;
 use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Facts, Sight, Source, Target};
+use crate::facts::{Facts, Sight, Source};
 use crate::placement::{Cordon, is_same_proxmox};
 
 #[derive(Debug, Default)]
@@ -68,8 +68,8 @@ pub struct Progress {
     pub migrating: BTreeMap<Key, String>,
     /// The machines whose last migration failed, and why. They are not tried again while they are listed.
     pub failed: BTreeMap<Key, String>,
-    /// The machines whose VM turned out to be gone.
-    pub vanished: BTreeSet<Key>,
+    /// The machines whose VM turned out to be gone, each with the token of its mark.
+    pub vanished: BTreeSet<(Key, String)>,
 }
 
 /// What the strategies plan with.
@@ -129,8 +129,3 @@ impl Scene<'_> {
 
 const ITS_TURN: &str = "for its turn under maxUnavailable";
 const PAUSED: &str = "for its cluster to be resumed";
-
-fn memory_adjustment(target: &Target) -> u64 {
-    let given = target.cluster.and_then(|cluster| cluster.spec.scheduler_hints.memory_adjustment);
-    given.and_then(|percent| u64::try_from(percent).ok()).unwrap_or(100)
-}

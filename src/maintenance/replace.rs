@@ -177,7 +177,7 @@ impl Planner<'_> {
         let request = Request {
             spec: &target.spec,
             allowed_nodes: target.nodes.as_deref(),
-            memory_adjustment: super::memory_adjustment(target),
+            memory_adjustment: target.memory_adjustment(),
             cordon: &cordon,
             crowd,
             shunned: &[],

@@ -1,6 +1,7 @@
 //! What every reconciler works with.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use tracing::{debug, info};
 use super::audit::{Ledger, Verdict};
 use super::queue::Queue;
 use crate::api::foreign::Cluster;
-use crate::api::{self, AnyObject, Condition, Key, Kind, Meta, names};
+use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
 use crate::facts::Source;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
@@ -24,6 +25,8 @@ const MAX_EVENT_BYTES: usize = 1024;
 pub struct Settings {
     pub watch_filter: Option<String>,
     pub max_clones: usize,
+    /// How long a zone's Proxmox may be silent before the zone takes no more control plane machines.
+    pub zone_grace: Duration,
 }
 
 pub struct Context {
@@ -110,6 +113,13 @@ impl Context {
         }
         let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "finalizers": meta.finalizers_with(finalizer, wanted)}});
         self.kube.patch(kind, &meta.key(), &patch).await.map(drop)
+    }
+
+    /// Writes an Event if a condition's reason is not what it was `before`.
+    pub async fn announce(&self, kind: Kind, meta: &Meta, before: &Conditions, now: &Condition, is_warning: bool) {
+        if before.get(&now.kind).is_none_or(|before| before.reason != now.reason) {
+            self.event(kind, meta, is_warning, &now.reason, &now.message).await;
+        }
     }
 
     /// Records a transition. An Event that cannot be written is not worth a retry.

@@ -3,12 +3,16 @@
 //! Each pass observes, decides and acts on what Kubernetes and Proxmox show now. Every object has one writer of its
 //! status, which is its reconciler; the audit's verdict goes out with the same write.
 
+mod abandoned;
 mod audit;
 mod cluster;
 mod context;
 mod machine;
+mod maintenance;
 mod queue;
+mod region;
 mod secret;
+mod storage;
 
 use std::sync::Arc;
 
@@ -46,6 +50,10 @@ fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
             auditor(Kind::ProxmoxClusterTemplate),
             Arc::new(machine::MachineReconciler::new(context.clone())),
             Arc::new(machine::TemplateReconciler::new(context.clone())),
+            Arc::new(region::RegionReconciler::new(context.clone())),
+            Arc::new(storage::StorageReconciler::new(context.clone())),
+            Arc::new(maintenance::MaintenanceReconciler::new(context.clone())),
+            Arc::new(abandoned::AbandonedReconciler::new(context.clone())),
         ],
     }
 }

@@ -70,8 +70,15 @@ spec: {region: demo, nodes: [pve1], strategy: Migrate}",
 fn maintenance_unsafe(review: &Review, report: &mut Report) {
     let Some(object) = review.get::<ProxmoxMaintenance>() else { return };
     let spec = &object.spec;
-    if let Sight::Seen(inventory) = review.sight(&Source::Region(spec.region.clone())) {
-        judge_nodes(spec, &inventory, report);
+    match review.sight(&Source::Region(spec.region.clone())) {
+        Sight::Seen(inventory) => judge_nodes(spec, &inventory, report),
+        Sight::Unreachable(why) if spec.strategy != Strategy::Abandon => {
+            report
+                .fault("region", &spec.region, format!("it could not be checked against Proxmox: {why}"))
+                .hint("if the region is lost, use Abandon")
+                .warn_if(true);
+        }
+        _ => {}
     }
     if !review.is_dry_run() && matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
         return;

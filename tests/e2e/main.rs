@@ -2,5 +2,6 @@
 
 mod check;
 mod proxmox;
+mod regions;
 mod shipping;
 mod support;

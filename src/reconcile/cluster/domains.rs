@@ -1,11 +1,64 @@
-//! The zones that are published as failure domains.
+//! The zones that are published as failure domains, and whether each takes control plane machines now.
 
-use crate::api::{FailureDomain, ProxmoxCluster};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::api::{FailureDomain, Key, ProxmoxCluster, Zone};
+use crate::facts::{Estate, Facts, Source};
+use crate::maintenance::{self, Standing};
+use crate::placement::Cordon;
+use crate::reconcile::Context;
+use crate::sources::NoAccess;
 
 /// Cluster API takes no more.
 const MAX_DOMAINS: usize = 100;
+/// The pass has asked for each Proxmox already. One that has yet to answer or fail will come as news.
+const GLANCE: Duration = Duration::from_millis(200);
 
-pub fn failure_domains(cluster: &ProxmoxCluster) -> Vec<FailureDomain> {
-    let domains = cluster.spec.failure_domains().take(MAX_DOMAINS);
-    domains.map(|zone| FailureDomain { name: zone.zone.clone(), control_plane: zone.takes_control_plane() }).collect()
+/// The domains, and how soon they may change without any news.
+pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Vec<FailureDomain>, Option<Duration>) {
+    let namespace = &cluster.metadata.namespace;
+    let source_of = |zone: &Zone| Source::of_cluster(namespace, &cluster.spec, Some(zone));
+    let sources: BTreeSet<_> = cluster.spec.failure_domains().take(MAX_DOMAINS).map(source_of).collect();
+    let standings = join_all(sources.iter().map(|source| standing(context, source, namespace))).await;
+    let due = standings.iter().filter_map(|(_, due)| *due).min();
+    let standings: BTreeMap<_, _> = sources.into_iter().zip(standings).collect();
+
+    let estate = context.kube.estate.read();
+    let observe = |zone: &Zone| {
+        let source = source_of(zone);
+        let cordon = Cordon::on(&source, Facts { estate: &estate, remote: &*context.proxmoxes });
+        (standings.get(&source).map_or(Standing::Lost, |(standing, _)| standing.clone()), cordon)
+    };
+    let mut domains = maintenance::failure_domains(&cluster.spec, &cluster.status.failure_domains, &observe);
+    domains.truncate(MAX_DOMAINS);
+    (domains, due)
+}
+
+/// With the time until a Proxmox that is in doubt counts as lost.
+async fn standing(context: &Context, source: &Source, namespace: &str) -> (Standing, Option<Duration>) {
+    if context.permit(source, namespace).is_err() {
+        return (Standing::Lost, None);
+    }
+    let site = match tokio::time::timeout(GLANCE, context.proxmoxes.site(source)).await {
+        Ok(Ok(site)) => site,
+        Ok(Err(NoAccess::Missing(_))) => return (Standing::Lost, None),
+        _ => return (Standing::InDoubt, Some(context.settings.zone_grace)),
+    };
+    match (site.outage(), site.snapshot()) {
+        (None, Some(snapshot)) => (Standing::Answers(snapshot.inventory), None),
+        (outage, _) => {
+            let silence = outage.map(|outage| outage.since.elapsed()).unwrap_or_default();
+            let left = context.settings.zone_grace.checked_sub(silence);
+            (if left.is_some() { Standing::InDoubt } else { Standing::Lost }, left)
+        }
+    }
+}
+
+/// The clusters that a maintenance may concern. Which Proxmox it is about takes more than the estate to tell.
+pub fn clusters_with_domains(estate: &Estate) -> impl Iterator<Item = Key> {
+    let spread = estate.all::<ProxmoxCluster>().filter(|cluster| cluster.spec.failure_domains().next().is_some());
+    spread.map(|cluster| cluster.metadata.key())
 }

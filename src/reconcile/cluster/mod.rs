@@ -44,6 +44,7 @@ impl Reconciler for ClusterReconciler {
         let of_cluster = |cluster: &Key| infrastructure_of(estate, cluster).map(|it| it.metadata.key());
         match change.kind {
             Kind::Cluster => keys.extend(estate.keys_linked(KIND, Relation::Cluster, &change.key).cloned()),
+            Kind::ProxmoxMaintenance if change.is_edit() => keys.extend(domains::clusters_with_domains(estate)),
             Kind::InClusterIPPool if change.is_edit() => keys.extend(change.linked(Relation::Owner)),
             Kind::ProxmoxMachine if status::location_changed(change) => {
                 keys.extend(change.linked(Relation::Cluster).iter().filter_map(of_cluster));
@@ -149,9 +150,10 @@ impl ClusterReconciler {
         if status.conditions.holds(READY) || (was_provisioned && has_endpoint) {
             status.initialization = Initialization::DONE;
         }
-        status.failure_domains = domains::failure_domains(cluster);
+        let (domains, due) = domains::failure_domains(context, cluster).await;
+        status.failure_domains = domains;
         status::describe(status, cluster, &owner.metadata.key(), &context.kube.estate.read());
-        Ok(if needs_retry { Next::After(RETRY) } else { Next::OnChange })
+        Ok(due.into_iter().chain(needs_retry.then_some(RETRY)).min().map_or(Next::OnChange, Next::After))
     }
 
     async fn reach(&self, source: &Source, namespace: &str) -> Reach {

@@ -7,8 +7,8 @@ use futures::future::join_all;
 
 use super::report::Report;
 use super::scene::Scene;
-use crate::api::{Key, Kind, ProxmoxMaintenance};
-use crate::facts::{Credentials, Facts, Remote, Sight, Source};
+use crate::api::ProxmoxMaintenance;
+use crate::facts::{Credentials, Facts, Source};
 use crate::placement::Cordon;
 use crate::reconcile::Context;
 use crate::rules::{Policy, access};
@@ -99,21 +99,6 @@ impl Means<'_> {
         let region = |it: &Arc<ProxmoxMaintenance>| Source::Region(it.spec.region.clone());
         let regions: BTreeSet<_> = self.kube.estate.read().all().map(region).collect();
         join_all(regions.iter().map(|region| self.proxmoxes.fetch(region))).await;
-        Cordon::on(source, Facts { estate: &self.kube.estate.read(), remote: &self })
-    }
-}
-
-/// What is cached.
-impl Remote for Means<'_> {
-    fn may_read(&self, _: Kind, _: &Key) -> bool {
-        false
-    }
-
-    fn credentials(&self, source: &Source) -> Credentials {
-        self.proxmoxes.credentials(source).unwrap_or(Credentials::Unknown)
-    }
-
-    fn sight(&self, source: &Source) -> Sight {
-        self.proxmoxes.sight(source).unwrap_or(Sight::Unknown)
+        Cordon::on(source, Facts { estate: &self.kube.estate.read(), remote: self.proxmoxes })
     }
 }

@@ -9,14 +9,17 @@ use super::scene::Scene;
 use super::{addresses, owned};
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, given, names};
 use crate::proxmox::Error;
+use crate::reconcile::abandoned;
 
 /// The reason of the last report about a machine, which is never written.
 pub const RELEASED: &str = "Released";
 
 impl Pass<'_> {
-    /// Begins every turn of a deletion. To end one without Proxmox, return [`Self::let_go`].
+    /// Begins every turn of a deletion, and ends it without Proxmox if the machine's hardware has been abandoned.
     pub async fn before_deleting(&mut self) -> Result<(), Report> {
-        Ok(())
+        let claims = addresses::claims(&self.context.kube.estate.read(), &self.scene);
+        let is_abandoned = abandoned::take_over(self.context, &self.scene.machine, &claims).await?;
+        if is_abandoned { self.let_go().await } else { Ok(()) }
     }
 
     /// For a machine whose VM is certainly gone, or never was.

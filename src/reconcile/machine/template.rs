@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::reach::Means;
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachineTemplate, VALIDATED};
 use crate::facts::{self, Estate, Facts, Remote, Sight, Target};
 use crate::placement::{self, Size};
@@ -43,14 +42,14 @@ impl TemplateReconciler {
     /// What is not known now is left out, and so stays as it was. Zones may differ, and the smallest counts.
     fn capacity(&self, template: &ProxmoxMachineTemplate) -> BTreeMap<String, String> {
         let (context, meta, spec) = (&self.context, &template.metadata, &template.spec.template.spec);
-        let (estate, means) = (context.kube.estate.read(), Means::of(context));
+        let (estate, remote): (_, &dyn Remote) = (context.kube.estate.read(), &*context.proxmoxes);
         let size_in = |target: &Target| {
             context.permit(&target.source, &meta.namespace).ok().filter(|()| target.certain)?;
-            let Sight::Seen(inventory) = means.sight(&target.source) else { return None };
+            let Sight::Seen(inventory) = remote.sight(&target.source) else { return None };
             let templates = placement::templates_for(&inventory, &target.spec).ok()?;
             Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))
         };
-        let targets = facts::targets(KIND, meta, spec, Facts { estate: &estate, remote: &means });
+        let targets = facts::targets(KIND, meta, spec, Facts { estate: &estate, remote });
         let mut sizes: Vec<_> = targets.iter().filter_map(size_in).collect();
         if sizes.is_empty() {
             // Without the template, its sockets are a guess, which must not replace what was known.

@@ -80,8 +80,7 @@ fn cpus(place: &Place, faults: &mut Faults) {
 
 fn memory(place: &Place, faults: &mut Faults) {
     let Some(mib) = figure(place, place.spec.memory_mib, |hardware| hardware.memory_mib) else { return };
-    let hints = place.target.cluster.and_then(|cluster| cluster.spec.scheduler_hints.memory_adjustment);
-    let adjustment = hints.and_then(|percent| percent.try_into().ok()).unwrap_or(100);
+    let adjustment = place.target.memory_adjustment();
     let nodes = &place.inventory.nodes;
 
     let barred = place.nodes_where(|node| nodes[node].allocatable_mib(adjustment).is_some_and(|has| mib > has));

@@ -24,7 +24,7 @@ pub use self::site::{Outage, Site, Snapshot};
 use super::{Kube, News};
 use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Credentials, Sight, Source};
+use crate::facts::{Credentials, Remote, Sight, Source};
 use crate::proxmox::{Access, Client, Gate};
 
 /// Past this, the source that was used longest ago is forgotten.
@@ -212,5 +212,20 @@ impl Proxmoxes {
         if !sources.is_empty() {
             self.kube.estate.changes.announce(&News::Proxmox { sources, before, after });
         }
+    }
+}
+
+/// What is cached, for the reconcilers.
+impl Remote for Proxmoxes {
+    fn may_read(&self, _: Kind, _: &Key) -> bool {
+        false
+    }
+
+    fn credentials(&self, source: &Source) -> Credentials {
+        Proxmoxes::credentials(self, source).unwrap_or(Credentials::Unknown)
+    }
+
+    fn sight(&self, source: &Source) -> Sight {
+        Proxmoxes::sight(self, source).unwrap_or(Sight::Unknown)
     }
 }

@@ -1,0 +1,118 @@
+//! The ProxmoxAbandonedVM reconciler: destroys the VM once its hardware answers, and then deletes the record. The record
+//! owns the VM's claims, so Kubernetes frees the addresses with it, also when a person deletes it.
+
+mod handover;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+
+pub use self::handover::take_over;
+use super::machine::mark::Mark;
+use super::machine::owned::{self, Holder};
+use super::{Context, Next, Reconciler};
+use crate::api::{AbandonedSpec, AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given};
+use crate::facts::{Estate, Facts, Relation, Source};
+use crate::maintenance;
+use crate::proxmox::Error;
+use crate::sources::{News, Site};
+
+const KIND: Kind = Kind::ProxmoxAbandonedVM;
+const DESTROYED: &str = "Destroyed";
+const AWAITING: &str = "AwaitingHardware";
+
+pub struct AbandonedReconciler {
+    context: Arc<Context>,
+}
+
+impl Reconciler for AbandonedReconciler {
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        let regions: Vec<Key> = match news {
+            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
+            News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => vec![change.key.clone()],
+            _ => Vec::new(),
+        };
+        regions.iter().flat_map(|region| estate.keys_linked(KIND, Relation::Region, region)).cloned().collect()
+    }
+
+    fn reconcile<'a>(&'a self, _: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            if let Some(AnyObject::ProxmoxAbandonedVM(record)) = object.filter(|it| !it.meta().is_deleting()) {
+                self.pass(&record).await?;
+            }
+            Ok(Next::OnChange)
+        })
+    }
+}
+
+fn pending(reason: &str, message: impl AsRef<str>) -> Condition {
+    Condition::new(DESTROYED, false, reason, message)
+}
+
+impl AbandonedReconciler {
+    pub fn new(context: Arc<Context>) -> AbandonedReconciler {
+        AbandonedReconciler { context }
+    }
+
+    async fn pass(&self, record: &ProxmoxAbandonedVm) -> Result<()> {
+        let (context, meta) = (&self.context, &record.metadata);
+        let outcome = self.destroy(&record.spec).await;
+        let condition = outcome.clone().unwrap_or_else(|error| pending("DestructionFailed", error.to_string()));
+        if condition.holds() {
+            context.kube.delete(KIND, &meta.key(), &meta.uid).await?;
+        } else {
+            let mut status = record.status.clone();
+            status.conditions.set(condition.clone(), meta.generation);
+            context.write_status(KIND, meta, &record.status, &status).await?;
+        }
+        let is_trouble = !condition.holds() && condition.reason != AWAITING;
+        context.announce(KIND, meta, &record.status.conditions, &condition, is_trouble).await;
+        Ok(outcome.map(drop)?)
+    }
+
+    async fn destroy(&self, spec: &AbandonedSpec) -> Result<Condition, Error> {
+        let (context, placement) = (&self.context, &spec.placement);
+        let site = match context.proxmoxes.site(&Source::Region(spec.region.clone())).await {
+            Ok(site) => site,
+            Err(why) => return Ok(pending(AWAITING, why.to_string())),
+        };
+        let Ok(snapshot) = site.latest() else { return Ok(pending(AWAITING, "The region does not answer.")) };
+        let is_home = {
+            let facts = Facts { estate: &context.kube.estate.read(), remote: &*context.proxmoxes };
+            maintenance::is_url_of(facts, &spec.region, &placement.proxmox)
+        };
+        if !is_home {
+            let message =
+                "The region has another URL now. If it is the same Proxmox, put that in spec.placement.proxmox.";
+            return Ok(pending("ProxmoxChanged", message));
+        }
+        let vmid =
+            placement.vmid.and_then(|vmid| u32::try_from(vmid).ok()).ok_or(Error::Invalid("it names no VMID"))?;
+        let host = snapshot.inventory.guests.get(&vmid).map(|guest| &*guest.node);
+        if let Some(host) = host.filter(|host| maintenance::is_silent(Some(&snapshot.inventory), host)) {
+            return Ok(pending(AWAITING, format!("The node {host} is offline.")));
+        }
+        let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
+        let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
+        if has_lost_its_mark(&site, &mark).await? {
+            let message = "The VM has no ownership mark, so it is left alone, with its addresses. Destroy it yourself.";
+            return Ok(pending("NotMarked", message));
+        }
+        owned::destroy(&site, &mark, host).await?;
+        if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage)) {
+            owned::remove_iso(&site, node, storage, &mark.iso_name()).await?;
+        }
+        Ok(Condition::new(DESTROYED, true, DESTROYED, "The VM is gone, and its addresses are free."))
+    }
+}
+
+/// Whether the VM is there but unmarked, as when it was never adopted. It must not be touched, yet uses its addresses.
+async fn has_lost_its_mark(site: &Site, mark: &Mark) -> Result<bool, Error> {
+    let Holder::Vm(vm) = owned::look(site, mark.vmid, None).await? else { return Ok(false) };
+    Ok(vm.owned_by(mark).is_err_and(|vm| mark.uuid.is_some() && vm.config.uuid() == mark.uuid))
+}

@@ -1,0 +1,101 @@
+//! One live migration, from the ownership check to the VM's arrival.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+
+use crate::api::MaintenanceSpec;
+use crate::facts::Source;
+use crate::maintenance::Resident;
+use crate::proxmox::{Client, Error, Migration, TaskState, Upid};
+use crate::reconcile::Context;
+use crate::reconcile::machine::mark::Mark;
+use crate::reconcile::machine::owned;
+use crate::rules::text::listed;
+use crate::sources::Site;
+
+const FIRST_POLL: Duration = Duration::from_millis(100);
+/// Copying large local disks takes hours.
+const LONGEST: Duration = Duration::from_secs(12 * 3600);
+/// For a VM under Proxmox HA the task only files a request, which HA takes some tens of seconds to begin.
+const HA_PATIENCE: Duration = Duration::from_secs(120);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+pub enum Outcome {
+    Left,
+    /// The VM with this token is gone.
+    Vanished(String),
+}
+
+pub async fn migrate(
+    context: &Context,
+    spec: &MaintenanceSpec,
+    resident: &Resident,
+    targets: &[String],
+) -> Result<Outcome> {
+    let mark = Mark::of(&resident.record.object()).context("its VM has not been adopted yet")?;
+    let site = site_for(context, &spec.region, resident, mark.vmid).await?;
+    let outcome = move_off(&site, spec, &mark, &resident.node, targets).await;
+    // The next plan must see where the VM is, or that it is locked.
+    let _ = site.refresh_light().await;
+    outcome
+}
+
+/// The region's token is the operator's, and the likelier to hold `VM.Migrate`. But it may not see every tenant's VMs.
+async fn site_for(context: &Context, region: &str, resident: &Resident, vmid: u32) -> Result<Arc<Site>> {
+    let site = context.proxmoxes.site(&Source::Region(region.to_owned())).await?;
+    match &resident.source {
+        Some(own) if !site.latest()?.inventory.guests.contains_key(&vmid) => {
+            context.permit(own, &resident.record.key.namespace)?;
+            Ok(context.proxmoxes.site(own).await?)
+        }
+        _ => Ok(site),
+    }
+}
+
+async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, targets: &[String]) -> Result<Outcome> {
+    let (client, vanished) = (site.client(), || Outcome::Vanished(mark.token.clone()));
+    let Some(vm) = owned::find(site, mark, Some(node)).await? else { return Ok(vanished()) };
+    if !spec.covers(&vm.node) {
+        // The machine's status is behind, and until it catches up the plan will send us here again.
+        tokio::time::sleep(LOOK_AGAIN).await;
+        return Ok(Outcome::Left);
+    }
+    let check = client.check_migration(vm.address()).await?;
+    if !check.blockers.is_empty() {
+        bail!("it is tied to its node by {}", listed(check.blockers.iter().map(String::as_str)));
+    }
+    let target = targets.iter().find(|target| !check.barred_nodes.contains(target));
+    let target =
+        target.context("each node with room lacks one of its storages or devices, or is barred by an HA rule")?;
+    let online = client.status(vm.address()).await?.running;
+    let task = vm.migrate(client, &Migration { target, online, target_storage: None }).await?;
+    match client.wait_for_task(&task, FIRST_POLL, LONGEST).await? {
+        TaskState::Succeeded => {}
+        TaskState::Failed(error) => return Err(cause(client, &task, error).await),
+        TaskState::Running => bail!("its task is still running"),
+    }
+
+    let began = Instant::now();
+    loop {
+        let Some(now) = owned::find(site, mark, None).await? else { return Ok(vanished()) };
+        if now.node != vm.node {
+            return Ok(Outcome::Left);
+        }
+        let patience = if now.lock() == Some("migrate") { LONGEST } else { HA_PATIENCE };
+        if task.kind != "hamigrate" || began.elapsed() > patience {
+            bail!("Proxmox reported success, but the VM is still on {}", now.node);
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
+}
+
+/// The task's result is only "migration aborted".
+async fn cause(client: &Client, task: &Upid, error: Error) -> anyhow::Error {
+    let log = client.task_log(task).await.unwrap_or_default();
+    match log.iter().find_map(|line| line.split_once("ERROR: ")) {
+        Some((_, first)) => anyhow!("{first}"),
+        None => error.into(),
+    }
+}

@@ -1,0 +1,75 @@
+//! The `Drained` condition of a plan.
+
+use std::fmt::Write;
+
+use crate::api::{Condition, MaintenanceSpec, Strategy};
+use crate::facts::inventory::Inventory;
+use crate::maintenance::{self, Move, Plan, Progress, Step};
+use crate::rules::text::listed;
+
+pub const DRAINED: &str = "Drained";
+const MAX_NAMED: usize = 5;
+
+/// Whether a reason needs someone to act, as opposed to being the normal course.
+pub fn is_trouble(drained: &Condition) -> bool {
+    ![DRAINED, "Migrating", "Replacing", "Cordoned", "AwaitingDeletion"].contains(&drained.reason.as_str())
+}
+
+pub fn drained(
+    spec: &MaintenanceSpec,
+    inventory: Result<&Inventory, &str>,
+    plan: &Plan,
+    progress: &Progress,
+    was_drained: bool,
+) -> Condition {
+    let pending = |reason, message: String| Condition::new(DRAINED, false, reason, message);
+    let unknown = inventory.map(|inventory| maintenance::unknown_nodes(spec, inventory)).unwrap_or_default();
+    // Without Proxmox, a misspelt node would look empty. But hardware that has been emptied may be switched off.
+    let needs_proxmox = spec.strategy != Strategy::Abandon && !(was_drained && plan.moves.is_empty());
+    match inventory {
+        Err(why) if needs_proxmox => return pending("ProxmoxUnreachable", why.to_owned()),
+        _ if !unknown.is_empty() => {
+            return pending("NodeUnknown", format!("Proxmox has no node {}.", listed(unknown.iter().map(|it| it.1))));
+        }
+        _ if plan.moves.is_empty() => {
+            return Condition::new(DRAINED, true, DRAINED, "No machine of ours is left there.");
+        }
+        _ => {}
+    }
+
+    let has_failed = |it: &Move| it.wait.is_some() && progress.failed.contains_key(&it.resident.record.key);
+    let stuck = |it: &Move| if let Step::Stuck(obstacle) = &it.step { Some(obstacle.reason) } else { None };
+    let trouble = plan.moves.iter().find_map(stuck).or(plan.moves.iter().any(has_failed).then_some("MigrationFailed"));
+    let reason = trouble.unwrap_or(match spec.strategy {
+        Strategy::Cordon => "Cordoned",
+        Strategy::Migrate => "Migrating",
+        Strategy::Replace => "Replacing",
+        Strategy::Abandon => "AwaitingDeletion",
+    });
+
+    let mut moves: Vec<_> = plan.moves.iter().collect();
+    moves.sort_by_key(|it| (stuck(it).is_none(), !has_failed(it), it.wait.is_some()));
+    let mut message = String::new();
+    for it in moves.iter().take(MAX_NAMED) {
+        _ = write!(message, "{} on {} {}. ", it.resident.record.key, it.resident.node, doing(spec, inventory.ok(), it));
+    }
+    if moves.len() > MAX_NAMED {
+        _ = write!(message, "{} more remain.", moves.len() - MAX_NAMED);
+    }
+    pending(reason, message.trim_end().to_owned())
+}
+
+fn doing(spec: &MaintenanceSpec, inventory: Option<&Inventory>, Move { resident, step, wait }: &Move) -> String {
+    match (step, wait, spec.strategy) {
+        (Step::Stuck(obstacle), ..) => format!("{}; {}", obstacle.problem, obstacle.remedy),
+        (_, Some(wait), _) => format!("waits {wait}"),
+        _ if resident.record.deleting => "is being deleted".into(),
+        (Step::Stay, _, Strategy::Abandon) if maintenance::is_silent(inventory, &resident.node) => {
+            "waits for its Machine to be deleted".into()
+        }
+        (Step::Stay, _, Strategy::Abandon) => "is on hardware that answers, so it is not abandoned".into(),
+        (Step::Stay, ..) => "stays".into(),
+        (.., Strategy::Migrate) => "is migrating".into(),
+        _ => "is being drained by Cluster API".into(),
+    }
+}

@@ -1,0 +1,121 @@
+//! The ProxmoxRegion reconciler: holds the region's Secret, and reports what its token sees.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+
+use super::secret::SecretHolds;
+use super::{Context, Next, Reconciler};
+use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, RegionNode, RegionStatus, given, names};
+use crate::facts::inventory::{Inventory, NodeStatus};
+use crate::facts::{Estate, Relation, Source};
+use crate::sources::{News, NoAccess};
+
+const KIND: Kind = Kind::ProxmoxRegion;
+
+pub struct RegionReconciler {
+    context: Arc<Context>,
+    secrets: SecretHolds,
+}
+
+impl Reconciler for RegionReconciler {
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        match news {
+            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
+            News::Object(change) if change.after.is_none() => {
+                let deleting = estate.all::<ProxmoxRegion>().filter(|region| region.metadata.is_deleting());
+                deleting.map(|region| region.metadata.key()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            match object {
+                Some(AnyObject::ProxmoxRegion(region)) => self.pass(&region).await?,
+                _ => self.secrets.forget(key),
+            }
+            Ok(Next::OnChange)
+        })
+    }
+}
+
+impl RegionReconciler {
+    pub fn new(context: Arc<Context>) -> RegionReconciler {
+        RegionReconciler { context, secrets: SecretHolds::new(KIND) }
+    }
+
+    async fn pass(&self, region: &ProxmoxRegion) -> Result<()> {
+        let (context, meta) = (&self.context, &region.metadata);
+        let secret = region.spec.credentials_ref.key("");
+        let mut status = region.status.clone();
+        let ready = if meta.is_deleting() {
+            let Some(user) = user_of(&meta.key(), &context.kube.estate.read()) else {
+                self.secrets.release(context, meta, Some(secret)).await?;
+                return Ok(context.set_finalizer(KIND, meta, names::REGION_FINALIZER, false).await?);
+            };
+            Condition::new(READY, false, "InUse", format!("It is being deleted, but {user} still needs it."))
+        } else {
+            context.set_finalizer(KIND, meta, names::REGION_FINALIZER, true).await?;
+            self.secrets.hold(context, meta, Some(&secret)).await?;
+            match context.proxmoxes.site(&Source::Region(meta.name.clone())).await.map(|site| site.latest()) {
+                Ok(Ok(snapshot)) => describe(&snapshot.inventory, &mut status),
+                Ok(Err(error)) => {
+                    status.nodes.iter_mut().for_each(|node| node.state = "unknown".into());
+                    Condition::new(READY, false, "ProxmoxUnreachable", error.to_string())
+                }
+                Err(NoAccess::Missing(why)) => Condition::new(READY, false, "CredentialsNotFound", why),
+                Err(unknown @ NoAccess::Unknown(_)) => return Err(unknown.into()),
+            }
+        };
+        status.conditions.set(ready.clone(), meta.generation);
+        context.write_status(KIND, meta, &region.status, &status).await?;
+        context.announce(KIND, meta, &region.status.conditions, &ready, !ready.holds()).await;
+        Ok(())
+    }
+}
+
+/// Something that could never be deleted once the region's credentials are gone.
+fn user_of(region: &Key, estate: &Estate) -> Option<String> {
+    let named = |kind: Kind, key: &Key| format!("the {kind} {key}");
+    let linked = |kind| estate.keys_linked(kind, Relation::Region, region).next().map(|key| named(kind, key));
+    let mut machines = estate.machines();
+    let machine = machines.find(|it| it.placement.as_ref().and_then(|it| given(&it.region)) == Some(&region.name));
+    (machine.map(|machine| named(Kind::ProxmoxMachine, &machine.key)))
+        .or_else(|| linked(Kind::ProxmoxStorage))
+        .or_else(|| linked(Kind::ProxmoxAbandonedVM))
+}
+
+/// Fills in the status, and gives the `Ready` condition.
+fn describe(inventory: &Inventory, status: &mut RegionStatus) -> Condition {
+    let nodes = inventory.nodes.iter().map(|(name, node)| {
+        let state = match node.status {
+            NodeStatus::Online if node.maintenance => "maintenance",
+            NodeStatus::Online => "online",
+            NodeStatus::Offline => "offline",
+            NodeStatus::Unknown => "unknown",
+        };
+        RegionNode { name: name.clone(), state: state.into() }
+    });
+    let lacking = inventory.lacks_to_build();
+    let lacking =
+        lacking.iter().flat_map(|need| need.privileges.iter().map(|it| format!("{} on {}", it.name(), need.path)));
+    status.version = Some(inventory.version.clone());
+    status.nodes = nodes.collect();
+    status.missing_privileges = lacking.collect();
+    if inventory.quorate == Some(false) {
+        return Condition::new(
+            READY,
+            false,
+            "NoQuorum",
+            "Proxmox answers, but has lost its quorum and can change nothing.",
+        );
+    }
+    Condition::new(READY, true, "Available", "Proxmox answers and accepts the token.")
+}

@@ -1,0 +1,218 @@
+//! The ProxmoxStorage reconciler: creates or adopts a storage, keeps its definition, and removes only what it created.
+
+mod decide;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+use serde_json::json;
+
+use self::decide::{Need, unready};
+use self::volumes::Volumes;
+use super::{Context, Next, Reconciler};
+use crate::api::{AnyObject, Condition, DeletionPolicy, Key, Kind, ProxmoxStorage, READY, StorageStatus, names};
+use crate::facts::inventory::{Inventory, Storage};
+use crate::facts::{Estate, Relation, Source};
+use crate::proxmox::{Client, Error};
+use crate::sources::{News, NoAccess};
+
+const KIND: Kind = Kind::ProxmoxStorage;
+/// Capacity changes without news. Reading it costs no call, but each change costs a write.
+const CAPACITY_EVERY: Duration = Duration::from_secs(60);
+/// Volumes come and go without news.
+const IN_USE_EVERY: Duration = Duration::from_secs(30);
+const IN_USE: &str = "InUse";
+const REFUSED: &str = "ProxmoxRefused";
+
+pub struct StorageReconciler {
+    context: Arc<Context>,
+}
+
+impl Reconciler for StorageReconciler {
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        let regions: Vec<Key> = match news {
+            News::Proxmox { before: Some(before), after: Some(after), .. } if !concerns_storages(before, after) => {
+                Vec::new()
+            }
+            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
+            News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => vec![change.key.clone()],
+            // A duplicate takes over.
+            News::Object(change) if change.kind == KIND && change.after.is_none() => {
+                change.linked(Relation::Region).into_iter().collect()
+            }
+            _ => Vec::new(),
+        };
+        regions.iter().flat_map(|region| estate.keys_linked(KIND, Relation::Region, region)).cloned().collect()
+    }
+
+    fn reconcile<'a>(&'a self, _: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            let Some(AnyObject::ProxmoxStorage(storage)) = object else { return Ok(Next::OnChange) };
+            self.pass(&storage).await
+        })
+    }
+}
+
+fn concerns_storages(before: &Inventory, after: &Inventory) -> bool {
+    let online = |inventory: &Inventory| inventory.nodes.values().filter(|node| node.is_online()).count();
+    before.storages != after.storages || before.permissions != after.permissions || online(before) != online(after)
+}
+
+/// The annotation's value names the storage, so that it does not hold for an edited copy of the object.
+fn receipt(storage: &ProxmoxStorage) -> String {
+    format!("{}/{}", storage.spec.region, storage.spec.storage_id)
+}
+
+fn was_created(storage: &ProxmoxStorage) -> bool {
+    storage.metadata.annotation(names::STORAGE_CREATED) == Some(&receipt(storage))
+}
+
+impl StorageReconciler {
+    pub fn new(context: Arc<Context>) -> StorageReconciler {
+        StorageReconciler { context }
+    }
+
+    async fn pass(&self, storage: &ProxmoxStorage) -> Result<Next> {
+        let (context, meta) = (&self.context, &storage.metadata);
+        let may_delete = storage.spec.deletion_policy == DeletionPolicy::Delete;
+        let mut status = storage.status.clone();
+        let outcome = if meta.is_deleting() {
+            let is_ours_alone = may_delete && was_created(storage) && self.twins(storage).is_empty();
+            let obstacle = if is_ours_alone { self.remove(storage).await.transpose() } else { None };
+            let Some(obstacle) = obstacle else {
+                context.set_finalizer(KIND, meta, names::STORAGE_FINALIZER, false).await?;
+                return Ok(Next::OnChange);
+            };
+            obstacle
+        } else {
+            context.set_finalizer(KIND, meta, names::STORAGE_FINALIZER, may_delete).await?;
+            self.provide(storage, &mut status).await
+        };
+        let ready = match &outcome {
+            Ok(ready) => ready.clone(),
+            Err(error) => failure(error),
+        };
+        status.conditions.set(ready.clone(), meta.generation);
+        context.write_status(KIND, meta, &storage.status, &status).await?;
+        context.announce(KIND, meta, &storage.status.conditions, &ready, !ready.holds()).await;
+        outcome?;
+        Ok(Next::After(if ready.reason == IN_USE { IN_USE_EVERY } else { CAPACITY_EVERY }))
+    }
+
+    /// The other objects for the same storage, unless they are on their way out.
+    fn twins(&self, storage: &ProxmoxStorage) -> Vec<Arc<ProxmoxStorage>> {
+        let estate = self.context.kube.estate.read();
+        let all = estate.linked::<ProxmoxStorage>(Relation::Region, &Key::global(&storage.spec.region));
+        let same = all.filter(|it| it.spec.storage_id == storage.spec.storage_id && !it.metadata.is_deleting());
+        same.filter(|it| it.metadata.name != storage.metadata.name).cloned().collect()
+    }
+
+    async fn provide(&self, storage: &ProxmoxStorage, status: &mut StorageStatus) -> Result<Condition> {
+        let (spec, id) = (&storage.spec, storage.spec.storage_id.as_str());
+        // Creation times do not survive a move, so the one that made the storage comes first.
+        let rank =
+            |it: &ProxmoxStorage| (!was_created(it), it.metadata.creation_timestamp.clone(), it.metadata.name.clone());
+        if let Some(elder) = self.twins(storage).iter().find(|twin| rank(twin) < rank(storage)) {
+            return Ok(unready("Duplicate", format!("The ProxmoxStorage {} owns this storage.", elder.metadata.name)));
+        }
+        let is_possible = spec.content.iter().all(|content| spec.possible_content().contains(&content.as_str()));
+        let Some(wanted) = decide::definition(spec).filter(|_| is_possible) else {
+            return Ok(unready("Invalid", format!("This type holds only {}.", spec.possible_content().join(", "))));
+        };
+
+        let site = self.context.proxmoxes.site(&Source::Region(spec.region.clone())).await?;
+        let (client, mut inventory) = (site.client(), site.latest()?.inventory);
+        let mut is_created = was_created(storage);
+        if matches!(decide::need(&wanted, inventory.storages.get(id)), Need::Create | Need::Update) {
+            let found = client.storages().await?.remove(id);
+            match (decide::need(&wanted, found.as_ref()), &found) {
+                (Need::Create, _) => {
+                    self.create(storage, client, &wanted).await?;
+                    is_created = true;
+                }
+                (Need::Update, Some(found)) => {
+                    let volumes = Volumes { client, inventory: &inventory, id, found };
+                    if let Some(objection) = volumes.against_update(&wanted).await? {
+                        return Ok(unready(IN_USE, format!("Its content or nodes cannot be narrowed: {objection}.")));
+                    }
+                    client.update_storage(id, &wanted).await?;
+                }
+                _ => {}
+            }
+            inventory = site.refresh_full().await?.inventory;
+        }
+
+        let found = inventory.storages.get(id);
+        let need = decide::need(&wanted, found);
+        status.nodes = if need == Need::Mismatch { Vec::new() } else { decide::capacity(id, &inventory) };
+        Ok(match (need, found) {
+            (Need::Mismatch, _) => {
+                unready("Mismatch", "Proxmox has a storage of this ID with another type or location.")
+            }
+            (Need::Nothing, Some(found)) if found.disabled => {
+                unready("Disabled", "The storage is disabled in Proxmox.")
+            }
+            (Need::Nothing, _) if is_created => {
+                Condition::new(READY, true, "Created", "The storage is defined as asked.")
+            }
+            (Need::Nothing, _) => {
+                Condition::new(READY, true, "Adopted", "The storage was there, and is defined as asked.")
+            }
+            _ => {
+                unready(REFUSED, "Proxmox took the definition, but does not show it. The token needs Datastore.Audit.")
+            }
+        })
+    }
+
+    /// The receipt is written first, so that a crash cannot lose it, and taken back if Proxmox certainly did nothing.
+    async fn create(&self, storage: &ProxmoxStorage, client: &Client, wanted: &Storage) -> Result<()> {
+        let note = async |receipt: Option<String>| {
+            let meta = json!({"uid": storage.metadata.uid, "annotations": {names::STORAGE_CREATED: receipt}});
+            self.context.kube.patch(KIND, &storage.metadata.key(), &json!({"metadata": meta})).await
+        };
+        note(Some(receipt(storage))).await?;
+        let outcome = client.create_storage(&storage.spec.storage_id, wanted).await;
+        // With a receipt from before, "already defined" may be the late effect of our own earlier call.
+        if !matches!(outcome, Ok(()) | Err(Error::OutcomeUnknown(_))) && !was_created(storage) {
+            note(None).await?;
+        }
+        Ok(outcome?)
+    }
+
+    /// Gives the condition that says why not, if the storage has to stay for now.
+    async fn remove(&self, storage: &ProxmoxStorage) -> Result<Option<Condition>> {
+        let (spec, id) = (&storage.spec, storage.spec.storage_id.as_str());
+        let site = self.context.proxmoxes.site(&Source::Region(spec.region.clone())).await?;
+        let (client, inventory) = (site.client(), site.latest()?.inventory);
+        let found = client.storages().await?.remove(id);
+        // If it is not where the spec says, somebody has put another storage in its place.
+        let is_ours = |found: &Storage| decide::definition(spec).is_some_and(|it| decide::is_same_place(&it, found));
+        let Some(found) = found.filter(is_ours) else { return Ok(None) };
+        if let Some(objection) =
+            (Volumes { client, inventory: &inventory, id, found: &found }).against_removal().await?
+        {
+            let message = format!("It cannot be removed: {objection}. To leave it, set deletionPolicy: Retain.");
+            return Ok(Some(unready(IN_USE, message)));
+        }
+        client.delete_storage(id).await?;
+        site.refresh_full().await?;
+        Ok(None)
+    }
+}
+
+fn failure(error: &anyhow::Error) -> Condition {
+    let reason = match error.downcast_ref::<Error>() {
+        Some(Error::Forbidden(_) | Error::Refused(_) | Error::AlreadyExists(_) | Error::DoesNotExist(_)) => REFUSED,
+        Some(_) => "ProxmoxUnreachable",
+        None if error.is::<NoAccess>() => "CredentialsNotFound",
+        None => "Retrying",
+    };
+    unready(reason, error.to_string())
+}

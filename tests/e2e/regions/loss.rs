@@ -1,0 +1,100 @@
+//! Hardware that stops answering.
+
+use std::collections::BTreeSet;
+
+use lab::{Workload, condition, name, wait_until};
+use serde_json::{Value, json};
+
+use super::{NODES, cluster_in_a_region, maintenance, vms_on, wait_offered, zone};
+use crate::support::{launch, site, workload};
+
+fn records(w: &Workload) -> Vec<Value> {
+    let mut records = w.list("ProxmoxAbandonedVM");
+    records.retain(|record| record["spec"]["machineNamespace"] == w.namespace);
+    records
+}
+
+fn addresses_of(machines: &[Value]) -> Vec<String> {
+    let addresses = machines.iter().flat_map(|machine| machine["status"]["addresses"].as_array().unwrap());
+    addresses.filter(|it| it["type"] == "InternalIP").map(|it| it["address"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_lost_region_is_abandoned_and_cleaned_up_when_it_returns() {
+    let (w, gate) = site().workload_with_reconciler(launch().args(&["--zone-grace-seconds", "1"]));
+    let [(east, lost), (west, second), (north, third)] = ["east", "west", "north"].map(|label| w.create_region(label));
+    let zones = [zone(&w, "a", &east), zone(&w, "b", &west), zone(&w, "c", &north)];
+    let spec =
+        json!({"credentialsRef": null, "zoneConfig": zones, "allowedNodes": NODES, "providerIDFormat": "Region"});
+    let cluster = w.provision_cluster(spec);
+    w.create_control_plane(3, json!({}));
+    w.create_deployment("md", 3, json!({"allowedZones": ["a", "b", "c"]}));
+    w.wait_joined(6);
+    let mut stranded = w.wait_machines(6);
+    stranded.retain(|machine| machine["status"]["failureDomain"] == "a");
+    assert_eq!(stranded.len(), 2);
+    assert!(
+        stranded
+            .iter()
+            .all(|it| it["spec"]["providerID"] == format!("proxmox://{east}/{}", it["spec"]["virtualMachineID"]))
+    );
+
+    // Its VMs run on: only the API is out of reach.
+    lost.set_down(true);
+    for machine in &stranded {
+        w.kube.delete(&w.named("Machine", name(machine))).ok();
+    }
+    wait_offered(&w, &["b", "c"]);
+    assert_eq!(condition(&w.kube.get(&cluster), "Ready")["status"], "True");
+    assert!(stranded.iter().all(|machine| w.kube.find(machine).is_some()), "a machine went without its VM");
+
+    let window = w.kube.create(&maintenance(&w, &east, json!({"strategy": "Abandon"}))).ok();
+    w.kube.wait_condition(&window, "Drained", "True");
+    w.wait_joined(6);
+    let in_use = [addresses_of(&w.wait_machines(6)), addresses_of(&stranded)].concat();
+    assert_eq!(in_use.iter().collect::<BTreeSet<_>>().len(), 8, "an address is used twice: {in_use:?}");
+
+    w.kube.delete(&window).ok();
+    gate.restart();
+    assert_eq!((records(&w).len(), w.list("IPAddress").len(), vms_on(&lost, "").len()), (2, 8, 2));
+    w.kube.wait_condition(&records(&w)[0], "Destroyed", "AwaitingHardware");
+
+    lost.set_down(false);
+    wait_until("the addresses to be freed", || w.list("IPAddress").len() == 6);
+    assert_eq!((records(&w), vms_on(&lost, "")), (vec![], vec![]));
+    assert!(lost.state().files.is_empty() && lost.calls_to("WRITE /qemu/100").is_empty());
+    assert_eq!(vms_on(&second, "").len() + vms_on(&third, "").len(), 6);
+    wait_offered(&w, &["a", "b", "c"]);
+}
+
+#[test]
+fn a_record_destroys_only_its_own_vm_and_frees_its_address_when_deleted() {
+    let w = workload();
+    w.roles(|roles| roles.kubelet = false);
+    let (region, pve) = cluster_in_a_region(&w);
+    let names = ["destroyed", "forgotten", "replaced", "unmarked"];
+    for name in names {
+        w.create_machine(name, json!({"allowedNodes": ["pve2"]}));
+    }
+    w.wait_machines(4);
+    let id = |name| pve.state().clones().into_iter().find(|(_, vm)| vm.name() == name).unwrap().0;
+    let [_, forgotten, replaced, unmarked] = names.map(id);
+
+    pve.state().node("pve2").online = false;
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Abandon", "nodes": ["pve2"]}))).ok();
+    assert_eq!(w.kube.wait_condition(&window, "Drained", "AwaitingDeletion")["status"]["remaining"], 4);
+    names.iter().for_each(|name| w.delete_machine(name));
+    let record = |name: &str| records(&w).into_iter().find(|record| record["spec"]["machineName"] == name).unwrap();
+    w.kube.delete(&record("forgotten")).ok();
+    wait_until("one address to be freed", || w.list("IPAddress").len() == 3);
+
+    pve.state().vms.insert(replaced, lab::proxmox::Vm::new(replaced, "stranger", "pve2", "ceph"));
+    pve.state().vm(unmarked).config.remove("description");
+    pve.state().node("pve2").online = true;
+    w.kube.wait_condition(&record("unmarked"), "Destroyed", "NotMarked");
+    wait_until("only the unmarked VM's address to be claimed", || w.list("IPAddress").len() == 1);
+    assert_eq!(pve.state().clones().into_keys().collect::<BTreeSet<_>>(), [forgotten, unmarked].into());
+    assert_eq!(pve.state().vm(replaced).name(), "stranger");
+    assert_eq!(pve.state().files.len(), 2, "the ISOs of the two VMs that are gone were left");
+    w.kube.delete(&record("unmarked")).ok();
+}

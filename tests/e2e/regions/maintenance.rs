@@ -1,0 +1,182 @@
+use std::sync::{Arc, Mutex};
+
+use lab::proxmox::{Effect, Fault, Moment, State};
+use lab::{Workload, condition, wait_for, wait_until};
+use serde_json::{Value, json};
+
+use super::{NODES, cluster_in_a_region, maintenance, message, vms_on, wait_offered, zone};
+use crate::support::{launch, site, workload};
+
+/// Waits until the machines are free to migrate.
+fn wait_settled(w: &Workload, count: usize) {
+    w.wait_all("ProxmoxMachine", count, &|machine| condition(machine, "BootstrapDataRemoved")["status"] == "True");
+}
+
+/// A denial that cannot be confirmed with Proxmox within 2 s is only a warning, as can happen on a busy machine.
+#[track_caller]
+fn refusal_of(w: &Workload, window: &Value, field: &str) -> String {
+    let reply = wait_for("a denial", || Some(w.kube.dry_run().create(window)).filter(|reply| !reply.is_ok()));
+    reply.denied("maintenance-unsafe", field)
+}
+
+#[test]
+fn a_cordon_closes_its_nodes_to_machines_of_any_credentials() {
+    let w = workload();
+    let spec = json!({"credentialsRef": {"name": "proxmox", "namespace": w.namespace}});
+    w.kube.create(&w.object("ProxmoxRegion", &w.namespace, spec)).ok();
+    let other_door = w.pve.endpoint_on("pve2");
+    w.kube.create(&other_door.secret(&w.namespace, "tenant")).ok();
+    w.provision_cluster(json!({"credentialsRef": {"name": "tenant"}, "allowedNodes": ["pve1"]}));
+    w.create_machine("before", json!({}));
+    w.wait_machines(1);
+
+    let window = |strategy, node| maintenance(&w, &w.namespace, json!({"strategy": strategy, "nodes": [node]}));
+    let refusal = |strategy| refusal_of(&w, &window(strategy, "pve1"), "spec.strategy");
+    assert!(refusal("Migrate").contains("nowhere to go"));
+    assert!(refusal("Replace").contains("nothing would replace it"));
+    assert!(refusal("Abandon").contains("does not answer"));
+    assert!(refusal_of(&w, &window("Cordon", "pve11"), "spec.nodes[0]").contains("did you mean"));
+
+    let cordon = w.kube.create(&window("Cordon", "pve1")).ok();
+    assert_eq!(w.kube.wait_condition(&cordon, "Drained", "Cordoned")["status"]["remaining"], 1);
+    let during = w.create_machine("during", json!({}));
+    w.kube.wait(&during, "the cordon in its condition", |it| message(it, "Ready").contains("ProxmoxMaintenance"));
+    w.delete_machine("before");
+    w.kube.wait_condition(&cordon, "Drained", "True");
+    assert!(vms_on(&w.pve, "").is_empty());
+    w.kube.delete(&cordon).ok();
+    w.wait_machines(1);
+    assert_eq!(vms_on(&w.pve, "pve1"), ["during"]);
+}
+
+#[test]
+fn migration_keeps_to_max_unavailable_across_a_restart() {
+    let (w, gate) = site().workload_with_reconciler(launch());
+    let (region, pve) = w.create_region("east");
+    let cluster = w.provision_cluster(json!({"credentialsRef": null, "region": region, "allowedNodes": ["pve1"]}));
+    w.create_deployment("md", 4, json!({}));
+    wait_settled(&w, 4);
+    w.kube.patch(&cluster, json!({"spec": {"allowedNodes": NODES}})).ok();
+
+    let window = maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"], "maxUnavailable": 2}));
+    let plan =
+        wait_for("a plan", || Some(w.kube.dry_run().create(&window)).filter(|it| it.to_string().contains("to pve")));
+    plan.warned("maintenance-unsafe");
+    let sent_to = |node: &str| {
+        plan.warnings.iter().filter(|it| it.contains(&format!("from pve1 to {node} (ProxmoxMachine"))).count()
+    };
+    assert_eq!((sent_to("pve2"), sent_to("pve3")), (2, 2), "{plan}");
+
+    pve.state().hold_tasks = true;
+    let window = w.kube.create(&window).ok();
+    wait_until("two migrations", || {
+        pve.calls_to("POST /migrate").iter().filter(|call| call.status == 200).count() == 2
+    });
+    gate.kill();
+    w.kube.patch_status(&window, json!({"conditions": null, "remaining": null})).ok();
+    gate.restart();
+    let waiting = w.kube.wait_condition(&window, "Drained", "Migrating");
+    assert_eq!(message(&waiting, "Drained").matches("waits for its turn").count(), 2, "{}", waiting["status"]);
+    assert_eq!(pve.calls_to("POST /migrate").len(), 2);
+
+    pve.state().hold_tasks = false;
+    assert_eq!(w.kube.wait_condition(&window, "Drained", "True")["status"]["remaining"], 0);
+    assert_eq!(NODES.map(|node| vms_on(&pve, node).len()), [0, 2, 2]);
+    assert!(pve.state().clones().values().all(|vm| vm.running && vm.boots == 1));
+    assert_eq!(pve.calls_to("POST /migrate").len(), 4);
+    assert!(pve.calls_to("WRITE /qemu/100/").is_empty(), "the stranger's VM was touched");
+}
+
+#[test]
+fn a_failed_migration_says_why_and_holds_up_no_other() {
+    let w = workload();
+    let (region, pve) = w.create_region("east");
+    let cluster = w.provision_cluster(json!({"credentialsRef": null, "region": region, "allowedNodes": ["pve1"]}));
+    for name in ["a-fails", "b-usurped", "c-under-ha"] {
+        w.create_machine(name, json!({}));
+    }
+    wait_settled(&w, 3);
+    w.kube.patch(&cluster, json!({"spec": {"allowedNodes": NODES}})).ok();
+    let id = |name| pve.state().clones().into_iter().find(|(_, vm)| vm.name() == name).unwrap().0;
+    let [fails, usurped, under_ha] = ["a-fails", "b-usurped", "c-under-ha"].map(id);
+    let failure = Effect::TaskFails("ERROR: no route to the target\nmigration aborted".into());
+    pve.inject(Fault::on(&format!("POST /qemu/{fails}/migrate"), failure).always());
+    pve.state().vm(usurped).config.remove("description");
+    pve.state().vm(under_ha).ha = true;
+
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"]}))).ok();
+    let stuck = w.kube.wait(&window, "one machine that failed", |window| {
+        window["status"]["remaining"] == 1 && condition(window, "Drained")["reason"] == "MigrationFailed"
+    });
+    assert!(message(&stuck, "Drained").contains("no route to the target"), "{}", stuck["status"]);
+    assert_eq!([usurped, under_ha].map(|id| pve.calls_to(&format!("POST /qemu/{id}/migrate")).len()), [0, 1]);
+    assert_ne!(pve.state().vm(under_ha).node, "pve1");
+}
+
+#[test]
+fn a_lone_control_plane_machine_is_not_replaced_even_with_a_waiver() {
+    let w = workload();
+    let (region, pve) = cluster_in_a_region(&w);
+    w.create_control_plane(1, json!({}));
+    w.wait_joined(1);
+    let node = pve.state().clones().into_values().next().unwrap().node;
+    let mut window = maintenance(&w, &region, json!({"strategy": "Replace", "nodes": [node]}));
+    assert!(refusal_of(&w, &window, "spec.strategy").contains("quorum"));
+
+    window["metadata"]["annotations"] = json!({"proxgate.cluster.x-k8s.io/waive": "maintenance-unsafe"});
+    w.kube.wait_condition(&w.kube.create(&window).ok(), "Drained", "QuorumAtRisk");
+    assert!(w.list("Machine")[0]["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn replace_empties_a_region_and_never_costs_the_quorum() {
+    let (w, gate) = site().workload_with_reconciler(launch());
+    let [(east, emptied), (west, second), (north, third)] =
+        ["east", "west", "north"].map(|label| w.create_region(label));
+    let zones = [zone(&w, "a", &east), zone(&w, "b", &east), zone(&w, "c", &west), zone(&w, "d", &north)];
+    w.provision_cluster(json!({"credentialsRef": null, "zoneConfig": zones, "allowedNodes": NODES}));
+    w.create_control_plane(3, json!({}));
+    w.create_deployment("md", 4, json!({"allowedZones": ["a", "b", "c", "d"]}));
+    w.wait_joined(7);
+    let of = |prefix: &str, names: Vec<String>| names.iter().filter(|name| name.starts_with(prefix)).count();
+    assert_eq!([of("control", vms_on(&emptied, "")), of("md", vms_on(&emptied, ""))], [2, 2]);
+
+    // Whenever a VM is about to be stopped: how many run in all three regions?
+    let census = Arc::new(Mutex::new(Vec::new()));
+    let count = {
+        let (census, others) = (census.clone(), [second.clone(), third.clone()]);
+        move |here: &mut State| {
+            let elsewhere = others.iter().flat_map(|pve| pve.state().clones().into_values());
+            let running = here.clones().into_values().chain(elsewhere).filter(|vm| vm.running);
+            census.lock().unwrap().push(running.map(|vm| vm.name().to_owned()).collect::<Vec<_>>());
+        }
+    };
+    emptied.inject(Fault::on("POST /status/stop", Effect::changes(Moment::Before, count)).always());
+
+    // No replacement can come up, so it must stop after the first machine, restart or not.
+    let builders = [&second, &third];
+    builders.iter().for_each(|pve| pve.state().hold_tasks = true);
+    let window = w.kube.create(&maintenance(&w, &east, json!({"strategy": "Replace"}))).ok();
+    wait_offered(&w, &["c", "d"]);
+    wait_until("a replacement to be begun", || {
+        builders.iter().any(|pve| pve.state().tasks.iter().any(|it| it.exit_status.is_none()))
+    });
+    w.kube.wait(&window, "three machines left", |window| window["status"]["remaining"] == 3);
+    gate.kill();
+    w.kube.patch_status(&window, json!({"conditions": null})).ok();
+    gate.restart();
+    let waiting = w.kube.wait_condition(&window, "Drained", "Replacing");
+    assert_eq!(message(&waiting, "Drained").matches(" waits ").count(), 3, "{}", waiting["status"]);
+
+    builders.iter().for_each(|pve| pve.state().hold_tasks = false);
+    w.kube.wait_condition(&window, "Drained", "True");
+    w.wait_joined(7);
+    assert_eq!([&emptied, &second, &third].map(|pve| vms_on(pve, "").len()).iter().sum::<usize>(), 7);
+    assert!(vms_on(&emptied, "").is_empty() && emptied.state().vm(100).running);
+    let census: Vec<_> =
+        census.lock().unwrap().iter().map(|names| (of("control", names.clone()), names.len())).collect();
+    assert_eq!(census, [(3, 7); 4], "a machine was stopped while another was missing");
+
+    w.kube.delete(&window).ok();
+    wait_offered(&w, &["a", "b", "c", "d"]);
+}
