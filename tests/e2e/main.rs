@@ -1,5 +1,6 @@
 //! proxgate as its users meet it: the built binary, behind a real API server. One module per subject.
 
+mod availability;
 mod check;
 mod proxmox;
 mod regions;
