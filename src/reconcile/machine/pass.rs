@@ -76,6 +76,8 @@ impl<'a> Pass<'a> {
         let validated = if meta.is_deleting() { None } else { Some(self.audit().await) };
 
         let report = match self.memory.held(meta) {
+            // Abandoning its hardware ends the wait for it.
+            Some(report) if meta.is_deleting() => self.before_deleting().await.err().unwrap_or(report),
             Some(report) => report,
             None => {
                 let report = self.take_turns().await;
