@@ -147,7 +147,7 @@ fn without(pool: &AddressSet, shared: &AddressSet) -> String {
     if rest.is_empty() {
         "choose a range that nobody else uses".to_owned()
     } else {
-        format!("leave them out, which leaves {rest}")
+        format!("take that out of this pool, which leaves {rest}")
     }
 }
 
@@ -286,10 +286,7 @@ fn endpoint_taken(review: &Review, report: &mut Report) {
                     format!("the pool holds {address}, the endpoint of {}", whose(is_certain)),
                 )
                 .related(Kind::ProxmoxCluster, &other.metadata.key(), THEIR_HOST)
-                .hint(
-                    without(&pool.allocatable, &AddressSet::of(declared.family, [Span::single(address)]))
-                        .replace("them", "it"),
-                )
+                .hint(without(&pool.allocatable, &AddressSet::of(declared.family, [Span::single(address)])))
                 .warn_if(!is_certain);
         }
     }

@@ -127,3 +127,44 @@ fn disclose(review: &Review, finding: &mut Finding) {
         finding.related = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::DEFAULT_STORAGE_ROOT;
+    use crate::rules::examples::{found, judge_under};
+
+    #[test]
+    fn an_old_fault_is_known_again_wherever_it_stands() {
+        let scene = "kind: ProxmoxCluster\nspec: {dnsServers: [old]}\n---\nkind: ProxmoxCluster\nspec: {dnsServers: [new, old]}";
+        assert_eq!(found("dns-server-invalid", scene), ["deny spec.dnsServers[0]", "warn spec.dnsServers[1]"]);
+    }
+
+    #[test]
+    fn a_level_from_the_config_never_makes_a_doubt_a_denial() {
+        let policy =
+            Policy::new(Mode::Provider, DEFAULT_STORAGE_ROOT, "rules: {source-missing: deny, nic-mtu-ignored: deny}")
+                .unwrap();
+        let scene = "kind: ProxmoxMachineTemplate\nspec: {template: {spec: {network: {networkDevices: [{bridge: vmbr0, model: e1000, mtu: 9000}]}}}}";
+        let levels: Vec<_> =
+            judge_under(&policy, scene).iter().map(|finding| (finding.rule.name, finding.level)).collect();
+        assert_eq!(levels, [("nic-mtu-ignored", Level::Deny), ("source-missing", Level::Warn)]);
+    }
+
+    #[test]
+    fn access_is_guarded_on_an_object_that_is_otherwise_spared() {
+        let scene = "
+kind: ProxmoxMachine
+metadata: {deletionTimestamp: now, labels: {velero.io/restore-name: x}, annotations: {proxgate.cluster.x-k8s.io/waive: snippet-path-unsafe}}
+spec: {snippetStorage: {name: seeds, path: /etc}}";
+        assert_eq!(found("snippet-path-unsafe", scene), ["deny spec.snippetStorage.path"]);
+        assert_eq!(found("source-missing", scene), ["warn spec.templateID"]);
+    }
+
+    #[test]
+    fn one_rule_cannot_flood_an_answer() {
+        let servers: Vec<_> = (0..500).map(|number| format!("dns{number}")).collect();
+        let scene = format!("kind: ProxmoxCluster\nspec: {{dnsServers: [{}]}}", servers.join(", "));
+        assert_eq!(found("dns-server-invalid", &scene).len(), MAX_FINDINGS);
+    }
+}

@@ -2,6 +2,9 @@
 
 mod availability;
 mod check;
+mod crds;
+mod guard;
+mod neighbours;
 mod proxmox;
 mod regions;
 mod shipping;

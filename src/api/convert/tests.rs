@@ -1,1 +1,184 @@
+//! Objects are drawn at random from the schemas, so a new field is covered without anyone listing it.
 
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::crds;
+
+const CASES: u64 = 150;
+
+fn draw(schema: &Value, name: &str, random: &mut fastrand::Rng) -> Value {
+    if let Some(choices) = schema["enum"].as_array() {
+        return random.choice(choices).unwrap().clone();
+    }
+    match schema["type"].as_str().unwrap() {
+        "boolean" => random.bool().into(),
+        "integer" => random.choice([0, 1, 24, 1500]).unwrap().into(),
+        // Few values, so that they collide, and among them those that the conversion treats specially.
+        "string" if name == "reason" => random.choice(["Cloning", "NoReasonReported"]).unwrap().into(),
+        "string" => random.choice(["", "net0", "net1", "net2", "default", "pool-v6"]).unwrap().into(),
+        "array" => {
+            let mut items: Vec<Value> = (0..random.usize(..4)).map(|_| draw(&schema["items"], name, random)).collect();
+            if let Some(key) = schema["x-kubernetes-list-map-keys"][0].as_str() {
+                let mut seen = std::collections::HashSet::new();
+                items.retain(|item| !item[key].is_null() && seen.insert(item[key].clone()));
+            }
+            items.into()
+        }
+        _ => {
+            let fields =
+                schema["properties"].as_object().into_iter().flatten().map(|(name, field)| (name.as_str(), field));
+            let entries =
+                schema.get("additionalProperties").into_iter().flat_map(|value| [("net0", value), ("default", value)]);
+            let chosen = fields
+                .chain(entries)
+                .filter_map(|(name, field)| (random.u8(..4) > 0).then(|| (name, draw(field, name, random))));
+            chosen.collect()
+        }
+    }
+}
+
+fn each_object(version: &str, test: impl Fn(Kind, Value, &mut fastrand::Rng)) {
+    for kind in Kind::SHARED {
+        let schema = crds::schema(kind, version).unwrap();
+        for seed in 0..CASES {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut object = draw(&schema, "", random);
+            (object["apiVersion"], object["kind"]) = (kind.api_version(version).into(), kind.name().into());
+            object["metadata"] =
+                if random.bool() { json!({"name": "a"}) } else { json!({"annotations": {"mine": "x"}}) };
+            test(kind, object, random);
+        }
+    }
+}
+
+/// The API server prunes what the schema does not know, which would be a loss that no round trip here shows.
+fn assert_fits(schema: &Value, value: &Value, path: &str) {
+    match value {
+        Value::Object(fields) if path != ".metadata" => {
+            assert_eq!(schema["type"], "object", "{path}");
+            for (name, field) in fields {
+                let known = schema["properties"].get(name).or(schema.get("additionalProperties"));
+                assert_fits(
+                    known.unwrap_or_else(|| panic!("{path}.{name} would be pruned")),
+                    field,
+                    &format!("{path}.{name}"),
+                );
+            }
+        }
+        Value::Array(items) => items.iter().for_each(|item| assert_fits(&schema["items"], item, path)),
+        _ => assert!(!value.is_null(), "{path} is null"),
+    }
+}
+
+#[test]
+fn v1alpha1_comes_back_as_it_was() {
+    let schemas = Kind::SHARED.map(|kind| crds::schema(kind, V1ALPHA2).unwrap());
+    each_object(V1ALPHA1, |kind, object, _| {
+        let stored = to_v1alpha2(kind, object.clone());
+        assert_fits(&schemas[kind as usize], &stored, "");
+        AnyObject::decode(kind, &stored).unwrap();
+        assert_eq!(to_v1alpha1(kind, stored), object);
+    });
+}
+
+#[test]
+fn v1alpha2_comes_back_as_it_was() {
+    let schemas = Kind::SHARED.map(|kind| crds::schema(kind, V1ALPHA1).unwrap());
+    each_object(V1ALPHA2, |kind, object, _| {
+        let served = to_v1alpha1(kind, object.clone());
+        assert_fits(&schemas[kind as usize], &served, "");
+        assert_eq!(to_v1alpha2(kind, served), object);
+    });
+}
+
+#[test]
+fn an_edit_survives_whatever_was_kept_before_it() {
+    let schemas = Kind::SHARED.map(|kind| crds::schema(kind, V1ALPHA2).unwrap());
+    each_object(V1ALPHA1, |kind, object, random| {
+        let mut edited = to_v1alpha2(kind, object);
+        let edit = draw(&schemas[kind as usize]["properties"]["spec"], "", random);
+        json_patch::merge(&mut edited["spec"], &edit);
+        let again = to_v1alpha2(kind, to_v1alpha1(kind, edited.clone()));
+        assert_eq!((&again["spec"], &again["status"]), (&edited["spec"], &edited["status"]));
+    });
+}
+
+fn machine(version: &str, spec: Value) -> Value {
+    json!({"apiVersion": Kind::ProxmoxMachine.api_version(version), "kind": "ProxmoxMachine", "metadata": {}, "spec": spec})
+}
+
+fn up(object: Value) -> Value {
+    to_v1alpha2(Kind::ProxmoxMachine, object)
+}
+
+fn down(object: Value) -> Value {
+    to_v1alpha1(Kind::ProxmoxMachine, object)
+}
+
+#[test]
+fn the_fields_alone_keep_the_meaning() {
+    let nics = |spec| up(machine(V1ALPHA1, spec))["spec"]["network"]["networkDevices"].take();
+    assert_eq!(nics(json!({})), json!([]), "the template's NIC is kept");
+    assert_eq!(
+        nics(json!({"network": {"default": {"bridge": "b", "mtu": 9000, "ipv4PoolRef": {"name": "p"}}}})),
+        json!([{
+            "name": "net0", "bridge": "b", "mtu": 9000, "linkMtu": 9000,
+            "defaultIPv4": false, "defaultIPv6": true, "ipPoolRef": [{"name": "p"}],
+        }])
+    );
+}
+
+#[test]
+fn removing_a_nic_through_v1alpha1_leaves_the_others_their_own_fields() {
+    let nics = json!([{"name": "net2", "queues": 2}, {"name": "net1", "queues": 1}, {"name": "net0", "routes": [{"to": "a"}]}]);
+    let mut served = down(machine(V1ALPHA2, json!({"network": {"networkDevices": nics}})));
+    served["spec"]["network"]["additionalDevices"].as_array_mut().unwrap().remove(0);
+    assert_eq!(up(served)["spec"]["network"]["networkDevices"], json!([nics[1], nics[2]]));
+}
+
+#[test]
+fn a_kept_target_gives_way_to_an_edit_of_the_nodes() {
+    let mut stored = up(machine(V1ALPHA1, json!({"target": "pve2"})));
+    stored["spec"]["allowedNodes"] = json!(["pve3"]);
+    assert_eq!(down(stored)["spec"], json!({"allowedNodes": ["pve3"]}));
+}
+
+/// This is what stored objects hold, so it must be read by every later release.
+#[test]
+fn the_first_format_of_the_annotation_is_read() {
+    let mut stored = machine(V1ALPHA2, json!({"allowedNodes": ["pve2"], "network": {"networkDevices": []}}));
+    stored["metadata"]["annotations"] = json!({KEPT_FOR_V1ALPHA1: r#"{"v1":[{"at":["spec"],"swap":{"allowedNodes":[["pve2"],null],"target":[null,"pve2"]}}]}"#});
+    assert_eq!(down(stored), machine(V1ALPHA1, json!({"target": "pve2"})));
+}
+
+#[test]
+fn a_damaged_annotation_spoils_nothing() {
+    for kept in [
+        "{",
+        r#"{"v1":[{"at":["spec"],"swap":{"numCores":[null,"many"]}}]}"#,
+        r#"{"v1":[{"swap":{"kind":["ProxmoxMachine","X"]}}]}"#,
+    ] {
+        let mut written = machine(V1ALPHA1, json!({"pool": "k8s"}));
+        let expected = up(written.clone());
+        written["metadata"]["annotations"] = json!({KEPT_FOR_V1ALPHA2: kept});
+        assert_eq!(up(written), expected, "{kept}");
+    }
+}
+
+#[test]
+fn fields_are_spelt_as_they_were_written() {
+    let written = machine(
+        V1ALPHA1,
+        json!({"target": "a", "network": {"default": {"dnsServers": ["a", "a", "b"]}, "additionalDevices": [{"ipv6PoolRef": {}}]}}),
+    );
+    for (field, spelt) in [
+        ("spec.allowedNodes[0]", "spec.target"),
+        ("spec.network.networkDevices[0].linkMtu", "spec.network.default.mtu"),
+        ("spec.network.networkDevices[0].dnsServers[1]", "spec.network.default.dnsServers[2]"),
+        ("spec.network.networkDevices[1].ipPoolRef[0].name", "spec.network.additionalDevices[0].ipv6PoolRef.name"),
+        ("metadata.annotations[x]", "metadata.annotations[x]"),
+    ] {
+        assert_eq!(v1alpha1_field(Kind::ProxmoxMachine, &written, field), spelt);
+    }
+}
