@@ -13,7 +13,9 @@ const CLUSTER: &str = include_str!("../tests/e2e/check/cluster.yaml");
 fn main() {
     let mut sizes: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() {
-        sizes = vec![1, 100, 1_000, 10_000];
+        // Without `--bench` this is `cargo test --all-targets`, on a debug build.
+        let is_bench = std::env::args().any(|argument| argument == "--bench");
+        sizes = if is_bench { vec![1, 100, 1_000, 10_000] } else { vec![1] };
     }
     println!("{:>8} {:>9} {:>11} {:>11} {:>11}", "clusters", "input", "median", "slowest", "peak memory");
     for clusters in sizes {

@@ -46,7 +46,7 @@ impl Live {
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
             let mut wanted = known.wanted.take();
-            wanted.retain(|source, sight| asked.get(source).is_none_or(|had_sight| *had_sight < *sight));
+            wanted.retain(|source, sight| asked.get(source).is_none_or(|had_sight: &bool| *sight && !had_sight));
             if wanted.is_empty() {
                 break;
             }

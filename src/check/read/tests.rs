@@ -38,6 +38,7 @@ fn the_grammar_is_kubectls_where_yaml_1_2_differs() {
     for text in ["a: [::1]", "a: [b?]", "a: 1\n\t\nb: 2", "a:\n-\tb", "a: \"\\/\""] {
         assert!(refusal(text).starts_with("kubectl cannot read"), "{text}");
     }
+    assert!(refusal("a: 1\r---\rb: 2").contains("CR alone"));
     assert!(refusal("kind:A\nb: 1").starts_with("not valid YAML"));
 }
 

@@ -26,6 +26,11 @@ pub fn parse<'a>(text: &'a str, offset: usize, expansion: &mut Expansion) -> Res
         let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
         return Err(Unreadable::new(offset + at, message).hint("delete it"));
     }
+    if let Some(at) = text.find("\r---") {
+        let error =
+            Unreadable::new(offset + at + 1, "the lines end in CR alone, so kubectl would ignore all that follows");
+        return Err(error.hint("save the file with LF or CRLF line ends"));
+    }
     let mut patched = Cow::Borrowed(text);
     let mask = dialect::mask_colons(&mut patched);
     let unmask = |word: Cow<str>| Cow::Owned(mask.map_or_else(|| word.to_string(), |mask| word.replace(mask, ":")));
@@ -39,7 +44,7 @@ pub fn parse<'a>(text: &'a str, offset: usize, expansion: &mut Expansion) -> Res
         let at = error.marker().byte_offset().unwrap_or(0);
         mends += 1;
         if mends > MOST_MENDS || !dialect::mend(&mut patched, error.kind(), at) {
-            return Err(explain(&error, offset + at));
+            return Err(explain(&error, text, offset + at));
         }
     }
 }
@@ -48,10 +53,12 @@ fn is_printable(character: char) -> bool {
     matches!(character, ' '..='~' | '\n' | '\r' | '\t' | '\u{85}' | '\u{A0}'..='\u{FFFD}' | '\u{10000}'..)
 }
 
-fn explain(error: &ScanError, at: usize) -> Unreadable {
+fn explain(error: &ScanError, text: &str, at: usize) -> Unreadable {
     let unreadable = Unreadable::new(at, format!("not valid YAML: {}", error.info()));
     match error.kind() {
         ErrorKind::RecursionLimitExceeded => Unreadable::too_deep(at),
+        _ if text.contains('\u{A0}') => unreadable.hint("the document holds no-break spaces (U+00A0); use plain ones"),
+        ErrorKind::UnexpectedCharacter { character: '`' } => unreadable.hint("remove the Markdown around the YAML"),
         ErrorKind::UnknownAnchor => unreadable.hint("an anchor must come before its alias, in the same document"),
         ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
             unreadable.hint("indent with spaces")

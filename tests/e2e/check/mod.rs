@@ -171,10 +171,30 @@ fn live_judges_against_what_is_stored() {
     }
 }
 
+#[test]
+fn live_says_what_the_user_may_not_see_and_fails_without_a_cluster() {
+    let workload = support::workload();
+    let text = workload.cluster(json!({})).to_string();
+    let without_rights = support::site().plane.kubeconfig_for(&workload.namespace, "reader");
+    let run = with_kubeconfig(&without_rights, &["check", "--live", "-o", "json"], &text);
+    assert_eq!(run.verdict(), verdict(0, &["warn proxmox-unreachable spec.credentialsRef"]));
+    assert!(run.stderr.contains("you may not list all proxmoxclusters"), "{}", run.stderr);
+
+    let run = with_kubeconfig(Path::new("absent"), &["check", "--live"], &text);
+    assert!(run.status == 2 && run.stderr.contains("KUBECONFIG"), "{}", run.stderr);
+}
+
 fn live(arguments: &[&str], input: &str) -> Run {
-    let kubeconfig = support::site().plane.kubeconfig();
+    with_kubeconfig(support::site().plane.kubeconfig(), arguments, input)
+}
+
+fn with_kubeconfig(kubeconfig: &Path, arguments: &[&str], input: &str) -> Run {
     Run::command(
-        Command::new(BINARY).args(arguments).env("KUBECONFIG", kubeconfig).env_remove("PROXMOX_URL"),
+        Command::new(BINARY)
+            .args(arguments)
+            .env("KUBECONFIG", kubeconfig)
+            .env_remove("PROXMOX_URL")
+            .env_remove("KUBERNETES_SERVICE_HOST"),
         input.as_bytes(),
     )
 }

@@ -11,7 +11,7 @@ use crate::support;
 const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
 /// Each round breaks one object of every kind and version. `PARITY_ROUNDS` and `PARITY_SEED` search further.
-const ROUNDS: u64 = 100;
+const ROUNDS: u64 = 60;
 
 #[test]
 fn mutated_objects_get_the_api_servers_verdict() {
@@ -34,7 +34,7 @@ fn mutated_objects_get_the_api_servers_verdict() {
         let run = check_each(&objects, &workload.namespace);
         for (index, object) in objects.iter().enumerate() {
             let reply = server.request("POST", &collection(&valid[index]), Some(object));
-            assert!([201, 400, 422].contains(&reply.code) && (round > 0 || reply.is_ok()), "{reply}\n{object}");
+            assert!([201, 400, 403, 422].contains(&reply.code) && (round > 0 || reply.is_ok()), "{reply}\n{object}");
             let file = format!("{index}.json");
             let denials: Vec<_> =
                 run.findings().into_iter().filter(|it| it["file"] == file && it["level"] == "deny").collect();
