@@ -66,7 +66,7 @@ impl Crds {
         let version = |name: &&str| {
             json!({
                 "name": name, "served": true, "storage": *name == versions[0], "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+                "schema": {"openAPIV3Schema": schema(kind)},
             })
         };
         json!({
@@ -81,6 +81,21 @@ impl Crds {
             },
         })
     }
+}
+
+/// The API server drops a null only from a field that the schema names, so it names those that a provider writes.
+fn schema(kind: &str) -> Value {
+    let open =
+        |properties| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let list = json!({"type": "array", "items": text});
+    open(match kind {
+        "IPAddressClaim" => json!({"spec": open(json!({"clusterName": text}))}),
+        _ if POOLS.contains(&kind) => {
+            json!({"spec": open(json!({"addresses": list, "excludedAddresses": list, "gateway": text, "prefix": number}))})
+        }
+        _ => json!({}),
+    })
 }
 
 /// Descriptions are most of a CRD's bytes, and the API server decodes them again and again.
