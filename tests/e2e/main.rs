@@ -1,11 +1,16 @@
 //! proxgate as its users meet it: the built binary, behind a real API server. One module per subject.
 
+mod admission;
 mod availability;
+mod capmox_templates;
 mod check;
+mod cluster;
 mod crds;
+mod gitops;
 mod guard;
 mod neighbours;
 mod proxmox;
 mod regions;
 mod shipping;
+mod storage_rules;
 mod support;
