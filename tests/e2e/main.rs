@@ -8,6 +8,7 @@ mod cluster;
 mod crds;
 mod gitops;
 mod guard;
+mod machines;
 mod neighbours;
 mod proxmox;
 mod regions;

@@ -48,6 +48,7 @@ pub(super) fn start(state: &mut State, request: &Request) -> Answer {
     });
     if let Some(task) = state.tasks.last_mut().filter(|_| !is_crowded) {
         task.storage = storage;
+        task.log.push(format!("creating a clone of VM {} with ID {id}", request.vmid()));
     }
     upid
 }

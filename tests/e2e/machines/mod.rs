@@ -1,0 +1,126 @@
+//! The machine reconciler, against the simulated Proxmox.
+
+mod capmox;
+mod crashes;
+mod deletion;
+mod faults;
+mod fields;
+mod guests;
+mod health;
+mod moving;
+mod placement;
+mod takeover;
+mod tenants;
+mod zones;
+
+use lab::proxmox::{Call, Vm};
+use lab::{Proxgate, Proxmox, Workload, condition, merged, wait_for, wait_until};
+use serde_json::{Value, json};
+
+use crate::support;
+
+const FINALIZER: &str = "proxmoxmachine.infrastructure.cluster.x-k8s.io";
+const NODES: [&str; 3] = ["pve1", "pve2", "pve3"];
+
+/// A workload whose cluster is provisioned, with `spec` merged in.
+fn cluster(spec: Value) -> Workload {
+    let w = support::workload();
+    w.provision_cluster(spec);
+    w
+}
+
+/// The same with a reconciler of its own, which is given `arguments`.
+fn cluster_with_reconciler(arguments: &[&str], spec: Value) -> (Workload, Proxgate) {
+    let (w, gate) = support::site().workload_with_reconciler(support::launch().args(arguments));
+    w.provision_cluster(spec);
+    (w, gate)
+}
+
+/// Creates a machine and waits until it is provisioned.
+#[track_caller]
+fn build(w: &Workload, name: &str, spec: Value) -> Value {
+    w.kube.wait_provisioned(&w.create_machine(name, spec))
+}
+
+/// Creates a machine with more metadata, and its Machine with `owner_spec`.
+#[track_caller]
+fn create_with(w: &Workload, name: &str, spec: Value, metadata: Value, owner_spec: Value) -> Value {
+    let machine = w.kube.create(&merged(&w.machine(name, spec), json!({"metadata": metadata}))).ok();
+    w.kube.create(&w.capi_machine(name, owner_spec)).ok();
+    machine
+}
+
+/// Creates a machine that these rules would have refused.
+#[track_caller]
+fn create_waived(w: &Workload, name: &str, spec: Value, rules: &str) -> Value {
+    create_with(w, name, spec, json!({"annotations": {"proxgate.cluster.x-k8s.io/waive": rules}}), json!({}))
+}
+
+/// Waits until `Ready` has this reason, and gives its message.
+#[track_caller]
+fn wait_reason(w: &Workload, machine: &Value, reason: &str) -> String {
+    let machine = w.kube.wait_condition(machine, "Ready", reason);
+    condition(&machine, "Ready")["message"].as_str().unwrap().to_owned()
+}
+
+/// Waits until the node has joined and the ISO is gone, after which nothing is left to do.
+#[track_caller]
+fn settle(w: &Workload, machine: &Value) -> Value {
+    w.kube.wait_condition(machine, "BootstrapDataRemoved", "True")
+}
+
+/// Waits for an inventory poll that begins from now on, and for the next, by when the first has had its effects.
+#[track_caller]
+fn wait_two_polls(pve: &Proxmox) {
+    let polls = || pve.calls_to("GET /cluster/resources").len();
+    let before = polls();
+    wait_until("two inventory polls", || polls() >= before + 2);
+}
+
+#[track_caller]
+fn wait_event(w: &Workload, machine: &Value, reason: &str) -> String {
+    let event = wait_for(reason, || w.kube.events(machine).into_iter().find(|event| event["reason"] == reason));
+    event["message"].as_str().unwrap().to_owned()
+}
+
+#[track_caller]
+fn vmid(machine: &Value) -> u32 {
+    machine["spec"]["virtualMachineID"].as_u64().expect("a VMID") as u32
+}
+
+#[track_caller]
+fn vm_of(pve: &Proxmox, machine: &Value) -> Vm {
+    pve.state().vm(vmid(machine)).clone()
+}
+
+/// The files of an ISO lie in it whole, so their text can be searched.
+#[track_caller]
+fn assert_booted_with(vm: &Vm, texts: &[&str]) {
+    let image = String::from_utf8_lossy(vm.booted_with.as_deref().expect("an ISO at boot")).replace('\0', "");
+    for text in texts {
+        assert!(image.to_lowercase().contains(&text.to_lowercase()), "no {text:?} in the ISO:\n{image}");
+    }
+}
+
+fn writes(pve: &Proxmox) -> Vec<String> {
+    pve.calls_to("WRITE").iter().map(|Call { method, path, .. }| format!("{method} {path}")).collect()
+}
+
+fn internal_ips(machine: &Value) -> Vec<&str> {
+    let addresses = machine["status"]["addresses"].as_array().into_iter().flatten();
+    addresses.filter(|it| it["type"] == "InternalIP").filter_map(|it| it["address"].as_str()).collect()
+}
+
+/// No VM, ISO or claim of any machine is left.
+#[track_caller]
+fn assert_nothing_left(w: &Workload) {
+    let (clones, files) = {
+        let state = w.pve.state();
+        (
+            state.clones().into_keys().collect::<Vec<_>>(),
+            state.files.iter().map(|it| it.volume.clone()).collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!((clones, files), (vec![], vec![]));
+    w.wait_all("IPAddressClaim", 0, &|_| true);
+}
