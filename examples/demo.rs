@@ -5,7 +5,7 @@
 
 use std::process::ExitCode;
 
-use lab::{Crds, Launch, Proxmox, Site, named};
+use lab::{Crds, Launch, Proxmox, Site, condition, named, wait_until};
 
 /// Set when this program runs itself as proxgate, which saves building a second binary.
 const AS_PROXGATE: &str = "DEMO_AS_PROXGATE";
@@ -64,7 +64,9 @@ impl Demo {
         self.refused("colliding-cluster.yaml", &["[pool-overlap]", "blue"])?;
 
         heading("A mistyped storage, checked against Proxmox");
-        self.refused("mistyped-storage.yaml", &["[storage-not-found]", "local-lvm"])
+        self.refused("mistyped-storage.yaml", &["[storage-not-found]", "local-lvm"])?;
+
+        self.workers()
     }
 
     fn good_cluster(&self) -> Outcome {
@@ -79,6 +81,15 @@ impl Demo {
         self.kubectl(&["patch", "proxmoxcluster", "blue", "--type=merge", "-p", patch], true, &["patched"])?;
         kube.wait_provisioned(&cluster);
         self.kubectl(&["get", "proxmoxclusters"], true, &["10.10.0.10"])
+    }
+
+    fn workers(&self) -> Outcome {
+        heading("With the storage corrected, three workers are built, each on a node of its own");
+        self.accepted("workers.yaml")?;
+        let machines = || self.site.plane.kube.list("ProxmoxMachine", "default");
+        let is_ready = |machine: &&_| condition(machine, "Ready")["status"] == "True";
+        wait_until("three running workers", || machines().iter().filter(is_ready).count() == 3);
+        self.kubectl(&["get", "proxmoxmachines"], true, &["pve1", "pve2", "pve3"])
     }
 
     fn accepted(&self, file: &str) -> Outcome {

@@ -61,11 +61,6 @@ impl ClusterSpec {
         self.zone_config.iter().filter(|zone| zone.is_failure_domain())
     }
 
-    /// The region that a zone's machines run in, if one is named.
-    pub fn region_of<'a>(&'a self, zone: &'a Zone) -> Option<&'a str> {
-        given(&zone.region).or(given(&self.region))
-    }
-
     /// Every pool that the cluster declares, its own before its zones'.
     pub fn pools(&self) -> impl Iterator<Item = DeclaredPool<'_>> {
         let own = std::iter::once((None, [&self.ipv4_config, &self.ipv6_config]));

@@ -71,6 +71,11 @@ impl PolicyArgs {
     }
 }
 
+#[cfg(test)]
+pub fn definition() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the `proxgate` command with the process's arguments, and returns its exit status.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {

@@ -23,10 +23,6 @@ impl AddressSet {
         AddressSet { family, ranges }
     }
 
-    pub fn family(&self) -> Family {
-        self.family
-    }
-
     pub fn remove(&mut self, span: Span) {
         if span.family == self.family {
             self.ranges.remove(span.range());

@@ -108,14 +108,6 @@ impl Client {
         let call = Call::get("task-log", &["nodes", &task.node, "tasks", &task.text, "log"]).with("limit", "500");
         Ok(self.ask::<Vec<Row>>(call).await?.iter().map(|line| self.quote(&line["t"].text())).collect())
     }
-
-    /// The tasks running on a node: the token's own, and with `Sys.Audit` everybody's.
-    pub async fn active_tasks(&self, node: &str) -> Result<Vec<Upid>, Error> {
-        let call = Call::get("tasks", &["nodes", node, "tasks"]).with("source", "active").with("limit", "1000");
-        let rows: Vec<Row> = self.ask(call).await?;
-        let running = rows.iter().filter(|row| row["endtime"].number().is_none());
-        Ok(running.filter_map(|row| Upid::parse(&row["upid"].text())).collect())
-    }
 }
 
 #[cfg(test)]

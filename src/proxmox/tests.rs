@@ -61,7 +61,6 @@ async fn build_move_and_destroy(client: &Client) {
     succeeds(client.stop(vm).await.unwrap()).await;
     succeeds(client.destroy(vm).await.unwrap()).await;
     assert_eq!(client.id_is_free(id).await, Ok(true));
-    assert_eq!(client.active_tasks("pve3").await, Ok(vec![]));
 }
 
 async fn create_change_and_delete_a_storage(client: &Client) {

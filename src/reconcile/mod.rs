@@ -73,7 +73,7 @@ pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, setti
             for reconciler in &reconcilers {
                 let kind = reconciler.kind();
                 match news {
-                    News::Coverage(_) => estate.keys(kind).for_each(|key| context.wake(kind, key)),
+                    News::Coverage => estate.keys(kind).for_each(|key| context.wake(kind, key)),
                     News::Object(change) if change.kind == kind => context.wake(kind, &change.key),
                     _ => {}
                 }

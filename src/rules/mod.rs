@@ -30,6 +30,6 @@ mod waivers;
 
 pub use catalogue::{Rule, Scope, advice_on, all, find};
 pub use engine::judge;
-pub use finding::{Finding, Level, Related, Report};
+pub use finding::{Finding, Level, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use review::{Occasion, Review};

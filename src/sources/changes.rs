@@ -10,8 +10,8 @@ use crate::facts::{Change, Coverage, Entry, Estate, Source};
 
 pub enum News {
     Object(Change),
-    /// A kind was listed in full, or found not to be installed.
-    Coverage(Kind),
+    /// Some kind was listed in full, or found not to be installed.
+    Coverage,
     /// The credentials behind these sources changed, or whether their Proxmox answers, or what it shows.
     Proxmox {
         sources: Vec<Source>,
@@ -85,7 +85,7 @@ impl SharedEstate {
     pub(super) fn set_coverage(&self, kind: Kind, coverage: Coverage) {
         if self.read().coverage(kind) != coverage {
             self.estate.write().set_coverage(kind, coverage);
-            self.changes.announce(&News::Coverage(kind));
+            self.changes.announce(&News::Coverage);
         }
     }
 

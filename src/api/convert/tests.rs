@@ -30,9 +30,9 @@ fn draw(schema: &Value, name: &str, random: &mut fastrand::Rng) -> Value {
                 schema["properties"].as_object().into_iter().flatten().map(|(name, field)| (name.as_str(), field));
             let entries =
                 schema.get("additionalProperties").into_iter().flat_map(|value| [("net0", value), ("default", value)]);
-            let chosen = fields
-                .chain(entries)
-                .filter_map(|(name, field)| (random.u8(..4) > 0).then(|| (name, draw(field, name, random))));
+            let chosen = fields.chain(entries).filter_map(|(name, field)| {
+                if random.u8(..4) > 0 { Some((name, draw(field, name, random))) } else { None }
+            });
             chosen.collect()
         }
     }

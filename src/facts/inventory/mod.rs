@@ -132,13 +132,6 @@ impl Inventory {
         privileges.into_iter().any(|privilege| self.permissions.holds_throughout("/storage", privilege))
     }
 
-    /// Absent means as of this read; only `/cluster/nextid` can say that an ID is free now.
-    pub fn guest(&self, vmid: u32) -> Lookup<&Guest> {
-        Lookup::or_absent_if(self.guests.get(&vmid), || {
-            self.permissions.holds(&format!("/vms/{vmid}"), Privilege::VmAudit)
-        })
-    }
-
     /// If not, the sums of memory and CPUs on each node are too low.
     pub fn sees_all_guests(&self) -> bool {
         self.permissions.holds_throughout("/vms", Privilege::VmAudit)
@@ -206,7 +199,7 @@ mod tests {
         let lookups = |i: &Inventory| {
             [
                 i.storage("x").is_absent(),
-                i.guest(7).is_absent(),
+                i.sees_all_guests(),
                 i.pool("x").is_absent(),
                 i.bridge("pve1", "x").is_absent(),
             ]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub use self::verdict::{Ledger, Verdict};
-pub use self::wake::{clusters_using, woken_by};
+pub use self::wake::woken_by;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Key, Kind, VALIDATED};
 use crate::facts::Estate;

@@ -23,7 +23,7 @@ pub fn woken_by(kind: Kind, news: &News, estate: &Estate) -> Vec<Key> {
 }
 
 /// The ProxmoxClusters that use any of these credentials.
-pub fn clusters_using(sources: &[Source], estate: &Estate) -> BTreeSet<Key> {
+fn clusters_using(sources: &[Source], estate: &Estate) -> BTreeSet<Key> {
     let linked =
         |relation, to: &Key| estate.keys_linked(Kind::ProxmoxCluster, relation, to).cloned().collect::<Vec<_>>();
     let users = |source: &Source| match source {

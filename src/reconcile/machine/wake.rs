@@ -53,7 +53,7 @@ pub fn woken_by(news: &News, estate: &Estate, users: &Users) -> Vec<Key> {
             };
             keys(users.machines(sources, estate).into_iter().filter(concerns))
         }
-        News::Coverage(_) => Vec::new(),
+        News::Coverage => Vec::new(),
     }
 }
 

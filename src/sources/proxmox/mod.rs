@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use self::entry::{Entry, Resolved};
 pub use self::keys::{Keyring, NoAccess};
-pub use self::site::{Outage, Site, Snapshot};
+pub use self::site::{Site, Snapshot};
 use super::{Kube, News};
 use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;
