@@ -9,6 +9,8 @@ mod check;
 mod cli;
 mod defaults;
 mod facts;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 #[cfg(test)]
 mod generated;
 mod maintenance;

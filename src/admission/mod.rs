@@ -4,7 +4,7 @@ mod convert;
 mod mutate;
 mod validate;
 pub mod webhooks;
-mod wire;
+pub mod wire;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@
 //! token holds the privilege that would have shown it. No lookup that succeeds walks the guests.
 
 mod file;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod fixture;
 mod identity;
 mod needs;

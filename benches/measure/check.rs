@@ -1,24 +1,17 @@
-//! How long `proxgate check` takes from process start to exit, and its peak memory.
-//!
-//! `cargo bench --bench check [-- CLUSTERS...]`. Memory is measured by GNU time, and left out where that is missing.
+//! How long `proxgate check` takes from process start to exit, and its peak memory, which needs GNU time.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_proxgate");
-const CLUSTER: &str = include_str!("../tests/e2e/check/cluster.yaml");
+use crate::BINARY;
 
-fn main() {
-    let mut sizes: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
-    if sizes.is_empty() {
-        // Without `--bench` this is `cargo test --all-targets`, on a debug build.
-        let is_bench = std::env::args().any(|argument| argument == "--bench");
-        sizes = if is_bench { vec![1, 100, 1_000, 10_000] } else { vec![1] };
-    }
+const CLUSTER: &str = include_str!("../../tests/e2e/check/cluster.yaml");
+
+pub fn run() {
     println!("{:>8} {:>9} {:>11} {:>11} {:>11}", "clusters", "input", "median", "slowest", "peak memory");
-    for clusters in sizes {
+    for clusters in [1, 100, 1_000, 10_000] {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let bytes: usize = (0..clusters).map(|number| write_cluster(folder.path(), number)).sum();
         let runs = if clusters > 100 { 3 } else { 21 };

@@ -1,0 +1,55 @@
+//! The benchmarks and the soak, on Linux. `docs/performance.md` explains the figures.
+//!
+//! `cargo bench` runs every subject but the soak; `cargo bench -- reviews fleet` runs the ones named.
+
+mod apply;
+mod check;
+mod client;
+mod fleet;
+mod floor;
+mod overload;
+mod reviews;
+mod samples;
+mod soak;
+mod usage;
+
+use std::process::ExitCode;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_proxgate");
+
+const SUBJECTS: [(&str, fn()); 6] = [
+    ("check", check::run),
+    ("reviews", reviews::run),
+    ("apply", apply::run),
+    ("fleet", fleet::run),
+    ("overload", overload::run),
+    ("soak", soak::run),
+];
+
+fn main() -> ExitCode {
+    floor::serve_if_asked();
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        println!("The benchmarks need a release build: cargo bench");
+        return ExitCode::SUCCESS;
+    }
+    let named: Vec<_> = arguments.iter().map(String::as_str).filter(|argument| *argument != "--bench").collect();
+    let known = SUBJECTS.map(|(name, _)| name);
+    if let Some(stray) = named.iter().find(|name| !known.contains(name)) {
+        eprintln!("there is no subject {stray:?}; choose from {}", known.join(", "));
+        return ExitCode::from(2);
+    }
+    rlimit::increase_nofile_limit(8192).expect("room for thousands of connections");
+    for (name, run) in SUBJECTS {
+        if named.contains(&name) || (named.is_empty() && name != "soak") {
+            println!("\n== {name}\n");
+            run();
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+/// A management cluster with proxgate as it ships, whose reconcilers see only what a workload builds.
+fn site() -> lab::Site {
+    lab::Site::start(lab::Crds::Schemaless, lab::Launch::new(BINARY).args(&["--watch-filter", lab::Site::FILTER]))
+}
