@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Response};
@@ -22,6 +24,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the 30 s after which Proxmox itself gives up and says so.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+/// For asking the other URLs when one has answered already, perhaps with a review waiting.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Proxmox closes a connection after 5 s, and a write that met the closing would have an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -189,6 +193,20 @@ impl Client {
     /// For a call whose reply says nothing.
     pub(super) async fn tell(&self, call: Call) -> Result<(), Error> {
         self.send(&call).await.map(drop)
+    }
+
+    /// Sends a read to each URL that is not in use, and changes to the first whose answer is better. Tells whether any was.
+    pub(super) async fn change_url_if<T: DeserializeOwned>(&self, call: Call, is_better: fn(&T) -> bool) -> bool {
+        let (call, current) = (&call, self.shared.preferred.load(Relaxed));
+        let probe = |index| async move {
+            let body = self.attempt(index, call, call.path.as_deref()?).await.ok()?;
+            is_better(&serde_json::from_slice::<Envelope<T>>(&body).ok()?.data).then_some(index)
+        };
+        let others = (0..self.shared.genuine.len()).filter(|&index| index != current);
+        let mut better = others.map(probe).collect::<FuturesUnordered<_>>().filter_map(std::future::ready);
+        let Ok(Some(index)) = tokio::time::timeout(PROBE_TIMEOUT, better.next()).await else { return false };
+        self.shared.preferred.store(index, Relaxed);
+        true
     }
 
     /// Makes Proxmox's words fit for a message.

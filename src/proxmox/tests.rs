@@ -46,7 +46,7 @@ async fn build_move_and_destroy(client: &Client) {
     let pid = client.agent_exec(vm, &["cloud-init", "status"]).await.unwrap();
     assert!(client.agent_exit(vm, pid).await.unwrap().unwrap().output.contains("done"));
 
-    let migration = Migration { target: "pve3", online: true, target_storage: None };
+    let migration = Migration { target: "pve3", online: true };
     assert_eq!(client.check_migration(vm).await.unwrap().blockers, ["local:iso/seed.iso"]);
     let blocked = client.migrate(vm, &migration).await.unwrap();
     assert!(matches!(ended(client, blocked.clone()).await, TaskState::Failed(Error::Refused(_))));
@@ -140,4 +140,23 @@ async fn a_failing_node_costs_only_its_own_facts() {
         assert_eq!(inventory.bridge("pve3", "x"), Lookup::Absent);
         assert!(inventory.templates[&9001].hardware.is_some() && inventory.templates[&9002].hardware.is_none());
     }
+}
+
+#[tokio::test]
+async fn a_node_without_quorum_is_left_for_one_that_has_it() {
+    // The two sides of a split cluster.
+    let [cut_off, majority] = ["east"; 2].map(Proxmox::start);
+    [&cut_off, &majority].iter().for_each(|side| side.state().quorate = false);
+    let access = access(&[("url", &*cut_off.url), ("token", TOKEN), ("secret", SECRET)], true).unwrap();
+    let access = access.with_endpoints(std::slice::from_ref(&majority.url)).unwrap();
+    let client = Client::new(access, Default::default()).unwrap();
+    assert_eq!(survey::read_once(&client).await.unwrap().quorate, Some(false));
+    assert!(majority.calls_to("GET /cluster/resources").is_empty());
+
+    majority.state().quorate = true;
+    let began = std::time::Instant::now();
+    while survey::read_once(&client).await.unwrap().quorate != Some(true) {
+        assert!(began.elapsed() < PATIENCE, "it stayed with the node that has no quorum");
+    }
+    create_change_and_delete_a_storage(&client).await;
 }

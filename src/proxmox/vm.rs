@@ -48,8 +48,6 @@ pub struct Migration<'a> {
     pub target: &'a str,
     /// Needed if the VM is running. Local disks are then copied along.
     pub online: bool,
-    /// Where local disks go, if not to the storage of the same name.
-    pub target_storage: Option<&'a str>,
 }
 
 /// What Proxmox's precheck says about migrating a VM.
@@ -58,8 +56,6 @@ pub struct MigrationCheck {
     pub running: bool,
     /// ISOs on node-local storage and passed-through devices: each blocks any migration.
     pub blockers: Vec<String>,
-    /// Volumes that would have to be copied.
-    pub local_disks: Vec<String>,
     /// Nodes that lack one of its storages or resources, or that an HA rule bars.
     pub barred_nodes: Vec<String>,
 }
@@ -161,8 +157,7 @@ impl Client {
         let online = migration.online.then_some("1");
         let call = (vm.call("migrate", Method::POST, &["migrate"]).with("target", migration.target))
             .with_some("online", online)
-            .with_some("with-local-disks", online)
-            .with_some("targetstorage", migration.target_storage);
+            .with_some("with-local-disks", online);
         self.start_task(call).await
     }
 
@@ -194,8 +189,9 @@ fn migration_check(reply: &Value) -> MigrationCheck {
     for disk in list("local_disks") {
         let volume = one_line(disk["volid"].as_str().unwrap_or_default());
         // Proxmox's own cloud-init drive is a CD-ROM that does migrate.
-        let blocks = flag(&disk["cdrom"]) && !volume.contains("-cloudinit");
-        if blocks { &mut check.blockers } else { &mut check.local_disks }.push(volume);
+        if flag(&disk["cdrom"]) && !volume.contains("-cloudinit") {
+            check.blockers.push(volume);
+        }
     }
     // Some versions list every node here, with an empty entry if nothing is wrong.
     for (node, reasons) in reply["not_allowed_nodes"].as_object().into_iter().flatten() {
@@ -225,7 +221,6 @@ mod tests {
         }));
         assert!(check.running);
         assert_eq!(check.blockers, ["hostpci0", "local:iso/a.iso"]);
-        assert_eq!(check.local_disks, ["local-lvm:vm-1-cloudinit", "local-lvm:vm-1-disk-0"]);
         assert_eq!(check.barred_nodes, ["pve3"]);
     }
 }

@@ -46,7 +46,7 @@ impl Details {
             client.ask::<Row>(Call::get("version", &["version"])),
             client.storages(),
             permissions(client, doubts),
-            optional(client, Call::get("cluster", &["cluster", "status"])),
+            optional(client, cluster_status()),
             optional(client, Call::get("nodes", &["nodes"])),
             optional(client, Call::get("pools", &["pools"])),
         )?;
@@ -114,6 +114,15 @@ impl Visit {
         }
         complete
     }
+}
+
+fn cluster_status() -> Call {
+    Call::get("cluster", &["cluster", "status"])
+}
+
+/// Turns the client to an endpoint whose node has the quorum, and tells whether there is one.
+pub(super) async fn find_quorum(client: &Client) -> bool {
+    client.change_url_if(cluster_status(), |rows: &Vec<Row>| rows.iter().any(|row| row["quorate"].flag())).await
 }
 
 fn is_refusal(error: &Error) -> bool {

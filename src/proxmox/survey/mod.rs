@@ -20,7 +20,13 @@ pub const NODE_PATIENCE: Duration = Duration::from_secs(8);
 ///
 /// The token's privileges at each of `doubts` are asked for one by one.
 pub async fn read_cluster(client: &Client, doubts: &BTreeSet<String>) -> Result<(Resources, Details), Error> {
-    tokio::try_join!(Resources::read(client), Details::read(client, doubts))
+    let read = || async move { tokio::try_join!(Resources::read(client), Details::read(client, doubts)) };
+    let (resources, details) = read().await?;
+    // A node that is cut off from its cluster still answers, and calls all the others offline.
+    if details.quorate == Some(false) && details::find_quorum(client).await {
+        return read().await;
+    }
+    Ok((resources, details))
 }
 
 /// One whole inventory, for a command that needs no second.
