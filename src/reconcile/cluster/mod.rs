@@ -2,6 +2,7 @@
 
 mod domains;
 mod pools;
+mod reach;
 mod readiness;
 mod status;
 
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
 
-use self::readiness::{Blocker, Reach};
+use self::readiness::{Blocker, Observed};
 use super::context::paused;
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler, audit};
@@ -19,12 +20,10 @@ use crate::api::foreign::Cluster;
 use crate::api::{
     AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, names,
 };
-use crate::facts::{Credentials, Estate, Relation, Sight, Source, infrastructure_of};
+use crate::facts::{Estate, Relation, Source, infrastructure_of};
 use crate::sources::News;
 
 const KIND: Kind = Kind::ProxmoxCluster;
-/// A Proxmox that is slower than this is reported when its answer, or its failure, comes as news.
-const FIRST_CONTACT: Duration = Duration::from_secs(5);
 /// For what no watch reports: a Secret that appears, or IPAM's webhook coming round.
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -40,6 +39,19 @@ impl Reconciler for ClusterReconciler {
 
     fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
         let mut keys = audit::woken_by(KIND, news, estate);
+        if let News::Proxmox { sources, before, after } = news {
+            let regions: Vec<_> = sources.iter().filter_map(Source::region).collect();
+            if (before.is_none() || after.is_none()) && !regions.is_empty() {
+                keys.extend(reach::clusters_with_machines_in(estate, &regions));
+            }
+            // Until now it may have been unknown which Proxmox the maintenance is about.
+            let is_serviced = |name: &&str| {
+                estate.keys_linked(Kind::ProxmoxMaintenance, Relation::Region, &Key::global(name)).next().is_some()
+            };
+            if before.is_none() && regions.iter().any(is_serviced) {
+                keys.extend(domains::clusters_with_domains(estate));
+            }
+        }
         let News::Object(change) = news else { return keys };
         let of_cluster = |cluster: &Key| infrastructure_of(estate, cluster).map(|it| it.metadata.key());
         match change.kind {
@@ -137,13 +149,17 @@ impl ClusterReconciler {
         let endpoints = [&cluster.spec.control_plane_endpoint, &owner.spec.control_plane_endpoint];
         let addresses: Vec<_> = endpoints.into_iter().filter_map(Endpoint::address).collect();
         let pools = pools::ensure(context, cluster, &owner.metadata.name, &addresses).await?;
-        let sources = Source::all_of_cluster(&meta.namespace, &cluster.spec);
-        let reaches = join_all(sources.iter().map(|(source, _)| self.reach(source, &meta.namespace))).await;
+        let sources: Vec<_> =
+            Source::all_of_cluster(&meta.namespace, &cluster.spec).into_iter().map(|it| it.0).collect();
+        let mut pinned = reach::regions_of_machines(&context.kube.estate.read(), &owner.metadata.key());
+        pinned.retain(|region| !sources.contains(region));
+        let (own, pinned) =
+            tokio::join!(reach::all(context, &sources, &meta.namespace), reach::all(context, &pinned, &meta.namespace));
 
         let has_endpoint = endpoints.into_iter().any(Endpoint::is_complete);
-        let needs_retry =
-            pools.is_some() || reaches.iter().any(|reach| matches!(reach, Reach::Blocked(Blocker::NoCredentials(_))));
-        for condition in readiness::conditions(was_provisioned, pools, &reaches, has_endpoint) {
+        let was_ready = cluster.status.conditions.holds(READY);
+        let observed = Observed { was_provisioned, was_ready, pools, own, pinned, has_endpoint };
+        for condition in observed.conditions() {
             status.conditions.set(condition, meta.generation);
         }
         // A moved cluster whose Proxmox is down is still the cluster that it was.
@@ -153,27 +169,11 @@ impl ClusterReconciler {
         let (domains, due) = domains::failure_domains(context, cluster).await;
         status.failure_domains = domains;
         status::describe(status, cluster, &owner.metadata.key(), &context.kube.estate.read());
-        Ok(due.into_iter().chain(needs_retry.then_some(RETRY)).min().map_or(Next::OnChange, Next::After))
-    }
-
-    async fn reach(&self, source: &Source, namespace: &str) -> Reach {
-        if let Err(refusal) = self.context.permit(source, namespace) {
-            return Reach::Blocked(Blocker::Invalid(format!("{source}: {refusal}")));
-        }
-        let proxmoxes = &self.context.proxmoxes;
-        if proxmoxes.sight(source).is_none() {
-            let _ = tokio::time::timeout(FIRST_CONTACT, proxmoxes.fetch(source)).await;
-        }
-        match (proxmoxes.sight(source), proxmoxes.credentials(source)) {
-            (Some(Sight::Seen(_)), _) => Reach::Answers,
-            (Some(Sight::Unreachable(why)), _) => Reach::Blocked(Blocker::Unreachable(format!("{source}: {why}"))),
-            // Where a region's Secret lives is not the tenant's business.
-            (_, Some(Credentials::Missing(_))) if source.region().is_some() => {
-                Reach::Blocked(Blocker::NoCredentials(format!("{source} does not exist, or has no usable credentials")))
-            }
-            (_, Some(Credentials::Missing(why))) => Reach::Blocked(Blocker::NoCredentials(why.to_string())),
-            _ => Reach::Pending,
-        }
+        Ok(due
+            .into_iter()
+            .chain(observed.may_change_unseen().then_some(RETRY))
+            .min()
+            .map_or(Next::OnChange, Next::After))
     }
 
     /// Lets go of the cluster, or tells what keeps it. Its pools go with it, as they are its own.

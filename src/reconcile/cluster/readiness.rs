@@ -56,49 +56,85 @@ pub fn is_trouble(ready: &Condition) -> bool {
     ![PROVISIONED, "MissingControlPlaneEndpoint", "Deleting"].contains(&ready.reason.as_str())
 }
 
-/// `Ready` false suspends a cluster's health checks. So a cluster that runs stays ready when a pool edit is refused, and
-/// while any of its regions answers.
-pub fn conditions(
-    was_provisioned: bool,
-    pools: Option<Blocker>,
-    reaches: &[Reach],
-    has_endpoint: bool,
-) -> Vec<Condition> {
-    let condition = |kind, blocker: Option<&Blocker>| match blocker {
-        Some(blocker) => blocker.condition(kind),
-        None => Condition::new(kind, true, PROVISIONED, ""),
-    };
-    let mut conditions = vec![condition(POOLS_READY, pools.as_ref())];
-    let blocked =
-        reaches.iter().find_map(|reach| if let Reach::Blocked(blocker) = reach { Some(blocker) } else { None });
-    let any_answers = reaches.iter().any(|reach| matches!(reach, Reach::Answers));
-    let slow = Blocker::Unreachable("Proxmox has not answered yet".into());
-    let proxmox = blocked.or((!any_answers).then_some(&slow));
-    let endpoint = (!has_endpoint).then_some(&Blocker::NoEndpoint);
-    // CAPMOX reports the missing endpoint here, and people's scripts wait on that.
-    conditions.push(condition(PROXMOX_AVAILABLE, proxmox.or(endpoint)));
-    let first = pools.as_ref().filter(|_| !was_provisioned).or(proxmox.filter(|_| !any_answers)).or(endpoint);
-    conditions.push(condition(READY, first));
-    conditions
+#[derive(Default)]
+pub struct Observed {
+    pub was_provisioned: bool,
+    pub was_ready: bool,
+    pub pools: Option<Blocker>,
+    /// Of the sources that the cluster names.
+    pub own: Vec<Reach>,
+    /// Of the regions that only its machines name.
+    pub pinned: Vec<Reach>,
+    pub has_endpoint: bool,
+}
+
+impl Observed {
+    /// `Ready` false suspends a cluster's health checks. So a cluster that runs stays ready when a pool edit is refused,
+    /// while any of its regions answers, and while a new process waits for its first answer.
+    pub fn conditions(&self) -> [Condition; 3] {
+        let condition = |kind, blocker: Option<&Blocker>| match blocker {
+            Some(blocker) => blocker.condition(kind),
+            None => Condition::new(kind, true, PROVISIONED, ""),
+        };
+        let is_well = |reach: &Reach| match reach {
+            Reach::Answers => true,
+            Reach::Pending => self.was_ready,
+            Reach::Blocked(_) => false,
+        };
+        let blocked =
+            self.own.iter().find_map(|reach| if let Reach::Blocked(blocker) = reach { Some(blocker) } else { None });
+        let slow = Blocker::Unreachable("Proxmox has not answered yet".into());
+        let proxmox = blocked.or((!self.own.iter().any(is_well)).then_some(&slow));
+        let runs = self.own.iter().chain(&self.pinned).any(is_well);
+        let endpoint = (!self.has_endpoint).then_some(&Blocker::NoEndpoint);
+        let first = self.pools.as_ref().filter(|_| !self.was_provisioned).or(proxmox.filter(|_| !runs)).or(endpoint);
+        [
+            condition(POOLS_READY, self.pools.as_ref()),
+            // CAPMOX reports the missing endpoint here, and people's scripts wait on that.
+            condition(PROXMOX_AVAILABLE, proxmox.or(endpoint)),
+            condition(READY, first),
+        ]
+    }
+
+    /// Whether something is amiss whose end may come without news.
+    pub fn may_change_unseen(&self) -> bool {
+        let is_open = |reach: &Reach| matches!(reach, Reach::Pending | Reach::Blocked(Blocker::NoCredentials(_)));
+        self.pools.is_some() || self.own.iter().any(is_open)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ready(was_provisioned: bool, pools: Option<Blocker>, reaches: &[Reach], has_endpoint: bool) -> String {
-        conditions(was_provisioned, pools, reaches, has_endpoint).pop().unwrap().reason
+    fn ready(observed: Observed) -> String {
+        let [.., ready] = observed.conditions();
+        ready.reason
+    }
+
+    fn dead() -> Reach {
+        Reach::Blocked(Blocker::Unreachable(String::new()))
+    }
+
+    fn running(own: Vec<Reach>) -> Observed {
+        Observed { was_provisioned: true, was_ready: true, own, has_endpoint: true, ..Observed::default() }
     }
 
     #[test]
     fn the_endpoint_is_waited_for_last() {
-        let dead = || Reach::Blocked(Blocker::Unreachable(String::new()));
-        assert_eq!(ready(false, Some(Blocker::IpamMissing), &[dead()], false), "IPAMNotInstalled");
-        assert_eq!(ready(false, None, &[dead()], false), "ProxmoxUnreachable");
-        assert_eq!(ready(false, None, &[Reach::Answers], false), "MissingControlPlaneEndpoint");
-        assert_eq!(
-            ready(true, Some(Blocker::PoolRefused(String::new())), &[dead(), Reach::Answers], true),
-            "Provisioned"
-        );
+        let new = |pools, reach| ready(Observed { pools, own: vec![reach], ..Observed::default() });
+        assert_eq!(new(Some(Blocker::IpamMissing), dead()), "IPAMNotInstalled");
+        assert_eq!(new(None, dead()), "ProxmoxUnreachable");
+        assert_eq!(new(None, Reach::Pending), "ProxmoxUnreachable");
+        assert_eq!(new(None, Reach::Answers), "MissingControlPlaneEndpoint");
+    }
+
+    #[test]
+    fn a_running_cluster_is_ready_until_every_proxmox_has_failed() {
+        let pools = Some(Blocker::PoolRefused(String::new()));
+        assert_eq!(ready(Observed { pools, ..running(vec![dead(), Reach::Answers]) }), PROVISIONED);
+        assert_eq!(ready(running(vec![Reach::Pending])), PROVISIONED);
+        assert_eq!(ready(Observed { pinned: vec![Reach::Answers], ..running(vec![dead()]) }), PROVISIONED);
+        assert_eq!(ready(Observed { pinned: vec![dead()], ..running(vec![dead()]) }), "ProxmoxUnreachable");
     }
 }

@@ -68,6 +68,25 @@ fn a_lost_region_is_abandoned_and_cleaned_up_when_it_returns() {
 }
 
 #[test]
+fn a_cluster_stays_ready_for_machines_that_are_pinned_to_another_region() {
+    let w = workload();
+    let ((_, home), (west, away)) = (cluster_in_a_region(&w), w.create_region("west"));
+    w.create_machine("away", json!({"region": west}));
+    w.wait_machines(1);
+    // A denial has Proxmox read again, sooner than the next poll would.
+    let lose = |pve: &lab::Proxmox, region: Value| {
+        pve.set_down(true);
+        let _ = w.kube.dry_run().create(&w.template("probe", json!({"region": region, "storage": "missing"})));
+    };
+
+    lose(&home, Value::Null);
+    let cluster = w.kube.wait_condition(&w.named("ProxmoxCluster", "demo"), "ProxmoxAvailable", "ProxmoxUnreachable");
+    assert_eq!(condition(&cluster, "Ready")["status"], "True");
+    lose(&away, west.into());
+    w.kube.wait_condition(&cluster, "Ready", "ProxmoxUnreachable");
+}
+
+#[test]
 fn a_record_destroys_only_its_own_vm_and_frees_its_address_when_deleted() {
     let w = workload();
     w.roles(|roles| roles.kubelet = false);

@@ -1,0 +1,56 @@
+//! Whether the Proxmox clusters that a cluster depends on answer.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::readiness::{Blocker, Reach};
+use crate::api::{Key, given};
+use crate::facts::{Credentials, Estate, MachineRecord, Sight, Source, infrastructure_of};
+use crate::reconcile::Context;
+
+/// A Proxmox that is slower than this is reported when its answer, or its failure, comes as news.
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
+
+pub async fn all(context: &Context, sources: &[Source], namespace: &str) -> Vec<Reach> {
+    join_all(sources.iter().map(|source| one(context, source, namespace))).await
+}
+
+async fn one(context: &Context, source: &Source, namespace: &str) -> Reach {
+    if let Err(refusal) = context.permit(source, namespace) {
+        return Reach::Blocked(Blocker::Invalid(format!("{source}: {refusal}")));
+    }
+    let proxmoxes = &context.proxmoxes;
+    if proxmoxes.sight(source).is_none() {
+        let _ = tokio::time::timeout(FIRST_CONTACT, proxmoxes.fetch(source)).await;
+    }
+    match (proxmoxes.sight(source), proxmoxes.last_failure(source), proxmoxes.credentials(source)) {
+        (Some(Sight::Seen(_)), ..) => Reach::Answers,
+        // Not the sight's own reason: a first read that is too slow for a review has not failed.
+        (_, Some(why), _) => Reach::Blocked(Blocker::Unreachable(format!("{source}: {why}"))),
+        // Where a region's Secret lives is not the tenant's business.
+        (.., Some(Credentials::Missing(_))) if source.region().is_some() => {
+            Reach::Blocked(Blocker::NoCredentials(format!("{source} does not exist, or has no usable credentials")))
+        }
+        (.., Some(Credentials::Missing(why))) => Reach::Blocked(Blocker::NoCredentials(why.to_string())),
+        _ => Reach::Pending,
+    }
+}
+
+fn region_of(machine: &MachineRecord) -> Option<&str> {
+    given(&machine.placement.as_ref()?.region)
+}
+
+/// The regions that a Cluster's machines run in. A machine can name one that its cluster does not.
+pub fn regions_of_machines(estate: &Estate, owner: &Key) -> Vec<Source> {
+    let names: BTreeSet<_> = estate.machines_of(owner).filter_map(|machine| region_of(machine)).collect();
+    names.into_iter().map(|name| Source::Region(name.to_owned())).collect()
+}
+
+/// The ProxmoxClusters that have a machine in one of these regions.
+pub fn clusters_with_machines_in(estate: &Estate, regions: &[&str]) -> Vec<Key> {
+    let there = estate.machines().filter(|machine| region_of(machine).is_some_and(|name| regions.contains(&name)));
+    let owners: BTreeSet<_> = there.filter_map(|it| Some(it.key.sibling(it.cluster.as_ref()?))).collect();
+    owners.iter().filter_map(|owner| infrastructure_of(estate, owner)).map(|it| it.metadata.key()).collect()
+}
