@@ -137,6 +137,8 @@ impl StorageReconciler {
                     self.create(storage, client, &wanted).await?;
                     is_created = true;
                 }
+                // Its volumes cannot be listed, and an update could hide them.
+                (Need::Update, Some(found)) if found.disabled => return Ok(disabled()),
                 (Need::Update, Some(found)) => {
                     let volumes = Volumes { client, inventory: &inventory, id, found };
                     if let Some(objection) = volumes.against_update(&wanted).await? {
@@ -156,9 +158,7 @@ impl StorageReconciler {
             (Need::Mismatch, _) => {
                 unready("Mismatch", "Proxmox has a storage of this ID with another type or location.")
             }
-            (Need::Nothing, Some(found)) if found.disabled => {
-                unready("Disabled", "The storage is disabled in Proxmox.")
-            }
+            (Need::Nothing, Some(found)) if found.disabled => disabled(),
             (Need::Nothing, _) if is_created => {
                 Condition::new(READY, true, "Created", "The storage is defined as asked.")
             }
@@ -192,6 +192,11 @@ impl StorageReconciler {
         let site = self.context.proxmoxes.site(&Source::Region(spec.region.clone())).await?;
         let (client, inventory) = (site.client(), site.latest()?.inventory);
         let found = client.storages().await?.remove(id);
+        if found.is_none() && !site.refresh_full().await?.inventory.storage(id).is_absent() {
+            let message =
+                "The token cannot see whether it is there. Grant Datastore.Audit, or set deletionPolicy: Retain.";
+            return Ok(Some(unready(REFUSED, message)));
+        }
         // If it is not where the spec says, somebody has put another storage in its place.
         let is_ours = |found: &Storage| decide::definition(spec).is_some_and(|it| decide::is_same_place(&it, found));
         let Some(found) = found.filter(is_ours) else { return Ok(None) };
@@ -205,6 +210,10 @@ impl StorageReconciler {
         site.refresh_full().await?;
         Ok(None)
     }
+}
+
+fn disabled() -> Condition {
+    unready("Disabled", "The storage is disabled in Proxmox, and is left as it is.")
 }
 
 fn failure(error: &anyhow::Error) -> Condition {

@@ -34,6 +34,11 @@ fn wait_offered(w: &Workload, zones: &[&str]) {
     });
 }
 
+/// Gives the object another pass, sooner than a timer would.
+fn nudge(w: &Workload, object: &Value) {
+    w.kube.patch(object, json!({"metadata": {"labels": {"nudged": "yes"}}})).ok();
+}
+
 fn message<'a>(object: &'a Value, kind: &str) -> &'a str {
     condition(object, kind)["message"].as_str().unwrap_or_default()
 }

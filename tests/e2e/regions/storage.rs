@@ -1,18 +1,13 @@
-use lab::proxmox::{Effect, Fault, File, Moment, Storage};
+use lab::proxmox::{Effect, Fault, File, Moment, Storage, TOKEN};
 use lab::{Workload, merged};
 use serde_json::{Value, json};
 
-use super::message;
+use super::{message, nudge};
 use crate::support::{launch, site, workload};
 
 fn storage(w: &Workload, region: &str, id: &str, spec: Value) -> Value {
     let base = json!({"region": region, "storageID": id, "content": ["images"], "deletionPolicy": "Delete"});
     w.object("ProxmoxStorage", &format!("{}-{id}", w.namespace), merged(&base, spec))
-}
-
-/// Gives the object another pass, sooner than its timer would.
-fn nudge(w: &Workload, object: &Value) {
-    w.kube.patch(object, json!({"metadata": {"labels": {"nudged": "yes"}}})).ok();
 }
 
 #[test]
@@ -46,6 +41,27 @@ fn a_storage_is_created_corrected_and_removed_once_empty() {
     nudge(&w, &object);
     w.kube.wait_gone(&object);
     assert!(!pve.state().storages.contains_key("extra"));
+}
+
+#[test]
+fn a_storage_that_cannot_be_looked_into_is_neither_narrowed_nor_given_up() {
+    let w = workload();
+    let (region, pve) = w.create_region("east");
+    let spec = json!({"dir": {"path": "/mnt/extra"}, "content": ["images", "iso"]});
+    let object = w.kube.wait_condition(&w.kube.create(&storage(&w, &region, "extra", spec)).ok(), "Ready", "Created");
+    pve.state().files.push(File { volume: "extra:iso/rescue.iso".into(), node: "pve2".into(), data: vec![0] });
+
+    pve.state().storage("extra").disabled = true;
+    w.kube.patch(&object, json!({"spec": {"content": ["images"]}})).ok();
+    w.kube.wait_condition(&object, "Ready", "Disabled");
+    assert!(pve.calls_to("PUT /storage").is_empty());
+
+    w.kube.delete(&object).ok();
+    w.kube.wait_condition(&object, "Ready", "InUse");
+    pve.state().token(TOKEN).revoke("Datastore.Audit");
+    pve.state().token(TOKEN).revoke("Datastore.AllocateSpace");
+    nudge(&w, &object);
+    assert!(message(&w.kube.wait_condition(&object, "Ready", "ProxmoxRefused"), "Ready").contains("cannot see"));
 }
 
 #[test]
