@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
-use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxMachineTemplate};
+use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Change, Entry, Estate, Relation, Source, infrastructure_of};
 use crate::sources::News;
@@ -11,12 +11,13 @@ use crate::sources::News;
 /// The objects of a kind to judge again. Machines that have a VM are left out: no fact outside them bears on them.
 pub fn woken_by(kind: Kind, news: &News, estate: &Estate) -> Vec<Key> {
     let keys = match (kind, news) {
-        (Kind::ProxmoxCluster, News::Object(change)) => clusters_after(change, estate),
-        (Kind::ProxmoxCluster, News::Proxmox { sources, before, after }) => match before.as_ref().zip(after.as_ref()) {
-            Some((before, after)) if same_hypervisors(before, after) => BTreeSet::new(),
-            _ => clusters_using(sources, estate),
-        },
         (Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate, _) => machines_after(kind, news, estate),
+        (_, News::Proxmox { before: Some(before), after: Some(after), .. }) if same_hypervisors(before, after) => {
+            BTreeSet::new()
+        }
+        (Kind::ProxmoxCluster, News::Object(change)) => clusters_after(change, estate),
+        (Kind::ProxmoxCluster, News::Proxmox { sources, .. }) => clusters_using(sources, estate),
+        (Kind::ProxmoxClusterTemplate, _) => cluster_templates_after(news, estate),
         _ => BTreeSet::new(),
     };
     keys.into_iter().collect()
@@ -85,6 +86,27 @@ fn clusters_after(change: &Change, estate: &Estate) -> BTreeSet<Key> {
         Kind::ProxmoxRegion => clusters_using(&[Source::Region(change.key.name.clone())], estate),
         Kind::ProxmoxClusterTemplate => clusters_in(&change.key.namespace, estate),
         Kind::Namespace => clusters_in(&change.key.name, estate),
+        _ => BTreeSet::new(),
+    }
+}
+
+/// There is one for each ClusterClass, so they need no index.
+fn cluster_templates_after(news: &News, estate: &Estate) -> BTreeSet<Key> {
+    let using = |sources: &[Source]| {
+        let uses = |template: &ProxmoxClusterTemplate| {
+            let own = Source::all_of_cluster(&template.metadata.namespace, &template.spec.template.spec);
+            own.iter().any(|(source, _)| sources.contains(source))
+        };
+        estate.all::<ProxmoxClusterTemplate>().filter(|it| uses(it)).map(|it| it.metadata.key()).collect()
+    };
+    match news {
+        News::Proxmox { sources, .. } => using(sources),
+        News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
+            using(&[Source::Region(change.key.name.clone())])
+        }
+        News::Object(change) if change.kind == Kind::Namespace && change.is_edit() => {
+            estate.in_namespace::<ProxmoxClusterTemplate>(&change.key.name).map(|it| it.metadata.key()).collect()
+        }
         _ => BTreeSet::new(),
     }
 }

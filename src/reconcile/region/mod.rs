@@ -64,12 +64,10 @@ impl RegionReconciler {
         } else {
             context.set_finalizer(KIND, meta, names::REGION_FINALIZER, true).await?;
             self.secrets.hold(context, meta, Some(&secret)).await?;
+            status.nodes.iter_mut().for_each(|node| node.state = "unknown".into());
             match context.proxmoxes.site(&Source::Region(meta.name.clone())).await.map(|site| site.latest()) {
                 Ok(Ok(snapshot)) => describe(&snapshot.inventory, &mut status),
-                Ok(Err(error)) => {
-                    status.nodes.iter_mut().for_each(|node| node.state = "unknown".into());
-                    Condition::new(READY, false, "ProxmoxUnreachable", error.to_string())
-                }
+                Ok(Err(error)) => Condition::new(READY, false, "ProxmoxUnreachable", error.to_string()),
                 Err(NoAccess::Missing(why)) => Condition::new(READY, false, "CredentialsNotFound", why),
                 Err(unknown @ NoAccess::Unknown(_)) => return Err(unknown.into()),
             }
