@@ -19,6 +19,14 @@ pub(super) struct Group {
     pub leaving: usize,
 }
 
+/// Whether a control plane can give up a machine now, going by nothing but this list of Machines.
+pub fn can_spare(id: &MachineGroup, machine: &Machine, listed: Vec<Machine>) -> bool {
+    let own = listed.into_iter().filter(|other| owner(other) == Some((&id.kind, &id.name))).map(Arc::new);
+    let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|other| other.metadata.is_deleting());
+    let group = Group { id: id.clone(), members, leaving: leaving.len() };
+    !group.is_changing_beside(machine) && group.keeps_quorum_without(machine)
+}
+
 /// The kind and name of what would replace a Machine.
 pub(super) fn owner(machine: &Machine) -> Option<(&str, &str)> {
     let controller = machine.metadata.owner_references.iter().find(|owner| owner.controller == Some(true))?;
@@ -34,6 +42,14 @@ pub(super) fn is_healthy(machine: &Machine) -> bool {
 }
 
 impl Scene<'_> {
+    /// A paused control plane neither removes a deleted machine from etcd nor makes another. A paused
+    /// MachineDeployment's MachineSets go on.
+    pub(super) fn is_paused(&self, id: &MachineGroup) -> bool {
+        let plane = self.facts.estate.get::<KubeadmControlPlane>(&Key::new(&id.namespace, &id.name));
+        id.kind == Kind::KubeadmControlPlane.name()
+            && plane.is_some_and(|plane| plane.metadata.annotation(names::PAUSED).is_some())
+    }
+
     pub(super) fn is_leaving(&self, machine: &Machine) -> bool {
         machine.metadata.is_deleting() || self.progress.deleted.contains(&machine.metadata.uid)
     }

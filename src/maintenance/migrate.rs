@@ -170,8 +170,8 @@ impl Planner<'_> {
             Some("for its bootstrap ISO to be removed, which happens once its Node has joined".into())
         } else if let Some(lock) = lock {
             Some(format!("for Proxmox to release its {} lock", lock.escape_debug()))
-        } else if let Some(why) = self.scene.progress.failed.get(&resident.record.key) {
-            Some(format!("for another try, after this failure: {why}"))
+        } else if let Some(retry) = self.scene.retry_of(resident) {
+            Some(retry)
         } else if *free_turns == 0 {
             Some(ITS_TURN.into())
         } else {

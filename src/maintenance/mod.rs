@@ -12,7 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use domains::{Standing, failure_domains};
-pub use scope::{Resident, is_silent, is_url_of, lives_in};
+pub use group::can_spare;
+pub use scope::{Resident, is_silent, is_url_of, likely_sources, lives_in};
 
 use crate::api::foreign::Machine;
 use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMaintenance, Strategy};
@@ -66,7 +67,7 @@ pub struct Progress {
     pub deleted: BTreeSet<String>,
     /// Each machine with its target.
     pub migrating: BTreeMap<Key, String>,
-    /// The machines whose last migration failed, and why. They are not tried again while they are listed.
+    /// The machines whose last migration or deletion failed, and why. They are not tried again while they are listed.
     pub failed: BTreeMap<Key, String>,
     /// The machines whose VM turned out to be gone, each with the token of its mark.
     pub vanished: BTreeSet<(Key, String)>,
@@ -122,10 +123,15 @@ impl Scene<'_> {
         cordon
     }
 
+    /// What a machine waits for after its step has failed.
+    fn retry_of(&self, resident: &Resident) -> Option<String> {
+        self.progress.failed.get(&resident.record.key).map(|why| format!("for another try, after this failure: {why}"))
+    }
+
     fn max_unavailable(&self) -> usize {
         self.maintenance.spec.max_unavailable.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(1).max(1)
     }
 }
 
 const ITS_TURN: &str = "for its turn under maxUnavailable";
-const PAUSED: &str = "for its cluster to be resumed";
+const PAUSED: &str = "for it, its control plane or its cluster to be resumed";

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::group::{self, Group};
-use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, seen};
+use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, scope, seen};
 use crate::api::foreign::{Cluster, Machine};
-use crate::api::{Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, names};
+use crate::api::{Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
+use crate::facts::inventory::GuestStatus;
 use crate::facts::{self, Relation, Source, Target};
 use crate::placement::{self, Crowd, Request};
 
@@ -18,7 +19,8 @@ pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
     let mut residents: Vec<_> = residents.into_iter().map(with_machine).collect();
     // The sick first, as they serve nobody; then the control planes, which are the slowest.
     residents.sort_by_key(|(_, machine)| machine.map(|it| (group::is_healthy(it), !is_control_plane(it))));
-    let doomed = residents.iter().filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
+    let staying = residents.iter().filter(|(resident, machine)| !is_passing(scene, resident, *machine));
+    let doomed = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
 
     let mut planner = Planner { scene, doomed, groups: BTreeMap::new(), crowds: HashMap::new(), free_turns: 0 };
     for id in &scene.maintenance.status.replacing {
@@ -38,6 +40,18 @@ pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
     Plan { moves: residents.into_iter().map(decide).collect(), replacing }
 }
 
+/// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well
+/// be a replacement, and deleting those would never end.
+fn is_passing(scene: &Scene, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
+    let chosen = resident.record.placement.as_ref().and_then(|placement| given(&placement.node));
+    let guest = scene.inventory.as_ref().zip(scope::vmid(&resident.record)).and_then(|(it, id)| it.guests.get(&id));
+    let is_new = machine.is_none_or(|machine| machine.status.node_ref.is_none())
+        || guest.is_some_and(|guest| matches!(guest.lock.as_deref(), Some("clone" | "migrate")));
+    is_new
+        && chosen.is_some_and(|node| !scene.maintenance.spec.covers(node))
+        && guest.is_none_or(|guest| guest.status != GuestStatus::Running)
+}
+
 fn is_control_plane(machine: &Machine) -> bool {
     machine.metadata.label(names::CONTROL_PLANE).is_some()
 }
@@ -50,7 +64,7 @@ fn group_of(machine: &Machine) -> Option<MachineGroup> {
 
 struct Planner<'a> {
     scene: &'a Scene<'a>,
-    /// The UIDs of the Machines on the nodes.
+    /// The UIDs of the Machines that are to be replaced.
     doomed: BTreeSet<&'a str>,
     groups: BTreeMap<[String; 3], Ledger>,
     /// What the plan so far sends to each Proxmox.
@@ -92,6 +106,9 @@ impl Planner<'_> {
         if resident.record.deleting || machine.is_some_and(|machine| scene.is_leaving(machine)) {
             return Ok((Step::Underway, None));
         }
+        if is_passing(scene, resident, machine) {
+            return Ok((Step::Underway, Some("for its clone to move on from the template's node".into())));
+        }
         let Some((machine, id)) = machine.and_then(|machine| Some((machine, group_of(machine)?))) else {
             let problem = "belongs to no MachineDeployment or control plane, so nothing would replace it".into();
             return Err(Obstacle { reason: "NotReplaceable", problem, remedy: "delete it yourself, or use Migrate" });
@@ -116,7 +133,8 @@ impl Planner<'_> {
         }
 
         let is_paused = resident.is_paused(scene.facts.estate, &resident.record.object())
-            || machine.metadata.annotation(names::PAUSED).is_some();
+            || machine.metadata.annotation(names::PAUSED).is_some()
+            || scene.is_paused(&id);
         let has_turn = self.free_turns > 0;
         let ledger = self.enrol(id);
         let step = Step::Replace(machine.clone(), ledger.group.id.clone());
@@ -126,6 +144,8 @@ impl Planner<'_> {
             "for the Proxmox of its replacement to answer".into()
         } else if let Some(zone) = stale_zone {
             format!("for Cluster API to stop offering the zone {}", zone.escape_debug())
+        } else if let Some(retry) = scene.retry_of(resident) {
+            retry
         } else if must_settle {
             "for the rest of its control plane to settle".into()
         } else if !ledger.is_chosen && ledger.shortfall >= scene.max_unavailable() {

@@ -1,6 +1,6 @@
 //! Which machines and which credentials a maintenance concerns. It names a region, but is about the hardware.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::seen;
@@ -121,6 +121,12 @@ pub(super) fn residents(facts: Facts, spec: &MaintenanceSpec, inventory: Option<
         Some(Resident { record: record.clone(), node, source: source_of(facts.estate, record) })
     };
     facts.estate.machines().filter_map(resident).collect()
+}
+
+/// The credentials of the machines that may be on the nodes, each with a namespace that uses them.
+pub fn likely_sources(estate: &Estate, spec: &MaintenanceSpec) -> BTreeSet<(Source, String)> {
+    let likely = estate.machines().filter(|record| recorded_node(record).is_some_and(|node| spec.covers(node)));
+    likely.filter_map(|record| Some((source_of(estate, record)?, record.key.namespace.clone()))).collect()
 }
 
 /// Whether a node does not answer, given the inventory of its Proxmox if that does.

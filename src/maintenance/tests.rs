@@ -214,6 +214,21 @@ fn a_replacement_must_join_before_the_next_machine_goes() {
 }
 
 #[test]
+fn a_replacement_is_not_deleted_for_being_cloned_on_the_node() {
+    let mut world = World::new();
+    world.group("MachineDeployment", "md", &["east/pve1", "east/pve1"]);
+    world.patch(Kind::Machine, "md-1", json!({"status": null}));
+    let guests = world.inventories.get_mut("east").unwrap().guests.values_mut();
+    guests.filter(|guest| &*guest.name == "md-1").for_each(|guest| guest.status = GuestStatus::Stopped);
+    let mut bound_for = |node: &str| {
+        world.patch(Kind::ProxmoxMachine, "md-1", json!({"spec": {"placement": {"node": node}}}));
+        world.steps(json!({"strategy": "Replace", "nodes": ["pve1"]}))
+    };
+    assert_eq!(bound_for("pve2"), ["md-1 (underway)", "md-0 (replace)"]);
+    assert_eq!(bound_for("pve1"), ["md-1 replace", "md-0 (replace)"]);
+}
+
+#[test]
 fn a_sick_group_holds_up_only_itself() {
     let mut world = World::new();
     world.group("MachineDeployment", "a", &["east/pve1", "west/pve1"]);
@@ -240,6 +255,32 @@ fn a_control_plane_gives_up_one_machine_at_a_time_and_never_its_quorum() {
     let mut world = World::new();
     world.group("KubeadmControlPlane", "cp", &["east/pve1"]);
     assert_eq!(world.steps(replace(1)), ["cp-0 QuorumAtRisk"]);
+}
+
+#[test]
+fn a_newer_list_of_machines_can_overrule_the_plan() {
+    let mut world = World::new();
+    world.group("KubeadmControlPlane", "cp", &["east/pve1", "west/pve1", "north/pve1"]);
+    let plan = world.plan(replace(1), &[]);
+    let Step::Replace(machine, group) = &plan.moves[0].step else { panic!("{plan:?}") };
+    let spares =
+        |world: &World| can_spare(group, machine, world.estate.all::<Machine>().map(|it| Machine::clone(it)).collect());
+    assert!(spares(&world));
+    world.set_healthy("cp-1", false);
+    assert!(!spares(&world));
+    world.set_healthy("cp-1", true);
+    world.patch(Kind::Machine, "cp-2", json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+    assert!(!spares(&world));
+    world.remove("cp-2");
+    assert!(!spares(&world));
+}
+
+#[test]
+fn a_paused_control_plane_loses_no_machine() {
+    let mut world = World::new();
+    world.group("KubeadmControlPlane", "cp", &["east/pve1", "west/pve1", "north/pve1"]);
+    world.patch(Kind::KubeadmControlPlane, "cp", json!({"metadata": {"annotations": {names::PAUSED: ""}}}));
+    assert_eq!(world.steps(replace(1)), ["cp-0 (replace)"]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod queue;
 mod region;
 mod secret;
 mod storage;
+mod unmarked;
 
 use std::sync::Arc;
 

@@ -10,13 +10,14 @@ use futures::future::BoxFuture;
 
 pub use self::handover::take_over;
 use super::machine::mark::Mark;
-use super::machine::owned::{self, Holder};
+use super::machine::owned;
+use super::unmarked::is_unmarked;
 use super::{Context, Next, Reconciler};
 use crate::api::{AbandonedSpec, AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given};
 use crate::facts::{Estate, Facts, Relation, Source};
 use crate::maintenance;
 use crate::proxmox::Error;
-use crate::sources::{News, Site};
+use crate::sources::News;
 
 const KIND: Kind = Kind::ProxmoxAbandonedVM;
 const DESTROYED: &str = "Destroyed";
@@ -99,7 +100,7 @@ impl AbandonedReconciler {
         }
         let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
         let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
-        if has_lost_its_mark(&site, &mark).await? {
+        if is_unmarked(&site, &mark).await? {
             let message = "The VM has no ownership mark, so it is left alone, with its addresses. Destroy it yourself.";
             return Ok(pending("NotMarked", message));
         }
@@ -109,10 +110,4 @@ impl AbandonedReconciler {
         }
         Ok(Condition::new(DESTROYED, true, DESTROYED, "The VM is gone, and its addresses are free."))
     }
-}
-
-/// Whether the VM is there but unmarked, as when it was never adopted. It must not be touched, yet uses its addresses.
-async fn has_lost_its_mark(site: &Site, mark: &Mark) -> Result<bool, Error> {
-    let Holder::Vm(vm) = owned::look(site, mark.vmid, None).await? else { return Ok(false) };
-    Ok(vm.owned_by(mark).is_err_and(|vm| mark.uuid.is_some() && vm.config.uuid() == mark.uuid))
 }

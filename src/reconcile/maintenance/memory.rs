@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::api::Key;
 use crate::maintenance::Progress;
 
-/// How long a note counts: time for a watch to show a deletion, and the pause before another try at a migration.
+/// How long a note counts: time for a watch to show a deletion, and the pause before another try at a step.
 pub const NOTE_TIME: Duration = Duration::from_secs(30);
 /// Only to bound the memory: a VM that has gone does not come back.
 const VANISHED_TIME: Duration = Duration::from_secs(24 * 3600);

@@ -12,6 +12,7 @@ use crate::proxmox::{Client, Error, Migration, TaskState, Upid};
 use crate::reconcile::Context;
 use crate::reconcile::machine::mark::Mark;
 use crate::reconcile::machine::owned;
+use crate::reconcile::unmarked::is_unmarked;
 use crate::rules::text::listed;
 use crate::sources::Site;
 
@@ -56,7 +57,12 @@ async fn site_for(context: &Context, region: &str, resident: &Resident, vmid: u3
 
 async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, targets: &[String]) -> Result<Outcome> {
     let (client, vanished) = (site.client(), || Outcome::Vanished(mark.token.clone()));
-    let Some(vm) = owned::find(site, mark, Some(node)).await? else { return Ok(vanished()) };
+    let Some(vm) = owned::find(site, mark, Some(node)).await? else {
+        if is_unmarked(site, mark).await? {
+            bail!("VM {} has lost the ownership mark in its notes, so migrate it yourself", mark.vmid);
+        }
+        return Ok(vanished());
+    };
     if !spec.covers(&vm.node) {
         // The machine's status is behind, and until it catches up the plan will send us here again.
         tokio::time::sleep(LOOK_AGAIN).await;
@@ -69,8 +75,7 @@ async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, 
     let target = targets.iter().find(|target| !check.barred_nodes.contains(target));
     let target =
         target.context("each node with room lacks one of its storages or devices, or is barred by an HA rule")?;
-    let online = client.status(vm.address()).await?.running;
-    let task = vm.migrate(client, &Migration { target, online, target_storage: None }).await?;
+    let task = vm.migrate(client, &Migration { target, online: check.running }).await?;
     match client.wait_for_task(&task, FIRST_POLL, LONGEST).await? {
         TaskState::Succeeded => {}
         TaskState::Failed(error) => return Err(cause(client, &task, error).await),

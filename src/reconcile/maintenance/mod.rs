@@ -2,24 +2,25 @@
 
 mod memory;
 mod migration;
+mod replacement;
 mod report;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use self::memory::{Memory, NOTE_TIME};
 use self::migration::Outcome;
+use self::replacement::{Deletion, Replacement};
 use self::report::DRAINED;
 use super::{Context, Next, Reconciler};
-use crate::api::foreign::Machine;
-use crate::api::{AnyObject, Key, Kind, ProxmoxMaintenance, Strategy};
+use crate::api::{AnyObject, Key, Kind, MaintenanceSpec, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Estate, Facts, Source};
+use crate::facts::{Estate, Facts, Sight, Source};
 use crate::maintenance::{self, Move, Plan, Progress, Resident, Step};
 use crate::sources::News;
 
@@ -68,6 +69,9 @@ impl MaintenanceReconciler {
         let judged = object.status.conditions.get(DRAINED).filter(|it| it.observed_generation == Some(meta.generation));
         let was_drained = judged.is_some_and(|it| it.holds());
         let inventory = self.inventory(&spec.region, !was_drained && spec.strategy == Strategy::Migrate).await;
+        if inventory.as_ref().is_ok_and(|inventory| !inventory.sees_all_guests()) {
+            self.read_other_credentials(spec).await;
+        }
         let began = Instant::now();
         let Some((plan, progress)) = self.take_turns(object) else { return Ok(Next::OnChange) };
         let rest = SPACING.max(began.elapsed() * 10);
@@ -86,8 +90,8 @@ impl MaintenanceReconciler {
             match step {
                 Step::Migrate(targets) => self.start_migration(object.clone(), resident, targets),
                 Step::Replace(machine, group) => {
-                    status.replacing.extend((!status.replacing.contains(&group)).then_some(group));
-                    doomed.push(machine);
+                    status.replacing.extend((!status.replacing.contains(&group)).then(|| group.clone()));
+                    doomed.push(Replacement { key: resident.record.key.clone(), machine, group });
                 }
                 Step::Underway if spec.strategy == Strategy::Abandon => {
                     context.wake(Kind::ProxmoxMachine, &resident.record.key)
@@ -97,13 +101,15 @@ impl MaintenanceReconciler {
         }
         // First, so that a restart finds out whose replacements to wait for.
         context.write_status(KIND, meta, &object.status, &status).await?;
-        for machine in doomed {
-            self.delete(object, &machine).await?;
+        let mut is_held_back = false;
+        for replacement in doomed {
+            is_held_back |= !self.replace(object, replacement).await?;
         }
         context.announce(KIND, meta, &object.status.conditions, &drained, report::is_trouble(&drained)).await;
         tokio::time::sleep(rest).await;
         Ok(match drained.holds() {
             true => Next::OnChange,
+            false if is_held_back => Next::After(FRESH),
             // One that was begun before a restart ends without a word to us.
             false if is_migrating => Next::After(FRESH),
             false => Next::After(NOTE_TIME),
@@ -118,6 +124,18 @@ impl MaintenanceReconciler {
             latest => latest,
         };
         snapshot.map(|snapshot| snapshot.inventory).map_err(|error| error.to_string())
+    }
+
+    /// Where the region's token cannot see a VM, only the machine's own credentials tell which Proxmox it is on. Nothing
+    /// else need have read them yet: the process may be new, or the cluster paused.
+    async fn read_other_credentials(&self, spec: &MaintenanceSpec) {
+        let (context, proxmoxes) = (&self.context, &self.context.proxmoxes);
+        let mut unread = maintenance::likely_sources(&context.kube.estate.read(), spec);
+        unread.retain(|(source, namespace)| {
+            let is_read = matches!(proxmoxes.sight(source), Some(Sight::Seen(_)));
+            !is_read && proxmoxes.last_failure(source).is_none() && context.permit(source, namespace).is_ok()
+        });
+        join_all(unread.iter().map(|(source, _)| proxmoxes.site(source))).await;
     }
 
     /// Plans, and notes the steps that start now, in one go. None if the object has changed while Proxmox was read.
@@ -138,12 +156,17 @@ impl MaintenanceReconciler {
         Some((plan, progress))
     }
 
-    async fn delete(&self, object: &ProxmoxMaintenance, machine: &Machine) -> Result<()> {
-        let meta = &machine.metadata;
-        self.context.kube.delete(Kind::Machine, &meta.key(), &meta.uid).await?;
-        let message = format!("Deleted for the ProxmoxMaintenance {}, to be replaced elsewhere.", object.metadata.name);
-        self.context.event(Kind::Machine, meta, false, "Replacing", &message).await;
-        Ok(())
+    /// Tells whether the Machine was deleted. If not, its turn is given back.
+    async fn replace(&self, object: &ProxmoxMaintenance, replacement: Replacement) -> Result<bool> {
+        let deletion = replacement.begin(&self.context, &object.metadata.name).await?;
+        let mut memory = self.memory.lock();
+        match deletion {
+            Deletion::Begun => return Ok(true),
+            Deletion::Outdated => {}
+            Deletion::Refused(why) => drop(memory.failed.insert(replacement.key, (Instant::now(), why))),
+        }
+        memory.deleted.remove(&replacement.machine.metadata.uid);
+        Ok(false)
     }
 
     fn start_migration(&self, object: Arc<ProxmoxMaintenance>, resident: Resident, targets: Vec<String>) {

@@ -39,7 +39,8 @@ pub fn drained(
 
     let has_failed = |it: &Move| it.wait.is_some() && progress.failed.contains_key(&it.resident.record.key);
     let stuck = |it: &Move| if let Step::Stuck(obstacle) = &it.step { Some(obstacle.reason) } else { None };
-    let trouble = plan.moves.iter().find_map(stuck).or(plan.moves.iter().any(has_failed).then_some("MigrationFailed"));
+    let failure = if spec.strategy == Strategy::Replace { "DeletionRefused" } else { "MigrationFailed" };
+    let trouble = plan.moves.iter().find_map(stuck).or(plan.moves.iter().any(has_failed).then_some(failure));
     let reason = trouble.unwrap_or(match spec.strategy {
         Strategy::Cordon => "Cordoned",
         Strategy::Migrate => "Migrating",

@@ -1,10 +1,10 @@
 use std::sync::{Arc, Mutex};
 
-use lab::proxmox::{Effect, Fault, Moment, State};
+use lab::proxmox::{AUDIT, Effect, Fault, Moment, SECRET, State, Token};
 use lab::{Workload, condition, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use super::{NODES, cluster_in_a_region, maintenance, message, vms_on, wait_offered, zone};
+use super::{NODES, cluster_in_a_region, maintenance, message, nudge, vms_on, wait_offered, zone};
 use crate::support::{launch, site, workload};
 
 /// Waits until the machines are free to migrate.
@@ -50,6 +50,43 @@ fn a_cordon_closes_its_nodes_to_machines_of_any_credentials() {
 }
 
 #[test]
+fn a_new_process_counts_the_machines_that_the_regions_token_cannot_see() {
+    let (w, gate) = site().workload_with_reconciler(launch());
+    w.provision_cluster(json!({}));
+    w.create_machine("hidden", json!({}));
+    w.wait_machines(1);
+    w.kube.patch(&w.named("Cluster", Workload::CLUSTER), json!({"spec": {"paused": true}})).ok();
+    gate.restart();
+
+    let (other_door, narrow) = (w.pve.endpoint_on("pve2"), "capi@pve!narrow");
+    w.pve.state().tokens.insert(narrow.into(), Token::new(SECRET).grant("/nodes", AUDIT));
+    w.kube
+        .create(&lab::merged(&other_door.secret(&w.namespace, "narrow"), json!({"stringData": {"token": narrow}})))
+        .ok();
+    let spec = json!({"credentialsRef": {"name": "narrow", "namespace": w.namespace}});
+    w.kube.create(&w.object("ProxmoxRegion", &w.namespace, spec)).ok();
+    let window = w.kube.create(&maintenance(&w, &w.namespace, json!({"strategy": "Cordon"}))).ok();
+    let status = &w.kube.wait(&window, "a count", |window| window["status"]["remaining"].is_number())["status"];
+    assert_eq!(status["remaining"], 1, "{status}");
+}
+
+#[test]
+fn a_zone_closes_once_it_is_known_which_proxmox_a_maintenance_is_about() {
+    let w = workload();
+    let on = |zone, node| json!({"zone": zone, "nodes": [node], "dnsServers": [w.ip(2)]});
+    let spec = json!({"credentialsRef": {"name": "late", "namespace": w.namespace}});
+    let region = w.kube.create(&w.object("ProxmoxRegion", &w.namespace, spec)).ok();
+    w.kube.create(&maintenance(&w, &w.namespace, json!({"strategy": "Cordon", "nodes": ["pve1"]}))).ok();
+    w.provision_cluster(json!({"zoneConfig": [on("a", "pve1"), on("b", "pve2")]}));
+    wait_offered(&w, &["a", "b"]);
+
+    let other_door = w.pve.endpoint_on("pve2");
+    w.kube.create(&other_door.secret(&w.namespace, "late")).ok();
+    nudge(&w, &region);
+    wait_offered(&w, &["b"]);
+}
+
+#[test]
 fn migration_keeps_to_max_unavailable_across_a_restart() {
     let (w, gate) = site().workload_with_reconciler(launch());
     let (region, pve) = w.create_region("east");
@@ -92,24 +129,28 @@ fn a_failed_migration_says_why_and_holds_up_no_other() {
     let w = workload();
     let (region, pve) = w.create_region("east");
     let cluster = w.provision_cluster(json!({"credentialsRef": null, "region": region, "allowedNodes": ["pve1"]}));
-    for name in ["a-fails", "b-usurped", "c-under-ha"] {
+    let names = ["a-fails", "b-usurped", "c-under-ha", "d-unmarked"];
+    for name in names {
         w.create_machine(name, json!({}));
     }
-    wait_settled(&w, 3);
+    wait_settled(&w, 4);
     w.kube.patch(&cluster, json!({"spec": {"allowedNodes": NODES}})).ok();
     let id = |name| pve.state().clones().into_iter().find(|(_, vm)| vm.name() == name).unwrap().0;
-    let [fails, usurped, under_ha] = ["a-fails", "b-usurped", "c-under-ha"].map(id);
+    let [fails, usurped, under_ha, unmarked] = names.map(id);
     let failure = Effect::TaskFails("ERROR: no route to the target\nmigration aborted".into());
     pve.inject(Fault::on(&format!("POST /qemu/{fails}/migrate"), failure).always());
-    pve.state().vm(usurped).config.remove("description");
+    pve.state().vms.insert(usurped, lab::proxmox::Vm::new(usurped, "stranger", "pve1", "ceph"));
+    pve.state().vm(unmarked).config.remove("description");
     pve.state().vm(under_ha).ha = true;
 
     let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"]}))).ok();
-    let stuck = w.kube.wait(&window, "one machine that failed", |window| {
-        window["status"]["remaining"] == 1 && condition(window, "Drained")["reason"] == "MigrationFailed"
+    let stuck = w.kube.wait(&window, "two machines that failed", |window| {
+        window["status"]["remaining"] == 2 && message(window, "Drained").contains("lost the ownership mark")
     });
+    assert_eq!(condition(&stuck, "Drained")["reason"], "MigrationFailed");
     assert!(message(&stuck, "Drained").contains("no route to the target"), "{}", stuck["status"]);
-    assert_eq!([usurped, under_ha].map(|id| pve.calls_to(&format!("POST /qemu/{id}/migrate")).len()), [0, 1]);
+    let migrations = |id| pve.calls_to(&format!("POST /qemu/{id}/migrate")).len();
+    assert_eq!([usurped, under_ha, unmarked].map(migrations), [0, 1, 0]);
     assert_ne!(pve.state().vm(under_ha).node, "pve1");
 }
 
@@ -126,6 +167,54 @@ fn a_lone_control_plane_machine_is_not_replaced_even_with_a_waiver() {
     window["metadata"]["annotations"] = json!({"proxgate.cluster.x-k8s.io/waive": "maintenance-unsafe"});
     w.kube.wait_condition(&w.kube.create(&window).ok(), "Drained", "QuorumAtRisk");
     assert!(w.list("Machine")[0]["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn replace_spares_the_replacement_that_is_being_cloned_on_the_node() {
+    let w = workload();
+    let (region, pve) = w.create_region("east");
+    let cluster = w.provision_cluster(json!({"credentialsRef": null, "region": region, "allowedNodes": ["pve1"]}));
+    w.create_deployment("md", 1, json!({}));
+    w.wait_joined(1);
+    w.kube.patch(&cluster, json!({"spec": {"allowedNodes": NODES}})).ok();
+
+    pve.inject(Fault::on("POST /clone", Effect::changes(Moment::Before, |state| state.hold_tasks = true)));
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Replace", "nodes": ["pve1"]}))).ok();
+    w.kube.wait(&window, "the clone to be seen", |window| message(window, "Drained").contains("its clone to move on"));
+    pve.state().hold_tasks = false;
+    w.wait_joined(1);
+    w.kube.wait_condition(&window, "Drained", "True");
+    assert_eq!(pve.calls_to("POST /clone").len(), 2);
+}
+
+#[test]
+fn a_deletion_that_a_policy_refuses_is_reported() {
+    let w = workload();
+    let (region, _pve) = cluster_in_a_region(&w);
+    w.create_deployment("md", 1, json!({}));
+    let machine = w.wait_joined(1).remove(0);
+    let node = &w.wait_machines(1)[0]["status"]["proxmoxNode"];
+
+    let create = |kind: &str, plural: &str, spec: Value| {
+        let group = "admissionregistration.k8s.io/v1";
+        let object = json!({"apiVersion": group, "kind": kind, "metadata": {"name": w.namespace}, "spec": spec});
+        w.kube.request("POST", &format!("/apis/{group}/{plural}"), Some(&object)).ok();
+    };
+    let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["machines"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": w.namespace}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "validations": [{"expression": "false", "message": "change freeze"}],
+    });
+    create("ValidatingAdmissionPolicy", "validatingadmissionpolicies", policy);
+    let binding = json!({"policyName": w.namespace, "validationActions": ["Deny"]});
+    create("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", binding);
+    let path = format!("/apis/cluster.x-k8s.io/v1beta2/namespaces/{}/machines/{}", w.namespace, lab::name(&machine));
+    wait_until("the policy to apply", || !w.kube.request("DELETE", &path, Some(&json!({"dryRun": ["All"]}))).is_ok());
+
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Replace", "nodes": [node]}))).ok();
+    let refused = w.kube.wait_condition(&window, "Drained", "DeletionRefused");
+    assert!(message(&refused, "Drained").contains("change freeze"), "{}", refused["status"]);
 }
 
 #[test]

@@ -1,0 +1,13 @@
+//! Tells a machine's VM that lacks its mark from one that is gone.
+
+use super::machine::mark::Mark;
+use super::machine::owned::{self, Holder};
+use crate::proxmox::Error;
+use crate::sources::Site;
+
+/// Whether the VM is there but unmarked: it was never adopted, or its notes were edited. It must not be touched, yet it
+/// runs the machine's Node and uses its addresses.
+pub async fn is_unmarked(site: &Site, mark: &Mark) -> Result<bool, Error> {
+    let Holder::Vm(vm) = owned::look(site, mark.vmid, None).await? else { return Ok(false) };
+    Ok(vm.owned_by(mark).is_err_and(|vm| mark.uuid.is_some() && vm.config.uuid() == mark.uuid))
+}
