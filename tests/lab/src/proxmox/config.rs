@@ -233,10 +233,15 @@ pub(super) fn resize(state: &mut State, request: &Request) -> Answer {
         if is_cdrom(vm.get(disk)) {
             return fail("you can't resize a cdrom");
         }
-        let wanted = if request.text("size").starts_with('+') { drive.size + amount } else { amount };
-        if wanted < drive.size {
+        let real = vm.outgrown.get(disk).copied().unwrap_or(drive.size);
+        let wanted = if request.text("size").starts_with('+') { real + amount } else { amount };
+        if wanted < real {
             return fail("shrinking disks is not supported");
         }
+        if wanted == real {
+            return Ok(());
+        }
+        vm.outgrown.remove(disk);
         let grown = with_property(vm.get(disk), "size", &format_size(wanted));
         state.need(request, &format!("/storage/{}", drive.storage), &["Datastore.AllocateSpace"])?;
         state.vm(request.vmid()).config.insert(disk.into(), grown);

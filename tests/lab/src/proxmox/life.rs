@@ -22,7 +22,7 @@ pub(super) fn status(state: &mut State, request: &Request) -> Answer {
     state.need(request, &request.vm_path(), &["VM.Audit"])?;
     let vm = state.vm_on(request.node(), request.vmid())?;
     let mut status = describe(request.vmid(), vm);
-    status["qmpstatus"] = status["status"].clone();
+    status["qmpstatus"] = if vm.paused { "paused".into() } else { status["status"].clone() };
     status["ha"] = json!({"managed": u8::from(vm.ha)});
     status["agent"] = json!(vm.has_agent_device().then_some(1));
     Ok(row(status))
@@ -72,6 +72,11 @@ pub(super) fn start(state: &mut State, request: &Request) -> Answer {
     })
 }
 
+pub(super) fn resume(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.PowerMgmt"])?;
+    state.task(request, "qmresume", |state, request| unlocked(state, request).map(|vm| vm.paused = false))
+}
+
 fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
     vm.drives().iter().try_for_each(|drive| state.storage_on(node, &drive.storage).map(drop))?;
     let host = &state.nodes[node];
@@ -86,7 +91,7 @@ fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
 }
 
 fn power_off(vm: &mut Vm) {
-    vm.running = false;
+    (vm.running, vm.paused) = (false, false);
     vm.config = vm.with_pending();
     vm.pending.clear();
 }

@@ -20,9 +20,9 @@ mod upload;
 mod vm;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use serde_json::{Value, json};
 
 pub use self::access::{AUDIT, Grant, PRIVILEGES, Token};
@@ -58,18 +58,17 @@ pub struct Proxmox {
 impl Proxmox {
     /// Starts the cluster that [`State::new`] describes, with its API on pve1.
     pub fn start(name: &str) -> Self {
-        Self::listen(Arc::new(Mutex::new(State::new(name))), Arc::new(Authority::new(name)), "pve1")
+        Self::listen(Door::new(State::new(name), "pve1"), Arc::new(Authority::new(name)))
     }
 
     /// The same cluster's API on another of its nodes, with that node's own certificate.
     pub fn endpoint_on(&self, node: &str) -> Self {
-        Self::listen(self.door.state.clone(), self.authority.clone(), node)
+        Self::listen(self.door.on(node), self.authority.clone())
     }
 
-    fn listen(state: Arc<Mutex<State>>, authority: Arc<Authority>, node: &str) -> Self {
-        let identity = authority.issue(node);
-        state.lock().node(node).fingerprint = identity.fingerprint();
-        let door = Arc::new(Door { state, node: node.into(), down: AtomicBool::new(false) });
+    fn listen(door: Door, authority: Arc<Authority>) -> Self {
+        let (identity, door) = (authority.issue(&door.node), Arc::new(door));
+        door.state().node(&door.node).fingerprint = identity.fingerprint();
         let listener = std::net::TcpListener::bind(("127.0.0.1", free_port())).expect("a port on loopback");
         let url = format!("https://{}", listener.local_addr().expect("a bound socket"));
         let server = background::Task::spawn(server::serve(listener, identity.server_config(), door.clone()));
@@ -83,7 +82,7 @@ impl Proxmox {
         }
     }
 
-    /// The cluster, to read or change. The API waits while this is held, and so does a second call in the same statement.
+    /// The cluster, to read or change. The API waits while this is held, so the same statement must not ask for it again.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.door.state()
     }

@@ -58,6 +58,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("PUT VM/resize", "disk! size! digest", config::resize),
     ("GET VM/status/current", "", life::status),
     ("POST VM/status/start", "timeout:int", life::start),
+    ("POST VM/status/resume", "", life::resume),
     ("POST VM/status/stop", "timeout:int overrule-shutdown:bool keepActive:bool", life::stop),
     ("POST VM/status/shutdown", "timeout:int forceStop:bool keepActive:bool", life::shutdown),
     ("DELETE VM", "purge:bool destroy-unreferenced-disks:bool", life::destroy),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -22,12 +23,15 @@ use super::{routes, upload};
 
 const MAX_BODY: usize = 512 * 1024;
 const IDLE: Duration = Duration::from_secs(5);
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
 
 /// One node's API server.
 pub(super) struct Door {
-    pub(super) state: Arc<Mutex<State>>,
+    state: Arc<Mutex<State>>,
     pub(super) node: String,
     pub(super) down: AtomicBool,
+    /// The thread that last locked `state`, through any door.
+    last_user: Arc<Mutex<Option<ThreadId>>>,
 }
 
 pub(super) async fn serve(listener: std::net::TcpListener, tls: Arc<rustls::ServerConfig>, door: Arc<Door>) {
@@ -57,8 +61,27 @@ pub(super) async fn serve(listener: std::net::TcpListener, tls: Arc<rustls::Serv
 }
 
 impl Door {
+    pub(super) fn new(state: State, node: &str) -> Self {
+        Self { state: Arc::new(Mutex::new(state)), node: node.into(), down: false.into(), last_user: Arc::default() }
+    }
+
+    /// Another to the same cluster.
+    pub(super) fn on(&self, node: &str) -> Self {
+        Self { state: self.state.clone(), node: node.into(), down: false.into(), last_user: self.last_user.clone() }
+    }
+
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
+        let this_thread = Some(std::thread::current().id());
+        let mut state = loop {
+            match self.state.try_lock_for(SUSPICIOUS_WAIT) {
+                Some(state) => break state,
+                // Left to hang, it would take the lab's threads, and so every other test, with it.
+                None => {
+                    assert!(*self.last_user.lock() != this_thread, "this statement holds the simulator's state already")
+                }
+            }
+        };
+        *self.last_user.lock() = this_thread;
         state.settle();
         state
     }

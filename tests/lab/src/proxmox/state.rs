@@ -252,10 +252,6 @@ impl State {
         self.statistics = Some(self.vms.iter().map(|(id, vm)| (*id, vm.statistics())).collect());
     }
 
-    pub fn thaw_statistics(&mut self) {
-        self.statistics = None;
-    }
-
     pub(super) fn is_before_9(&self) -> bool {
         self.version.starts_with(['7', '8'])
     }

@@ -14,6 +14,10 @@ pub struct Vm {
     /// Changes that wait for the next start; `None` deletes the key.
     pub pending: BTreeMap<String, Option<String>>,
     pub running: bool,
+    /// Only while it is running.
+    pub paused: bool,
+    /// The real sizes of disks, in bytes, where a resize that timed out has left the configuration behind.
+    pub outgrown: BTreeMap<String, u64>,
     pub pool: Option<String>,
     /// Whether it is an HA resource.
     pub ha: bool,
