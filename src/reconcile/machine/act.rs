@@ -1,27 +1,23 @@
 //! Taking the step that was decided on.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::json;
 use tracing::info;
 
 use super::decide::{Power, Sighting, Step};
-use super::drive::{self, Unloading};
+use super::drive;
 use super::mark::{self, Mark};
-use super::memory::{Attempt, Task};
-use super::owned::{self, OwnedVm, SeenVm, finish};
+use super::memory::Task;
+use super::owned::{OwnedVm, SeenVm, finish};
 use super::pass::Pass;
 use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
-use super::{addresses, hardware};
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, given, names};
-use crate::bootstrap::{self, Address};
+use crate::bootstrap::Address;
 use crate::placement;
 use crate::proxmox::{Error, Migration};
-
-/// For the watch to bring back a claim that we created.
-const CLAIM_ECHO: Duration = Duration::from_secs(2);
 
 /// Why a step ended the pass.
 pub enum Halt {
@@ -82,7 +78,10 @@ impl Pass<'_> {
                 self.sighting = self.power.map(|power| Sighting::Ours(vm.clone(), power));
             }
             Step::ClaimAddresses => self.claim_addresses(scene).await?,
-            Step::Resize { vm, disk, gib } => finish(client, vm.resize(client, disk, gib).await?).await?,
+            Step::Resize { vm, disk, gib } => {
+                finish(client, vm.resize(client, disk, gib).await?).await?;
+                self.just_grown = true;
+            }
             Step::Configure { vm, changes } => vm.configure(client, changes).await?,
             Step::Load { vm, changes } => {
                 self.upload(scene, reach, vm, addresses).await?;
@@ -164,109 +163,6 @@ impl Pass<'_> {
         let spec = json!({"virtualMachineID": vm.id, "providerID": id, "placement": {"uuid": uuid}});
         self.write(json!({"metadata": {"labels": labels}, "spec": spec})).await?;
         self.memory.progressed();
-        Ok(())
-    }
-
-    /// Succeeds once every address is there. Only for a VM that has never run, since it gives back what is not wanted.
-    pub async fn claim_addresses(&mut self, scene: &Scene) -> Result<(), Report> {
-        let kube = &self.context.kube;
-        scene.infrastructure()?;
-        let (survey, claims) = {
-            let estate = kube.estate.read();
-            let survey = addresses::survey(&estate, scene);
-            let claims: Vec<_> = survey.missing.iter().map(|want| want.claim(&estate, scene)).collect();
-            (survey, claims)
-        };
-        for claim in &survey.surplus {
-            kube.delete(Kind::IPAddressClaim, &claim.metadata.key(), &claim.metadata.uid).await?;
-        }
-        if !claims.is_empty() && self.memory.claimed_at.is_none_or(|at| at.elapsed() >= CLAIM_ECHO) {
-            self.memory.claimed_at = Some(Instant::now());
-            for claim in claims {
-                match kube.create(Kind::IPAddressClaim, claim).await {
-                    Err(error) if !error.is_conflict() => return Err(error.into()),
-                    _ => {}
-                }
-            }
-        }
-        self.memory.claimed_at.take_if(|_| survey.missing.is_empty());
-        survey.waiting.map_or(Ok(()), Err)
-    }
-
-    /// A restore strips the owners of claims, and nothing would collect them.
-    pub async fn own_claims(&self, scene: &Scene) -> Result<(), Report> {
-        let claims = addresses::claims(&self.context.kube.estate.read(), scene);
-        for meta in claims.iter().map(|claim| &claim.metadata).filter(|meta| meta.owner_references.is_empty()) {
-            let owner = scene.machine.metadata.as_controller(Kind::ProxmoxMachine);
-            let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "ownerReferences": [owner]}});
-            self.context.kube.patch(Kind::IPAddressClaim, &meta.key(), &patch).await?;
-        }
-        Ok(())
-    }
-
-    async fn upload(&mut self, scene: &Scene, reach: &Reach, vm: &OwnedVm, addresses: &[Address]) -> Result<(), Halt> {
-        let (machine, target, cluster) = (&scene.machine, scene.target(), scene.infrastructure()?);
-        let (mark, placement) = scene.marked();
-        let data = self.bootstrap_data(scene).await?;
-        let guest = bootstrap::Guest {
-            hostname: &machine.metadata.name,
-            uuid: &vm.config.uuid().unwrap_or_default(),
-            provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
-            kubernetes_version: scene.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
-            region: given(&placement.region),
-            zone: scene.zone_name(),
-            proxmox_node: &vm.node,
-            spec: &target.spec,
-            dns_servers: scene
-                .zone()
-                .map(|zone| &zone.dns_servers)
-                .filter(|it| !it.is_empty())
-                .unwrap_or(&cluster.spec.dns_servers),
-            macs: &hardware::macs(&vm.config, &target.spec),
-            addresses,
-        };
-        let image =
-            bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
-        self.create_snippet_storage(&target.spec, reach).await?;
-        let (client, storage) = (reach.site.client(), given(&placement.iso_storage).unwrap_or_default());
-        self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
-        Ok(finish(client, Some(client.upload_iso(&vm.node, storage, &mark.iso_name(), &image).await?)).await?)
-    }
-
-    async fn unload(&self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
-        let (site, (mark, placement)) = (&reach.site, scene.marked());
-        if !unloading.eject.is_empty() {
-            vm.configure(site.client(), unloading.eject).await?;
-        }
-        // A VM can be moved while it is stopped, and leaves a local ISO behind.
-        let built_on = given(&placement.node).filter(|&node| node != vm.node);
-        for (storage, name) in &unloading.files {
-            for node in [Some(vm.node.as_str()), built_on].into_iter().flatten() {
-                owned::remove_iso(site, node, storage, name).await?;
-            }
-        }
-        if !unloading.untag.is_empty()
-            && let Some(vm) = owned::find(site, &mark, Some(&vm.node)).await?
-        {
-            vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await?;
-        }
-        Ok(())
-    }
-
-    async fn destroy(&mut self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
-        let (mark, placement) = scene.marked();
-        // Only the VM tells of these. The one that its placement tells of goes when the machine is released.
-        let known = (given(&placement.node), given(&placement.iso_storage), mark.iso_name());
-        for (storage, name) in unloading.files {
-            let is_loaded = !unloading.eject.is_empty() || !unloading.untag.is_empty();
-            if is_loaded && (Some(vm.node.as_str()), Some(storage.as_str()), name.clone()) != known {
-                owned::remove_iso(&reach.site, &vm.node, &storage, &name).await?;
-            }
-        }
-        owned::destroy(&reach.site, &mark, Some(&vm.node)).await?;
-        info!(vmid = vm.id, node = vm.node, "destroyed");
-        (self.sighting, self.power) = (Some(Sighting::Nothing), None);
-        (self.memory.attempt, self.memory.node) = (Attempt::Refused(vm.id), None);
         Ok(())
     }
 }

@@ -50,13 +50,6 @@ pub async fn verdict(
 
 fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
     let spec = &machine.spec;
-    let token = match Marking::of(&vm.config, vm.id) {
-        Marking::None => None,
-        Marking::For { machine: named, token } if named == machine.metadata.key() && Mark::of(machine).is_none() => {
-            Some(token)
-        }
-        _ => return Verdict::Stranger,
-    };
     let in_id = given(&spec.provider_id).and_then(|id| id.strip_prefix("proxmox://")).filter(|id| !id.contains('/'));
     let uuid = in_id.or(spec.placement.as_ref().and_then(|placement| given(&placement.uuid)));
     let same_uuid = uuid.map(|uuid| vm.config.uuid().is_some_and(|found| found.eq_ignore_ascii_case(uuid)));
@@ -64,6 +57,16 @@ fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
     if spec.vmid != Some(vm.id.into()) || vm.config.get("template") == Some("1") || !same_uuid.unwrap_or(same_name) {
         return Verdict::Stranger;
     }
+    let token = match Marking::of(&vm.config, vm.id) {
+        Marking::None => None,
+        Marking::For { machine: named, token } if named == machine.metadata.key() && Mark::of(machine).is_none() => {
+            Some(token)
+        }
+        Marking::Unreadable if same_uuid.is_some() => {
+            return Verdict::Unproven("the ownership mark in its notes is damaged, or of a later version");
+        }
+        _ => return Verdict::Stranger,
+    };
     Verdict::Unproven(match evidence {
         Evidence { through_region: true, .. } => "a region's token is never used on a VM without the ownership mark",
         Evidence { has_rival: true, .. } => "another ProxmoxMachine claims it too. Delete the one that is a copy",

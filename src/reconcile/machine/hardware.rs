@@ -46,10 +46,7 @@ pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> 
             changes.push((key.into(), limit.to_string()));
         }
     }
-    // It was meant for the template, and would keep the machine from being deleted.
-    if config.get("protection") == Some("1") {
-        changes.push(("protection".into(), "0".into()));
-    }
+    changes.extend(unprotect(config));
     for nic in &spec.network.devices {
         changes.extend(nic_change(config.properties(&nic.name), nic)?.map(|value| (nic.name.clone(), value)));
     }
@@ -65,6 +62,11 @@ pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> 
     }
     changes.extend((tags.len() > before).then(|| ("tags".into(), tags.join(";"))));
     Ok(changes)
+}
+
+/// A clone inherits the protection that was meant for its template, and could not be deleted.
+pub fn unprotect(config: &VmConfig) -> Option<(String, String)> {
+    (config.get("protection") == Some("1")).then(|| ("protection".into(), "0".into()))
 }
 
 pub fn tags(config: &VmConfig) -> Vec<String> {

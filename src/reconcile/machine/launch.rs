@@ -15,10 +15,8 @@ use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
 use super::slots::Outcome;
-use crate::api::{MachineSpec, given};
-use crate::facts::inventory::{Lookup, Storage};
+use crate::api::given;
 use crate::proxmox::{CloneRequest, Error, TaskState, Vm};
-use crate::rules::access::is_safe_path;
 
 /// The reason of a machine that waits for its turn to clone.
 pub const QUEUED: &str = "WaitingForCloneSlot";
@@ -39,10 +37,10 @@ impl Pass<'_> {
             return Err(queued().into());
         }
         if let Some((placement, vmid)) = machine.spec.placement.as_ref().zip(scene.vmid()) {
-            if !vmid_is_free {
+            if vmid_is_free {
+                self.memory.saw_free(vmid);
+            } else {
                 ledger.lock().note_taken(&placement.proxmox.as_str().into(), vmid);
-            } else if matches!(self.memory.attempt, Attempt::Sent(_)) && !self.memory.clone_may_land() {
-                self.memory.attempt = Attempt::Refused(vmid);
             }
         }
 
@@ -88,9 +86,7 @@ impl Pass<'_> {
             format: spec.format.map(|format| format.as_str()),
             target: (!choice.migrates).then_some(&choice.node),
         };
-        let after_failure =
-            if self.memory.is_clean(mark.vmid) { Attempt::Refused(mark.vmid) } else { self.memory.attempt };
-        self.memory.attempt = Attempt::Sent(Instant::now());
+        let after_failure = self.memory.sending(mark.vmid);
         match reach.site.client().clone_vm(Vm { node: &choice.template_node, id: choice.template }, &request).await {
             Ok(upid) => {
                 info!(vmid = mark.vmid, template = choice.template, node = choice.node, "cloning");
@@ -111,20 +107,25 @@ impl Pass<'_> {
         self.memory.attempt =
             if matches!(error, Error::OutcomeUnknown(_)) { Attempt::Sent(Instant::now()) } else { after_failure };
         match error {
-            Error::AlreadyExists(_) => return Ok(()),
+            // Proxmox says the same of a stray disk or folder, which the next try would meet again.
+            Error::AlreadyExists(_) if self.vmid_is_taken(reach).await => return Ok(()),
             Error::LockTimeout(_) | Error::OutcomeUnknown(_) => {}
             Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized => {
                 self.memory.shun_zone(self.scene.zone_name())
             }
             _ => {
-                let node = self.scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
-                self.memory.shun_node(node);
+                self.memory.shun_node(self.scene.placed_node());
                 self.memory.shun_zone(self.scene.zone_name());
                 // The choice may have rested on an inventory that was out of date.
                 let _ = reach.site.refresh_light().await;
             }
         }
         Err(Report::refused("CloningFailed", "Cloning", error))
+    }
+
+    async fn vmid_is_taken(&self, reach: &Reach) -> bool {
+        let Some(vmid) = self.scene.vmid() else { return false };
+        reach.site.client().id_is_free(vmid).await == Ok(false)
     }
 
     /// Succeeds once no clone or migration of ours is known to be running. The VM itself then tells what came of it.
@@ -139,7 +140,7 @@ impl Pass<'_> {
             (Ok(TaskState::Succeeded), is_clone) => {
                 self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Cloned);
                 if is_clone.is_none() {
-                    self.memory.node = self.scene.machine.spec.placement.as_ref().and_then(|it| it.node.clone());
+                    self.memory.node = self.scene.placed_node().map(Into::into);
                 }
                 self.power = Some(Power::Off);
                 Ok(())
@@ -157,37 +158,6 @@ impl Pass<'_> {
                 Err(Report::refused("MigrationFailed", "Moving the clone to its node", &error))
             }
         }
-    }
-
-    /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
-    pub async fn create_snippet_storage(&self, spec: &MachineSpec, reach: &Reach) -> Result<(), Report> {
-        let Some(wanted) = &spec.snippet_storage else { return Ok(()) };
-        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
-        let known = inventory.storage(&wanted.name);
-        if matches!(known, Lookup::Present(_)) {
-            return Ok(());
-        }
-        let root = &self.context.policy().storage_root;
-        let path = wanted.path_below(root);
-        if !is_safe_path(&path, root) {
-            let message = format!("snippetStorage.path {path:?} is not a clean path below {root}. Leave it out.");
-            return Err(Report::blocked("SnippetPathUnsafe", message));
-        }
-        let (content, backing) = (["iso".into(), "snippets".into()].into(), [("path".into(), path)].into());
-        match reach
-            .site
-            .client()
-            .create_storage(&wanted.name, &Storage { content, backing, ..Storage::of_type("dir") })
-            .await
-        {
-            Ok(()) => info!(storage = wanted.name, "created the snippet storage"),
-            Err(Error::AlreadyExists(_)) => {}
-            // It may be there, hidden from the token.
-            Err(Error::Forbidden(_)) if !known.is_absent() => return Ok(()),
-            Err(error) => return Err(Report::refused("SnippetStorageFailed", "Creating the snippet storage", &error)),
-        }
-        let _ = reach.site.refresh_full().await;
-        Ok(())
     }
 }
 

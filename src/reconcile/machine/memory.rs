@@ -9,7 +9,7 @@ use crate::api::Meta;
 use crate::proxmox::Upid;
 
 /// How long after its call a clone may still appear: its task waits up to 10 s for a lock before it creates the VM.
-pub const CLONE_LANDS_WITHIN: Duration = Duration::from_secs(15);
+const CLONE_LANDS_WITHIN: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 
@@ -20,8 +20,10 @@ pub enum Attempt {
     Unsent(u32),
     /// Every call has failed for certain.
     Refused(u32),
-    /// One may have worked. This is all that a new process knows.
+    /// One may have worked. If it went unanswered, a stalled Proxmox may get round to it much later.
     Sent(Instant),
+    /// An earlier process may have called, until this moment.
+    Unknown(Instant),
 }
 
 /// A task that may take minutes.
@@ -85,7 +87,7 @@ impl Memory {
     pub fn new(uid: &str, started: Instant) -> Memory {
         Memory {
             uid: uid.into(),
-            attempt: Attempt::Sent(started),
+            attempt: Attempt::Unknown(started),
             task: None,
             node: None,
             seen_at: None,
@@ -116,7 +118,21 @@ impl Memory {
     }
 
     pub fn clone_may_land(&self) -> bool {
-        matches!(self.attempt, Attempt::Sent(at) if at.elapsed() < CLONE_LANDS_WITHIN)
+        matches!(self.attempt, Attempt::Sent(at) | Attempt::Unknown(at) if at.elapsed() < CLONE_LANDS_WITHIN)
+    }
+
+    /// The VMID has just been seen to be free.
+    pub fn saw_free(&mut self, vmid: u32) {
+        if matches!(self.attempt, Attempt::Unknown(_)) && !self.clone_may_land() {
+            self.attempt = Attempt::Refused(vmid);
+        }
+    }
+
+    /// Notes a clone call, and gives what its failure leads back to.
+    pub fn sending(&mut self, vmid: u32) -> Attempt {
+        let after_failure = if self.is_clean(vmid) { Attempt::Refused(vmid) } else { self.attempt };
+        self.attempt = Attempt::Sent(Instant::now());
+        after_failure
     }
 
     /// The report to repeat, if it is too soon to call Proxmox again. Our own writes wake a machine at once.
@@ -147,5 +163,25 @@ impl Memory {
     /// For a step forward that cannot be taken again, after which failures start afresh.
     pub fn progressed(&mut self) {
         self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retry_that_collides_with_an_unanswered_clone_is_not_blamed_on_a_stranger() {
+        let long_ago = Instant::now() - CLONE_LANDS_WITHIN;
+        let is_strangers_after = |attempt| {
+            let mut memory = Memory { attempt, ..Memory::new("uid", long_ago) };
+            memory.saw_free(101);
+            memory.attempt = memory.sending(101);
+            memory.is_clean(101)
+        };
+        assert!(!is_strangers_after(Attempt::Sent(long_ago)));
+        assert!(!is_strangers_after(Attempt::Unknown(Instant::now())));
+        assert!(is_strangers_after(Attempt::Unknown(long_ago)));
+        assert!(is_strangers_after(Attempt::Unsent(101)));
     }
 }

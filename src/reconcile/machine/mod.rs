@@ -7,11 +7,13 @@
 mod act;
 mod addresses;
 mod adoption;
+mod claims;
 mod decide;
 mod drive;
 mod guest;
 mod hardware;
 mod health;
+mod iso;
 mod launch;
 mod ledger;
 pub mod mark;

@@ -14,7 +14,7 @@ use super::pass::Pass;
 use super::reach::Reach;
 use super::report::{Report, State};
 use super::scene::Scene;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, given, names};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names};
 use crate::facts::inventory::Inventory;
 use crate::placement::Size;
 use crate::proxmox::Error;
@@ -43,8 +43,10 @@ impl Pass<'_> {
             Err(error) => Err(Report::outage(&error)),
         });
         let (reach, inventory) = match reached {
-            // Nothing of ours is there, so the machine is free to go elsewhere.
-            Err(_) if self.memory.is_clean(vmid) => return self.decide_and_act(&scene, None, Sighting::Nothing).await,
+            // Nothing of ours is there, so the machine is free to go elsewhere. A built one may have left its ISO.
+            Err(_) if self.memory.is_clean(vmid) && !machine.spec.is_built() => {
+                return self.decide_and_act(&scene, None, Sighting::Nothing).await;
+            }
             reached => reached?,
         };
         self.keep_promise(&scene, &reach, vmid);
@@ -72,8 +74,9 @@ impl Pass<'_> {
 
     /// After a restart, the ledger has to learn of the machines that are half built.
     fn keep_promise(&self, scene: &Scene, reach: &Reach, vmid: u32) {
-        let node = scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
-        let Some(node) = node.filter(|_| !scene.machine.spec.is_built() && !scene.is_deleting()) else { return };
+        let Some(node) = scene.placed_node().filter(|_| !scene.machine.spec.is_built() && !scene.is_deleting()) else {
+            return;
+        };
         self.machines.ledger.lock().promises.entry(scene.key()).or_insert_with(|| Promise {
             proxmox: reach.url().clone(),
             zone: scene.zone_name().map(Into::into),
@@ -175,8 +178,7 @@ impl Pass<'_> {
             }
             _ => None,
         };
-        let destination = machine.spec.placement.as_ref().and_then(|placement| given(&placement.node));
-        let destination_is_open = match (&sighting, reach.zip(destination)) {
+        let destination_is_open = match (&sighting, reach.zip(scene.placed_node())) {
             (Sighting::Ours(vm, _), Some((reach, node))) if !machine.spec.is_built() && vm.node != node => {
                 let is_up = |inventory: &Inventory| {
                     inventory.nodes.get(node).is_some_and(|it| it.is_online() && !it.maintenance)
@@ -197,6 +199,8 @@ impl Pass<'_> {
             should_unload: self.should_unload(scene),
             destination_is_open,
             addresses: survey.waiting.is_none().then_some(&survey.addresses),
+            holds_claims: !survey.addresses.is_empty() || !survey.surplus.is_empty(),
+            just_grown: self.just_grown,
             just_loaded: self.just_loaded,
         });
         self.act(scene, reach, step, &survey.addresses).await

@@ -38,6 +38,7 @@ pub struct Pass<'a> {
     pub sighting: Option<Sighting>,
     /// What this pass has learned, which saves asking again.
     pub power: Option<Power>,
+    pub just_grown: bool,
     pub just_loaded: bool,
     pub data: Option<Arc<Data>>,
     /// Nothing need be remembered.
@@ -59,6 +60,7 @@ impl<'a> Pass<'a> {
             sighting,
             power,
             data,
+            just_grown: false,
             just_loaded: false,
             is_settled: false,
         }

@@ -106,13 +106,11 @@ impl Pass<'_> {
     ) -> Result<Candidate<'a>, Report> {
         let (target, means) = (scene.target_in(spec, zone), self.machines.means());
         self.machines.users.note([target.source.clone()], scene.cluster_key());
-        let opening = means.open(&target.source, &scene.machine.metadata.namespace);
+        let namespace = &scene.machine.metadata.namespace;
         let reach = match has_rivals {
-            true => tokio::time::timeout(ZONE_PATIENCE, opening)
-                .await
-                .map_err(|_| Report::outage(&"Proxmox has not answered yet"))?,
-            false => opening.await,
-        }?;
+            true => means.open_within(ZONE_PATIENCE, &target.source, namespace).await?,
+            false => means.open(&target.source, namespace).await?,
+        };
         let cordon = means.cordon(&reach.source).await;
         let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
         Ok(Candidate { target, reach, inventory, cordon })

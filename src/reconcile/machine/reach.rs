@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 
@@ -56,6 +57,15 @@ impl Means<'_> {
             Err(NoAccess::Missing(why)) => Err(Report::blocked("CredentialsNotFound", &*why)),
             Err(NoAccess::Unknown(why)) => Err(Report::outage(&why)),
         }
+    }
+
+    /// The same, for a caller that has other places to go.
+    pub async fn open_within(self, patience: Duration, source: &Source, namespace: &str) -> Result<Reach, Report> {
+        tokio::time::timeout(patience, self.open(source, namespace)).await.unwrap_or_else(|_| {
+            Err(Report::outage(
+                &self.proxmoxes.last_failure(source).as_deref().unwrap_or("Proxmox has not answered yet"),
+            ))
+        })
     }
 
     pub async fn url_of(self, source: &Source) -> Option<Arc<str>> {

@@ -46,6 +46,11 @@ impl Scene {
             .expect("a VM is ours only by its placement's mark")
     }
 
+    /// The node that the VM is built for.
+    pub fn placed_node(&self) -> Option<&str> {
+        given(&self.machine.spec.placement.as_ref()?.node)
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.machine.metadata.is_deleting()
     }

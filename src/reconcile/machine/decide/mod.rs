@@ -51,6 +51,9 @@ pub struct Situation<'a> {
     pub destination_is_open: bool,
     /// None until every claim is answered.
     pub addresses: Option<&'a [Address]>,
+    pub holds_claims: bool,
+    /// Proxmox has just called the disk grown. If it had that size already, the configuration still tells the old one.
+    pub just_grown: bool,
     /// The ISO in the drive was made from these very addresses a moment ago.
     pub just_loaded: bool,
 }
@@ -131,13 +134,16 @@ fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
     let &Situation { machine, sighting, .. } = situation;
     let is_deleting = machine.metadata.is_deleting();
     if let Sighting::Unmarked(vm, Verdict::Unproven(why)) = sighting {
-        // A VM that we built, and whose mark was edited away, would run on with an address that is free again.
         let was_ours =
             machine.spec.placement.as_ref().is_some_and(|it| it.uuid.is_some() && it.uuid == vm.config.uuid());
-        if !is_deleting || was_ours {
+        // Such a VM would run on with an address that is free again. A mere copy of a machine holds no address.
+        if !is_deleting || was_ours || (machine.spec.is_built() && situation.holds_claims) {
             let remedy =
                 Mark::of(machine).filter(|_| was_ours).map(|mark| format!(" Its notes had the line `{mark}`."));
-            let message = format!("VM {} is not adopted, because {why}.{}", vm.id, remedy.unwrap_or_default());
+            let mut message = format!("VM {} is not adopted, because {why}.{}", vm.id, remedy.unwrap_or_default());
+            if is_deleting {
+                message += " The deletion waits until it is adopted, or destroyed by hand.";
+            }
             return Err(Report::blocked("VMNotOwned", message));
         }
     }
@@ -166,7 +172,7 @@ fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Resu
     let unloading = || drive::unloading(&vm.config, &mark, given(&placement.iso_storage));
     if machine.metadata.is_deleting() {
         unlocked(vm)?;
-        return Ok(Step::Destroy { vm, unloading: unloading() });
+        return Ok(destroy(situation, vm, unloading()));
     }
     if !machine.spec.is_built() {
         unlocked(vm)?;
@@ -175,7 +181,7 @@ fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Resu
             // Somebody started it before it had its bootstrap data.
             _ if power != Power::Off => Step::Stop(vm),
             Some(to) if situation.destination_is_open => Step::Migrate { vm, to },
-            Some(_) => Step::Destroy { vm, unloading: Unloading::default() },
+            Some(_) => destroy(situation, vm, Unloading::default()),
             None => Step::Record(vm),
         });
     }
@@ -189,6 +195,14 @@ fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Resu
     })
 }
 
+/// Protection on a VM that has yet to get its ISO came with the template. On any other, somebody meant it.
+fn destroy<'a>(situation: &Situation, vm: &'a OwnedVm, unloading: Unloading) -> Step<'a> {
+    match hardware::unprotect(&vm.config).filter(|_| !situation.has_booted && unloading.eject.is_empty()) {
+        Some(change) => Step::Configure { vm, changes: vec![change] },
+        None => Step::Destroy { vm, unloading },
+    }
+}
+
 fn stopped(vmid: u32) -> Report {
     Report::blocked(STOPPED, format!("VM {vmid} is not running. Start it, or delete the Machine to have it replaced."))
 }
@@ -198,7 +212,7 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
     let spec = situation.spec;
     unlocked(vm)?;
     let Some(addresses) = situation.addresses else { return Ok(Step::ClaimAddresses) };
-    if let Some((disk, gib)) = hardware::growth(&vm.config, spec)? {
+    if let Some((disk, gib)) = hardware::growth(&vm.config, spec)?.filter(|_| !situation.just_grown) {
         return Ok(Step::Resize { vm, disk, gib });
     }
     let mut changes = hardware::changes(&vm.config, spec, addresses)?;

@@ -56,6 +56,8 @@ impl Case {
             should_unload: false,
             destination_is_open: true,
             addresses: Some(&[]),
+            holds_claims: false,
+            just_grown: false,
             just_loaded: false,
         };
         adjust(&mut situation);
@@ -95,10 +97,11 @@ fn absence_on_another_proxmox_neither_releases_nor_clones() {
 }
 
 #[test]
-fn an_unproven_vm_holds_up_a_deletion_only_if_it_once_was_ours() {
+fn an_unproven_vm_holds_up_a_deletion_only_if_it_once_was_ours_or_may_be_using_an_address() {
     let unproven = || Sighting::Unmarked(seen("pve2", &[]), Verdict::Unproven(""));
     assert_eq!(case(json!({})).seeing(unproven()).next(), "VMNotOwned");
     assert_eq!(case(deleting(built())).seeing(unproven()).next(), "Release");
+    assert_eq!(case(deleting(built())).seeing(unproven()).step(|it| it.holds_claims = true), "VMNotOwned");
     assert_eq!(case(deleting(json!({"spec": {"placement": {"uuid": "u"}}}))).seeing(unproven()).next(), "VMNotOwned");
 }
 
@@ -120,4 +123,16 @@ fn a_vm_is_started_only_with_a_fresh_iso_and_only_before_it_has_served() {
     assert_eq!(loaded.step(|it| it.just_loaded = true), "Start");
     assert_eq!(loaded.step(|it| it.has_booted = true), "VMStopped");
     assert_eq!(case(built()).with_vm("pve2", Power::On, &[]).next(), "AwaitGuest");
+}
+
+#[test]
+fn only_protection_that_came_with_the_template_is_lifted_for_a_deletion() {
+    let protected = ("protection", "1");
+    let fresh = case(deleting(built())).with_vm("pve2", Power::On, &[protected]);
+    assert_eq!(fresh.next(), "Configure");
+    assert_eq!(fresh.step(|it| it.has_booted = true), "Destroy");
+    let drive = drive::holding("local", &Mark::of(&fresh.machine).unwrap());
+    assert_eq!(fresh.with_vm("pve2", Power::On, &[protected, ("scsi1", &drive)]).next(), "Destroy");
+    let astray = case(json!({})).with_vm("pve1", Power::Off, &[protected]);
+    assert_eq!(astray.step(|it| it.destination_is_open = false), "Configure");
 }

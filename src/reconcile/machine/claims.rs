@@ -1,0 +1,53 @@
+//! Making a machine's IPAddressClaims what `addresses` says that they should be.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::addresses;
+use super::pass::Pass;
+use super::report::Report;
+use super::scene::Scene;
+use crate::api::Kind;
+
+/// For the watch to bring back a claim that we created.
+const CLAIM_ECHO: Duration = Duration::from_secs(2);
+
+impl Pass<'_> {
+    /// Succeeds once every address is there. Only for a VM that has never run, since it gives back what is not wanted.
+    pub async fn claim_addresses(&mut self, scene: &Scene) -> Result<(), Report> {
+        let kube = &self.context.kube;
+        scene.infrastructure()?;
+        let (survey, claims) = {
+            let estate = kube.estate.read();
+            let survey = addresses::survey(&estate, scene);
+            let claims: Vec<_> = survey.missing.iter().map(|want| want.claim(&estate, scene)).collect();
+            (survey, claims)
+        };
+        for claim in &survey.surplus {
+            kube.delete(Kind::IPAddressClaim, &claim.metadata.key(), &claim.metadata.uid).await?;
+        }
+        if !claims.is_empty() && self.memory.claimed_at.is_none_or(|at| at.elapsed() >= CLAIM_ECHO) {
+            self.memory.claimed_at = Some(Instant::now());
+            for claim in claims {
+                match kube.create(Kind::IPAddressClaim, claim).await {
+                    Err(error) if !error.is_conflict() => return Err(error.into()),
+                    _ => {}
+                }
+            }
+        }
+        self.memory.claimed_at.take_if(|_| survey.missing.is_empty());
+        survey.waiting.map_or(Ok(()), Err)
+    }
+
+    /// A restore strips the owners of claims, and nothing would collect them.
+    pub async fn own_claims(&self, scene: &Scene) -> Result<(), Report> {
+        let claims = addresses::claims(&self.context.kube.estate.read(), scene);
+        for meta in claims.iter().map(|claim| &claim.metadata).filter(|meta| meta.owner_references.is_empty()) {
+            let owner = scene.machine.metadata.as_controller(Kind::ProxmoxMachine);
+            let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "ownerReferences": [owner]}});
+            self.context.kube.patch(Kind::IPAddressClaim, &meta.key(), &patch).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The bootstrap ISO in Proxmox: its storage, its upload, and its removal.
+
+use tracing::info;
+
+use super::act::Halt;
+use super::drive::{self, Unloading};
+use super::hardware;
+use super::owned::{self, OwnedVm, finish};
+use super::pass::Pass;
+use super::reach::Reach;
+use super::report::Report;
+use super::scene::Scene;
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, MachineSpec, given};
+use crate::bootstrap::{self, Address};
+use crate::facts::inventory::{Lookup, Privilege, Storage};
+use crate::proxmox::Error;
+use crate::rules::access::is_safe_path;
+
+impl Pass<'_> {
+    /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
+    pub async fn create_snippet_storage(&self, spec: &MachineSpec, reach: &Reach) -> Result<(), Report> {
+        let Some(wanted) = &spec.snippet_storage else { return Ok(()) };
+        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
+        let known = inventory.storage(&wanted.name);
+        if matches!(known, Lookup::Present(_)) {
+            return Ok(());
+        }
+        let root = &self.context.policy().storage_root;
+        let path = wanted.path_below(root);
+        if !is_safe_path(&path, root) {
+            let message = format!("snippetStorage.path {path:?} is not a clean path below {root}. Leave it out.");
+            return Err(Report::blocked("SnippetPathUnsafe", message));
+        }
+        let (content, backing) = (["iso".into(), "snippets".into()].into(), [("path".into(), path)].into());
+        match reach
+            .site
+            .client()
+            .create_storage(&wanted.name, &Storage { content, backing, ..Storage::of_type("dir") })
+            .await
+        {
+            Ok(()) => info!(storage = wanted.name, "created the snippet storage"),
+            Err(Error::AlreadyExists(_)) => {}
+            // It may be there, hidden from the token.
+            Err(Error::Forbidden(_)) if !known.is_absent() => return Ok(()),
+            Err(error) => return Err(Report::refused("SnippetStorageFailed", "Creating the snippet storage", &error)),
+        }
+        let _ = reach.site.refresh_full().await;
+        Ok(())
+    }
+
+    pub async fn upload(
+        &mut self,
+        scene: &Scene,
+        reach: &Reach,
+        vm: &OwnedVm,
+        addresses: &[Address],
+    ) -> Result<(), Halt> {
+        let (machine, target, cluster) = (&scene.machine, scene.target(), scene.infrastructure()?);
+        let (mark, placement) = scene.marked();
+        let data = self.bootstrap_data(scene).await?;
+        let guest = bootstrap::Guest {
+            hostname: &machine.metadata.name,
+            uuid: &vm.config.uuid().unwrap_or_default(),
+            provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
+            kubernetes_version: scene.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
+            region: given(&placement.region),
+            zone: scene.zone_name(),
+            proxmox_node: &vm.node,
+            spec: &target.spec,
+            dns_servers: scene
+                .zone()
+                .map(|zone| &zone.dns_servers)
+                .filter(|it| !it.is_empty())
+                .unwrap_or(&cluster.spec.dns_servers),
+            macs: &hardware::macs(&vm.config, &target.spec),
+            addresses,
+        };
+        let image =
+            bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
+        self.create_snippet_storage(&target.spec, reach).await?;
+        let (client, storage) = (reach.site.client(), given(&placement.iso_storage).unwrap_or_default());
+        self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
+        Ok(finish(client, Some(client.upload_iso(&vm.node, storage, &mark.iso_name(), &image).await?)).await?)
+    }
+
+    pub async fn unload(&self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
+        let (site, (mark, placement)) = (&reach.site, scene.marked());
+        if !unloading.eject.is_empty() {
+            vm.configure(site.client(), unloading.eject).await?;
+        }
+        // A VM can be moved while it is stopped, and leaves a local ISO behind.
+        let built_on = given(&placement.node).filter(|&node| node != vm.node);
+        for (storage, name) in &unloading.files {
+            for node in [Some(vm.node.as_str()), built_on].into_iter().flatten() {
+                owned::remove_iso(site, node, storage, name).await?;
+            }
+        }
+        if !unloading.untag.is_empty()
+            && let Some(vm) = owned::find(site, &mark, Some(&vm.node)).await?
+        {
+            vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await?;
+        }
+        Ok(())
+    }
+
+    /// For a deletion, which an ISO that is out of reach for good must not hold up.
+    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Error> {
+        let Err(error) = owned::remove_iso(&reach.site, node, storage, name).await else { return Ok(()) };
+        let is_lasting = match &error {
+            Error::NodeUnreachable => {
+                !reach.site.refresh_light().await?.inventory.nodes.get(node).is_some_and(|node| node.is_online())
+            }
+            // Most likely the upload was refused too, and that is why the machine is being replaced.
+            Error::Forbidden(_) if !self.scene.has_booted() => {
+                let permissions = &reach.site.latest()?.inventory.permissions;
+                !permissions.holds(&format!("/storage/{storage}"), Privilege::DatastoreAllocateTemplate)
+            }
+            _ => error.says("is disabled") || error.says("is not available"),
+        };
+        if !is_lasting {
+            return Err(error);
+        }
+        let message = format!("If {node} has {storage}:iso/{name}, delete it by hand: {error}");
+        self.context
+            .event(Kind::ProxmoxMachine, &self.scene.machine.metadata, true, "BootstrapDataLeft", &message)
+            .await;
+        Ok(())
+    }
+}
