@@ -36,7 +36,7 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
             ["Ready", "BootstrapDataRemoved"].iter().all(|kind| condition(&it, kind)["status"] == "True")
         })
     });
-    let (machine, clones) = (w.kube.get(&address), w.pve.state().clones());
+    let (machine, clones) = (w.kube.get(&address), clones(&w.pve));
     assert_eq!(clones.keys().collect::<Vec<_>>(), [&vmid(&machine)], "{case}");
     let vm = &clones[&vmid(&machine)];
     assert_eq!((&*vm.node, vm.running, vm.boots, vm.get("scsi0").ends_with("30G")), ("pve3", true, 1, true), "{case}");

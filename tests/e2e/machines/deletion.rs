@@ -1,6 +1,6 @@
 //! Deleting a machine at any stage, and only its own VM.
 
-use lab::proxmox::{Effect, Fault, Guest, Moment};
+use lab::proxmox::{Effect, Fault, Guest, Moment, TOKEN};
 
 use super::*;
 
@@ -92,4 +92,69 @@ fn pointing_a_cluster_with_machines_at_another_proxmox_is_refused() {
     build(&w, "web", json!({}));
     point_at("other").denied("proxmox-changed", "spec.credentialsRef");
     point_at("same").ok();
+}
+
+#[test]
+fn protection_inherited_from_the_template_does_not_hold_up_a_half_built_machine() {
+    let w = cluster(json!({}));
+    w.pve.state().vm(9000).config.insert("protection".into(), "1".into());
+    w.pve.inject(Fault::on("PUT /resize", Effect::TaskFails("no space left".into())).always());
+    let machine = w.create_machine("web", json!({"disks": {"bootVolume": {"disk": "scsi0", "sizeGb": 30}}}));
+    wait_reason(&w, &machine, "ConfigurationFailed");
+    w.delete_machine("web");
+    assert_nothing_left(&w);
+    assert_eq!(w.pve.state().vm(9000).get("protection"), "1");
+}
+
+#[test]
+fn a_passing_error_or_an_outage_after_the_vm_is_gone_leaves_no_iso() {
+    let w = cluster(json!({}));
+    w.roles(|roles| roles.kubelet = false);
+    build(&w, "blip", json!({}));
+    w.pve.inject(Fault::on("DELETE /content", Effect::fails(595, "Connection refused")));
+    w.delete_machine("blip");
+    assert_nothing_left(&w);
+
+    let machine = build(&w, "outage", json!({}));
+    let removal = w.pve.freeze("DELETE /content", 0, Moment::Before);
+    w.kube.delete(&w.named("Machine", "outage")).ok();
+    removal.wait();
+    w.pve.set_down(true);
+    hasten_inventory(&w);
+    w.kube.wait_condition(&w.named("ProxmoxCluster", "demo"), "ProxmoxAvailable", "False");
+    drop(removal);
+    wait_reason(&w, &machine, "ProxmoxUnreachable");
+    w.pve.set_down(false);
+    w.kube.wait_gone(&machine);
+    assert_nothing_left(&w);
+}
+
+#[test]
+fn a_storage_that_never_took_the_iso_does_not_hold_up_the_deletion() {
+    let w = support::workload();
+    let token = w.pve.state().token(TOKEN).clone().grant("/storage/local", &["Datastore.Audit"]);
+    w.pve.state().tokens.insert(TOKEN.into(), token);
+    w.provision_cluster(json!({}));
+    let machine = w.create_machine("web", json!({}));
+    assert!(wait_reason(&w, &machine, "BootstrapDataFailed").contains("Datastore.AllocateTemplate"));
+    w.delete_machine("web");
+    assert_nothing_left(&w);
+    assert!(wait_event(&w, &machine, "BootstrapDataLeft").contains("local:iso/proxgate-web-"));
+}
+
+#[test]
+fn a_vm_whose_mark_was_damaged_keeps_its_address_until_the_mark_is_mended() {
+    let w = cluster(json!({}));
+    let machine = settle(&w, &w.create_machine("web", json!({})));
+    let mark = vm_of(&w.pve, &machine).get("description").trim().to_owned();
+    let describe = |notes: String| w.pve.state().vm(vmid(&machine)).config.insert("description".into(), notes);
+    describe(format!("{mark} (ask Operations)"));
+    w.kube.delete(&w.named("Machine", "web")).ok();
+    assert!(wait_reason(&w, &machine, "VMNotOwned").contains(&mark));
+    assert_eq!((vm_of(&w.pve, &machine).running, w.list("IPAddressClaim").len()), (true, 1));
+
+    describe(mark);
+    w.kube.patch(&machine, json!({"metadata": {"annotations": {"example.com/wake": ""}}})).ok();
+    w.kube.wait_gone(&machine);
+    assert_nothing_left(&w);
 }

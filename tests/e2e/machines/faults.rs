@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lab::proxmox::{Effect, Fault, Moment, PRIVILEGES, TOKEN, Token};
+use lab::proxmox::{Effect, Fault, GIB, Moment, PRIVILEGES, TOKEN, Token};
 
 use super::*;
 
@@ -121,7 +121,9 @@ fn a_token_rotated_in_the_middle_of_a_clone_finishes_it() {
 fn a_vm_that_the_token_can_no_longer_see_is_not_gone() {
     let w = cluster(json!({}));
     let machine = settle(&w, &w.create_machine("web", json!({})));
+    hasten_inventory(&w);
     let rights = std::mem::take(&mut w.pve.state().token(TOKEN).acl);
+    hasten_inventory(&w);
     let unseen = w.kube.wait_condition(&machine, "Ready", "VMNotVisible");
     assert_eq!(condition(&unseen, "Ready")["status"], "Unknown");
     w.kube.delete(&w.named("Machine", "web")).ok();
@@ -138,4 +140,58 @@ fn a_node_that_refuses_clones_is_passed_over() {
     w.pve.inject(Fault::on("POST /clone", Effect::TaskFails("no space left".into())));
     assert_eq!(vm_of(&w.pve, &build(&w, "web", json!({}))).node, "pve3");
     assert_eq!(w.pve.calls_to("POST /clone")[0].parameter("target"), Some("pve2"));
+}
+
+#[test]
+fn a_stray_disk_is_a_failure_to_report_and_no_collision_to_retry_at_once() {
+    let w = cluster(json!({}));
+    let stray = "rbd create 'vm-101-disk-0' error: rbd: create error: (17) File exists";
+    w.pve.inject(Fault::on("POST /clone", Effect::TaskFails(stray.into())).always());
+    let machine = w.create_machine("web", json!({}));
+    assert!(wait_reason(&w, &machine, "CloningFailed").contains(stray));
+    w.pve.heal();
+    assert_eq!(vmid(&w.kube.wait_provisioned(&machine)), 101);
+}
+
+#[test]
+fn a_disk_that_grew_though_its_resize_timed_out_is_not_grown_for_ever() {
+    let w = cluster(json!({}));
+    let grow = |state: &mut lab::proxmox::State| _ = state.vm(101).outgrown.insert("scsi0".into(), 30 * GIB);
+    w.pve.inject(Fault::on("PUT /resize", Effect::changes(Moment::Before, grow)));
+    live_once(&w, "web", json!({"disks": {"bootVolume": {"disk": "scsi0", "sizeGb": 30}}}));
+    assert_eq!(w.pve.calls_to("PUT /resize").len(), 1);
+}
+
+#[test]
+fn an_older_proxmox_with_errors_in_the_phrase_and_numbers_as_text_builds_and_deletes() {
+    let w = support::workload();
+    {
+        let mut state = w.pve.state();
+        (state.version, state.errors_in_body, state.numbers_as_strings) = ("8.2.4".into(), false, true);
+    }
+    w.provision_cluster(json!({}));
+    w.pve.inject(Fault::on("POST /clone", Effect::IdCollides));
+    live_once(&w, "web", json!({"numCores": 2, "disks": {"bootVolume": {"disk": "scsi0", "sizeGb": 30}}}));
+}
+
+#[test]
+fn without_quorum_nothing_is_built_and_nothing_counts_as_gone() {
+    let w = cluster(json!({}));
+    let old = settle(&w, &w.create_machine("old", json!({})));
+    // The node that we ask is cut off, and knows nothing of the VM.
+    w.pve.state().quorate = false;
+    let vm = w.pve.state().vms.remove(&vmid(&old)).unwrap();
+    hasten_inventory(&w);
+    assert!(wait_reason(&w, &old, "VMNotVisible").contains("no quorum"));
+    w.kube.delete(&w.named("Machine", "old")).ok();
+    let new = w.create_machine("new", json!({}));
+    assert!(wait_reason(&w, &new, "CloningFailed").contains("no quorum"));
+    w.kube.wait_condition(&old, "Ready", "False");
+    assert_eq!(w.list("IPAddressClaim").len(), 2);
+
+    w.pve.state().vms.insert(vmid(&old), vm);
+    w.pve.state().quorate = true;
+    w.kube.wait_gone(&old);
+    let new = w.kube.wait_provisioned(&new);
+    assert_eq!(clones(&w.pve).into_keys().collect::<Vec<_>>(), [vmid(&new)]);
 }

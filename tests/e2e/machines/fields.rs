@@ -42,15 +42,18 @@ fn a_machine_is_built_as_asked_in_few_calls_and_then_left_alone() {
     let settled = settle(&w, &machine);
     assert_eq!((vm_of(&w.pve, &machine).get("scsi1"), w.pve.state().files.len()), ("none,media=cdrom", 0));
 
-    wait_two_polls(&w.pve);
+    hasten_inventory(&w);
+    build(&w, "before", json!({}));
     let about_it = || w.pve.calls_to("/qemu/500").len();
     let before = about_it();
     w.kube.patch(&w.named("ProxmoxCluster", "demo"), json!({"spec": {"dnsServers": [w.ip(3)]}})).ok();
-    wait_two_polls(&w.pve);
+    hasten_inventory(&w);
+    // Its passes queue behind those that the edit and the inventory caused.
+    build(&w, "after", json!({}));
     assert_eq!(about_it(), before);
     assert_eq!(w.kube.get(&machine)["metadata"]["resourceVersion"], settled["metadata"]["resourceVersion"]);
 
-    w.delete_machine("web");
+    ["web", "before", "after"].iter().for_each(|name| w.delete_machine(name));
     assert_nothing_left(&w);
 }
 
@@ -122,6 +125,7 @@ fn a_snippet_storage_is_created_and_kept_and_a_disk_storage_is_waited_for() {
     assert_eq!(writes(&w.pve), [""; 0]);
 
     w.pve.state().storages.insert("late".into(), lab::proxmox::Storage::new("rbd", "images"));
+    hasten_inventory(&w);
     assert!(vm_of(&w.pve, &w.kube.wait_provisioned(&machine)).get("scsi0").starts_with("late:"));
     assert!(w.pve.state().uploads[0].volume.starts_with("seeds:iso/"));
     w.delete_machine("web");

@@ -28,6 +28,7 @@ fn each_fate_of_a_vm_has_its_reason_and_none_is_repaired_or_permanent() {
 
     w.pve.state().vm(vmid(&stopped)).running = true;
     w.pve.state().node("pve2").online = true;
+    hasten_inventory(&w);
     [stopped, stranded].iter().for_each(|machine| drop(w.kube.wait_condition(machine, "Ready", "True")));
     assert_eq!(writes(&w.pve), writes_before);
 }
@@ -39,6 +40,7 @@ fn rows_that_lag_neither_fail_a_new_vm_nor_hide_that_it_stopped() {
     let machine = settle(&w, &w.create_machine("web", json!({})));
     let looks = || w.pve.calls_to("GET /status/current").len();
     let before = looks();
+    hasten_inventory(&w);
     wait_until("the VM itself to be asked", || looks() > before);
     assert_eq!(condition(&w.kube.get(&machine), "Ready")["status"], "True");
     w.pve.state().vm(vmid(&machine)).running = false;
@@ -50,6 +52,7 @@ fn a_proxmox_that_is_down_changes_nothing_and_lets_no_machine_go() {
     let w = cluster(json!({}));
     let [kept, doomed] = ["kept", "doomed"].map(|name| settle(&w, &w.create_machine(name, json!({}))));
     w.pve.set_down(true);
+    hasten_inventory(&w);
     w.kube.delete(&w.named("Machine", "doomed")).ok();
     wait_reason(&w, &doomed, "ProxmoxUnreachable");
     w.kube.wait_condition(&w.named("ProxmoxCluster", "demo"), "ProxmoxAvailable", "False");

@@ -13,6 +13,8 @@ mod takeover;
 mod tenants;
 mod zones;
 
+use std::collections::BTreeMap;
+
 use lab::proxmox::{Call, Vm};
 use lab::{Proxgate, Proxmox, Workload, condition, merged, wait_for, wait_until};
 use serde_json::{Value, json};
@@ -47,7 +49,8 @@ fn build(w: &Workload, name: &str, spec: Value) -> Value {
 fn create_with(w: &Workload, name: &str, spec: Value, metadata: Value, owner_spec: Value) -> Value {
     let machine = w.kube.create(&merged(&w.machine(name, spec), json!({"metadata": metadata}))).ok();
     w.kube.create(&w.capi_machine(name, owner_spec)).ok();
-    machine
+    // Until then, deleting the Machine would leave it behind.
+    w.kube.wait(&machine, "its owner", |it| it["metadata"]["ownerReferences"].is_array())
 }
 
 /// Creates a machine that these rules would have refused.
@@ -69,12 +72,9 @@ fn settle(w: &Workload, machine: &Value) -> Value {
     w.kube.wait_condition(machine, "BootstrapDataRemoved", "True")
 }
 
-/// Waits for an inventory poll that begins from now on, and for the next, by when the first has had its effects.
-#[track_caller]
-fn wait_two_polls(pve: &Proxmox) {
-    let polls = || pve.calls_to("GET /cluster/resources").len();
-    let before = polls();
-    wait_until("two inventory polls", || polls() >= before + 2);
+/// Saves the wait for the next poll: before the shared proxgate denies anything, it reads the inventory again.
+fn hasten_inventory(w: &Workload) {
+    let _ = w.kube.dry_run().create(&w.machine("probe", json!({"storage": "absent"})));
 }
 
 #[track_caller]
@@ -102,6 +102,11 @@ fn assert_booted_with(vm: &Vm, texts: &[&str]) {
     }
 }
 
+/// The VMs that were made through the API. The simulator is not locked for the rest of the statement.
+fn clones(pve: &Proxmox) -> BTreeMap<u32, Vm> {
+    pve.state().clones()
+}
+
 fn writes(pve: &Proxmox) -> Vec<String> {
     pve.calls_to("WRITE").iter().map(|Call { method, path, .. }| format!("{method} {path}")).collect()
 }
@@ -114,13 +119,7 @@ fn internal_ips(machine: &Value) -> Vec<&str> {
 /// No VM, ISO or claim of any machine is left.
 #[track_caller]
 fn assert_nothing_left(w: &Workload) {
-    let (clones, files) = {
-        let state = w.pve.state();
-        (
-            state.clones().into_keys().collect::<Vec<_>>(),
-            state.files.iter().map(|it| it.volume.clone()).collect::<Vec<_>>(),
-        )
-    };
-    assert_eq!((clones, files), (vec![], vec![]));
+    let files: Vec<_> = w.pve.state().files.iter().map(|it| it.volume.clone()).collect();
+    assert_eq!((clones(&w.pve).into_keys().collect(), files), (vec![], vec![]));
     w.wait_all("IPAddressClaim", 0, &|_| true);
 }

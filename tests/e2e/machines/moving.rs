@@ -47,7 +47,7 @@ fn survives(carry: impl Fn(&Workload, Vec<Value>)) {
     let w = cluster(json!({}));
     let [running, stopped] = ["running", "stopped"].map(|name| settle(&w, &w.create_machine(name, json!({}))));
     w.pve.state().vm(vmid(&stopped)).running = false;
-    let (vms, writes_before) = (w.pve.state().vms.clone(), writes(&w.pve));
+    let (vms, writes_before) = (clones(&w.pve), writes(&w.pve));
 
     carry(&w, take_away(&w));
     set_paused(&w, false);
@@ -62,7 +62,7 @@ fn survives(carry: impl Fn(&Workload, Vec<Value>)) {
         let claim = w.named("IPAddressClaim", &format!("{}-net0-00-inet", name(before)));
         w.kube.wait(&claim, "its owner", |it| it["metadata"]["ownerReferences"][0]["uid"] == after["metadata"]["uid"]);
     }
-    assert_eq!((w.pve.state().vms.clone(), writes(&w.pve)), (vms, writes_before));
+    assert_eq!((clones(&w.pve), writes(&w.pve)), (vms, writes_before));
 
     ["running", "stopped"].iter().for_each(|name| w.delete_machine(name));
     assert_nothing_left(&w);

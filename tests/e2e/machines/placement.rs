@@ -1,6 +1,5 @@
 //! Which node a VM lands on, and how many are cloned at once.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lab::proxmox::GIB;
@@ -48,6 +47,7 @@ fn clones_in_flight_count_against_memory_and_each_node_says_why_it_is_out() {
 
     w.pve.state().hold_tasks = false;
     w.pve.state().node("pve3").online = true;
+    hasten_inventory(&w);
     let nodes = [first, second].map(|machine| vm_of(&w.pve, &w.kube.wait_provisioned(&machine)).node);
     assert_eq!(nodes, ["pve2", "pve3"]);
 }

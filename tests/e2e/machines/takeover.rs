@@ -41,13 +41,13 @@ fn machines_of_0_8_and_0_9_carry_on_from_wherever_they_were() {
     for (id, (name, version, stage)) in (200..).zip(estate) {
         leave_machine(&w, version, stage, name, id);
     }
-    let (before, clones) = (w.pve.state().clones(), w.pve.calls_to("POST /clone").len());
+    let (before, calls) = (clones(&w.pve), w.pve.calls_to("POST /clone").len());
     gate.restart();
 
     for (number, (name, ..)) in (0..).zip(estate) {
         assert_adopted(&w, name, 200 + u32::from(number), &before[&(200 + u32::from(number))], &w.ip(20 + number));
     }
-    assert_eq!((w.pve.calls_to("POST /clone").len(), w.pve.calls_to("/status/stop").len()), (clones, 0));
+    assert_eq!((w.pve.calls_to("POST /clone").len(), w.pve.calls_to("/status/stop").len()), (calls, 0));
     assert_eq!((w.list("IPAddressClaim").len(), w.pve.state().files.len()), (4, 0));
     let cluster = w.named("ProxmoxCluster", "demo");
     w.kube.wait(&cluster, "nodeLocations", |it| it["status"]["nodeLocations"]["workers"][3]["node"] == "pve1");
@@ -69,10 +69,38 @@ fn a_vm_that_two_machines_claim_waits_for_the_copy_to_go_and_a_deletion_under_wa
 
     w.kube.wait_gone(&leaving);
     assert!(wait_reason(&w, &original, "VMNotOwned").contains("another ProxmoxMachine"));
-    assert_eq!((w.pve.state().clones(), w.list("IPAddressClaim").len()), ([(200, before.clone())].into(), 1));
+    assert_eq!(clones(&w.pve), [(200, before.clone())].into());
+    assert_eq!(name(&w.wait_all("IPAddressClaim", 1, &|_| true)[0]), "web-net0-00-inet");
     w.delete_machine("copy");
     assert_adopted(&w, "web", 200, &before, &w.ip(20));
     assert_eq!(w.pve.state().files, []);
+}
+
+#[test]
+fn a_paused_vm_is_resumed_and_a_renamed_one_keeps_its_address_until_it_has_its_name_again() {
+    let (w, gate) = cluster_with_reconciler(&[], json!({}));
+    gate.kill();
+    let paused = leave_machine(&w, Version::Nine, Stage::Loaded, "paused", 200);
+    let renamed = leave_machine(&w, Version::Nine, Stage::Running, "renamed", 201);
+    let rename = |name: &str| w.pve.state().vm(201).config.insert("name".into(), name.into());
+    rename("other");
+    w.pve.state().vm(200).running = true;
+    w.pve.state().vm(200).paused = true;
+    w.kube.delete(&w.named("Machine", "renamed")).ok();
+    gate.restart();
+
+    let vm = vm_of(&w.pve, &w.kube.wait_provisioned(&paused));
+    assert_eq!((vm.running, vm.paused, vm.boots), (true, false, 0));
+    w.kube.wait(&renamed, "its deletion to wait", |it| {
+        condition(it, "Ready")["message"]
+            .as_str()
+            .is_some_and(|it| it.contains("another name") && it.contains("deletion waits"))
+    });
+    assert_eq!((clones(&w.pve).len(), w.list("IPAddressClaim").len()), (2, 2));
+    rename("renamed");
+    w.kube.patch(&renamed, json!({"metadata": {"annotations": {"example.com/wake": ""}}})).ok();
+    w.kube.wait_gone(&renamed);
+    assert_eq!(clones(&w.pve).into_keys().collect::<Vec<_>>(), [200]);
 }
 
 fn preflight(plane: &ControlPlane) -> (Option<i32>, String) {
@@ -108,7 +136,7 @@ fn from_0_7_with_stored_v1alpha1_preflight_foretells_the_cutover_and_capmoxs_lea
     leave_cluster(&w);
     leave_machine(&w, Version::Seven, Stage::Running, "running", 200);
     leave_machine(&w, Version::Seven, Stage::Loaded, "loaded", 201);
-    let (before, writes_before) = (w.pve.state().clones(), writes(&w.pve));
+    let (before, writes_before) = (clones(&w.pve), writes(&w.pve));
     plane.kube.namespace("capmox-system");
     let lease = lab::named("Lease", "capmox-system", "controller-leader-elect-capmox");
     let held =

@@ -65,3 +65,18 @@ fn allowed_zones_are_filled_evenly_and_a_hanging_one_delays_nobody() {
     pve_a.heal();
     assert_eq!(w.kube.wait_provisioned(&stuck)["status"]["failureDomain"], "a");
 }
+
+#[test]
+fn when_no_zone_answers_each_says_why() {
+    let w = support::workload();
+    let [(a, pve_a), (b, pve_b)] = ["a", "b"].map(|label| w.create_region(label));
+    let zone = |name, region| json!({"zone": name, "region": region, "dnsServers": [w.ip(2)]});
+    w.provision_cluster(json!({"zoneConfig": [zone("a", &a), zone("b", &b)]}));
+    pve_a.inject(Fault::on("", Effect::fails(401, "")).always());
+    pve_b.inject(Fault::on("", Effect::fails(502, "Bad Gateway")).always());
+    let spec = json!({"allowedZones": ["a", "b"]});
+    let _ = w.kube.dry_run().create(&w.machine("probe", merged(&spec, json!({"storage": "absent"}))));
+    let message = wait_reason(&w, &w.create_machine("web", spec), "NoZoneFits");
+    let told = ["Zone a: Proxmox refused the API token", "Zone b: Proxmox is unreachable: a proxy"];
+    assert!(told.iter().all(|why| message.contains(why)), "{message}");
+}
