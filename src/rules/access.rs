@@ -51,7 +51,7 @@ pub fn permit(source: &Source, namespace: &str, estate: &Estate, policy: &Policy
 }
 
 /// The sources that an object names or will use, each with the field to point at.
-fn sources(review: &Review) -> Vec<(Source, String)> {
+pub(super) fn sources(review: &Review) -> Vec<(Source, String)> {
     if let Some(cluster) = review.cluster() {
         let mut sources = Source::all_of_cluster(&review.meta().namespace, cluster);
         // A patch may yet give a template's clusters their credentials.

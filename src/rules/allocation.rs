@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::network::MAX_NICS;
 use super::text::{listed, quoted};
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpAddress, IpPool, KubeadmControlPlane, MachineDeployment, Reference};
 use crate::api::{
     AnyObject, DEFAULT_METRIC, Key, Kind, MachineSpec, Meta, ProxmoxCluster, ProxmoxMachineTemplate, given,
@@ -199,7 +200,12 @@ fn too_small(review: &Review, report: &mut Report) {
     for (key, (machines, surge, is_involved)) in demand {
         let declared =
             cluster.spec.pools().find(|it| !key.namespace.is_empty() && it.name(&cluster.metadata.name) == key.name);
-        let addresses = declared.map(|it| it.read().allocatable).or_else(|| estate.get::<IpPool>(&key)?.allocatable());
+        let addresses = match declared.map(|it| it.read()) {
+            // A broken pool has rules of its own, and its size means nothing yet.
+            Some(pool) if pool.allocatable.is_empty() || pool.entries.iter().any(Result::is_err) => continue,
+            Some(pool) => Some(pool.allocatable),
+            None => estate.get::<IpPool>(&key).and_then(|pool| pool.allocatable()),
+        };
         let Some(size) = addresses.map(|set| set.count()) else { continue };
         let field = match declared {
             Some(declared) if field.is_empty() => format!("{}.addresses", declared.field()),
@@ -211,7 +217,14 @@ fn too_small(review: &Review, report: &mut Report) {
                 "the pool {} has {size} addresses, for {machines} machines and {surge} more in a rollout",
                 quoted(&key.name)
             );
-            report.fault(field, &key, message).hint("add addresses to the pool, or lower the replicas");
+            let finding = report.fault(field, &key, message).hint("add addresses to the pool, or lower the replicas");
+            if let Some(declared) = declared.filter(|_| review.kind() != Kind::ProxmoxCluster) {
+                finding.related(
+                    Kind::ProxmoxCluster,
+                    &cluster.metadata.key(),
+                    format!("spec.{}.addresses", declared.field()),
+                );
+            }
         }
     }
 }
@@ -291,8 +304,10 @@ spec:
 
 fn ref_missing(review: &Review, report: &mut Report) {
     let (estate, namespace) = (review.estate, &review.meta().namespace);
-    for (index, nic) in super::network::nics(review).filter(|_| !review.machine().is_some_and(MachineSpec::is_built)) {
-        for (place, reference) in nic.ip_pool_ref.iter().enumerate() {
+    for (index, nic) in
+        super::network::nics(review).filter(|_| !review.machine().is_some_and(MachineSpec::is_built)).take(MAX_NICS)
+    {
+        for (place, reference) in nic.ip_pool_ref.iter().enumerate().take(MAX_FAULTS) {
             let Some((kind, key)) = reference.resolve(namespace).filter(|(kind, key)| review.lacks(*kind, key)) else {
                 continue;
             };
@@ -367,7 +382,7 @@ fn default_route_conflict(review: &Review, report: &mut Report) {
             }
         }
     }
-    for (index, nic) in network.devices.iter().enumerate().take(32) {
+    for (index, nic) in network.devices.iter().enumerate().take(MAX_NICS) {
         let table = table(&nic.name);
         for (place, reference) in nic.ip_pool_ref.iter().enumerate() {
             let Some((kind, key)) = reference.resolve(&review.meta().namespace) else { continue };
@@ -412,5 +427,17 @@ fn ipam_missing(review: &Review, report: &mut Report) {
         report
             .fault(field, "", "nothing would serve this pool: there is no kind InClusterIPPool")
             .hint("run `clusterctl init --ipam in-cluster`");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TOO_SMALL;
+    use crate::rules::examples::found;
+
+    #[test]
+    fn a_pool_that_cannot_be_read_is_not_also_too_small() {
+        assert_eq!(found(TOO_SMALL.name, TOO_SMALL.bad), ["warn spec.replicas"]);
+        assert_eq!(found(TOO_SMALL.name, &TOO_SMALL.bad.replace("-10.0.0.22", "-99, 10.0.0.5")), [""; 0]);
     }
 }

@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use rangemap::RangeInclusiveMap;
+
 use super::endpoint::HOST;
-use super::{Level, Report, Review, Rule, Scope, access};
+use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
 use crate::api::foreign::IpPool;
-use crate::api::{DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
-use crate::facts::{Credentials, Holdings, Source};
+use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
+use crate::facts::{Credentials, Source};
 use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
 
 /// Each may cost a look at its Secret and a question to the API server.
 const MAX_NEIGHBOURS: usize = 16;
+/// With one neighbour.
+const MAX_OVERLAPS: usize = 8;
 const MAYBE_APART: &str = "which is fine only if their networks are separate";
 
 /// The other ProxmoxClusters, and people's own IPAM pools, that hold any of these addresses.
@@ -43,6 +47,29 @@ fn neighbours<'a>(
     (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect())
 }
 
+/// All that the judged cluster's pools could hand out.
+fn own_spans<'a>(review: &'a Review) -> impl Iterator<Item = Span> + 'a {
+    review.pools().iter().flat_map(|(_, pool)| pool.allocatable.spans())
+}
+
+/// For each address, the place of the first of the judged cluster's pools that holds it. By family.
+struct OwnPools([RangeInclusiveMap<u128, usize>; 2]);
+
+impl OwnPools {
+    fn of(review: &Review) -> OwnPools {
+        let mut first = [RangeInclusiveMap::new(), RangeInclusiveMap::new()];
+        for (index, (_, pool)) in review.pools().iter().enumerate().rev() {
+            pool.allocatable.spans().for_each(|span| first[span.family as usize].insert(span.range(), index));
+        }
+        OwnPools(first)
+    }
+
+    fn holding(&self, set: &AddressSet) -> BTreeSet<usize> {
+        let ranges = set.spans().flat_map(|span| self.0[span.family as usize].overlapping(span.range()));
+        ranges.map(|(_, index)| *index).collect()
+    }
+}
+
 /// Whether a pool was made for a cluster, which then speaks for it. A restore brings it back first, with only its name
 /// to tell.
 fn is_a_clusters(pool: &IpPool, cluster: Option<&ProxmoxCluster>) -> bool {
@@ -66,10 +93,10 @@ impl<'a> Side<'a> {
         Side(cluster, pool.zone.map(|(_, zone)| zone))
     }
 
-    fn sources(self) -> Vec<Source> {
+    fn sources(self) -> BTreeSet<Source> {
         let (namespace, spec) = (&self.0.metadata.namespace, &self.0.spec);
         match self.1 {
-            Some(zone) => vec![Source::of_cluster(namespace, spec, Some(zone))],
+            Some(zone) => [Source::of_cluster(namespace, spec, Some(zone))].into(),
             None => Source::all_of_cluster(namespace, spec).into_iter().map(|(source, _)| source).collect(),
         }
     }
@@ -78,7 +105,7 @@ impl<'a> Side<'a> {
 /// Whether two sides are certainly on one Proxmox, and so most likely on one network.
 fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
     let (our_sources, their_sources) = (ours.sources(), theirs.sources());
-    let urls = |side: Side, sources: &[Source]| -> Vec<_> {
+    let urls = |side: Side, sources: &BTreeSet<Source>| -> BTreeSet<_> {
         let permitted =
             |source: &&Source| access::permit(source, &side.0.metadata.namespace, review.estate, review.policy).is_ok();
         let url = |source| {
@@ -86,10 +113,7 @@ fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
         };
         sources.iter().filter(permitted).filter_map(url).collect()
     };
-    our_sources.iter().any(|source| their_sources.contains(source)) || {
-        let their_urls = urls(theirs, &their_sources);
-        urls(ours, &our_sources).iter().any(|url| their_urls.contains(url))
-    }
+    !our_sources.is_disjoint(&their_sources) || !urls(ours, &our_sources).is_disjoint(&urls(theirs, &their_sources))
 }
 
 /// The end of a message about another cluster.
@@ -156,45 +180,53 @@ fn overlap_within(review: &Review, report: &mut Report) {
     if pools.iter().all(|(declared, _)| declared.zone.is_none()) {
         return;
     }
-    let mut earlier = Holdings::<usize>::default();
-    for (index, (declared, pool)) in pools.iter().enumerate() {
-        let first = pool.allocatable.spans().find_map(|span| earlier.of(span).next().copied());
-        let Some((other, theirs)) = first.map(|first| &pools[first]) else {
-            pool.allocatable.spans().for_each(|span| earlier.add(span, &index));
-            continue;
-        };
+    let own = OwnPools::of(review);
+    let pairs = pools.iter().enumerate().flat_map(|(index, later)| {
+        let earlier = own.holding(&later.1.allocatable).into_iter().take_while(move |first| *first < index);
+        earlier.map(move |first| (later, &pools[first]))
+    });
+    for ((declared, pool), (other, theirs)) in pairs.take(MAX_FAULTS) {
         let shared = pool.allocatable.intersection(&theirs.allocatable);
+        let is_receding = [declared, other]
+            .into_iter()
+            .all(|pool| holders_before(review, &shared).any(|old| old.zone_name() == pool.zone_name()));
         let message = format!("{shared} could also be handed out by {}", other.field());
         report
             .fault(format_args!("{}.addresses", declared.field()), &shared, message)
-            .hint(without(&pool.allocatable, &shared));
+            .hint(without(&pool.allocatable, &shared))
+            .warn_if(is_receding);
     }
 }
 
 fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
-    for (declared, pool) in review.pools() {
-        let field = || format!("{}.addresses", declared.field());
-        let (clusters, pools) = neighbours(review, pool.allocatable.spans());
-        for other in clusters {
-            for theirs in other.spec.pools() {
-                let shared = pool.allocatable.intersection(&theirs.read().allocatable);
-                if shared.is_empty() {
-                    continue;
-                }
-                let is_certain = share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
-                report
-                    .fault(field(), &shared, format!("{shared} could also be handed out by {}", whose(is_certain)))
-                    .related(Kind::ProxmoxCluster, &other.metadata.key(), format!("spec.{}.addresses", theirs.field()))
-                    .hint(without(&pool.allocatable, &shared))
-                    .warn_if(!is_certain || is_receding(review, &shared, other, &theirs));
-            }
-        }
-        for other in pools {
-            let Some(shared) = other.allocatable().map(|theirs| pool.allocatable.intersection(&theirs)) else {
-                continue;
-            };
+    let (clusters, pools) = neighbours(review, own_spans(review));
+    if clusters.is_empty() && pools.is_empty() {
+        return;
+    }
+    let own = OwnPools::of(review);
+    // Each of our pools that shares addresses with this set, and those addresses.
+    let overlaps = |theirs: AddressSet| {
+        own.holding(&theirs).into_iter().map(move |index| {
+            let (declared, pool) = &review.pools()[index];
+            (declared, &pool.allocatable, pool.allocatable.intersection(&theirs))
+        })
+    };
+    let field = |declared: &DeclaredPool| format!("{}.addresses", declared.field());
+    for other in clusters {
+        let pairs = other.spec.pools().flat_map(|it| overlaps(it.read().allocatable).map(move |found| (it, found)));
+        for (theirs, (declared, ours, shared)) in pairs.take(MAX_OVERLAPS) {
+            let is_certain = share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
             report
-                .fault(field(), &shared, format!("{shared} could also be handed out by an IPAM pool"))
+                .fault(field(declared), &shared, format!("{shared} could also be handed out by {}", whose(is_certain)))
+                .related(Kind::ProxmoxCluster, &other.metadata.key(), format!("spec.{}", field(&theirs)))
+                .hint(without(ours, &shared))
+                .warn_if(!is_certain || is_receding(review, &shared, other, &theirs));
+        }
+    }
+    for other in pools {
+        for (declared, _, shared) in other.allocatable().into_iter().flat_map(overlaps).take(MAX_OVERLAPS) {
+            report
+                .fault(field(declared), &shared, format!("{shared} could also be handed out by an IPAM pool"))
                 .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
                 .hint("keep the ranges apart, unless machines use only one of the two")
                 .warn_if(true);
@@ -202,13 +234,16 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     }
 }
 
+/// The pools that held all of these addresses before the update.
+fn holders_before<'a>(review: &'a Review, shared: &'a AddressSet) -> impl Iterator<Item = DeclaredPool<'a>> {
+    let pools = review.old().and_then(AnyObject::cluster_spec).into_iter().flat_map(|old| old.pools());
+    pools.filter(|pool| shared.intersection(&pool.read().allocatable) == *shared)
+}
+
 /// Whether an update leaves only part of an overlap that was there, which is a step in the right direction.
 fn is_receding(review: &Review, shared: &AddressSet, other: &ProxmoxCluster, theirs: &DeclaredPool) -> bool {
     let Some(old) = review.old().and_then(|old| old.get::<ProxmoxCluster>()) else { return false };
-    old.spec.pools().any(|ours| {
-        shared.intersection(&ours.read().allocatable) == *shared
-            && share_proxmox(review, Side::of(old, &ours), Side::of(other, theirs))
-    })
+    holders_before(review, shared).any(|ours| share_proxmox(review, Side::of(old, &ours), Side::of(other, theirs)))
 }
 
 /// What somebody's own IPAM pool could hand out, and the clusters that hold any of it.
@@ -275,9 +310,9 @@ fn endpoint_taken(review: &Review, report: &mut Report) {
     if let Some(address) = cluster.spec.control_plane_endpoint.address() {
         own_endpoint(review, cluster, address, report);
     }
-    for (declared, pool) in review.pools() {
-        for other in neighbours(review, pool.allocatable.spans()).0 {
-            let Some(address) = endpoint_in(&pool.allocatable, other) else { continue };
+    for other in neighbours(review, own_spans(review)).0 {
+        let holders = review.pools().iter().filter_map(|it| Some((it, endpoint_in(&it.1.allocatable, other)?)));
+        for ((declared, pool), address) in holders.take(MAX_OVERLAPS) {
             let is_certain = share_proxmox(review, Side::of(cluster, declared), Side(other, None));
             report
                 .fault(
@@ -371,5 +406,31 @@ mod tests {
             findings_of("pool-overlap", &scene)[0].to_string().contains("hidden")
         };
         assert_eq!([told("default"), told("other")], [true, false]);
+    }
+
+    /// A cluster with a zone for each range.
+    fn zoned(meta: &str, ranges: &[&str]) -> String {
+        let zone = |(index, range)| format!("{{zone: z{index}, ipv4Config: {{addresses: [{range}], prefix: 16}}}}");
+        let zones: Vec<_> = ranges.iter().enumerate().map(zone).collect();
+        format!("kind: ProxmoxCluster\nmetadata: {{{meta}}}\nspec: {{zoneConfig: [{}]}}\n---\n", zones.join(", "))
+    }
+
+    #[test]
+    fn an_old_overlap_between_zones_may_shrink_and_hides_no_new_one() {
+        let (first, second) = ("10.0.0.10-10.0.0.30", "10.0.0.20-10.0.0.40");
+        let update = |ranges: &[&str]| found("pool-overlap", &(zoned("", &[first, second]) + &zoned("", ranges)));
+        let at = |level, zone| format!("{level} spec.zoneConfig[{zone}].ipv4Config.addresses");
+        assert_eq!(update(&[first, "10.0.0.25-10.0.0.40"]), [at("warn", 1)]);
+        assert_eq!(update(&[first, "10.0.0.19-10.0.0.40"]), [at("deny", 1)]);
+        assert_eq!(update(&[first, second, "10.0.0.40"]), [at("deny", 2), at("warn", 1)]);
+    }
+
+    #[test]
+    fn two_clusters_with_many_zones_are_compared_only_so_far() {
+        let ranges: Vec<_> = (1..200).map(|last| format!("10.0.0.{last}")).collect();
+        let ranges: Vec<_> = ranges.iter().map(String::as_str).collect();
+        let scene = zoned("name: first", &ranges) + &zoned("", &ranges[100..]);
+        let found = found("pool-overlap", &scene);
+        assert_eq!((found.len(), &*found[0]), (super::MAX_OVERLAPS, "deny spec.zoneConfig[0].ipv4Config.addresses"));
     }
 }

@@ -1,5 +1,6 @@
 //! Edits to machines and their templates.
 
+use super::text::quoted;
 use super::{Level, Occasion, Report, Review, Rule, Scope};
 use crate::api::{AnyObject, FIRST_NIC, Kind, MachineSpec, Nic, given, names};
 use crate::net::Family;
@@ -122,16 +123,22 @@ spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}",
 
 fn identity_changed(review: &Review, report: &mut Report) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.is_built()) else { return };
-    let changes = [
-        ("providerID", old.provider_id != new.provider_id),
-        ("virtualMachineID", old.vmid.is_some() && old.vmid != new.vmid),
-        ("region", given(&old.region).is_some() && old.region != new.region),
-        ("placement", old.placement.is_some() && old.placement != new.placement),
-    ];
-    for (field, _) in changes.into_iter().filter(|change| change.1) {
+    let mut changed = |field, stored: &dyn std::fmt::Display| {
         report
             .fault(field, field, format!("the machine is built, and {field} says which VM is its own"))
-            .hint("keep the stored value; for another VM, delete the Machine and let it be replaced");
+            .hint(format!("keep {stored}; for another VM, delete the Machine and let it be replaced"));
+    };
+    if let Some(id) = given(&old.provider_id).filter(|_| old.provider_id != new.provider_id) {
+        changed("providerID", &quoted(id));
+    }
+    if let Some(vmid) = old.vmid.filter(|_| old.vmid != new.vmid) {
+        changed("virtualMachineID", &vmid);
+    }
+    if let Some(region) = given(&old.region).filter(|_| old.region != new.region) {
+        changed("region", &quoted(region));
+    }
+    if old.placement.is_some() && old.placement != new.placement {
+        changed("placement", &"the stored placement");
     }
 }
 
@@ -170,7 +177,7 @@ fn edit_ignored(review: &Review, report: &mut Report) {
 
 #[cfg(test)]
 mod tests {
-    use crate::rules::examples::found;
+    use crate::rules::examples::{findings_of, found};
 
     fn edited(old: &str, new: &str, version: &str) -> Vec<String> {
         let template = |version, spec| {
@@ -201,5 +208,11 @@ mod tests {
         assert_eq!(edited(stored, manifest, "v1alpha1"), [""; 0]);
         assert_eq!(edited("{network: {networkDevices: [{bridge: vmbr0}]}}", "{}", "v1alpha1"), [""; 0]);
         assert_eq!(edited(stored, &manifest.replace("9000", "1500"), "v1alpha1"), ["deny spec.template.spec.network"]);
+    }
+
+    #[test]
+    fn a_changed_identity_is_told_what_it_was() {
+        let [finding] = &findings_of(super::IDENTITY_CHANGED.name, super::IDENTITY_CHANGED.bad)[..] else { panic!() };
+        assert!(finding.field == "spec.virtualMachineID" && finding.hint.starts_with("keep 123;"), "{finding:?}");
     }
 }

@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use super::engine::is_arriving;
+use super::pools::reserved_as;
 use super::text::quoted;
 use super::{Level, Occasion, Report, Review, Rule, Scope};
-use crate::api::{AnyObject, ProxmoxCluster};
-use crate::net::{AddressSet, Span, is_dns_name};
+use crate::api::{AnyObject, DeclaredPool, ProxmoxCluster};
+use crate::net::{AddressSet, Pool, Span, is_dns_name};
 
 pub const RULES: &[Rule] = &[CONFLICT, MISSING, INVALID, IN_POOL, CHANGED];
 
@@ -88,7 +89,7 @@ const INVALID: Rule = Rule {
     scope: Scope::Object,
     summary: "The host is neither a usable IP address nor a DNS name.",
     about: "The host goes into certificates and kubeconfigs as it is, so it takes no scheme, port or brackets. Names are \
-            judged by their shape, and never resolved.",
+            judged by their shape, and never resolved. The network or broadcast address of a pool's subnet is a warning.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -104,11 +105,16 @@ fn invalid(review: &Review, report: &mut Report) {
     let Some(endpoint) = review.cluster().map(|cluster| &cluster.control_plane_endpoint) else { return };
     let host = &endpoint.host;
     if let Some(address) = endpoint.address() {
-        if let Some(what) = Span::single(address).unusable() {
-            let hint = "use a free address on the machines' network, or a load balancer's";
+        let hint = "use a free address on the machines' network, or a load balancer's";
+        let link_local = matches!(address, IpAddr::V6(it) if it.is_unicast_link_local()).then_some("link-local");
+        let reserved =
+            |(declared, pool): &(DeclaredPool, Pool)| Some((reserved_as(address, pool.subnet?)?, declared.field()));
+        if let Some(what) = Span::single(address).unusable().or(link_local) {
             report
                 .fault(HOST, host, format!("{address} is {what}, so no machine could reach the API server there"))
                 .hint(hint);
+        } else if let Some((role, pool)) = review.pools().iter().find_map(reserved) {
+            report.fault(HOST, host, format!("{address} {role} the subnet of {pool}")).hint(hint).warn_if(true);
         }
     } else if !host.is_empty() && !is_dns_name(host) {
         let hint = match bare_host(host) {
@@ -228,5 +234,16 @@ mod tests {
         };
         assert_eq!(found("endpoint-in-pool", &scene("10.0.0.1")), [""; 0]);
         assert_eq!(found("endpoint-in-pool", &scene("10.0.0.2")), ["deny spec.controlPlaneEndpoint.host"]);
+    }
+
+    #[test]
+    fn an_address_that_no_server_answers_on_is_no_endpoint() {
+        let levels = |host| {
+            let pool = "{addresses: [10.0.0.20], prefix: 23}";
+            let scene =
+                format!("kind: ProxmoxCluster\nspec: {{controlPlaneEndpoint: {{host: '{host}'}}, ipv4Config: {pool}}}");
+            found("endpoint-invalid", &scene).concat().replace(" spec.controlPlaneEndpoint.host", "")
+        };
+        assert_eq!(["fe80::1", "10.0.0.0", "10.0.1.255", "10.0.0.255"].map(levels), ["deny", "warn", "warn", ""]);
     }
 }

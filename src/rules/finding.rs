@@ -98,10 +98,10 @@ pub struct Report<'a> {
 
 impl Report<'_> {
     /// Reports a fault at the rule's level. `field` lies below the spec, which for a template is `spec.template.spec`,
-    /// unless it starts with `metadata`. Put users' text in the message through [`super::text::quoted`].
+    /// unless it starts with `metadata` or `spec`. Put users' text in the message through [`super::text::quoted`].
     pub fn fault(&mut self, field: impl Display, value: impl Display, message: impl Into<String>) -> &mut Finding {
         let field = match field.to_string() {
-            field if field.starts_with("metadata.") => field,
+            field if field.starts_with("metadata.") || field.starts_with("spec.") => field,
             field if field.is_empty() => self.kind.spec_path().to_owned(),
             field => format!("{}.{field}", self.kind.spec_path()),
         };

@@ -33,3 +33,6 @@ pub use engine::judge;
 pub use finding::{Finding, Level, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use review::{Occasion, Review};
+
+/// How many faulty entries of one list a rule looks into, where each costs a search. An answer shows fewer still.
+const MAX_FAULTS: usize = 32;

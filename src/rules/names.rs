@@ -152,7 +152,7 @@ spec:
     check: storage,
 };
 
-pub fn is_storage_id(name: &str) -> bool {
+fn is_storage_id(name: &str) -> bool {
     let is_inner = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
     matches!(name.as_bytes(), [first, inner @ .., last] if first.is_ascii_alphabetic() && inner.iter().all(is_inner) && last.is_ascii_alphanumeric())
 }

@@ -9,10 +9,13 @@ use crate::net::Family;
 use crate::net::route::{self, RouteError};
 
 pub const RULES: &[Rule] =
-    &[BRIDGE_MISSING, DEFAULT_CONFLICT, MTU_INVALID, MTU_IGNORED, ROUTE_INVALID, VRF_MEMBER_UNKNOWN];
+    &[BRIDGE_MISSING, DEFAULT_CONFLICT, MTU_INVALID, MTU_IGNORED, ROUTE_INVALID, VRF_MEMBER_UNKNOWN, VRF_NAME_INVALID];
 
 /// The least that IPv6 needs.
 const MIN_MTU: i32 = 1280;
+
+/// The slots that Proxmox has. Of any more NICs, one is denied for its name, so a costly rule stops here.
+pub(super) const MAX_NICS: usize = 32;
 
 /// The NICs that a machine lists, with their places.
 pub(super) fn nics<'a>(review: &Review<'a>) -> impl Iterator<Item = (usize, &'a Nic)> + use<'a> {
@@ -38,7 +41,7 @@ spec:
 };
 
 fn bridge_missing(review: &Review, report: &mut Report) {
-    for (index, nic) in nics(review).filter(|(_, nic)| given(&nic.bridge).is_none()).take(32) {
+    for (index, nic) in nics(review).filter(|(_, nic)| given(&nic.bridge).is_none()).take(MAX_NICS) {
         let bridged = |spec: &crate::api::MachineSpec| {
             spec.network.devices.iter().any(|it| it.name == nic.name && given(&it.bridge).is_some())
         };
@@ -154,7 +157,7 @@ fn mtu_ignored(review: &Review, report: &mut Report) {
             .fault(
                 format_args!("network.networkDevices[{index}].mtu"),
                 &nic.name,
-                format!("Proxmox ignores mtu on an {} NIC", nic.model.as_str()),
+                format!("Proxmox ignores mtu on the model {}", nic.model.as_str()),
             )
             .hint("use model: virtio, or set the MTU inside the guest with linkMtu");
     }
@@ -166,7 +169,7 @@ const ROUTE_INVALID: Rule = Rule {
     scope: Scope::Object,
     summary: "A route or policy rule does not parse, mixes families, lacks a destination, family or table, or names a table other than its VRF's.",
     about: "`to` and `from` take a CIDR, an address, `default` or `all`; `via` takes an address. The last two words need \
-            another address beside them, or `is6`, to tell their family.",
+            another address beside them, or `is6`, to tell their family. A table or a metric must fit in 32 bits.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -201,18 +204,21 @@ fn routing(
 ) {
     let routes = routes.iter().enumerate().map(|(index, it)| {
         let error = route::route(it.to.as_deref(), it.via.as_deref(), it.is6).err();
-        (format!("{holder}.routes[{index}]"), [("to", &it.to), ("via", &it.via)], error, it.table, false)
+        (index, [("to", &it.to), ("via", &it.via)], error, it.table, it.metric, false)
     });
     let rules = rules.iter().enumerate().map(|(index, it)| {
         let error = route::policy(it.from.as_deref(), it.to.as_deref(), it.is6).err();
-        (format!("{holder}.routingPolicy[{index}]"), [("from", &it.from), ("to", &it.to)], error, it.table, true)
+        (index, [("from", &it.from), ("to", &it.to)], error, it.table, None, true)
     });
-    for (path, sides, error, table, is_rule) in routes.chain(rules) {
+    for (index, sides, error, table, metric, is_rule) in routes.chain(rules) {
+        let list = if is_rule { "routingPolicy" } else { "routes" };
         let text =
             |field: &str| sides.iter().find(|side| side.0 == field).and_then(|side| given(side.1)).unwrap_or_default();
-        let whole = sides.map(|(field, _)| text(field)).join(" ");
+        let whole = || sides.map(|(field, _)| text(field)).join(" ");
         let mut fault = |field: &str, value: &str, message: String, hint: &str| {
-            report.fault(format_args!("{path}.{field}"), format_args!("{field} {value}"), message).hint(hint);
+            report
+                .fault(format_args!("{holder}.{list}[{index}].{field}"), format_args!("{field} {value}"), message)
+                .hint(hint);
         };
         match error {
             None => {}
@@ -231,31 +237,37 @@ fn routing(
             Some(RouteError::MixedFamilies(field)) => {
                 fault(
                     field,
-                    &whole,
+                    &whole(),
                     format!("{field} is of another IP family than the rest"),
                     "write one entry for each family",
                 );
             }
             Some(RouteError::NoDestination) if is_rule => {
-                fault("from", &whole, "the rule matches nothing".into(), "set from, to or both")
+                fault("from", &whole(), "the rule matches nothing".into(), "set from, to or both")
             }
             Some(RouteError::NoDestination) => {
-                fault("to", &whole, "the route has no destination".into(), "set to, such as 10.50.0.0/16")
+                fault("to", &whole(), "the route has no destination".into(), "set to, such as 10.50.0.0/16")
             }
             Some(RouteError::NoFamily) => {
                 let field = sides.iter().find(|side| given(side.1).is_some()).map_or("to", |side| side.0);
                 fault(
                     field,
-                    &whole,
+                    &whole(),
                     format!("nothing tells whether {} means IPv4 or IPv6", quoted(text(field))),
                     "write 0.0.0.0/0 or ::/0",
                 );
             }
         }
+        for (field, number) in [("table", table), ("metric", metric)] {
+            if let Some(number) = number.filter(|number| u32::try_from(*number).is_err()) {
+                let message = format!("the kernel has no {field} {number}");
+                fault(field, &number.to_string(), message, "use a number from 0 to 4294967295");
+            }
+        }
         match (table.filter(|table| *table != 0), vrf_table) {
             (None, None) if is_rule => fault(
                 "table",
-                &whole,
+                &whole(),
                 "a NIC's rule needs a table to send traffic to".into(),
                 "set table, or move the rule to a VRF",
             ),
@@ -305,6 +317,45 @@ fn vrf_member_unknown(review: &Review, report: &mut Report) {
     }
 }
 
+const VRF_NAME_INVALID: Rule = Rule {
+    name: "vrf-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A VRF's name cannot be that of a device in the guest.",
+    about: "It has at most 15 letters, digits, `-`, `_` and `.`. The guest's network configuration calls the NICs `eth0`, \
+            `eth1` and so on, so those names are taken.",
+    bad: "
+kind: ProxmoxMachine
+spec:
+  network:
+    vrfs: [{name: vrf-load-balancer, table: 500}]",
+    good: "
+kind: ProxmoxMachine
+spec:
+  network:
+    vrfs: [{name: vrf-lb, table: 500}]",
+    check: vrf_name_invalid,
+};
+
+fn vrf_name_invalid(review: &Review, report: &mut Report) {
+    let Some(network) = review.machine().map(|machine| &machine.network) else { return };
+    let links = network.devices.len() + usize::from(network.keeps_template_nic());
+    for (index, name) in network.vrfs.iter().map(|vrf| &vrf.name).enumerate() {
+        let link = name.strip_prefix("eth").and_then(|digits| digits.parse::<usize>().ok());
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let problem = if !is_plain || name.len() > 15 {
+            "cannot name a network device"
+        } else if link.is_some_and(|link| link < links && *name == format!("eth{link}")) {
+            "is the name of a NIC in the guest"
+        } else {
+            continue;
+        };
+        report
+            .fault(format_args!("network.vrfs[{index}].name"), name, format!("{} {problem}", quoted(name)))
+            .hint("use at most 15 letters, digits, -, _ and ., such as vrf-lb");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use crate::rules::examples::found;
@@ -327,5 +378,18 @@ spec:
             fields,
             [&on_nic[..], &["vrfs[0].routes[0].table".into(), "vrfs[0].routingPolicy[0].from".into()]].concat()
         );
+    }
+
+    #[test]
+    fn what_the_guests_kernel_would_refuse_is_denied() {
+        let scene = "
+kind: ProxmoxMachine
+spec:
+  network:
+    networkDevices: [{routes: [{to: 10.0.0.0/8, table: -1, metric: 4294967296}, {to: 10.0.0.0/8, metric: 4294967295}]}]
+    vrfs: [{name: fifteen-letters}, {name: sixteen--letters}, {name: a b}, {name: eth0}, {name: eth1}]";
+        let route = |field| format!("deny spec.network.networkDevices[0].routes[0].{field}");
+        assert_eq!(found("route-invalid", scene), ["table", "metric"].map(route));
+        assert_eq!(found("vrf-name-invalid", scene), [1, 2, 3].map(|it| format!("deny spec.network.vrfs[{it}].name")));
     }
 }

@@ -5,14 +5,13 @@ use std::net::IpAddr;
 use super::text::quoted;
 use super::{Level, Report, Review, Rule, Scope};
 use crate::api::DeclaredPool;
-use crate::net::{Family, Span, SpanError};
+use crate::net::{Family, Pool, Span, SpanError};
 
 pub const RULES: &[Rule] =
     &[ADDRESS_INVALID, FAMILY_MISMATCH, PREFIX_INVALID, OUTSIDE_SUBNET, GATEWAY_INVALID, GATEWAY_UNREACHABLE, EMPTY];
 
 struct Entry<'a> {
     pool: &'a DeclaredPool<'a>,
-    subnet: Option<Span>,
     index: usize,
     text: &'a str,
     span: Result<Span, SpanError>,
@@ -27,7 +26,7 @@ impl Entry<'_> {
 fn entries<'a>(review: &'a Review) -> impl Iterator<Item = Entry<'a>> {
     review.pools().iter().flat_map(|(pool, read)| {
         let entries = pool.config.addresses.iter().zip(&read.entries).enumerate();
-        entries.map(|(index, (text, span))| Entry { pool, subnet: read.subnet, index, text, span: *span })
+        entries.map(|(index, (text, span))| Entry { pool, index, text, span: *span })
     })
 }
 
@@ -69,10 +68,11 @@ fn advice_on(entry: &str, family: Family) -> String {
     }
 }
 
-/// What was probably meant by an entry with spaces, a pasted dash, a short end, or its ends swapped.
+/// What was probably meant by an entry with spaces, a pasted dash, a short end, its ends swapped, or a range's prefix.
 fn repaired(entry: &str) -> Option<Span> {
     let entry: String = entry.replace(['\u{2013}', '\u{2014}'], "-").split_whitespace().collect();
     let Some((from, to)) = entry.split_once('-') else { return entry.parse().ok() };
+    let [from, to] = [from, to].map(|end| end.split_once('/').map_or(end, |(address, _)| address));
     let stem = &from[..=from.rfind(['.', ':'])?];
     [format!("{from}-{to}"), format!("{to}-{from}"), format!("{from}-{stem}{to}")]
         .iter()
@@ -148,8 +148,8 @@ const OUTSIDE_SUBNET: Rule = Rule {
     level: Level::Deny,
     scope: Scope::Object,
     summary: "The entries do not lie in one subnet of that prefix.",
-    about: "IPAM takes the subnet from the pool's lowest address and its prefix, and refuses a pool with an entry that \
-            leaves it. Put another subnet in a zone of its own.",
+    about: "IPAM refuses such a pool. The entries at fault are those outside the gateway's subnet or, if none lies in \
+            that, outside the lowest address's. Put another subnet in a zone of its own.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -161,18 +161,26 @@ spec:
     check: outside_subnet,
 };
 
+/// The gateway's subnet if an entry lies in it, so that a mistyped low entry does not put the blame on all the others.
+fn intended_subnet(pool: &DeclaredPool, read: &Pool) -> Option<Span> {
+    let gateway = pool.config.gateway.parse().ok().filter(|gateway| Family::of(*gateway) == pool.family);
+    let of_gateway = gateway.zip(pool.family.prefix(pool.config.prefix)).map(|(at, prefix)| Span::subnet(at, prefix));
+    of_gateway.filter(|subnet| read.entries.iter().flatten().any(|span| subnet.covers(span))).or(read.subnet)
+}
+
 fn outside_subnet(review: &Review, report: &mut Report) {
-    for entry in entries(review) {
-        let (Ok(span), Some(subnet)) = (entry.span, entry.subnet) else { continue };
-        if span.family == subnet.family && !subnet.covers(&span) {
-            let cidr = format!("{}/{}", subnet.first_address(), entry.pool.config.prefix);
-            let wider = (subnet.first ^ span.last).leading_zeros() - (128 - u32::from(span.family.bits()));
+    for (pool, read) in review.pools() {
+        let Some(subnet) = intended_subnet(pool, read) else { continue };
+        for (index, (text, span)) in pool.config.addresses.iter().zip(&read.entries).enumerate() {
+            let Some(span) = span.ok().filter(|span| span.family == pool.family && !subnet.covers(span)) else {
+                continue;
+            };
+            let cidr = format!("{}/{}", subnet.first_address(), pool.config.prefix);
+            let differing = (subnet.first ^ span.first) | (subnet.first ^ span.last);
+            let wider = differing.leading_zeros() - (128 - u32::from(span.family.bits()));
+            let message = format!("{} leaves {cidr}, and a pool has only one subnet", quoted(text));
             report
-                .fault(
-                    entry.field(),
-                    entry.text,
-                    format!("{} leaves {cidr}, the subnet of the pool's lowest address", quoted(entry.text)),
-                )
+                .fault(format_args!("{}.addresses[{index}]", pool.field()), text, message)
                 .hint(format!("keep within {subnet}; or, if the network really is that wide, set prefix: {wider}"));
         }
     }
@@ -231,20 +239,27 @@ spec:
     check: gateway_unreachable,
 };
 
+/// How an address stands to an IPv4 subnet that keeps it from hosts. A /31 and a /32 keep none.
+pub(super) fn reserved_as(address: IpAddr, subnet: Span) -> Option<&'static str> {
+    let ends =
+        [(subnet.first_address(), "is the network address of"), (subnet.last_address(), "is the broadcast address of")];
+    let has_ends = subnet.family == Family::V4 && subnet.last - subnet.first > 1;
+    ends.into_iter().find(|(end, _)| has_ends && *end == address).map(|(_, role)| role)
+}
+
 fn gateway_unreachable(review: &Review, report: &mut Report) {
     for (pool, read) in review.pools() {
-        let (Ok(gateway), Some(subnet)) = (pool.config.gateway.parse::<IpAddr>(), read.subnet) else { continue };
+        let (Ok(gateway), Some(subnet)) = (pool.config.gateway.parse::<IpAddr>(), intended_subnet(pool, read)) else {
+            continue;
+        };
         let problem = match gateway {
             _ if Family::of(gateway) != pool.family => continue,
             IpAddr::V6(gateway) if gateway.is_unicast_link_local() => continue,
             _ if !subnet.contains(gateway) => "is outside",
-            IpAddr::V4(_) if pool.config.prefix < 31 && gateway == subnet.first_address() => {
-                "is the network address of"
-            }
-            IpAddr::V4(_) if pool.config.prefix < 31 && gateway == subnet.last_address() => {
-                "is the broadcast address of"
-            }
-            _ => continue,
+            _ => match reserved_as(gateway, subnet) {
+                Some(problem) => problem,
+                None => continue,
+            },
         };
         let message = format!(
             "{gateway} {problem} {}/{}, so machines may have no way out",
@@ -303,13 +318,31 @@ fn empty(review: &Review, report: &mut Report) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::examples::found;
 
     #[test]
     fn a_slip_in_an_entry_comes_with_its_repair() {
-        for slip in ["10.0.0.20-60", "10.0.0.20 - 10.0.0.60", "10.0.0.60-10.0.0.20", "10.0.0.20\u{2013}10.0.0.60"] {
+        for slip in [
+            "10.0.0.20-60",
+            "10.0.0.20 - 10.0.0.60",
+            "10.0.0.60-10.0.0.20",
+            "10.0.0.20\u{2013}10.0.0.60",
+            "10.0.0.20-10.0.0.60/24",
+        ] {
             assert_eq!(advice_on(slip, Family::V4), "write 10.0.0.20-10.0.0.60", "{slip}");
         }
         assert_eq!(advice_on("2001:db8::20-ff", Family::V6), "write 2001:db8::20-2001:db8::ff");
         assert!(["-", "é-", "banana", "10.0.0.300"].iter().all(|junk| repaired(junk).is_none()));
+    }
+
+    #[test]
+    fn a_mistyped_low_entry_is_blamed_and_not_the_good_one_or_the_gateway() {
+        let scene = |gateway| {
+            let pool = format!("{{addresses: [10.10.0.20-10.10.0.60, 10.1.0.70], prefix: 24, gateway: {gateway}}}");
+            format!("kind: ProxmoxCluster\nspec: {{ipv4Config: {pool}}}")
+        };
+        assert_eq!(found("pool-outside-subnet", &scene("10.10.0.1")), ["deny spec.ipv4Config.addresses[1]"]);
+        assert_eq!(found("pool-gateway-unreachable", &scene("10.10.0.1")), [""; 0]);
+        assert_eq!(found("pool-outside-subnet", &scene("10.99.0.1")), ["deny spec.ipv4Config.addresses[0]"]);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{quoted, suggest};
-use super::{Level, Report, Review, Rule, Scope, access};
+use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
 use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
 use crate::facts::{Source, infrastructure_of};
@@ -39,10 +39,10 @@ fn region_unknown(review: &Review, report: &mut Report) {
         (.., Some(machine)) => given(&machine.region).map(own).unwrap_or_default(),
         _ => return,
     };
-    for (source, field) in &named {
-        let Some(name) = source.region().filter(|name| review.lacks(Kind::ProxmoxRegion, &Key::global(name))) else {
-            continue;
-        };
+    let regions = named.iter().filter_map(|(source, field)| Some((source.region()?, field)));
+    for (name, field) in
+        regions.filter(|(name, _)| review.lacks(Kind::ProxmoxRegion, &Key::global(name))).take(MAX_FAULTS)
+    {
         let is_open = |name: &&str| {
             access::permit(&Source::Region((*name).to_owned()), namespace, review.estate, review.policy).is_ok()
         };
@@ -102,13 +102,13 @@ fn zone_unknown(review: &Review, report: &mut Report) {
     clusters.dedup();
     for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.estate, key)) {
         let zones = cluster.spec.zone_config.iter().map(|zone| zone.zone.as_str());
-        for (field, name) in named.iter().filter(|(_, name)| *name != names::DEFAULT_ZONE) {
-            if cluster.spec.zone(name).is_none() {
-                report
-                    .fault(field, name, format!("the cluster has no zone {}", quoted(name)))
-                    .related(Kind::ProxmoxCluster, &cluster.metadata.key(), "spec.zoneConfig")
-                    .hint(suggest(name, zones.clone()).unwrap_or_else(|| "add it to the cluster's zoneConfig".into()));
-            }
+        let unknown =
+            named.iter().filter(|(_, name)| *name != names::DEFAULT_ZONE && cluster.spec.zone(name).is_none());
+        for (field, name) in unknown.take(MAX_FAULTS) {
+            report
+                .fault(field, name, format!("the cluster has no zone {}", quoted(name)))
+                .related(Kind::ProxmoxCluster, &cluster.metadata.key(), "spec.zoneConfig")
+                .hint(suggest(name, zones.clone()).unwrap_or_else(|| "add it to the cluster's zoneConfig".into()));
         }
     }
 }
@@ -154,7 +154,15 @@ fn zone_in_use(review: &Review, report: &mut Report) {
         let mut inside = review.estate.machines_of(&owner).filter(|machine| machine.zone.as_deref() == Some(zone));
         let Some(first) = inside.next() else { continue };
         report
-            .fault("zoneConfig", zone, format!("the zone {} still has machines: {}", quoted(zone), inside.count() + 1))
+            .fault(
+                "zoneConfig",
+                zone,
+                format!(
+                    "the zone {} would be removed, but still has {} of the machines",
+                    quoted(zone),
+                    inside.count() + 1
+                ),
+            )
             .related(Kind::ProxmoxMachine, &first.key, "spec")
             .hint("set controlPlane: false on it and roll its machines out elsewhere, then remove it");
     }

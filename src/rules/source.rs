@@ -5,11 +5,15 @@ use crate::api::{MachineSpec, given};
 
 pub const RULES: &[Rule] = &[CONFLICT, MISSING, TEMPLATE_PINS_VM];
 
+const LOWEST_VMID: i32 = 100;
+
 /// For something that a machine's own spec lacks: none if every zone's overrides supply it, else whether it is
-/// certainly missing. It is not while some zone supplies it, or a ClusterClass may patch it in.
+/// certainly missing. It is not while some zone supplies it, the zones that it names are not known, or a ClusterClass
+/// may patch it in.
 pub(super) fn lacks_everywhere(review: &Review, has_it: impl Fn(&MachineSpec) -> bool) -> Option<bool> {
     let targets = review.targets();
     match targets.iter().filter(|target| has_it(&target.spec)).count() {
+        0 if targets.is_empty() && review.machine().is_some_and(|it| !it.allowed_zones.is_empty()) => Some(false),
         0 => Some(!review.kind().is_template()),
         some => (some < targets.len()).then_some(false),
     }
@@ -81,7 +85,7 @@ spec: {sourceNode: pve1, templateID: 9000}",
 };
 
 fn has_source(spec: &MachineSpec) -> bool {
-    spec.template_selector.is_some() || (given(&spec.source_node).is_some() && spec.template_id.is_some())
+    spec.template_selector.is_some() || (given(&spec.source_node).is_some() && spec.template_id >= Some(LOWEST_VMID))
 }
 
 fn missing(review: &Review, report: &mut Report) {
@@ -91,8 +95,11 @@ fn missing(review: &Review, report: &mut Report) {
         (None, Some(_)) => {
             ("sourceNode", "templateID is set without sourceNode", "name the Proxmox node that holds the template")
         }
+        (Some(_), Some(_)) => {
+            ("templateID", "templateID is below 100, where VMIDs begin", "give the VMID of the template")
+        }
         (Some(_), None) => ("templateID", "sourceNode is set without templateID", "give the VMID of the template"),
-        _ => (
+        (None, None) => (
             "templateID",
             "no VM template is named to clone",
             "set sourceNode and templateID, or templateSelector.matchTags",
@@ -168,5 +175,15 @@ spec: {{allowedZones: [{zones}]}}"
         assert_eq!(found("source-missing", &scene("a")), [""; 0]);
         assert_eq!(found("source-missing", &scene("a, b")), ["warn spec.templateID"]);
         assert_eq!(found("source-missing", &scene("b")), ["deny spec.templateID"]);
+        assert_eq!(found("source-missing", &scene("to-come")), ["warn spec.templateID"]);
+    }
+
+    #[test]
+    fn a_number_that_is_no_vmid_names_no_template() {
+        let found = |id| {
+            found("source-missing", &format!("kind: ProxmoxMachine\nspec: {{sourceNode: pve1, templateID: {id}}}"))
+                .concat()
+        };
+        assert_eq!([-1, 99, 100].map(found), ["deny spec.templateID", "deny spec.templateID", ""]);
     }
 }

@@ -22,12 +22,10 @@ pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 /// The choice that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    if typed.len() > MAX_QUOTED_CHARS {
-        return None;
-    }
-    let typed = typed.to_lowercase();
-    let distances = choices.into_iter().map(|choice| (strsim::osa_distance(&typed, &choice.to_lowercase()), choice));
-    distances.min().filter(|(distance, _)| *distance <= (typed.len() / 3).max(1)).map(|(_, choice)| choice)
+    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let typed = (typed.len() <= MAX_QUOTED_CHARS).then(|| plain(typed))?;
+    let distances = choices.into_iter().map(|choice| (strsim::osa_distance(&typed, &plain(choice)), choice));
+    distances.min().filter(|(distance, _)| *distance <= (typed.len() / 3).clamp(1, 3)).map(|(_, choice)| choice)
 }
 
 /// `did you mean "x"? The choices are x, y`, as far as there are any.

@@ -13,14 +13,15 @@ fn names_in(annotation: &str) -> impl Iterator<Item = &str> {
     annotation.split([',', ' ', '\n']).map(str::trim).filter(|name| !name.is_empty())
 }
 
-/// The object's own waivers, and for a template also those that it hands to its clones.
-fn annotations(object: &AnyObject) -> impl Iterator<Item = &str> {
+/// The object's own waivers, and for a template also those that it hands to its clones. Each with the field that holds it.
+fn annotations(object: &AnyObject) -> impl Iterator<Item = (&'static str, &str)> {
     let handed_down = match object {
         AnyObject::ProxmoxClusterTemplate(it) => it.spec.template.metadata.annotations.get(names::WAIVE),
         AnyObject::ProxmoxMachineTemplate(it) => it.spec.template.metadata.annotations.get(names::WAIVE),
         _ => None,
     };
-    object.meta().annotation(names::WAIVE).into_iter().chain(handed_down.map(String::as_str))
+    let own = object.meta().annotation(names::WAIVE).map(|text| ("metadata", text));
+    own.into_iter().chain(handed_down.map(|text| ("spec.template.metadata", text.as_str())))
 }
 
 /// The rules waived on the object, or on a template that it was cloned from: Cluster API does not copy the annotation.
@@ -32,7 +33,8 @@ pub(super) fn in_force(review: &Review) -> Vec<&'static str> {
         review.estate.entry(template, &key).map(|entry| entry.object())
     };
     let line: Vec<_> = std::iter::successors(Some(review.object.clone()), parent).take(MAX_GENERATIONS).collect();
-    line.iter().flat_map(annotations).flat_map(names_in).filter_map(super::find).map(|rule| rule.name).collect()
+    let names = line.iter().flat_map(annotations).flat_map(|(_, text)| names_in(text));
+    names.filter_map(super::find).map(|rule| rule.name).collect()
 }
 
 const UNKNOWN: Rule = Rule {
@@ -53,12 +55,27 @@ metadata:
 };
 
 fn unknown(review: &Review, report: &mut Report) {
-    for name in review.meta().annotation(names::WAIVE).into_iter().flat_map(names_in).take(100) {
+    let named = annotations(review.object).flat_map(|(holder, text)| names_in(text).map(move |name| (holder, name)));
+    for (holder, name) in named.take(100) {
         let (message, hint) = match super::find(name) {
             Some(rule) if rule.scope != Scope::Access => continue,
             Some(_) => (format!("{name} guards access, so it cannot be waived"), "remove it".to_owned()),
             None => (format!("there is no rule {}", quoted(name)), super::advice_on(name)),
         };
-        report.fault(format_args!("metadata.annotations[{}]", names::WAIVE), name, message).hint(hint);
+        report.fault(format_args!("{holder}.annotations[{}]", names::WAIVE), name, message).hint(hint);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::examples::found;
+
+    #[test]
+    fn a_waiver_that_a_template_hands_down_is_read_too() {
+        let scene = "kind: ProxmoxMachineTemplate\nspec: {template: {metadata: {annotations: {proxgate.cluster.x-k8s.io/waive: nic-mtu}}}}";
+        assert_eq!(
+            found("waiver-unknown", scene),
+            ["warn spec.template.metadata.annotations[proxgate.cluster.x-k8s.io/waive]"]
+        );
     }
 }

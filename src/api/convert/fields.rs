@@ -22,13 +22,23 @@ fn respell(spec: &Value, field: &str) -> Option<String> {
     let network = &spec["network"];
     let (path, nic, rest) = match index.checked_sub(usize::from(network.get("default").is_some())) {
         Some(index) => (format!("network.additionalDevices[{index}]"), &network["additionalDevices"][index], rest),
-        None => ("network.default".to_owned(), &network["default"], if rest == ".linkMtu" { ".mtu" } else { rest }),
+        None => ("network.default".to_owned(), &network["default"], on_default_nic(rest)),
     };
     if let Some((pool, rest)) = rest.strip_prefix(".ipPoolRef").and_then(split_index) {
         let key = if pool == 0 && nic.get("ipv4PoolRef").is_some() { "ipv4PoolRef" } else { "ipv6PoolRef" };
         return Some(format!("{path}.{key}{rest}"));
     }
     Some(path + &past_duplicates(nic, rest))
+}
+
+/// Conversion derives these fields of `net0` from others.
+fn on_default_nic(field: &str) -> &str {
+    match field {
+        ".linkMtu" => ".mtu",
+        ".defaultIPv4" => ".ipv4PoolRef",
+        ".defaultIPv6" => ".ipv6PoolRef",
+        other => other,
+    }
 }
 
 /// `[3].rest` as 3 and `.rest`.

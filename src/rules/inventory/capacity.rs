@@ -82,15 +82,16 @@ fn memory(place: &Place, faults: &mut Faults) {
     let Some(mib) = figure(place, place.spec.memory_mib, |hardware| hardware.memory_mib) else { return };
     let adjustment = place.target.memory_adjustment();
     let nodes = &place.inventory.nodes;
+    // CAPMOX counts memory only if it has nodes to choose from.
+    let is_counted = !place.is_guard || place.target.nodes.is_some();
 
     let barred = place.nodes_where(|node| nodes[node].allocatable_mib(adjustment).is_some_and(|has| mib > has));
     if let Some(most) = barred.iter().filter_map(|&node| nodes[node].allocatable_mib(adjustment)).max() {
         let message =
             format!("{mib} MiB is too much for {}, with at most {most} MiB to give", listed(barred.iter().copied()));
         let hint = "lower memoryMiB, which counts MiB and not bytes, or allow a larger node";
-        // Without the cluster, its adjustment is not known. CAPMOX counts memory only if it has nodes to choose from.
-        let is_counted = place.target.cluster.is_some() && !(place.is_guard && place.target.nodes.is_none());
-        let certain = is_counted || mib > most.saturating_mul(MAX_OVERCOMMIT);
+        // Without the cluster, its adjustment is not known.
+        let certain = (is_counted && place.target.cluster.is_some()) || mib > most.saturating_mul(MAX_OVERCOMMIT);
         let fault = faults.note(&MACHINE_TOO_LARGE, "memoryMiB", mib, message).hint(hint);
         fault.blocks(place, if certain { &barred } else { &[] });
     }
@@ -98,7 +99,8 @@ fn memory(place: &Place, faults: &mut Faults) {
     let open = place.nodes.iter().filter(|node| !barred.contains(node)).map(|&name| (name, &nodes[name]));
     let online = open.filter(|(_, node)| node.is_online());
     let is_full = |node: &Node| node.free_mib(adjustment).is_some_and(|free| free < mib);
-    if online.clone().all(|(_, node)| is_full(node))
+    if is_counted
+        && online.clone().all(|(_, node)| is_full(node))
         && let Some((name, node)) = online.max_by_key(|(_, node)| node.free_mib(adjustment))
         && let Some(total) = node.allocatable_mib(adjustment)
     {

@@ -138,7 +138,8 @@ const DEFAULT_FLAG: Rule = Rule {
     scope: Scope::Guard,
     summary: "CAPMOX will overwrite an explicit `defaultIPv4: false` or `defaultIPv6: false`.",
     about: "If no NIC is the default for a family, CAPMOX makes the first one so, even against `false`. That NIC then gets \
-            an address from the cluster's pool, beside those from its `ipPoolRef`.",
+            an address from the cluster's pool, beside those from its `ipPoolRef`. In v1alpha1, a pool on \
+            `network.default` stands for that `false`.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -165,9 +166,10 @@ fn default_flag(review: &Review, report: &mut Report) {
         };
         if is_overwritten && !is_idle() {
             let flag = format!("defaultIPv{}", family.version());
-            let message =
-                "CAPMOX will turn this to true, and the NIC will get an address from the cluster's pool as well";
-            let hint = format!("set {flag}: true on the NIC that should get that address");
+            let message = format!(
+                "CAPMOX 0.8 and later will give this NIC an address from the cluster's {family} pool all the same"
+            );
+            let hint = format!("expect that address, or in v1alpha2 set {flag}: true on the NIC that should get it");
             report.fault(format_args!("network.networkDevices[0].{flag}"), false, message).hint(hint);
         }
     }

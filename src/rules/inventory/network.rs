@@ -8,6 +8,9 @@ use crate::rules::{Level, Report, Review, Rule, Scope};
 
 pub const RULES: &[Rule] = &[BRIDGE_NOT_FOUND, RESOURCE_POOL_NOT_FOUND, ADDRESS_IS_HYPERVISOR];
 
+/// More than a cluster can have failure domains.
+const MAX_PROXMOXES: usize = 128;
+
 const BRIDGE_NOT_FOUND: Rule = Rule {
     name: "bridge-not-found",
     level: Level::Deny,
@@ -45,7 +48,7 @@ spec: {pool: k8s}",
 
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
     let network = &place.spec.network;
-    for (index, nic) in network.devices.iter().enumerate() {
+    for (index, nic) in place.nics() {
         if let Some(name) = given(&nic.bridge) {
             bridge(place, name, Some(index), faults);
         }
@@ -129,7 +132,7 @@ fn address_is_hypervisor(review: &Review, report: &mut Report) {
         Source::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source).collect();
     sources.sort();
     sources.dedup();
-    for source in sources {
+    for source in sources.into_iter().take(MAX_PROXMOXES) {
         let Sight::Seen(inventory) = review.sight(&source) else { continue };
         let hypervisors =
             || inventory.nodes.iter().flat_map(|(name, node)| node.addresses.iter().map(move |&at| (at, name)));

@@ -1,11 +1,13 @@
 //! Nodes that do not exist, or do not answer.
 
+use std::collections::BTreeSet;
+
 use super::{Faults, Place};
 use crate::api::{ClusterSpec, Kind, given};
-use crate::facts::inventory::Inventory;
+use crate::facts::inventory::{Inventory, Node, Template};
 use crate::facts::{Sight, Source};
 use crate::rules::text::{listed, quoted, suggest};
-use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::rules::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
 
 pub const RULES: &[Rule] = &[NODE_UNKNOWN];
 
@@ -59,8 +61,8 @@ fn sources_of_allowed_nodes(namespace: &str, cluster: &ClusterSpec) -> Vec<Sourc
     }
     let declared = Source::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source);
     let zones = cluster.zone_config.iter().filter(|zone| zone.nodes.is_empty()).map(Some);
-    let users: Vec<_> = zones.chain([None]).map(|zone| Source::of_cluster(namespace, cluster, zone)).collect();
-    declared.filter(|source| users.contains(source)).collect()
+    let mut users: BTreeSet<_> = zones.chain([None]).map(|zone| Source::of_cluster(namespace, cluster, zone)).collect();
+    declared.filter(|source| users.remove(source)).collect()
 }
 
 /// What is wrong with a node, and what to do.
@@ -78,13 +80,27 @@ fn trouble(inventory: &Inventory, name: &str) -> Option<(String, String)> {
 }
 
 pub(super) fn examine_source(place: &Place, faults: &mut Faults) {
-    let Some(name) = given(&place.spec.source_node).filter(|_| place.spec.template_selector.is_none()) else { return };
+    if place.spec.template_selector.is_some() {
+        return selected_offline(place, faults);
+    }
+    let Some(name) = given(&place.spec.source_node) else { return };
     let Some((message, mut hint)) = trouble(place.inventory, name) else { return };
     let exists = place.inventory.nodes.contains_key(name);
     if let ([template], false) = (place.templates(), exists) {
         hint = format!("use {}, where template {} is", quoted(&template.node), template.id);
     }
     faults.note(&NODE_UNKNOWN, "sourceNode", name, message).hint(hint).blocks_all_if(!exists);
+}
+
+/// Proxmox clones on the template's node, so some copy must be on one that answers.
+fn selected_offline(place: &Place, faults: &mut Faults) {
+    let is_online = |template: &&Template| place.inventory.nodes.get(&template.node).is_some_and(Node::is_online);
+    if let Some(template) = place.templates().first().filter(|_| !place.templates().iter().any(is_online)) {
+        let message = format!("template {} is on {}, which is not online", template.id, quoted(&template.node));
+        faults
+            .note(&NODE_UNKNOWN, "templateSelector", &template.node, message)
+            .hint("bring the node back, or select another template");
+    }
 }
 
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
@@ -101,10 +117,10 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         let hint = format!("set allowedNodes to some of {}", listed(place.inventory.nodes.keys().map(String::as_str)));
         faults.note(&NODE_UNKNOWN, "allowedNodes", allowed.join(","), message).hint(hint).blocks_all();
     }
-    for (index, name) in own.iter().enumerate() {
-        if let Some((message, hint)) = trouble(place.inventory, name)
-            && (place.target.zone.is_none_or(|zone| zone.nodes.is_empty() || zone.nodes.contains(name)))
-        {
+    let troubles =
+        own.iter().enumerate().filter_map(|(index, name)| Some((index, name, trouble(place.inventory, name)?)));
+    for (index, name, (message, hint)) in troubles.take(MAX_FAULTS) {
+        if place.target.zone.is_none_or(|zone| zone.nodes.is_empty() || zone.nodes.contains(name)) {
             let field = format!("allowedNodes[{index}]");
             faults.note(&NODE_UNKNOWN, &field, name, message).hint(hint).blocks_all_if(place.nodes.is_empty());
         }

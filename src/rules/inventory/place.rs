@@ -1,8 +1,9 @@
 //! One place that a machine may land in, resolved against its Proxmox.
 
-use crate::api::{AnyObject, MachineSpec, given};
+use crate::api::{AnyObject, MachineSpec, Nic, given};
 use crate::facts::inventory::{Hardware, Inventory, Lookup, Template};
 use crate::facts::{Facts, Target};
+use crate::rules::network::MAX_NICS;
 use crate::rules::{Mode, Review};
 
 pub struct Place<'a> {
@@ -60,6 +61,11 @@ impl<'a> Place<'a> {
         };
         let used = self.templates().iter().copied().filter(move |template| is_used(template));
         used.filter_map(|template| Some((template, template.hardware.as_deref()?)))
+    }
+
+    /// The NICs that the machine lists, with their places.
+    pub fn nics(&self) -> impl Iterator<Item = (usize, &'a Nic)> + use<'a> {
+        self.spec.network.devices.iter().enumerate().take(MAX_NICS)
     }
 
     pub fn nodes_where(&self, condition: impl Fn(&'a str) -> bool) -> Vec<&'a str> {

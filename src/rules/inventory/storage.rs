@@ -55,7 +55,7 @@ const STORAGE_UNAVAILABLE: Rule = Rule {
     scope: Scope::Inventory,
     summary: "A storage is disabled, or restricted to other nodes.",
     about: "It covers `storage` and `snippetStorage`. If some of the allowed nodes have the storage, it is a warning, and \
-            machines go to those.",
+            machines go to those. The template's node needs `storage` too, since the clone is made there.",
     bad: "
 kind: ProxmoxMachine
 spec: {storage: fast, allowedNodes: [pve2, pve3]}",
@@ -121,6 +121,7 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
     match place.inventory.storage(id) {
         Lookup::Present(storage) if storage.holds("images") => {
             availability(place, "storage", id, storage, &choices, faults);
+            availability_at_source(place, id, storage, faults);
             format(place, id, storage, faults);
         }
         Lookup::Unknown => {}
@@ -223,6 +224,24 @@ fn availability<'a>(
             .hint(hint)
             .blocks(place, if certain { &barred } else { &[] });
     }
+}
+
+/// The clone call runs on the template's node, and needs the storage there as well.
+fn availability_at_source(place: &Place, id: &str, storage: &Storage, faults: &mut Faults) {
+    let barred = place.nodes_left_with(|template, node| storage.serves(node) && !storage.serves(&template.node));
+    let Some(template) = barred.first().and_then(|&node| place.templates_for(node).next()) else { return };
+    let message = format!(
+        "storage {} is not on {}, where template {} is cloned",
+        quoted(id),
+        quoted(&template.node),
+        template.id
+    );
+    let hint = format!("use a template on {}, or a storage that both nodes have", listed(barred.iter().copied()));
+    let certain = declarations(place, id).next().is_none();
+    faults
+        .note(&STORAGE_UNAVAILABLE, "storage", id, message)
+        .hint(hint)
+        .blocks(place, if certain { &barred } else { &[] });
 }
 
 fn format(place: &Place, id: &str, storage: &Storage, faults: &mut Faults) {

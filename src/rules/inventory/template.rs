@@ -2,8 +2,8 @@
 
 use super::place::template_id;
 use super::{Faults, Place, report};
-use crate::api::{MatchPolicy, TemplateSelector, given};
-use crate::facts::inventory::{GuestKind, GuestStatus, Inventory, Lookup, Template};
+use crate::api::{Kind, MatchPolicy, TemplateSelector, given, names};
+use crate::facts::inventory::{Disk, GuestKind, GuestStatus, Inventory, Lookup, Template};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, Rule, Scope};
 
@@ -18,7 +18,9 @@ const TEMPLATE_NOT_FOUND: Rule = Rule {
     scope: Scope::Inventory,
     summary: "There is no such template on `sourceNode`, or none matches the selector.",
     about: "The default `matchPolicy`, `exact`, wants every tag of the template to be listed. A stopped VM that is no \
-            template is only a warning: Proxmox can clone it, and takes up to 10 s to report that it was converted.",
+            template is only a warning: Proxmox can clone it, and takes up to 10 s to report that it was converted. \
+            For a machine that Cluster API creates, a template that has moved to another node is a warning too, except \
+            in guard mode.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -52,9 +54,10 @@ const CLONE_IMPOSSIBLE: Rule = Rule {
     name: "clone-impossible",
     level: Level::Deny,
     scope: Scope::Inventory,
-    summary: "The template's storage cannot make a linked clone, or not on any allowed node.",
+    summary: "The template's storage cannot make a linked clone, or no clone can get to an allowed node.",
     about: "A linked clone (`full: false`) keeps reading the template's disks. Thick LVM and iSCSI cannot do that, and a \
-            node-local storage can only on the template's own node.",
+            node-local storage can only on the template's own node. A node-local ISO in the template's drive keeps \
+            any clone there.",
     bad: "
 kind: ProxmoxMachine
 spec: {sourceNode: pve1, templateID: 9001, full: false, allowedNodes: [pve3]}",
@@ -115,6 +118,7 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         (None, None) => return,
     }
     linked_clone(place, faults);
+    local_iso(place, faults);
     boot_disk(place, faults);
 }
 
@@ -135,7 +139,13 @@ fn by_id(place: &Place, id: u32, faults: &mut Faults) {
         (_, Some(guest), Some(node)) if *guest.node != *node && inventory.nodes.contains_key(node) => {
             let message = format!("template {id} is on {}, not on {}", quoted(&guest.node), quoted(node));
             let hint = format!("set sourceNode to {}; allowedNodes says where machines run", quoted(&guest.node));
-            faults.note(&TEMPLATE_NOT_FOUND, "sourceNode", node, message).hint(hint).blocks_all();
+            // We find a template wherever it is, so moving one must not stop a running cluster's repairs.
+            let is_clone = place.object.kind() == Kind::ProxmoxMachine
+                && place.object.meta().annotation(names::CLONED_FROM).is_some();
+            faults
+                .note(&TEMPLATE_NOT_FOUND, "sourceNode", node, message)
+                .hint(hint)
+                .blocks_all_if(place.is_guard || !is_clone);
         }
         (_, Some(guest), _) if guest.kind == GuestKind::Vm && guest.status != GuestStatus::Unknown => {
             let running = guest.status == GuestStatus::Running;
@@ -226,6 +236,21 @@ fn linked_clone(place: &Place, faults: &mut Faults) {
         }
     };
     faults.note(&CLONE_IMPOSSIBLE, "full", id, message).hint(hint).blocks(place, &barred);
+}
+
+/// In guard mode this is a case of `capmox-local-clone`.
+fn local_iso(place: &Place, faults: &mut Faults) {
+    let is_local_iso = |disk: &Disk| {
+        let storage = disk.storage().and_then(|id| place.inventory.storages.get(id));
+        disk.cdrom && !disk.volume.contains("-cloudinit") && storage.is_some_and(|storage| !storage.shared)
+    };
+    let is_tied = |template: &Template| template.hardware.iter().flat_map(|it| it.disks.values()).any(is_local_iso);
+    let barred = place.nodes_left_with(|template, node| !place.is_guard && template.node != node && is_tied(template));
+    let Some(template) = barred.first().and_then(|&node| place.templates_for(node).next()) else { return };
+    let (id, nodes) = (template.id, listed(barred.iter().copied()));
+    let message = format!("template {id} has a node-local ISO in its drive, so no clone can get to {nodes}");
+    let hint = format!("eject the ISO, or keep allowedNodes within [{}]", listed([&*template.node]));
+    faults.note(&CLONE_IMPOSSIBLE, place.source_field(), id, message).hint(hint).blocks(place, &barred);
 }
 
 fn boot_disk(place: &Place, faults: &mut Faults) {

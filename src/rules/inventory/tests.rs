@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::{Key, Kind, names};
-use crate::facts::inventory::{Inventory, Privilege, fixture};
+use crate::facts::inventory::{Disk, Inventory, Privilege, fixture};
 use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
-use crate::rules::{DEFAULT_STORAGE_ROOT, Finding, Mode, Occasion, Policy, Scope, judge};
+use crate::rules::network::MAX_NICS;
+use crate::rules::{DEFAULT_STORAGE_ROOT, Finding, MAX_FAULTS, Mode, Occasion, Policy, Review, Scope, examples, judge};
 
 /// A ProxmoxCluster, and one Proxmox behind every source but the region `down`.
 struct Scene {
@@ -97,7 +98,9 @@ const NOTHING: [&str; 0] = [];
 fn faults_on_different_nodes_deny_once_they_leave_none() {
     let mut scene = scene(json!({}));
     scene.inventory.storages.get_mut("fast").unwrap().nodes = ["pve2".into(), "pve3".into()].into();
-    let machine = |nodes: &[&str]| on_bridge("vmbr9", json!({"storage": "fast", "allowedNodes": nodes}));
+    let machine = |nodes: &[&str]| {
+        on_bridge("vmbr9", json!({"sourceNode": "pve2", "templateID": 9002, "storage": "fast", "allowedNodes": nodes}))
+    };
     let both = |level: &str| {
         [
             format!("{level} storage-unavailable .storage"),
@@ -216,6 +219,69 @@ fn memory_is_too_large_or_only_short_by_the_clusters_adjustment() {
     assert_eq!(found(100, 65), ["deny machine-too-large .memoryMiB"]);
     assert_eq!(found(200, 65), NOTHING);
     assert_eq!(found(0, 64), NOTHING);
+}
+
+#[test]
+fn capmox_counts_memory_only_with_nodes_to_choose_from() {
+    let mut scene = scene(json!({}));
+    scene.policy.mode = Mode::Guard;
+    assert_eq!(scene.machine(json!({"memoryMiB": 65536})), NOTHING);
+    assert_eq!(scene.machine(json!({"memoryMiB": 65536, "allowedNodes": ["pve1"]})), ["warn capacity-low .memoryMiB"]);
+}
+
+#[test]
+fn the_templates_node_needs_the_storage_too() {
+    let scene = scene(json!({}));
+    let from_pve2 = json!({"sourceNode": "pve2", "templateID": 9002, "storage": "fast", "allowedNodes": ["pve1"]});
+    assert_eq!(scene.machine(from_pve2), ["deny storage-unavailable .storage"]);
+    let with_a_copy = tagged(&["local", "v1.34"], json!({"storage": "fast", "allowedNodes": ["pve1"]}));
+    assert_eq!(scene.machine(with_a_copy), NOTHING);
+}
+
+#[test]
+fn a_local_iso_keeps_clones_on_the_templates_node() {
+    let found = |volume: &str, nodes: &[&str]| {
+        let mut scene = scene(json!({}));
+        let hardware = scene.inventory.templates.get_mut(&9000).unwrap().hardware.as_mut().unwrap();
+        Arc::make_mut(hardware).disks.insert("ide2".into(), Disk { volume: volume.into(), bytes: None, cdrom: true });
+        scene.machine(json!({"allowedNodes": nodes}))
+    };
+    assert_eq!(found("local:iso/a.iso", &["pve2"]), ["deny clone-impossible .templateID"]);
+    assert_eq!(found("local:iso/a.iso", &["pve1", "pve2"]), ["warn clone-impossible .templateID"]);
+    for harmless in ["none", "nas:iso/a.iso", "local-lvm:vm-9000-cloudinit"] {
+        assert_eq!(found(harmless, &["pve2"]), NOTHING, "{harmless}");
+    }
+}
+
+#[test]
+fn a_selected_template_on_an_offline_node_is_a_warning() {
+    let mut scene = scene(json!({}));
+    scene.inventory.templates.get_mut(&9001).unwrap().node = "pve4".into();
+    assert_eq!(scene.machine(tagged(&["local", "v1.34"], json!({}))), NOTHING);
+    scene.inventory.templates.remove(&9002);
+    assert_eq!(scene.machine(tagged(&["local", "v1.34"], json!({}))), ["warn node-unknown .templateSelector"]);
+}
+
+#[test]
+fn a_template_that_has_moved_does_not_stop_cluster_api() {
+    let scene = |meta| format!("kind: ProxmoxMachine\nmetadata: {meta}\nspec: {{sourceNode: pve2, templateID: 9000}}");
+    let cloned = scene(json!({"annotations": {names::CLONED_FROM: "workers"}}));
+    assert_eq!(examples::found("template-not-found", &scene(json!({}))), ["deny spec.sourceNode"]);
+    assert_eq!(examples::found("template-not-found", &cloned), ["warn spec.sourceNode"]);
+    let guard = Policy::new(Mode::Guard, DEFAULT_STORAGE_ROOT, "").unwrap();
+    assert!(examples::judge_under(&guard, &cloned).iter().any(|it| it.denies() && it.field == "spec.sourceNode"));
+}
+
+#[test]
+fn a_flood_of_unknown_names_is_looked_into_only_so_far() {
+    let scene = scene(json!({}));
+    let nodes: Vec<_> = (0..1000).map(|number| format!("n{number}")).collect();
+    let nics: Vec<_> = nodes.iter().map(|name| json!({"name": name, "bridge": name})).collect();
+    let spec = json!({"allowedNodes": nodes, "network": {"networkDevices": nics}});
+    let (object, estate) = (entry(Kind::ProxmoxMachine, &spec).object(), &mut Estate::default());
+    estate.put(entry(Kind::ProxmoxCluster, &scene.cluster));
+    let review = Review::new(&object, Occasion::Audit, Facts { estate, remote: &scene }, &scene.policy);
+    assert_eq!(super::verdict::of_machine(&review).len(), MAX_FAULTS + MAX_NICS);
 }
 
 #[test]

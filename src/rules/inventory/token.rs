@@ -10,7 +10,7 @@ use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Lookup, MACHINE_PRIVILEGES, Template};
 use crate::facts::{Sight, Source};
 use crate::rules::text::{listed, quoted};
-use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::rules::{Level, Report, Review, Rule, Scope, access};
 
 pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
 
@@ -52,11 +52,8 @@ fn proxmox_unreachable(review: &Review, report: &mut Report) {
             report.fault(field, source, message).hint(hint);
         }
     };
-    if let Some(cluster) = review.cluster() {
-        let sources = Source::all_of_cluster(&review.meta().namespace, cluster);
-        // A patch may yet give a template's clusters their credentials.
-        let used = sources.iter().filter(|(source, _)| *source != Source::Process || !review.kind().is_template());
-        used.for_each(|(source, field)| check(source, field));
+    if review.cluster().is_some() {
+        access::sources(review).iter().for_each(|(source, field)| check(source, field));
     }
     for target in open_targets(review) {
         check(&target.source, if given(&target.spec.region).is_some() { "region" } else { "" });
@@ -160,7 +157,7 @@ impl Needs<'_> {
         if let Some(pool) = given(&spec.pool).filter(|pool| inventory.pool(pool) == Lookup::Unknown) {
             self.require("pool", format_args!("/pool/{pool}"), &[PoolAudit], "see the pool");
         }
-        for (index, nic) in spec.network.devices.iter().enumerate() {
+        for (index, nic) in place.nics() {
             let Some(bridge) = given(&nic.bridge) else { continue };
             let is_hidden = |node: &&str| {
                 inventory.nodes[*node].bridges.is_some() && inventory.bridge(node, bridge) == Lookup::Unknown
@@ -250,7 +247,7 @@ impl Needs<'_> {
     /// The clone call checks every NIC of the template, even one that is about to be replaced.
     fn for_bridges(&mut self) {
         let place = self.place;
-        for (index, nic) in place.spec.network.devices.iter().enumerate() {
+        for (index, nic) in place.nics() {
             if let Some(path) = given(&nic.bridge).and_then(|bridge| self.closed_bridge(bridge, nic.vlan)) {
                 self.note(&network::bridge_field(index), format_args!("{path}"), &[SdnUse], "attach the NIC");
             }

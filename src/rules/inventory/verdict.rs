@@ -124,7 +124,7 @@ pub fn open_targets<'a, 'b>(review: &'b Review<'a>) -> &'b [Target<'a>] {
     if is_built { &[] } else { review.targets() }
 }
 
-fn of_machine(review: &Review) -> Vec<Fault> {
+pub(super) fn of_machine(review: &Review) -> Vec<Fault> {
     let (targets, mut all, mut nowhere) = (open_targets(review), Vec::<Fault>::new(), true);
     for target in targets {
         let (faults, blocked) = examine(review, target, OF_A_MACHINE);
