@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::path::shorten;
-use super::schema::{Fault, Schema, nearest};
+use super::schema::{Fault, Schema};
 use crate::api::names::GROUP;
 use crate::api::{Kind, crds};
 use crate::rules::Mode;
+use crate::rules::text::closest;
 
 /// Our additions to the spec of a cluster, of a zone and of a machine, which CAPMOX's CRDs would refuse.
 const ADDED_TO_SPEC: [&str; 5] = ["region", "providerIDFormat", "placement", "allowedZones", "snippetStorage"];
@@ -32,7 +33,7 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
         |field: &str, message, hint| Identity::Mistaken(Fault { field: field.into(), message, hint, at_key: false });
     let ours = || Kind::ALL.iter().filter(|kind| kind.is_ours());
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
-    let is_near_group = group.is_empty() || group.ends_with("cluster.x-k8s.io") || nearest(group, [GROUP]).is_some();
+    let is_near_group = group.is_empty() || group.ends_with("cluster.x-k8s.io") || closest(group, [GROUP]).is_some();
     if let Some(kind) = ours().find(|kind| kind.name() == name && is_near_group) {
         let message = match api_version {
             "" => "`apiVersion` is required".into(),
@@ -40,7 +41,7 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
         };
         return mistaken("apiVersion", message, format!("use {}", kind.api_version(kind.versions()[0])));
     }
-    match nearest(name, ours().map(|kind| kind.name())) {
+    match closest(name, ours().map(|kind| kind.name())) {
         _ if group != GROUP => Identity::Foreign,
         Some(meant) => mistaken("kind", format!("there is no kind {name:?}"), format!("did you mean `{meant}`?")),
         None if name.is_empty() => {
@@ -69,6 +70,19 @@ pub fn schema(kind: Kind, version: &str, mode: Mode) -> Option<&'static Schema> 
         Some(Schema::new(&schema))
     };
     slot.get_or_init(build).as_ref()
+}
+
+/// For a field that an object's own schema lacks: which other schema has it, as the start of a hint.
+pub fn other_home(kind: Kind, version: &str, mode: Mode, field: &str) -> Option<String> {
+    let has = |version: &str, mode| schema(kind, version, mode).is_some_and(|schema| schema.has(field));
+    if has(version, mode) {
+        return None;
+    }
+    if has(version, Mode::Provider) {
+        return Some("CAPMOX lacks this field of proxgate's".into());
+    }
+    let other = kind.versions().iter().find(|other| has(other, mode))?;
+    Some(format!("it is a field of {other}, and the apiVersion says {version}"))
 }
 
 fn drop_fields(schema: &mut Value, pointer: &str, names: &[&str]) {

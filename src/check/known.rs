@@ -1,7 +1,7 @@
 //! The facts of one run: what was known beforehand, with the files laid over it.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
@@ -20,6 +20,8 @@ pub struct Known {
     pub(super) replaced: HashMap<(Kind, Key), AnyObject>,
     /// Each for the region or the Secret of that name; the one under the empty name is for all others.
     pub inventories: HashMap<String, Arc<Inventory>>,
+    /// Those of the names that the rules asked for.
+    pub(super) consulted: RefCell<BTreeSet<String>>,
     /// What was learnt by asking the cluster and Proxmox.
     pub(super) fetched: HashMap<Source, (Credentials, Sight)>,
     /// Nobody waits for the verdict any more, so the work may end unfinished.
@@ -59,7 +61,17 @@ impl Known {
             Source::Region(name) | Source::Secret(Key { name, .. }) => name,
             Source::Process => "",
         };
-        self.inventories.get(name).or(self.inventories.get(""))
+        let Some(named) = self.inventories.get(name) else { return self.inventories.get("") };
+        self.consulted.borrow_mut().insert(name.to_owned());
+        Some(named)
+    }
+
+    /// The names of the inventories that no verdict has drawn on. With a slip in one, its rules silently do not run.
+    pub fn unused_inventories(&self) -> impl Iterator<Item = &str> {
+        self.inventories
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !name.is_empty() && !self.consulted.borrow().contains(*name))
     }
 }
 

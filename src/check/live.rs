@@ -39,10 +39,10 @@ impl Live {
     }
 
     /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
-    pub async fn judge(&mut self, manifests: &Manifests<'_>, mut known: Known) -> Result<(Report, Vec<Kind>)> {
+    pub async fn judge(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
         let hidden = self.fill(&mut known.estate, manifests).await?;
         known.apply(manifests);
-        let mut report = super::judge(manifests, &known);
+        let mut report = super::judge(manifests, known);
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
             let mut wanted = known.wanted.take();
@@ -51,8 +51,8 @@ impl Live {
                 break;
             }
             asked.extend(wanted.clone());
-            self.fetch(wanted, manifests, &mut known).await;
-            report = super::judge(manifests, &known);
+            self.fetch(wanted, manifests, known).await;
+            report = super::judge(manifests, known);
         }
         Ok((report, hidden))
     }

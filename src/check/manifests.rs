@@ -167,9 +167,16 @@ impl<'a> Manifests<'a> {
                 metadata.remove("namespace");
             }
             schema.decode(&mut object, &mut subject.faults);
+            for unknown in &mut subject.faults.found {
+                if let Some(home) = crd::other_home(kind, version, self.policy.mode, &unknown.field) {
+                    unknown.hint = format!("{home}; {}", unknown.hint);
+                }
+            }
             subject.unrendered = unrendered::find(&object);
             defaults::apply(kind, &mut object, &self.policy.storage_root);
             schema.validate(&mut object, &mut subject.faults);
+        } else {
+            drop_nulls(&mut object);
         }
 
         // What the server sets is not the file's to say, and the items of a typed List leave out their version.
@@ -189,6 +196,18 @@ impl<'a> Manifests<'a> {
             }
             Err(_) => {}
         }
+    }
+}
+
+/// The API server takes a field with no value, as templates leave them, for an absent one.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::api::Kind;
+use crate::facts::Entry;
 use crate::facts::inventory::fixture;
 use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 
@@ -165,7 +167,9 @@ fn what_kubectl_would_silently_overwrite_is_a_warning() {
 fn in_guard_mode_our_additions_are_unknown_fields() {
     let (guard, text) = (Policy::new(Mode::Guard, DEFAULT_STORAGE_ROOT, "").unwrap(), good() + "  region: east\n");
     assert!(said(&[&text]).is_empty());
-    assert_eq!(brief(&report_with(&guard, Known::default(), &[&text])), ["0:11 deny schema spec.region"]);
+    let report = report_with(&guard, Known::default(), &[&text]);
+    assert_eq!(brief(&report), ["0:11 deny schema spec.region"]);
+    assert!(report.findings[0].hint.starts_with("CAPMOX lacks"), "{report:?}");
 }
 
 #[test]
@@ -193,4 +197,76 @@ fn floods_are_cut_short_and_say_so() {
 
     let huge = report(&[&format!("{}  allowedNodes: [{}]", good(), "a,".repeat(limits::OBJECT_VALUES))]);
     assert!(huge.findings[0].message.contains("past the limit of 100000 values"));
+}
+
+fn template(version: &str, name: &str, network: &str) -> String {
+    format!(
+        "apiVersion: infrastructure.cluster.x-k8s.io/{version}
+kind: ProxmoxMachineTemplate
+metadata: {{name: {name}}}
+spec: {{template: {{spec: {{sourceNode: pve1, templateID: 9000, network: {network}}}}}}}
+"
+    )
+}
+
+#[test]
+fn a_field_of_the_other_version_is_called_that() {
+    let hint = |version, network| report(&[&template(version, "a", network)]).findings.remove(0).hint;
+    assert!(hint("v1alpha2", "{networkDevices: [], default: {}}").starts_with("it is a field of v1alpha1"));
+    assert!(
+        hint("v1alpha1", "{vrfs: [{name: vrf, table: 5, routes: [{to: '::/0', is6: true}]}]}")
+            .starts_with("it is a field of v1alpha2")
+    );
+    assert!(hint("v1alpha1", "{bridges: []}").starts_with("the fields here are"));
+}
+
+#[test]
+fn guard_mode_points_at_the_pool_that_stands_for_a_flag_in_v1alpha1() {
+    let guard = Policy::new(Mode::Guard, DEFAULT_STORAGE_ROOT, "").unwrap();
+    let network =
+        "{default: {bridge: a, ipv4PoolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: a}}}";
+    assert_eq!(
+        brief(&report_with(&guard, Known::default(), &[&template("v1alpha1", "a", network)])),
+        ["0:4 warn capmox-default-flag spec.template.spec.network.default.ipv4PoolRef"]
+    );
+}
+
+#[test]
+fn a_small_pool_is_said_once_and_fields_without_a_value_hide_no_fact() {
+    let owner = "apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata: {name: a}
+spec:
+  clusterNetwork:
+  infrastructureRef: {kind: ProxmoxCluster, name: a}";
+    let deployment = "apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata: {name: a}
+spec: {clusterName: a, replicas: 50, template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: a}}}}";
+    let template = template("v1alpha2", "a", "{networkDevices: [{bridge: vmbr0}]}");
+    assert_eq!(said(&[owner, &good(), &template, deployment]), ["1:8 warn pool-too-small spec.ipv4Config.addresses"]);
+    let report = report(&[deployment, owner, &good(), &template]);
+    assert_eq!(brief(&report), ["0:4 warn pool-too-small spec.replicas"]);
+    assert_eq!(report.findings[0].other_end.as_ref().map(|end| (end.file.as_str(), end.line)), Some(("2", 8)));
+}
+
+#[test]
+fn a_newcomer_is_denied_even_if_the_stored_cluster_is_edited_after_it() {
+    let stored = cluster("b", 11, "10.0.0.29-10.0.0.39").replace("name: b", "name: b, namespace: default");
+    let stored = stored.replace(".11}", ".11, port: 6443}");
+    let mut known = Known::default();
+    known.estate.put(Entry::read(Kind::ProxmoxCluster, serde_saphyr::from_str(&stored).unwrap()).unwrap());
+    assert_eq!(
+        brief(&report_with(&Policy::default(), known, &[&good(), &(stored + "  allowedNodes: [pve1]\n")])),
+        ["0:8 deny pool-overlap spec.ipv4Config.addresses", "1:8 warn pool-overlap spec.ipv4Config.addresses"]
+    );
+}
+
+#[test]
+fn a_variable_elsewhere_is_not_blamed_for_what_cannot_be_read() {
+    let message = |text: &str| report(&[text]).findings.remove(0).message;
+    assert!(message("a: '{{ id }}'\r---\rb: 1\r").contains("CR alone"));
+    assert!(
+        message(&format!(r#"{{"a": "{{{{ id }}}}", "b": "{}" "c": 1}}"#, "x".repeat(200))).contains("not valid JSON")
+    );
 }

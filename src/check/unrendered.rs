@@ -47,9 +47,12 @@ fn walk(value: &Value, trail: &Trail, found: &mut Vec<(String, String)>) {
 /// Blames a syntax error on the variable in its line, if there is one. The variable is not quoted: its default value
 /// may be a secret.
 pub fn explain(text: &str, error: Unreadable) -> Unreadable {
-    let (before, after) = text.split_at(text.floor_char_boundary(error.at));
-    let start = before.rfind('\n').map_or(0, |newline| newline + 1);
-    let end = before.len() + after.find('\n').unwrap_or(after.len());
+    // A minified file is one line, and a kubelet's `{{ ds.meta_data... }}` far along it is not to blame.
+    const REACH: usize = 120;
+    let [from, at, to] =
+        [error.at.saturating_sub(REACH), error.at, error.at + REACH].map(|it| text.floor_char_boundary(it));
+    let start = text[from..at].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);
+    let end = text[at..to].find(['\n', '\r']).map_or(to, |end| at + end);
     match variable(&text[start..end]) {
         Some(_) => Unreadable::new(error.at, "this line holds an unrendered variable, and cannot be read").hint(HINT),
         None => error,

@@ -21,6 +21,7 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
     let answers = Answers { known, secrets: &manifests.secrets };
     let facts = Facts { estate: &known.estate, remote: &answers };
     let mut tally = Tally { truncated: manifests.is_full(), ..Tally::default() };
+    let mut shortages = HashSet::new();
 
     revisit(manifests, &(0..manifests.subjects.len()).collect::<Vec<_>>(), &mut |index, written| {
         let subject = &manifests.subjects[index];
@@ -28,7 +29,7 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
             tally.truncated = true;
             return;
         }
-        let judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
+        let mut judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
             let occasion = old.map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update {
@@ -38,6 +39,7 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
             });
             rules::judge(&entry.object(), occasion, facts, manifests.policy)
         });
+        judged.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
         tally.truncated |= subject.faults.found.len() > limits::FINDINGS;
         let is_clean = judged.is_empty()
             && subject.faults.found.is_empty()
@@ -49,7 +51,10 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
     });
 
     let mut drafts = tally.drafts;
-    say_conflicts_once(&mut drafts);
+    say_conflicts_once(&mut drafts, |index| {
+        let entry = manifests.subjects[index].entry.as_ref();
+        entry.is_some_and(|entry| known.replaced.contains_key(&(entry.kind(), entry.key())))
+    });
     place_other_ends(manifests, &mut drafts);
     let drafts = drafts.into_iter().map(|draft| (manifests.subjects[draft.subject].origin.file, draft.finding));
     let mut findings: Vec<_> = manifests.unreadable.iter().cloned().chain(drafts).collect();
@@ -183,13 +188,18 @@ fn drafts(manifests: &Manifests, index: usize, written: &Written, judged: Vec<ru
 }
 
 /// Of two objects that find fault with each other, applying the files would refuse the later. So it alone is
-/// reported, and its waiver is the one that counts.
-fn say_conflicts_once(drafts: &mut Vec<Draft>) {
+/// reported, and its waiver is the one that counts. That does not hold if the later is stored already.
+fn say_conflicts_once(drafts: &mut Vec<Draft>, is_stored: impl Fn(usize) -> bool) {
     let conflict = |draft: &Draft| Some((draft.finding.rule, draft.subject, draft.other.as_ref()?.0));
     let conflicts: HashSet<_> = drafts.iter().filter_map(conflict).collect();
-    drafts.retain(|draft| {
-        !conflict(draft).is_some_and(|(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)))
-    });
+    let is_said_later =
+        |(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)) && !is_stored(other);
+    drafts.retain(|draft| !conflict(draft).is_some_and(is_said_later));
+}
+
+/// A cluster, its deployments and their templates all find the same pool too small. The first says it for them.
+fn is_repeat(finding: &rules::Finding, namespace: &str, said: &mut HashSet<(String, String, bool)>) -> bool {
+    finding.rule.name == "pool-too-small" && !said.insert((namespace.into(), finding.message.clone(), finding.denies()))
 }
 
 fn place_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {

@@ -54,12 +54,15 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let report = if args.live {
-        super::block_on(judge_live(&args, &policy, known))?
+        super::block_on(judge_live(&args, &policy, &mut known))?
     } else {
         let manifests = load(&args, &policy, check::DEFAULT_NAMESPACE);
         known.apply(&manifests);
         check::judge(&manifests, &known)
     };
+    for name in known.unused_inventories() {
+        eprintln!("note: no object uses a region or a Secret {name:?}, so that inventory was not used");
+    }
 
     let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let mut out = BufWriter::new(io::stdout().lock());
@@ -76,7 +79,7 @@ fn load<'a>(args: &'a Args, policy: &'a Policy, default_namespace: &'a str) -> M
     manifests
 }
 
-async fn judge_live(args: &Args, policy: &Policy, known: Known) -> Result<Report> {
+async fn judge_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Report> {
     let mut live = Live::new(super::kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
     let (report, hidden) = live.judge(&load(args, policy, &namespace), known).await?;

@@ -8,8 +8,7 @@ use super::{Finding, Place, Report, SCHEMA, UNREADABLE, UNRENDERED};
 
 pub fn log(report: &Report) -> Value {
     let rules: BTreeSet<_> = report.findings.iter().map(|finding| finding.rule).collect();
-    let rules: Vec<_> =
-        rules.into_iter().map(|id| json!({"id": id, "shortDescription": {"text": summary(id)}})).collect();
+    let rules: Vec<_> = rules.into_iter().map(describe).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -21,22 +20,27 @@ pub fn log(report: &Report) -> Value {
     })
 }
 
-fn summary(rule: &'static str) -> &'static str {
-    match rule {
-        SCHEMA => "The object does not fit its CRD's schema.",
-        UNREADABLE => "The file or document cannot be read.",
-        UNRENDERED => "A template variable was never substituted.",
-        _ => crate::rules::find(rule).map_or(rule, |rule| rule.summary),
-    }
+fn describe(id: &'static str) -> Value {
+    let (summary, about) = match id {
+        SCHEMA => ("The object does not fit its CRD's schema.", "`proxgate crds` prints the schemas."),
+        UNREADABLE => ("The file or document cannot be read.", "The objects in it were not judged."),
+        UNRENDERED => ("A template variable was never substituted.", "Check what you would apply, not its template."),
+        _ => crate::rules::find(id).map_or((id, id), |rule| (rule.summary, rule.about)),
+    };
+    let about = json!({"text": escaped(about)});
+    json!({"id": id, "shortDescription": {"text": escaped(summary)}, "fullDescription": about, "help": about})
+}
+
+/// In SARIF's plain text, braces make placeholders and brackets make links.
+fn escaped(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}").replace("](", "\\](")
 }
 
 fn result(finding: &Finding) -> Value {
-    // In SARIF's plain text, brackets make links.
-    let text = finding.lines().join("\n").replace("](", "\\](");
     let mut result = json!({
         "ruleId": finding.rule,
         "level": finding.severity(),
-        "message": {"text": text},
+        "message": {"text": escaped(&finding.lines().join("\n"))},
         "locations": [{"physicalLocation": location(&finding.place)}],
     });
     if let Some(place) = &finding.other_end {

@@ -109,3 +109,11 @@ fn the_exit_status_is_that_of_the_worst_finding() {
     report.findings[0].rule = UNREADABLE;
     assert_eq!(report.exit_status(false), 2);
 }
+
+#[test]
+fn sarif_takes_no_text_for_a_placeholder() {
+    let report = report("it must match [a-f]{8}", place("a.yaml", "a: b", "b"), None);
+    let log: Value = serde_json::from_str(&printed(&report, Format::Sarif)).unwrap();
+    let text = log["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();
+    assert!(text.starts_with("it must match [a-f]{{8}}\n"), "{text}");
+}

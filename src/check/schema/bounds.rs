@@ -7,8 +7,9 @@ use jsonschema::{ValidationError, Validator};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{Faults, nearest, show};
+use super::{Faults, show};
 use crate::check::path::Trail;
+use crate::rules::text::closest;
 
 const KEYWORDS: [&str; 16] = [
     "allOf",
@@ -84,7 +85,7 @@ fn explain(error: &ValidationError, value: &Value) -> (String, String) {
     match error.kind() {
         Broken::Enum { options } => {
             let words: Vec<_> = options.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            let meant = value.as_str().and_then(|word| nearest(word, words.iter().copied()));
+            let meant = value.as_str().and_then(|word| closest(word, words.iter().copied()));
             let guess = meant.map(|meant| format!("did you mean `{meant}`? ")).unwrap_or_default();
             (format!("{shown} is not a supported value"), format!("{guess}the choices are {}", words.join(", ")))
         }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Faults, Shape, Type, nearest};
+use super::{Faults, Shape, Type};
 use crate::check::path::{Trail, shorten};
+use crate::rules::text::closest;
 
 pub struct Decoder<'a> {
     pub root: &'a Shape,
@@ -54,7 +55,7 @@ impl Decoder<'_> {
             return;
         }
         let names = || parent.properties.keys().map(String::as_str);
-        let hint = if let Some(meant) = nearest(name, names()) {
+        let hint = if let Some(meant) = closest(name, names()) {
             self.faults.give_up_on(&trail.key(meant));
             format!("did you mean `{meant}`?")
         } else if let Some(home) = self.only_home(name) {

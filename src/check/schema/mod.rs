@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use self::bounds::Bounds;
 use self::types::Type;
 use super::limits;
-use super::path::{Trail, shorten};
+use super::path::{Trail, shorten, strip_index, strip_key};
 
 /// Something that the API server would refuse.
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +77,11 @@ impl Schema {
             root.properties.insert(name.into(), Shape::new(&schema));
         }
         Self { root }
+    }
+
+    /// Whether the schema names this field.
+    pub fn has(&self, field: &str) -> bool {
+        self.root.has(field)
     }
 
     /// Reports and removes unknown fields, drops nulls and the status, and fills in the schema's defaults.
@@ -141,6 +146,14 @@ impl Shape {
         }
     }
 
+    fn has(&self, path: &str) -> bool {
+        match (strip_index(path), &self.elements) {
+            _ if path.is_empty() => true,
+            (Some((_, rest)), Some(inner)) => inner.has(rest),
+            _ => self.properties.iter().any(|(name, inner)| strip_key(path, name).is_some_and(|rest| inner.has(rest))),
+        }
+    }
+
     fn field(&self, name: &str) -> Option<&Shape> {
         self.properties.get(name).or(self.elements.as_deref())
     }
@@ -154,12 +167,4 @@ fn show(value: &Value) -> String {
         Value::Object(_) => "a map".into(),
         scalar => scalar.to_string(),
     }
-}
-
-/// The candidate that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
-    let word = (word.len() <= 80).then(|| plain(word))?;
-    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &plain(name)), name));
-    distances.filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).min().map(|(_, name)| name)
 }

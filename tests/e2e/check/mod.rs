@@ -151,6 +151,11 @@ fn proxmox_is_dialled_only_with_live_and_an_inventory_file_stands_in_for_it() {
     fs::write(&inventory, live(&["inventory", "--secret", &secret, "-o", "json"], "").stdout).unwrap();
     workload.pve.set_down(true);
     assert_eq!(check(&["--inventory", inventory.path().to_str().unwrap()], &text).verdict(), denied);
+
+    let named = |name: &str| check(&["--inventory", &format!("{name}={}", inventory.path().display())], &text);
+    let (used, unused) = (named("in-files"), named("in-file"));
+    assert_eq!((used.verdict(), &*used.stderr), (denied, ""));
+    assert!(unused.stderr.contains(r#""in-file", so that inventory was not used"#), "{}", unused.stderr);
 }
 
 #[test]
