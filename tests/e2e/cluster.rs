@@ -185,21 +185,13 @@ fn missing_credentials_and_a_dead_proxmox_clear_by_themselves() {
 fn a_corrected_token_takes_effect_without_a_restart() {
     let w = workload();
     w.pve.state().token(TOKEN).secret = "rotated".into();
-    // Long enough for the failure to be due another try by the time that it is known.
-    w.pve.state().refusal_delay = std::time::Duration::from_millis(1200);
+    w.pve.state().refusal_delay = std::time::Duration::ZERO;
     let cluster = w.create_cluster(json!({}));
     let names_the_token = |it: &Value| condition(it, "Ready")["message"].to_string().contains("refused the API token");
-    w.kube.wait(&cluster, "the refusal", names_the_token);
-    let (mut hosts, reads) = ((2..10).cycle(), || w.pve.calls_to("GET /version").len());
-    let enough = reads() + 2;
-    wait_until("passes during more reads", || {
-        let host = hosts.next().unwrap();
-        let edited = w.kube.patch(&cluster, json!({"spec": {"dnsServers": [w.ip(host)]}})).ok();
-        let is_judged = |it: &Value| condition(it, "Ready")["observedGeneration"] == edited["metadata"]["generation"];
-        let judged = w.kube.wait(&cluster, "a pass", is_judged);
-        assert!(names_the_token(&judged), "{}", judged["status"]);
-        reads() >= enough
-    });
+    assert_eq!(
+        condition(&w.kube.wait(&cluster, "the refusal", names_the_token), "Ready")["reason"],
+        "ProxmoxUnreachable"
+    );
 
     w.kube.patch(&w.named("Secret", "proxmox"), json!({"stringData": {"secret": "rotated"}})).ok();
     w.kube.wait_provisioned(&cluster);

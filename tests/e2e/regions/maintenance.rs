@@ -79,6 +79,8 @@ fn a_zone_closes_once_it_is_known_which_proxmox_a_maintenance_is_about() {
     w.kube.create(&maintenance(&w, &w.namespace, json!({"strategy": "Cordon", "nodes": ["pve1"]}))).ok();
     w.provision_cluster(json!({"zoneConfig": [on("a", "pve1"), on("b", "pve2")]}));
     wait_offered(&w, &["a", "b"]);
+    // By the end of this, no pass is pending that would notice the maintenance by chance.
+    workload().provision_cluster(json!({}));
 
     let other_door = w.pve.endpoint_on("pve2");
     w.kube.create(&other_door.secret(&w.namespace, "late")).ok();
