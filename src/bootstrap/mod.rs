@@ -16,6 +16,7 @@ use std::net::IpAddr;
 use serde_json::json;
 
 pub use data::{Data, Flavor};
+pub use network::is_mac;
 
 use crate::api::MachineSpec;
 use crate::api::names::DEFAULT_ZONE;

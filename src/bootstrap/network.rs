@@ -218,6 +218,6 @@ fn link_id(position: usize) -> String {
     format!("eth{position}")
 }
 
-fn is_mac(text: &str) -> bool {
+pub fn is_mac(text: &str) -> bool {
     text.len() == 17 && text.split(':').all(|pair| pair.len() == 2 && pair.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

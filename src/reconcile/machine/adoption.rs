@@ -81,9 +81,9 @@ fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
 /// VMIDs repeat between Proxmox clusters and are used again, so the ID alone is no claim.
 fn has_rival(machine: &ProxmoxMachine, estate: &Estate) -> bool {
     let (key, id) = (machine.metadata.key(), given(&machine.spec.provider_id));
-    let others =
+    let mut others =
         estate.machines().filter(|other| other.vmid == machine.spec.vmid && other.key != key && !other.deleting);
-    others.into_iter().any(|other| match id.zip(given(&other.object().spec.provider_id)) {
+    others.any(|other| match id.zip(given(&other.object().spec.provider_id)) {
         Some((ours, theirs)) => ours.eq_ignore_ascii_case(theirs),
         None => id.is_none() && other.key.name == key.name,
     })

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Report;
 use crate::api::{MachineSpec, Nic, NicModel, given};
-use crate::bootstrap::Address;
+use crate::bootstrap::{Address, is_mac};
 use crate::facts::inventory::split_tags;
 use crate::placement::Size;
 use crate::proxmox::{Properties, VmConfig};
@@ -71,10 +71,6 @@ pub fn unprotect(config: &VmConfig) -> Option<(String, String)> {
 
 pub fn tags(config: &VmConfig) -> Vec<String> {
     split_tags(config.get("tags").unwrap_or_default()).map(Into::into).collect()
-}
-
-fn is_mac(text: &str) -> bool {
-    text.len() == 17 && text.split(':').all(|pair| pair.len() == 2 && u8::from_str_radix(pair, 16).is_ok())
 }
 
 fn mac(nic: Properties<'_>) -> Option<&str> {

@@ -12,7 +12,7 @@ use super::memory::{Attempt, Check};
 use super::owned::{self, Holder};
 use super::pass::Pass;
 use super::reach::Reach;
-use super::report::{Report, State};
+use super::report::{NODE_OFFLINE, NOT_FOUND, Report, State};
 use super::scene::Scene;
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names};
 use crate::facts::inventory::Inventory;
@@ -104,10 +104,8 @@ impl Pass<'_> {
         let was_ready = is_marked && self.status.conditions.holds(READY);
         let check = self.memory.check.as_ref().filter(|check| check.report.is_verdict());
         let Some(report) = health::judge(&glance, was_ready, check) else { return Ok(()) };
-        if self.should_unload(scene)
-            && matches!(glance, Glance::Listed { .. })
-            && report.reason != super::report::NOT_FOUND
-        {
+        // A quick node joins before any inventory lists its VM.
+        if self.should_unload(scene) && ![NODE_OFFLINE, NOT_FOUND].contains(&report.reason) {
             return Ok(());
         }
         if !glance.contradicts(&report) {

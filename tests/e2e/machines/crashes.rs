@@ -5,7 +5,7 @@ use lab::proxmox::Moment;
 use super::*;
 
 const SEED: u64 = 6;
-const LANES: usize = 3;
+const LANES: usize = 4;
 
 /// One life, cut at the call after `spared`. Tells whether there was such a call.
 fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared: usize, loses_status: bool) -> bool {

@@ -125,7 +125,7 @@ fn a_passing_error_or_an_outage_after_the_vm_is_gone_leaves_no_iso() {
     drop(removal);
     wait_reason(&w, &machine, "ProxmoxUnreachable");
     w.pve.set_down(false);
-    w.kube.wait_gone(&machine);
+    hastening(&w, || w.kube.wait_gone(&machine));
     assert_nothing_left(&w);
 }
 

@@ -1,7 +1,5 @@
 //! The awkward ways in which Proxmox answers. Each delays a machine, and no more.
 
-use std::time::Duration;
-
 use lab::proxmox::{Effect, Fault, GIB, Moment, PRIVILEGES, TOKEN, Token};
 
 use super::*;
@@ -113,7 +111,7 @@ fn a_token_rotated_in_the_middle_of_a_clone_finishes_it() {
     let machine = w.create_machine("web", json!({}));
     assert!(wait_reason(&w, &machine, "ProxmoxUnreachable").contains("401"));
     w.kube.patch(&w.named("Secret", "proxmox"), json!({"stringData": {"token": "capi@pve!next"}})).ok();
-    w.kube.wait_provisioned(&machine);
+    hastening(&w, || w.kube.wait_provisioned(&machine));
     assert_eq!((w.pve.calls_to("POST /clone").len(), w.pve.state().clones().len()), (1, 1));
 }
 
@@ -191,6 +189,7 @@ fn without_quorum_nothing_is_built_and_nothing_counts_as_gone() {
 
     w.pve.state().vms.insert(vmid(&old), vm);
     w.pve.state().quorate = true;
+    hasten_inventory(&w);
     w.kube.wait_gone(&old);
     let new = w.kube.wait_provisioned(&new);
     assert_eq!(clones(&w.pve).into_keys().collect::<Vec<_>>(), [vmid(&new)]);

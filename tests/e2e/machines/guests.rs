@@ -11,6 +11,19 @@ fn create_with_data(w: &Workload, name: &str, value: &str, format: Option<&str>)
 }
 
 #[test]
+fn the_iso_goes_when_the_node_joins_even_if_no_inventory_lists_the_vm_yet() {
+    let w = cluster(json!({}));
+    let mut names = (0..).map(|number| format!("web-{number}"));
+    // A poll may fall into any one build by chance.
+    wait_until("an ISO to go with no poll since its VM was cloned", || {
+        let earlier = w.pve.calls().len();
+        settle(&w, &w.create_machine(&names.next().unwrap(), json!({})));
+        let calls = w.pve.calls().into_iter().skip(earlier).skip_while(|call| !call.matches("POST /clone"));
+        !calls.take_while(|call| !call.matches("DELETE /content")).any(|call| call.matches("/cluster/resources"))
+    });
+}
+
+#[test]
 fn talos_needs_no_skip_flags() {
     let w = cluster(json!({}));
     w.pve.state().set_guests(&Guest { agent: false, cloud_init: None, ..Guest::default() });

@@ -59,7 +59,7 @@ fn a_proxmox_that_is_down_changes_nothing_and_lets_no_machine_go() {
     assert_eq!(w.list("IPAddressClaim").len(), 2);
 
     w.pve.set_down(false);
-    w.kube.wait_gone(&doomed);
+    hastening(&w, || w.kube.wait_gone(&doomed));
     assert_eq!(w.pve.state().clones().into_keys().collect::<Vec<_>>(), [vmid(&kept)]);
     assert_eq!(w.kube.get(&kept)["metadata"]["resourceVersion"], kept["metadata"]["resourceVersion"]);
 }

@@ -14,6 +14,8 @@ mod tenants;
 mod zones;
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use lab::proxmox::{Call, Vm};
 use lab::{Proxgate, Proxmox, Workload, condition, merged, wait_for, wait_until};
@@ -75,6 +77,19 @@ fn settle(w: &Workload, machine: &Value) -> Value {
 /// Saves the wait for the next poll: before the shared proxgate denies anything, it reads the inventory again.
 fn hasten_inventory(w: &Workload) {
     let _ = w.kube.dry_run().create(&w.machine("probe", json!({"storage": "absent"})));
+}
+
+/// The same, again and again while `wait` runs. A Proxmox that has just failed is not asked again at once.
+fn hastening<T>(w: &Workload, wait: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_waiting, done) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while done.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
+                hasten_inventory(w);
+            }
+        });
+        wait()
+    })
 }
 
 #[track_caller]

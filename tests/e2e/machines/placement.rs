@@ -1,7 +1,5 @@
 //! Which node a VM lands on, and how many are cloned at once.
 
-use std::time::Duration;
-
 use lab::proxmox::GIB;
 
 use super::*;
