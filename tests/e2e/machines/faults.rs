@@ -176,6 +176,7 @@ fn an_older_proxmox_with_errors_in_the_phrase_and_numbers_as_text_builds_and_del
 fn without_quorum_nothing_is_built_and_nothing_counts_as_gone() {
     let w = cluster(json!({}));
     let old = settle(&w, &w.create_machine("old", json!({})));
+    hasten_inventory(&w);
     // The node that we ask is cut off, and knows nothing of the VM.
     w.pve.state().quorate = false;
     let vm = w.pve.state().vms.remove(&vmid(&old)).unwrap();

@@ -9,6 +9,7 @@ fn each_fate_of_a_vm_has_its_reason_and_none_is_repaired_or_permanent() {
     let w = cluster(json!({}));
     let machines = ["stopped", "vanished", "stranded", "moved"].map(|name| w.create_machine(name, json!({})));
     let [stopped, vanished, stranded, moved] = machines.map(|machine| settle(&w, &machine));
+    hasten_inventory(&w);
     let writes_before = writes(&w.pve);
     {
         let mut state = w.pve.state();
