@@ -27,7 +27,7 @@ pub fn wait_until_quiet(pid: u32) {
         sleep(Duration::from_secs(3));
         cpu_time(pid) - before <= 3 * TICK
     };
-    assert!((0..200).any(|_| is_quiet()), "the process was busy for ten minutes");
+    assert!((0..40).any(|_| is_quiet()), "the process was busy for two minutes");
 }
 
 /// The sum of the API server's samples of a counter, among those whose labels are `wanted`.

@@ -10,14 +10,13 @@ rules:
       - proxmoxmachines
       - proxmoxregions
       - proxmoxstorages
-      - proxmoxmaintenances
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclustertemplates, proxmoxmachinetemplates]
+    resources: [proxmoxclustertemplates, proxmoxmachinetemplates, proxmoxmaintenances]
     verbs: [get, list, watch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxabandonedvms]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
       - proxmoxclusters/status
@@ -34,13 +33,13 @@ rules:
     resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers, proxmoxabandonedvms/finalizers]
     verbs: [update]
 
-  # Cluster API. Only a ProxmoxMaintenance writes to Machines.
+  # Cluster API. Only a ProxmoxMaintenance deletes Machines.
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machinedeployments]
     verbs: [get, list, watch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, delete]
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [kubeadmcontrolplanes]
     verbs: [get, list, watch]

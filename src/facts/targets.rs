@@ -1,6 +1,7 @@
 //! Where a machine may land: what ties it to a cluster, and what holds for it in each zone.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Estate, Facts, Relation, Source};
@@ -41,7 +42,10 @@ impl<'a> Target<'a> {
         let listed =
             |list: &'a [String]| (!list.is_empty()).then(|| list.iter().map(String::as_str).collect::<Vec<_>>());
         let nodes = match (listed(&spec.allowed_nodes), zone.and_then(|zone| listed(&zone.nodes))) {
-            (Some(own), Some(zones)) => Some(own.into_iter().filter(|node| zones.contains(node)).collect()),
+            (Some(own), Some(zones)) => {
+                let zones = BTreeSet::from_iter(zones);
+                Some(own.into_iter().filter(|node| zones.contains(node)).collect())
+            }
             (own, zones) => own.or(zones).or_else(|| listed(&cluster?.spec.allowed_nodes)),
         };
         let spec = match zone.and_then(|zone| zone.machine_overrides.as_ref()) {

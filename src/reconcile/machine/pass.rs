@@ -159,6 +159,12 @@ impl<'a> Pass<'a> {
             report::show_addresses(&mut self.status, &meta.name, &addresses);
         }
 
+        // Only a change that we watch can end this wait, so it needs neither a timer nor a memory.
+        if report.reason == report::NO_OWNER && scene.vmid().is_none() && self.status == *stored {
+            self.is_settled = true;
+            return Ok(Next::OnChange);
+        }
+
         let now = Instant::now();
         let lagging = self.memory.check.as_ref().filter(|check| check.glance.contradicts(&check.report));
         let mut due = vec![

@@ -14,8 +14,8 @@ use super::ration::Ration;
 use super::site::RETRY_AFTER;
 use super::{NoAccess, Proxmoxes, Site};
 use crate::api::ProxmoxRegion;
-use crate::facts::Source;
 use crate::facts::inventory::Inventory;
+use crate::facts::{Credentials, Source};
 use crate::proxmox::Access;
 
 /// Leaves 10 s of the promised 30 for the first read with the new credentials.
@@ -51,6 +51,14 @@ impl Resolved {
     pub fn new(access: Result<Access, NoAccess>, region: Option<Arc<ProxmoxRegion>>) -> Self {
         let digest = access.as_ref().ok().map(Access::digest);
         Self { access, site: OnceLock::new(), digest, region, at: Instant::now() }
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        match &self.access {
+            Ok(access) => Credentials::Found { url: access.url().clone() },
+            Err(NoAccess::Missing(why)) => Credentials::Missing(why.clone()),
+            Err(NoAccess::Unknown(_)) => Credentials::Unknown,
+        }
     }
 
     /// Whether the region still names the Secret and the endpoints that it did.

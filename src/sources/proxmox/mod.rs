@@ -59,11 +59,7 @@ impl Proxmoxes {
 
     /// From the cache. `None`: call [`Self::fetch_credentials`] first.
     pub fn credentials(&self, source: &Source) -> Option<Credentials> {
-        Some(match &self.cached(source)?.access {
-            Ok(access) => Credentials::Found { url: access.url().clone() },
-            Err(NoAccess::Missing(why)) => Credentials::Missing(why.clone()),
-            Err(NoAccess::Unknown(_)) => Credentials::Unknown,
-        })
+        Some(self.cached(source)?.credentials())
     }
 
     /// From the cache. `None`: call [`Self::fetch`] first.
@@ -116,8 +112,12 @@ impl Proxmoxes {
     }
 
     fn cached(&self, source: &Source) -> Option<Arc<Resolved>> {
+        self.last_read(source).filter(|resolved| !resolved.deserves_a_try())
+    }
+
+    fn last_read(&self, source: &Source) -> Option<Arc<Resolved>> {
         let resolved = self.entries.read().get(source)?.use_resolved()?;
-        (!resolved.deserves_a_try() && resolved.is_for(self.region(source).as_deref())).then_some(resolved)
+        resolved.is_for(self.region(source).as_deref()).then_some(resolved)
     }
 
     async fn resolve(&self, source: &Source) -> Arc<Resolved> {
@@ -221,8 +221,9 @@ impl Remote for Proxmoxes {
         false
     }
 
+    /// Also when it is time for another try: a Proxmox that fails is still at the same URL.
     fn credentials(&self, source: &Source) -> Credentials {
-        Proxmoxes::credentials(self, source).unwrap_or(Credentials::Unknown)
+        self.last_read(source).map_or(Credentials::Unknown, |resolved| resolved.credentials())
     }
 
     fn sight(&self, source: &Source) -> Sight {
