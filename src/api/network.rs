@@ -249,3 +249,15 @@ pub struct Vrf {
     #[schemars(length(min = 1))]
     pub routing_policy: Vec<PolicyRule>,
 }
+
+impl Vrf {
+    /// Why the guest cannot have a device of this name beside that many NICs, which it calls `eth0` and so on.
+    pub fn name_problem(&self, nics: usize) -> Option<&'static str> {
+        let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if !is_plain || !(1..=15).contains(&self.name.len()) {
+            return Some("cannot name a network device");
+        }
+        let position: usize = self.name.strip_prefix("eth")?.parse().ok()?;
+        (position < nics && self.name == format!("eth{position}")).then_some("is the name of a NIC in the guest")
+    }
+}

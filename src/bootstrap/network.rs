@@ -142,12 +142,8 @@ impl Vrf {
     fn of(vrf: &api::Vrf, nics: &[api::Nic]) -> Result<Vrf, Error> {
         let owner = format!("VRF {:?}", vrf.name);
         let invalid = |problem| Error::Invalid { what: owner.clone(), problem };
-        let is_plain = vrf.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if !is_plain || !(1..=15).contains(&vrf.name.len()) {
-            return Err(invalid("cannot name a device: use at most 15 letters, digits, '-', '_' and '.'"));
-        }
-        if (0..nics.len()).any(|position| link_id(position) == vrf.name) {
-            return Err(invalid("has the name of a NIC in the guest: choose another"));
+        if let Some(problem) = vrf.name_problem(nics.len()) {
+            return Err(invalid(problem));
         }
         if !vrf.interfaces.iter().all(|member| nics.iter().any(|nic| nic.name == *member)) {
             return Err(invalid("lists a NIC that the machine lacks"));

@@ -247,8 +247,8 @@ fn text_that_could_become_syntax_is_refused_by_name() {
     assert_eq!(nic(json!({"routingPolicy": [{"to": "::1"}]})), r#"routingPolicy[0] of NIC "net0" has no table"#);
     assert!(nic(json!({"routes": [{"to": "::1", "table": -1}]})).contains("outside 0 to"));
     assert!(nic(json!({"name": "net7"})).starts_with(r#"the VM has no NIC "net7""#));
-    assert!(vrf("a\n[Match]", "net0").contains("cannot name a device"));
-    assert!(vrf("eth0", "net0").contains("has the name of a NIC"));
+    assert!(vrf("a\n[Match]", "net0").contains("cannot name a network device"));
+    assert!(vrf("eth0", "net0").contains("is the name of a NIC"));
     assert!(vrf("blue", "net1").contains("lists a NIC that the machine lacks"));
 
     let fixture = Fixture::plain();

@@ -31,6 +31,9 @@ pub struct Args {
     /// The file that the provider will have as --config
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The directory that the provider will have as --storage-root
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STORAGE_ROOT)]
+    storage_root: String,
 }
 
 #[derive(Default)]
@@ -49,8 +52,7 @@ impl Page {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let policy =
-        super::PolicyArgs { mode: Mode::Provider, config: args.config, storage_root: DEFAULT_STORAGE_ROOT.into() }
-            .load()?;
+        super::PolicyArgs { mode: Mode::Provider, config: args.config, storage_root: args.storage_root }.load()?;
     let client = super::kubernetes().await?;
     let kube = Kube::new(client, SharedEstate::new(Estate::watching(args.namespace.clone())));
     kube.list(Kind::ProxmoxCluster, args.namespace.as_deref().unwrap_or_default(), "", 1)

@@ -57,8 +57,17 @@ impl<'a> Target<'a> {
 
     /// `schedulerHints.memoryAdjustment`, in percent.
     pub fn memory_adjustment(&self) -> u64 {
-        let given = self.cluster.and_then(|cluster| cluster.spec.scheduler_hints.memory_adjustment);
-        given.and_then(|percent| percent.try_into().ok()).unwrap_or(100)
+        self.given_adjustment().unwrap_or(100)
+    }
+
+    /// The same for a new VM. With no nodes listed and no figure given, other guests' memory holds nothing back, as in
+    /// CAPMOX: a lone node is often overcommitted.
+    pub fn placement_adjustment(&self) -> u64 {
+        self.given_adjustment().unwrap_or(if self.nodes.is_some() { 100 } else { 0 })
+    }
+
+    fn given_adjustment(&self) -> Option<u64> {
+        self.cluster?.spec.scheduler_hints.memory_adjustment?.try_into().ok()
     }
 
     pub fn zone_name(&self) -> Option<&'a str> {

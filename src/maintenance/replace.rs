@@ -197,7 +197,7 @@ impl Planner<'_> {
         let request = Request {
             spec: &target.spec,
             allowed_nodes: target.nodes.as_deref(),
-            memory_adjustment: target.memory_adjustment(),
+            memory_adjustment: target.placement_adjustment(),
             cordon: &cordon,
             crowd,
             shunned: &[],

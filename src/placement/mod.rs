@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 
 pub use cordon::{Cordon, is_same_proxmox};
 pub use fit::iso_storage;
-pub use template::templates_for;
+pub use template::{require_template, templates_for};
 
 use crate::api::MachineSpec;
 use crate::facts::inventory::{Hardware, Inventory};

@@ -38,6 +38,18 @@ pub fn templates_for<'a>(inventory: &'a Inventory, spec: &MachineSpec) -> Result
     }
 }
 
+/// Proxmox clones any VM, and a clone shows its disks to whoever owns it. So a token that the tenant does not hold clones
+/// only what is known to be a template.
+pub fn require_template(inventory: &Inventory, spec: &MachineSpec) -> Result<(), Obstacle> {
+    let Some(other) = templates_for(inventory, spec)?.into_iter().find(|it| !inventory.templates.contains_key(&it.id))
+    else {
+        return Ok(());
+    };
+    let message =
+        format!("Proxmox shows no template {}, and a region clones no other VM. Correct templateID.", other.id);
+    Err(Obstacle { reason: "TemplateNotFound", message })
+}
+
 /// Whether a clone of `template` needs a migration to get to `node`; or why it cannot get there.
 pub(super) fn route(
     inventory: &Inventory,

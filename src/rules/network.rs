@@ -340,16 +340,8 @@ spec:
 fn vrf_name_invalid(review: &Review, report: &mut Report) {
     let Some(network) = review.machine().map(|machine| &machine.network) else { return };
     let links = network.devices.len() + usize::from(network.keeps_template_nic());
-    for (index, name) in network.vrfs.iter().map(|vrf| &vrf.name).enumerate() {
-        let link = name.strip_prefix("eth").and_then(|digits| digits.parse::<usize>().ok());
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        let problem = if !is_plain || name.len() > 15 {
-            "cannot name a network device"
-        } else if link.is_some_and(|link| link < links && *name == format!("eth{link}")) {
-            "is the name of a NIC in the guest"
-        } else {
-            continue;
-        };
+    for (index, vrf) in network.vrfs.iter().enumerate() {
+        let (name, Some(problem)) = (&vrf.name, vrf.name_problem(links)) else { continue };
         report
             .fault(format_args!("network.vrfs[{index}].name"), name, format!("{} {problem}", quoted(name)))
             .hint("use at most 15 letters, digits, -, _ and ., such as vrf-lb");

@@ -25,7 +25,7 @@ pub fn check(spec: &MachineSpec) -> Result<(), Report> {
     }
 }
 
-/// Everything but the disks. Whatever the spec is silent on stays as the template had it, MAC addresses included.
+/// Everything but the disks. MAC addresses stay, and so do the settings that the spec has no field for.
 pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> Result<Changes, Report> {
     check(spec)?;
     let hardware = config.hardware();
@@ -47,9 +47,7 @@ pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> 
         }
     }
     changes.extend(unprotect(config));
-    for nic in &spec.network.devices {
-        changes.extend(nic_change(config.properties(&nic.name), nic)?.map(|value| (nic.name.clone(), value)));
-    }
+    changes.extend(nic_changes(config, &spec.network.devices)?);
 
     let address = addresses.iter().find(|address| address.is_default && address.address.is_ipv4());
     let wanted = spec.tags.iter().cloned().chain(address.map(|address| format!("ip_net0_{}", address.address)));
@@ -83,8 +81,22 @@ pub fn macs(config: &VmConfig, spec: &MachineSpec) -> BTreeMap<String, String> {
     spec.network.nics().iter().filter_map(of).collect()
 }
 
-fn nic_change(found: Option<Properties<'_>>, nic: &Nic) -> Result<Option<String>, Report> {
-    let old = found.unwrap_or(Properties(""));
+/// As in CAPMOX, a VLAN, MTU or queues that the spec leaves out stay as in the template only if every NIC is as asked already.
+fn nic_changes(config: &VmConfig, nics: &[Nic]) -> Result<Changes, Report> {
+    let (mut changes, mut is_as_asked) = (Changes::new(), true);
+    for nic in nics {
+        let old = config.properties(&nic.name).unwrap_or(Properties(""));
+        let value = nic_value(old, nic)?;
+        let (wanted, found) = (BTreeSet::from_iter(Properties(&value).pairs()), BTreeSet::from_iter(old.pairs()));
+        is_as_asked &= wanted.is_subset(&found);
+        if wanted != found {
+            changes.push((nic.name.clone(), value));
+        }
+    }
+    Ok(if is_as_asked { Changes::new() } else { changes })
+}
+
+fn nic_value(old: Properties<'_>, nic: &Nic) -> Result<String, Report> {
     let Some(bridge) = given(&nic.bridge).or(old.get("bridge")) else {
         return Err(Report::blocked("InvalidSpec", format!("Give the NIC {} a bridge.", nic.name)));
     };
@@ -96,10 +108,7 @@ fn nic_change(found: Option<Properties<'_>>, nic: &Nic) -> Result<Option<String>
     let is_ours = |key: &str| ["", "model", "bridge", "tag", "mtu", "queues"].contains(&key);
     let kept = old.pairs().filter(|&(key, value)| !is_ours(key) && !is_mac(value));
     parts.extend(kept.map(|(key, value)| format!("{key}={value}")));
-
-    let value = parts.join(",");
-    let same = Properties(&value).pairs().collect::<BTreeSet<_>>() == old.pairs().collect();
-    Ok((!same).then_some(value))
+    Ok(parts.join(","))
 }
 
 /// The disk to grow, and its size in GiB. One that is larger already is left so.
@@ -142,6 +151,17 @@ mod tests {
             ["net0: e1000=BC:24:11:00:00:01,bridge=vmbr1,queues=2,firewall=1"]
         );
         assert_eq!(changed(&[("net0", NET0)], nic(json!({"bridge": "vmbr0", "vlan": 5}))), Ok(vec![]));
+    }
+
+    #[test]
+    fn the_templates_vlan_stays_while_no_nic_needs_a_change() {
+        let first = json!({"bridge": "vmbr0"});
+        assert_eq!(changed(&[("net0", NET0)], nic(first.clone())), Ok(vec![]));
+        let both = json!({"network": {"networkDevices": [first, {"name": "net1", "bridge": "vmbr1"}]}});
+        assert_eq!(
+            changed(&[("net0", NET0)], both).unwrap(),
+            ["net0: virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1", "net1: virtio,bridge=vmbr1"]
+        );
     }
 
     #[test]

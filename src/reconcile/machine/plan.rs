@@ -129,12 +129,14 @@ impl Pass<'_> {
         let untried = scene.machine.spec.placement.as_ref().filter(|_| matches!(memory.attempt, Attempt::Unsent(_)));
         let place = |candidate: Candidate<'a>| {
             let Candidate { target, reach, inventory, cordon } = &candidate;
-            let (zone, adjustment) =
-                (target.zone_name(), target.cluster.and_then(|it| it.spec.scheduler_hints.memory_adjustment));
+            let zone = target.zone_name();
+            if reach.source.region().is_some() {
+                placement::require_template(inventory, &target.spec)?;
+            }
             let request = Request {
                 spec: &target.spec,
                 allowed_nodes: target.nodes.as_deref(),
-                memory_adjustment: adjustment.map_or(100, i64::unsigned_abs),
+                memory_adjustment: target.placement_adjustment(),
                 cordon,
                 crowd: &ledger.crowd(estate, &key, reach.url(), inventory),
                 shunned: &memory.shunned_nodes,

@@ -32,7 +32,8 @@ const CAPACITY_LOW: Rule = Rule {
     scope: Scope::Inventory,
     summary: "The machine fits on no node right now, or `vmIDRange` is used up.",
     about: "A node's free memory is its total, scaled by `schedulerHints.memoryAdjustment`, less what its VMs and \
-            containers are configured with, stopped ones too. The machine waits until there is room.",
+            containers are configured with, stopped ones too. The machine waits until there is room, unless neither \
+            `allowedNodes` nor that adjustment is set: then it overcommits its template's node.",
     bad: "
 kind: ProxmoxMachine
 spec:

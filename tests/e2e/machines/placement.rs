@@ -89,3 +89,13 @@ fn a_maintenance_closes_its_nodes_to_machines_that_come_by_other_credentials() {
     w.kube.delete(&maintenance).ok();
     assert_eq!(vm_of(&w.pve, &w.kube.wait_provisioned(&machine)).node, "pve2");
 }
+
+#[test]
+fn an_overcommitted_node_takes_a_machine_only_while_no_nodes_are_listed() {
+    let w = support::workload();
+    w.pve.state().node("pve1").memory = 3 * lab::proxmox::GIB;
+    w.provision_cluster(json!({}));
+    assert_eq!(vm_of(&w.pve, &build(&w, "unlisted", json!({"memoryMiB": 2048}))).node, "pve1");
+    let listed = w.create_machine("listed", json!({"memoryMiB": 2048, "allowedNodes": ["pve1"]}));
+    assert!(wait_reason(&w, &listed, "NoNodeFits").contains("of memory left to give"));
+}

@@ -99,3 +99,13 @@ fn the_audit_holds_back_a_clone_but_not_a_machine_that_has_its_vm() {
     w.delete_machine("built");
     assert_nothing_left(&w);
 }
+
+#[test]
+fn a_regions_token_clones_templates_only() {
+    let w = support::workload();
+    let (region, pve) = w.create_region("east");
+    w.provision_cluster(json!({"region": region, "credentialsRef": null}));
+    let machine = create_waived(&w, "copy", json!({"templateID": 100}), "template-not-found");
+    assert!(wait_reason(&w, &machine, "TemplateNotFound").contains("a region clones no other VM"));
+    assert_eq!(writes(&pve), [""; 0]);
+}
