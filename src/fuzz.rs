@@ -1,4 +1,4 @@
-//! What the fuzz targets in `fuzz/` run. Each takes any bytes, and panics only on a bug.
+//! The fuzz targets, for `fuzz/run`. Each takes any bytes, and panics only on a bug.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,8 +15,14 @@ use crate::net::{Family, Pool, Span, is_dns_name, route};
 use crate::proxmox::{Upid, VmConfig};
 use crate::rules::{self, Occasion, Policy};
 
+pub type Target = fn(&[u8]);
+
+/// Each has its seeds in the folder of its name under `fuzz/seeds`.
+pub const TARGETS: [(&str, Target); 4] =
+    [("addresses", addresses), ("manifests", manifests), ("proxmox", proxmox), ("review", review)];
+
 /// Lines: a prefix length, a gateway, and the entries of a pool.
-pub fn addresses(input: &[u8]) {
+fn addresses(input: &[u8]) {
     let lines: Vec<String> = String::from_utf8_lossy(input).lines().map(String::from).collect();
     let [prefix, gateway, entries @ ..] = lines.as_slice() else { return };
     for entry in entries {
@@ -40,7 +46,7 @@ pub fn addresses(input: &[u8]) {
 }
 
 /// A file, as `proxgate check` reads, judges and reports it.
-pub fn manifests(input: &[u8]) {
+fn manifests(input: &[u8]) {
     let (policy, mut known) = (Policy::default(), Known::default());
     let mut manifests = Manifests::new(&policy, check::DEFAULT_NAMESPACE);
     manifests.add("input".into(), Ok(input.to_vec()));
@@ -56,7 +62,7 @@ pub fn manifests(input: &[u8]) {
 }
 
 /// Lines: task IDs, and `key: value` of a VM's configuration.
-pub fn proxmox(input: &[u8]) {
+fn proxmox(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     for task in text.lines().filter_map(Upid::parse) {
         assert!(!task.node.is_empty() && !task.to_string().contains('/'));
@@ -71,7 +77,7 @@ pub fn proxmox(input: &[u8]) {
 }
 
 /// An AdmissionReview, whose objects are defaulted, converted and judged.
-pub fn review(input: &[u8]) {
+fn review(input: &[u8]) {
     let Ok(request) = Request::read(input) else { return };
     let Ok(Some((kind, written))) = request.written() else { return };
     let read = |text: &str| Entry::read(kind, serde_json::from_str(text).ok()?).ok();
@@ -122,10 +128,8 @@ impl Remote for OneProxmox {
 /// Whatever fuzzing finds is kept among the seeds, which makes it a test.
 #[test]
 fn every_seed_passes_whole_and_with_bytes_changed() {
-    let targets =
-        [("addresses", addresses as fn(&[u8])), ("manifests", manifests), ("proxmox", proxmox), ("review", review)];
     let mut random = fastrand::Rng::with_seed(1);
-    for (name, target) in targets {
+    for (name, target) in TARGETS {
         let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
         let mut seeds: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         seeds.sort();

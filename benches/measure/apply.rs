@@ -1,5 +1,6 @@
 //! What a user feels: a server-side apply through the real API server, with our admission webhooks and without.
 
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use lab::{Kube, Workload, merged, named, wait_until};
@@ -13,9 +14,11 @@ const APPLIES: usize = 300;
 
 pub fn run() {
     let site = crate::site();
-    let [gated, exempt] = [site.workload(), site.workload()];
-    [&gated, &exempt].iter().for_each(|w| drop(w.provision_cluster(json!({}))));
-    make_exempt(&exempt);
+    // Dropping one would delete its objects one by one.
+    let workloads = ManuallyDrop::new([site.workload(), site.workload()]);
+    workloads.iter().for_each(|w| drop(w.provision_cluster(json!({}))));
+    let [gated, exempt] = &*workloads;
+    make_exempt(exempt);
 
     type Build = fn(&Workload, usize) -> Value;
     let template: Build = |w, number| w.template(&format!("t{number}"), machine_spec());
@@ -26,15 +29,15 @@ pub fn run() {
         ("a new machine", |w, number| w.machine(&format!("m{number}"), machine_spec())),
         ("one in v1alpha1", |w, number| {
             let network = json!({"networkDevices": null, "default": {"bridge": "vmbr0"}});
-            let machine = w.machine(&format!("old{number}"), merged(&machine_spec(), json!({"network": network})));
-            merged(&machine, json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1"}))
+            let old = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "spec": {"network": network}});
+            merged(&w.machine(&format!("old{number}"), machine_spec()), old)
         }),
     ];
     println!("{:<16} {:>9} {:>9} {:>15} {:>12}", "apply", "without", "with", "admission calls", "conversions");
     for (name, build) in cases {
         let (before, mut without, mut with) = (round_trips(&gated.kube), Samples::default(), Samples::default());
         for number in 0..APPLIES {
-            for (w, samples, number) in [(&exempt, &mut without, APPLIES + number), (&gated, &mut with, number)] {
+            for (w, samples, number) in [(exempt, &mut without, APPLIES + number), (gated, &mut with, number)] {
                 // Without this label the reconcilers leave it alone, and the admission alone is measured.
                 let unwatched = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": null}}});
                 let (object, start) = (merged(&build(w, number), unwatched), Instant::now());
@@ -51,8 +54,12 @@ pub fn run() {
 
 /// The calls that the API server has made to admission webhooks, and to the conversion webhook.
 pub fn round_trips(kube: &Kube) -> (f64, f64) {
-    let count = |metric| api_server_count(kube, metric, |_| true);
-    (count("apiserver_admission_webhook_request_total"), count("apiserver_conversion_webhook_request_total"))
+    // It also counts the conversions of a version to itself, which need no call.
+    let crosses = |labels: &str| labels.contains("v1alpha1") && labels.contains("v1alpha2");
+    (
+        api_server_count(kube, "apiserver_admission_webhook_request_total", |_| true),
+        api_server_count(kube, "apiserver_crd_conversion_webhook_duration_seconds_count", crosses),
+    )
 }
 
 fn make_exempt(w: &Workload) {

@@ -14,7 +14,8 @@ use crate::reviews::{machine_review, machine_spec};
 use crate::{floor, usage};
 
 const CLONE_TIME: Duration = Duration::from_millis(500);
-const SETTLED_TIME: Duration = Duration::from_secs(30);
+/// Long enough for a full read of the inventory.
+const SETTLED_TIME: Duration = Duration::from_secs(60);
 const REVIEW_PAUSE: Duration = Duration::from_millis(10);
 
 pub fn run() {

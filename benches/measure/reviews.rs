@@ -1,5 +1,6 @@
 //! What a review costs, beside the floor, with one cluster stored and with a thousand.
 
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use lab::{Site, Workload, merged};
@@ -22,7 +23,8 @@ pub fn run() {
     usage::wait_until_quiet(sites[0].gate.pid());
     let idle = usage::resident_mib(sites[0].gate.pid());
 
-    let workloads = sites.each_ref().map(Site::workload);
+    // Dropping one would delete its objects one by one.
+    let workloads = ManuallyDrop::new(sites.each_ref().map(Site::workload));
     workloads.iter().for_each(|w| drop(w.provision_cluster(json!({"allowedNodes": ["pve1", "pve2", "pve3"]}))));
     fill(&workloads[1]);
     usage::wait_until_quiet(sites[1].gate.pid());
