@@ -17,7 +17,9 @@ webhooks:
   - expression: >-
       oldObject == null || object.?spec != oldObject.?spec ||
       object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive']
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] ||
+      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
     name: edited
   name: validate.proxgate.cluster.x-k8s.io
   rules:
@@ -75,7 +77,9 @@ webhooks:
   - expression: >-
       oldObject == null || object.?spec != oldObject.?spec ||
       object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive']
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] ||
+      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
     name: edited
   name: advise.proxgate.cluster.x-k8s.io
   rules:

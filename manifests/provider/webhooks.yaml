@@ -17,9 +17,11 @@ webhooks:
   - expression: >-
       oldObject == null || object.?spec != oldObject.?spec ||
       object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive']
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] ||
+      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
     name: edited
-  - expression: "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.?options.?fieldManager.orValue('') == 'proxgate' && has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
+  - expression: "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.kind.version == 'v1alpha2' && request.?options.?fieldManager.orValue('') == 'proxgate' && has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
     name: not-our-record
   name: validate.proxgate.cluster.x-k8s.io
   rules:
@@ -104,7 +106,9 @@ webhooks:
   - expression: >-
       oldObject == null || object.?spec != oldObject.?spec ||
       object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive']
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] ||
+      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
+      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
     name: edited
   name: advise.proxgate.cluster.x-k8s.io
   rules:

@@ -6,19 +6,20 @@
 use serde_json::{Value, json};
 
 use super::{ADVISE, MUTATE, VALIDATE};
+use crate::api::convert::KEPT_FOR_V1ALPHA2;
 use crate::api::{Kind, names};
 use crate::rules::Mode;
 use crate::sources::FIELD_MANAGER;
 
 pub fn configurations(mode: Mode) -> Vec<Value> {
-    let edited = format!(
-        "oldObject == null || object.?spec != oldObject.?spec || \
-         object.metadata.?annotations[?'{0}'] != oldObject.metadata.?annotations[?'{0}']",
-        names::WAIVE
-    );
+    // In v1alpha1 a part of the stored spec travels in an annotation, so changing that is an edit too.
+    let annotations = [names::WAIVE, KEPT_FOR_V1ALPHA2]
+        .map(|name| format!("object.metadata.?annotations[?'{name}'] != oldObject.metadata.?annotations[?'{name}']"));
+    let edited = format!("oldObject == null || object.?spec != oldObject.?spec || {}", annotations.join(" || "));
     // Anyone can claim the field manager. That wins them nothing, since the reconciler trusts none of these fields.
     let not_our_record = format!(
-        "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && \
+        "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.kind.version == 'v1alpha2' && \
+         request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && \
          has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && \
          object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
     );

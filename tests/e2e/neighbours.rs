@@ -153,3 +153,27 @@ fn crds_may_be_old_or_absent_or_come_later() {
     let held = w.kube.wait_condition(&cluster, "Ready", "ValidationFailed");
     assert!(condition(&held, "Ready")["message"].to_string().contains("[credentials-forbidden]"));
 }
+
+#[test]
+fn a_spec_that_comes_in_the_annotation_of_conversion_is_reviewed_too() {
+    let w = support::workload();
+    w.kube.create(&w.cluster(json!({}))).ok();
+    w.kube.create(&w.machine("a", json!({}))).ok();
+    let cases = [
+        ("ProxmoxCluster", "demo", json!({"providerIDFormat": [null, "Region"]}), "provider-id-needs-region"),
+        (
+            "ProxmoxMachine",
+            "a",
+            json!({"snippetStorage": [null, {"name": "seeds", "path": "/etc"}]}),
+            "snippet-path-unsafe",
+        ),
+    ];
+    for (kind, name, swap, rule) in cases {
+        let kept = json!({"v1": [{"at": ["spec"], "swap": swap}]}).to_string();
+        let patch = support::annotated(&json!({}), "proxgate.cluster.x-k8s.io/v1alpha2", &kept);
+        let (version, plural) = (support::V1ALPHA1, kind.to_lowercase() + "s");
+        let path = format!("/apis/{version}/namespaces/{}/{plural}/{name}?fieldManager=proxgate", w.namespace);
+        let field = if kind == "ProxmoxCluster" { "spec.providerIDFormat" } else { "spec.snippetStorage.path" };
+        w.kube.request("PATCH", &path, Some(&patch)).denied(rule, field);
+    }
+}

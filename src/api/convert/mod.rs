@@ -22,7 +22,7 @@ pub const V1ALPHA2: &str = "v1alpha2";
 
 /// On an object of one version: what its form in the other version had besides.
 const KEPT_FOR_V1ALPHA1: &str = "proxgate.cluster.x-k8s.io/v1alpha1";
-const KEPT_FOR_V1ALPHA2: &str = "proxgate.cluster.x-k8s.io/v1alpha2";
+pub const KEPT_FOR_V1ALPHA2: &str = "proxgate.cluster.x-k8s.io/v1alpha2";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot convert {kind} from {from} to {to}")]
