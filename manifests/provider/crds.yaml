@@ -1128,7 +1128,7 @@ spec:
             description: What the provider has observed.
             properties:
               conditions:
-                description: "`Ready`, `ProxmoxAvailable`, `Validated` and `Paused`."
+                description: "`Ready`, `PoolsReady`, `ProxmoxAvailable`, `Validated` and `Paused`."
                 items:
                   properties:
                     lastTransitionTime:

@@ -37,6 +37,16 @@ lenient! {
         pub control_plane_ref: Reference,
         pub control_plane_endpoint: Endpoint,
         pub cluster_network: ClusterNetwork,
+        topology: Topology,
+    }
+
+    struct Topology {
+        class_ref: ClassRef,
+        class_namespace: String,
+    }
+
+    struct ClassRef {
+        namespace: String,
     }
 
     pub struct ClusterNetwork {
@@ -215,6 +225,14 @@ impl Reference {
     /// The name referred to, if it is of this kind.
     pub fn to(&self, kind: Kind) -> Option<&str> {
         (self.kind == kind.name()).then_some(&self.name)
+    }
+}
+
+impl ClusterSpec {
+    /// The namespace of its ClusterClass, if it names one.
+    pub fn class_namespace(&self) -> Option<&str> {
+        let spellings = [&self.topology.class_ref.namespace, &self.topology.class_namespace];
+        spellings.into_iter().map(String::as_str).find(|namespace| !namespace.is_empty())
     }
 }
 

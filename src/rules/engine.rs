@@ -20,6 +20,7 @@ pub fn judge(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Poli
     }
     let review = Review::new(object, occasion, facts, policy);
     let mut findings = run(&review, &[Scope::Access]);
+    ratchet(&review, &mut findings, &[Scope::Access]);
     let scopes: &[Scope] = match (findings.iter().any(Finding::denies), policy.mode) {
         (true, _) => &[Scope::Object],
         (false, Mode::Provider) => &[Scope::Object, Scope::Neighbours, Scope::Inventory],
@@ -51,9 +52,9 @@ fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
 
 /// An update is denied only for a fault that the old object did not have.
 fn ratchet(review: &Review, findings: &mut [Finding], scopes: &[Scope]) {
-    let Some(old) = review.old() else { return };
+    let Some(old) = review.old().filter(|_| findings.iter().any(Finding::denies)) else { return };
     let before = Review::new(old, Occasion::Audit, review.facts, review.policy);
-    let old_findings = run(&before, &[&[Scope::Access], scopes].concat());
+    let old_findings = run(&before, scopes);
     let known: HashSet<_> =
         old_findings.iter().filter(|it| it.denies()).map(|it| (it.rule.name, it.value.as_str())).collect();
     for finding in findings.iter_mut().filter(|it| known.contains(&(it.rule.name, it.value.as_str()))) {
@@ -99,6 +100,8 @@ pub(super) fn is_arriving(review: &Review) -> bool {
         || match review.kind() {
             Kind::ProxmoxCluster => meta.has_finalizer(names::CLUSTER_FINALIZER) || meta.owner(Kind::Cluster).is_some(),
             Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
+            // A class's template has no Cluster, and gets its owner only once it has been created.
+            Kind::ProxmoxMachineTemplate if meta.owner_references.iter().any(|it| it.kind == "ClusterClass") => true,
             Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta).iter().any(|key| {
                 review.facts.remote.relies_on(Kind::Cluster, key);
                 review.estate.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
@@ -166,5 +169,31 @@ spec: {snippetStorage: {name: seeds, path: /etc}}";
         let servers: Vec<_> = (0..500).map(|number| format!("dns{number}")).collect();
         let scene = format!("kind: ProxmoxCluster\nspec: {{dnsServers: [{}]}}", servers.join(", "));
         assert_eq!(found("dns-server-invalid", &scene).len(), MAX_FINDINGS);
+    }
+
+    #[test]
+    fn an_old_fault_of_access_hides_no_new_fault() {
+        let pool = "ipv4Config: {addresses: [10.0.0.20], prefix: 24, gateway: 10.0.0.1}";
+        let scene = format!(
+            "kind: ProxmoxRegion\nmetadata: {{name: closed}}\n---\n\
+             kind: ProxmoxCluster\nmetadata: {{name: other}}\nspec: {{region: closed, {pool}}}\n---\n\
+             kind: ProxmoxCluster\nspec: {{region: closed}}\n---\n\
+             kind: ProxmoxCluster\nspec: {{region: closed, {pool}}}"
+        );
+        assert_eq!(found("region-forbidden", &scene), ["warn spec.region"]);
+        assert_eq!(found("pool-overlap", &scene), ["deny spec.ipv4Config.addresses"]);
+    }
+
+    #[test]
+    fn a_template_that_arrives_with_its_class_is_spared() {
+        let scene = |owners| {
+            let spec = "{template: {spec: {storage: '!'}}}";
+            format!("kind: ProxmoxMachineTemplate\nmetadata: {{ownerReferences: {owners}}}\nspec: {spec}")
+        };
+        assert_eq!(found("storage-name-invalid", &scene("[]")), ["deny spec.template.spec.storage"]);
+        assert_eq!(
+            found("storage-name-invalid", &scene("[{kind: ClusterClass}]")),
+            ["warn spec.template.spec.storage"]
+        );
     }
 }

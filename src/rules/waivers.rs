@@ -2,7 +2,8 @@
 
 use super::text::quoted;
 use super::{Level, Report, Review, Rule, Scope};
-use crate::api::{AnyObject, Kind, names};
+use crate::api::foreign::Cluster;
+use crate::api::{AnyObject, Key, Kind, names};
 
 pub const RULES: &[Rule] = &[UNKNOWN];
 
@@ -28,9 +29,13 @@ fn annotations(object: &AnyObject) -> impl Iterator<Item = (&'static str, &str)>
 pub(super) fn in_force(review: &Review) -> Vec<&'static str> {
     let template = if review.cluster().is_some() { Kind::ProxmoxClusterTemplate } else { Kind::ProxmoxMachineTemplate };
     let parent = |object: &AnyObject| {
-        let key = object.meta().sibling(object.meta().annotation(names::CLONED_FROM)?);
-        review.facts.remote.relies_on(template, &key);
-        review.estate.entry(template, &key).map(|entry| entry.object())
+        let (meta, name) = (object.meta(), object.meta().annotation(names::CLONED_FROM)?);
+        let cluster = meta.cluster_name().and_then(|cluster| review.estate.get::<Cluster>(&meta.sibling(cluster)));
+        let namespaces = [Some(meta.namespace.as_str()), cluster.and_then(|it| it.spec.class_namespace())];
+        namespaces.into_iter().flatten().map(|namespace| Key::new(namespace, name)).find_map(|key| {
+            review.facts.remote.relies_on(template, &key);
+            review.estate.entry(template, &key).map(|entry| entry.object())
+        })
     };
     let line: Vec<_> = std::iter::successors(Some(review.object.clone()), parent).take(MAX_GENERATIONS).collect();
     let names = line.iter().flat_map(annotations).flat_map(|(_, text)| names_in(text));
@@ -77,5 +82,22 @@ mod tests {
             found("waiver-unknown", scene),
             ["warn spec.template.metadata.annotations[proxgate.cluster.x-k8s.io/waive]"]
         );
+    }
+
+    #[test]
+    fn a_waiver_comes_from_a_class_in_another_namespace() {
+        let scene = |topology| {
+            format!(
+                "kind: Cluster\nspec: {{topology: {topology}}}\n---\n\
+                 kind: ProxmoxClusterTemplate\n\
+                 metadata: {{namespace: classes, annotations: {{proxgate.cluster.x-k8s.io/waive: dns-server-invalid}}}}\n---\n\
+                 kind: ProxmoxCluster\n\
+                 metadata: {{annotations: {{cluster.x-k8s.io/cloned-from-name: demo}}}}\nspec: {{dnsServers: [x]}}"
+            )
+        };
+        assert_eq!(found("dns-server-invalid", &scene("{}")), ["deny spec.dnsServers[0]"]);
+        for topology in ["{classRef: {namespace: classes}}", "{classNamespace: classes}"] {
+            assert_eq!(found("dns-server-invalid", &scene(topology)), ["warn spec.dnsServers[0]"]);
+        }
     }
 }

@@ -128,6 +128,10 @@ fn grant<'a>(
         let path = if is_plain { path.into() } else { printable(&quoted(path)) };
         let _ = writeln!(out, "  pveum acl modify {path} --roles {role} --users {user} --tokens {token}");
     }
+    let _ = writeln!(
+        out,
+        "An ACL replaces the roles that its path inherits: leave out --users if the user has wider ones."
+    );
 }
 
 fn table(out: &mut String, header: &str, mut rows: Vec<Vec<String>>) {

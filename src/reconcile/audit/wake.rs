@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
 use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate};
-use crate::facts::inventory::Inventory;
+use crate::facts::inventory::{Inventory, Node};
 use crate::facts::{Change, Entry, Estate, Relation, Source, infrastructure_of};
 use crate::sources::News;
 
@@ -40,12 +40,14 @@ fn clusters_using(sources: &[Source], estate: &Estate) -> BTreeSet<Key> {
 
 /// Guests come and go all day, and no rule on a cluster looks at them.
 fn same_hypervisors(before: &Inventory, after: &Inventory) -> bool {
-    let outline = |inventory: &Inventory| {
-        let nodes =
-            inventory.nodes.iter().map(|(name, it)| (name.clone(), it.status, it.maintenance, it.addresses.clone()));
-        (nodes.collect::<Vec<_>>(), inventory.quorate, inventory.permissions.clone())
+    let nodes = |inventory: &Inventory| {
+        let outline = |node: &Node| (node.status, node.maintenance, node.addresses.clone(), node.bridges.clone());
+        inventory.nodes.iter().map(|(name, node)| (name.clone(), outline(node))).collect::<Vec<_>>()
     };
-    outline(before) == outline(after)
+    // A zone's overrides name storages, templates and pools.
+    (&before.storages, &before.templates, &before.pools) == (&after.storages, &after.templates, &after.pools)
+        && (before.quorate, &before.permissions) == (after.quorate, &after.permissions)
+        && nodes(before) == nodes(after)
 }
 
 fn is_relevant(change: &Change) -> bool {
@@ -177,4 +179,19 @@ fn members(kind: Kind, cluster: &Key, estate: &Estate) -> BTreeSet<Key> {
     let used =
         deployments.chain(control_planes).filter_map(|reference| reference.to(kind)).map(|name| cluster.sibling(name));
     used.chain(estate.keys_linked(kind, Relation::Cluster, cluster).cloned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::facts::inventory::fixture;
+
+    #[test]
+    fn a_storage_that_goes_concerns_clusters_and_a_guest_does_not() {
+        let (before, mut after) = (fixture::inventory(), fixture::inventory());
+        after.guests.remove(&100).unwrap();
+        assert!(same_hypervisors(&before, &after));
+        after.storages.remove("ceph").unwrap();
+        assert!(!same_hypervisors(&before, &after));
+    }
 }
