@@ -159,8 +159,8 @@ impl<'a> Pass<'a> {
             report::show_addresses(&mut self.status, &meta.name, &addresses);
         }
 
-        // Only a change that we watch can end this wait, so it needs neither a timer nor a memory.
-        if report.reason == report::NO_OWNER && scene.vmid().is_none() && self.status == *stored {
+        // The wait for a Machine is ended by a watch, so it needs neither a timer nor a memory.
+        if scene.owner.is_none() && scene.vmid().is_none() && !meta.is_deleting() && self.status == *stored {
             self.is_settled = true;
             return Ok(Next::OnChange);
         }

@@ -11,7 +11,6 @@ use crate::sources::KubeError;
 /// CAPMOX 0.7's name for [`VM_PROVISIONED`].
 const OLD_VM_PROVISIONED: &str = "VMProvisioned";
 const UNREACHABLE: &str = "ProxmoxUnreachable";
-pub const NO_OWNER: &str = "WaitingForMachine";
 pub const STOPPED: &str = "VMStopped";
 pub const NOT_FOUND: &str = "VMNotFound";
 pub const NODE_OFFLINE: &str = "NodeOffline";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::mark::Mark;
-use super::report::{NO_OWNER, Report};
+use super::report::Report;
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Zone, given, names};
 use crate::facts::{Estate, Source, Target, infrastructure_of};
@@ -95,7 +95,7 @@ impl Scene {
     /// The bootstrap Secret, once Cluster API's contract lets a VM be built.
     pub fn bootstrap_secret(&self) -> Result<Key, Report> {
         let Some(owner) = &self.owner else {
-            return Err(Report::working(NO_OWNER, "No Machine owns this ProxmoxMachine yet."));
+            return Err(Report::working("WaitingForMachine", "No Machine owns this ProxmoxMachine yet."));
         };
         if !self.cluster.as_ref().is_some_and(|cluster| cluster.status.infrastructure_provisioned()) {
             let message = "The Cluster's infrastructure is not provisioned yet. See its ProxmoxCluster.";

@@ -91,8 +91,9 @@ fn after(change: &Change, estate: &Estate, users: &Users) -> Vec<Key> {
         }
         // Its VMID and its room are free again, and another's claim to its VM is no longer contested.
         Kind::ProxmoxMachine if change.after.is_none() => {
-            let vmid = change.before.as_ref().and_then(Entry::machine).and_then(|machine| machine.vmid);
-            keys(estate.machines().filter(|it| !it.built || (it.placement.is_none() && it.vmid == vmid)))
+            let gone = change.before.as_ref().and_then(Entry::machine);
+            let Some(gone) = gone.filter(|it| it.placement.is_some() || it.vmid.is_some()) else { return Vec::new() };
+            keys(estate.machines().filter(|it| !it.built || (it.placement.is_none() && it.vmid == gone.vmid)))
         }
         Kind::ProxmoxMaintenance if change.is_edit() => keys(estate.machines().filter(unbuilt)),
         Kind::ProxmoxRegion if change.is_edit() => {
