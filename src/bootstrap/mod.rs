@@ -105,6 +105,10 @@ fn meta_data(guest: &Guest, flavor: Flavor) -> String {
     let needed = !guest.provider_id.ends_with(guest.uuid) || flavor == Flavor::Talos;
     // cloud-init renders a missing key as text that is no label value, and a kubelet given that does not start.
     let zone = guest.zone.or((flavor == Flavor::CloudInit).then_some(DEFAULT_ZONE));
+    let of_zone = guest.addresses.iter().filter(|address| address.is_default);
+    let mut node_ips: Vec<IpAddr> = of_zone.map(|address| address.address).collect();
+    node_ips.sort();
+    let node_ips = node_ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
     yaml::write(&json!({
         "instance-id": guest.uuid,
         "local-hostname": guest.hostname,
@@ -114,5 +118,6 @@ fn meta_data(guest: &Guest, flavor: Flavor) -> String {
         "region": guest.region,
         "zone": zone,
         "proxmox_node": guest.proxmox_node,
+        "node_ips": Some(node_ips).filter(|list| !list.is_empty()),
     }))
 }

@@ -151,6 +151,7 @@ fn meta_data_tells_the_guest_who_and_where_it_is() {
     let mut fixture = Fixture::plain();
     let mut wanted = json!({
         "instance-id": UUID, "hostname": "worker-0", "local-hostname": "worker-0", "proxmox_node": "pve1", "zone": "default",
+        "node_ips": "10.0.0.20",
     });
     assert_eq!(read(&meta_data(&fixture.guest(), Flavor::CloudInit)), wanted);
 
@@ -160,6 +161,9 @@ fn meta_data_tells_the_guest_who_and_where_it_is() {
         json!({"provider-id": "proxmox://east/104", "region": "east", "zone": "010", "kubernetes-version": "v1.34.0"});
     json_patch::merge(&mut wanted, &more);
     assert_eq!(read(&meta_data(&placed, Flavor::CloudInit)), wanted);
+
+    let dual_stack = read(&meta_data(&Fixture::elaborate().guest(), Flavor::CloudInit));
+    assert_eq!(dual_stack["node_ips"], "10.0.0.20,2001:db8::20");
 
     let talos = read(&meta_data(&fixture.guest(), Flavor::Talos));
     assert_eq!((&talos["provider-id"], &talos["zone"]), (&json!(format!("proxmox://{UUID}")), &Value::Null));

@@ -19,3 +19,17 @@ patches:
           addresses: ${NODE_IPV6_RANGES}
           prefix: ${IPV6_PREFIX}
           gateway: ${IPV6_GATEWAY}
+  # Unless it is told both, a kubelet reports one address.
+  - target: {kind: KubeadmControlPlane}
+    patch: |
+      - op: add
+        path: /spec/kubeadmConfigSpec/initConfiguration/nodeRegistration/kubeletExtraArgs/-
+        value: {name: node-ip, value: "{{ ds.meta_data.node_ips }}"}
+      - op: add
+        path: /spec/kubeadmConfigSpec/joinConfiguration/nodeRegistration/kubeletExtraArgs/-
+        value: {name: node-ip, value: "{{ ds.meta_data.node_ips }}"}
+  - target: {kind: KubeadmConfigTemplate}
+    patch: |
+      - op: add
+        path: /spec/template/spec/joinConfiguration/nodeRegistration/kubeletExtraArgs/-
+        value: {name: node-ip, value: "{{ ds.meta_data.node_ips }}"}

@@ -37,6 +37,7 @@ fn fill(template: &str, variables: &BTreeMap<String, String>) -> String {
 fn apply(workload: &Workload, flavor: &str, more: &[(String, String)]) -> Vec<Value> {
     let common = [
         ("CLUSTER_NAME", Workload::CLUSTER),
+        ("NAMESPACE", &workload.namespace),
         ("KUBERNETES_VERSION", "v1.34.3"),
         ("CONTROL_PLANE_MACHINE_COUNT", "3"),
         ("WORKER_MACHINE_COUNT", "2"),
