@@ -1,6 +1,6 @@
 //! Carrying one call to Proxmox and back: limits, failover, and what a failure means.
 
-use std::fmt::{self, Write};
+use std::fmt::{self};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Response};
 use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::call::Call;
 use super::wire::{self, Envelope};
 use super::{Access, Error, tls};
 use crate::runtime::metrics;
@@ -34,8 +34,6 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const CALLS_PER_LANE: usize = 8;
 const CALLS_PER_PROXMOX: usize = 32;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Bounds the calls in flight to one Proxmox, over all the clients that share it.
 #[derive(Debug)]
@@ -68,85 +66,6 @@ struct Shared {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Client").field(self.shared.access.url()).finish()
-    }
-}
-
-/// One request, being put together.
-pub(super) struct Call {
-    /// For metrics.
-    operation: &'static str,
-    method: Method,
-    /// `None` if a segment would have led somewhere else.
-    path: Option<String>,
-    parameters: String,
-    /// The content type and the body, in place of a form.
-    upload: Option<(String, Vec<u8>)>,
-}
-
-impl Call {
-    pub fn new(operation: &'static str, method: Method, segments: &[&str]) -> Self {
-        // Proxmox unescapes a path before it splits it, so escaping a slash would not be enough.
-        let plain = |segment: &&str| !matches!(*segment, "" | "." | "..") && !segment.contains('/');
-        let call = Self {
-            operation,
-            method,
-            path: segments.iter().all(plain).then(String::new),
-            parameters: String::new(),
-            upload: None,
-        };
-        segments.iter().fold(call, |call, segment| call.then(segment))
-    }
-
-    pub fn get(operation: &'static str, segments: &[&str]) -> Self {
-        Self::new(operation, Method::GET, segments)
-    }
-
-    /// Appends a last segment that may hold slashes, as a volume ID does.
-    pub fn then(mut self, segment: &str) -> Self {
-        if segment.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            self.path = None;
-        }
-        if let Some(path) = &mut self.path {
-            let _ = write!(path, "/{}", utf8_percent_encode(segment, ESCAPED));
-        }
-        self
-    }
-
-    /// Adds a parameter. Repeating a key makes an array.
-    pub fn with(mut self, key: &str, value: &str) -> Self {
-        let joint = if self.parameters.is_empty() { "" } else { "&" };
-        let (key, value) = (utf8_percent_encode(key, ESCAPED), utf8_percent_encode(value, ESCAPED));
-        let _ = write!(self.parameters, "{joint}{key}={value}");
-        self
-    }
-
-    pub fn with_some(self, key: &str, value: Option<&str>) -> Self {
-        match value {
-            Some(value) => self.with(key, value),
-            None => self,
-        }
-    }
-
-    /// Proxmox refuses the words `true` and `false`.
-    pub fn with_flag(self, key: &str, flag: bool) -> Self {
-        self.with(key, if flag { "1" } else { "0" })
-    }
-
-    pub fn with_body(self, content_type: String, body: Vec<u8>) -> Self {
-        Self { upload: Some((content_type, body)), ..self }
-    }
-
-    fn writes(&self) -> bool {
-        self.method != Method::GET
-    }
-
-    /// The error for a call that broke off after it may have arrived.
-    fn broke_off(&self, how: &'static str) -> Error {
-        if self.writes() { Error::OutcomeUnknown(how) } else { Error::Unreachable(how) }
-    }
-
-    fn misanswered(&self, how: String) -> Error {
-        if self.writes() { Error::OutcomeUnknown("the reply was not Proxmox's") } else { Error::NotProxmox(how) }
     }
 }
 

@@ -4,6 +4,7 @@
 //! and `task`. [`survey`] turns many reads into an inventory.
 
 mod access;
+mod call;
 mod client;
 mod config;
 mod error;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 
-use super::client::Call;
+use super::call::Call;
 use super::wire::Row;
 use super::{Client, Error, Upid};
 use crate::facts::inventory::{Storage, split_tags};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::client::Call;
+use super::call::Call;
 use super::wire::Row;
 use super::{Client, Error};
 

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::Value;
 
-use super::client::Call;
+use super::call::Call;
 use super::wire::{Loose, Row, one_line};
 use super::{Client, Error, Upid, VmConfig};
 

@@ -41,6 +41,7 @@ const SUBJECTS: &[&[Rule]] = &[
     edits::RULES,
     collisions::RULES,
     allocation::RULES,
+    pool_size::RULES,
     waivers::RULES,
     stranding::RULES,
     inventory::token::RULES,

@@ -19,6 +19,7 @@ mod names;
 mod network;
 pub mod pages;
 mod policy;
+mod pool_size;
 mod pools;
 mod provider_id;
 mod regions;

@@ -44,6 +44,8 @@ impl Inventory {
 
 #[cfg(test)]
 mod tests {
+    use json_patch::PatchOperation;
+
     use super::super::fixture;
     use super::*;
 
@@ -51,6 +53,16 @@ mod tests {
     fn an_inventory_survives_its_file() {
         let inventory = fixture::inventory();
         assert_eq!(Inventory::from_json(inventory.to_json().as_bytes()).unwrap(), inventory);
+    }
+
+    /// Never rewrite that file: it stands for the ones that users have kept.
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let stored = include_str!("format-1.json");
+        let written = Inventory::from_json(stored.as_bytes()).unwrap().to_json();
+        let [stored, written] = [stored, &written].map(|text| serde_json::from_str(text).unwrap());
+        let lost = json_patch::diff(&stored, &written).0.into_iter().filter(|it| !matches!(it, PatchOperation::Add(_)));
+        assert_eq!(lost.collect::<Vec<_>>(), []);
     }
 
     #[test]

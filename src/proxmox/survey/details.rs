@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Resources;
 use crate::facts::inventory::{BridgeKind, Hardware, Node, Permissions, Storage};
-use crate::proxmox::client::Call;
+use crate::proxmox::call::Call;
 use crate::proxmox::wire::Row;
 use crate::proxmox::{Client, Error, Vm};
 

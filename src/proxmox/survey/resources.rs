@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::facts::inventory::{
     Guest, GuestKind, GuestStatus, Inventory, Load, Node, NodeStatus, Space, Storage, Template, split_tags,
 };
-use crate::proxmox::client::Call;
+use crate::proxmox::call::Call;
 use crate::proxmox::wire::Loose;
 use crate::proxmox::{Client, Error};
 
