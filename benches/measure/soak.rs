@@ -45,7 +45,7 @@ pub fn run() {
         sleep(STEP);
         soak.check_as_it_runs();
         if !may_restart {
-            resident.push(usage::resident_mib(soak.site.gate.pid()));
+            resident.push(usage::heap_and_stacks_mib(soak.site.gate.pid()));
         }
     }
     soak.finish();
@@ -53,7 +53,7 @@ pub fn run() {
     let mean = |part: &[f64]| part.iter().sum::<f64>() / part.len() as f64;
     let quarters: Vec<f64> = resident.chunks(resident.len().div_ceil(4)).map(mean).collect();
     soak.tally.iter().for_each(|(what, count)| println!("{count:>7} {what}"));
-    println!("resident MiB over the last process's life, by quarter: {quarters:.1?}");
+    println!("MiB of heap and stacks over the last process's life, by quarter: {quarters:.1?}");
     assert!(quarters[3] <= quarters[1] * MOST_GROWTH, "memory grew");
     println!("no VM, ISO or claim was leaked or duplicated, and no stranger was touched");
 }

@@ -15,8 +15,17 @@ pub fn cpu_time(pid: u32) -> Duration {
 }
 
 pub fn resident_mib(pid: u32) -> f64 {
+    mib(pid, "VmRSS:")
+}
+
+/// Without the pages of its code, which the kernel may drop at any time, and so hide a leak.
+pub fn heap_and_stacks_mib(pid: u32) -> f64 {
+    mib(pid, "RssAnon:")
+}
+
+fn mib(pid: u32, field: &str) -> f64 {
     let status = read_to_string(format!("/proc/{pid}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).expect("VmRSS");
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect(field);
     line.trim_end_matches("kB").trim().parse::<f64>().expect("a size") / 1024.0
 }
 
