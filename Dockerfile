@@ -2,7 +2,9 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 # Only the last link is static, so this command works as it is outside Docker too.
-RUN cargo rustc --release --locked --bin proxgate -- -C target-feature=+crt-static
+# Without that backend, a static binary cannot look up getrandom(2), and needs /dev/urandom.
+RUN RUSTFLAGS='--cfg getrandom_backend="linux_getrandom"' \
+    cargo rustc --release --locked --bin proxgate -- -C target-feature=+crt-static
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
