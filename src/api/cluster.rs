@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::DEFAULT_ZONE;
 use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, set};
-use super::{Conditions, Initialization, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, given};
+use super::{Conditions, Initialization, Key, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, given};
 use crate::net::{Family, Pool};
 
 pub type ProxmoxCluster = Object<ClusterSpec, ClusterStatus>;
@@ -59,6 +59,11 @@ impl ClusterSpec {
 
     pub fn failure_domains(&self) -> impl Iterator<Item = &Zone> {
         self.zone_config.iter().filter(|zone| zone.is_failure_domain())
+    }
+
+    /// The Secret that a cluster in `namespace` names, even if a region takes its place.
+    pub fn named_secret(&self, namespace: &str) -> Option<Key> {
+        Some(self.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty())?.key(namespace))
     }
 
     /// Every pool that the cluster declares, its own before its zones'.

@@ -107,6 +107,10 @@ impl MachineSpec {
         given(&self.provider_id).is_some()
     }
 
+    pub fn placed_region(&self) -> Option<&str> {
+        given(&self.placement.as_ref()?.region)
+    }
+
     /// The spec as it holds in a zone with these overrides.
     pub fn with_overrides(&self, overrides: &MachineOverrides) -> MachineSpec {
         let mut spec = self.clone();

@@ -119,6 +119,10 @@ impl Meta {
         self.owner(Kind::Cluster).map(|owner| owner.name.as_str()).or_else(|| self.label(names::CLUSTER_NAME))
     }
 
+    pub fn cluster_key(&self) -> Option<Key> {
+        Some(self.sibling(self.cluster_name()?))
+    }
+
     /// A plain reference to this object, which is of one of our kinds.
     pub fn as_owner(&self, kind: Kind) -> OwnerReference {
         OwnerReference {

@@ -84,6 +84,19 @@ impl MachineRecord {
         }
     }
 
+    pub fn cluster_key(&self) -> Option<Key> {
+        Some(self.key.sibling(self.cluster.as_deref()?))
+    }
+
+    pub fn placed_region(&self) -> Option<&str> {
+        given(&self.placement.as_ref()?.region)
+    }
+
+    /// The placement's VMID, else CAPMOX's.
+    pub fn known_vmid(&self) -> Option<u32> {
+        self.placement.as_ref().and_then(|placement| placement.vmid).or(self.vmid)?.try_into().ok()
+    }
+
     /// Decodes the whole machine, which takes some microseconds.
     pub fn object(&self) -> ProxmoxMachine {
         // This very text was decoded when the record was made.
@@ -164,7 +177,7 @@ impl Entry {
         let object = match self {
             Entry::Whole(object) => object,
             Entry::Machine(record) => {
-                return record.cluster.iter().map(|name| (Relation::Cluster, record.key.sibling(name))).collect();
+                return record.cluster_key().map(|key| (Relation::Cluster, key)).into_iter().collect();
             }
         };
         let meta = object.meta();

@@ -19,11 +19,9 @@ pub enum Source {
 impl Source {
     /// What a cluster in `namespace` uses in a zone, or outside all zones.
     pub fn of_cluster(namespace: &str, cluster: &ClusterSpec, zone: Option<&Zone>) -> Source {
-        let secret = cluster.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty());
-        match (zone.and_then(|zone| given(&zone.region)).or(given(&cluster.region)), secret) {
-            (Some(region), _) => Source::Region(region.to_owned()),
-            (None, Some(secret)) => Source::Secret(secret.key(namespace)),
-            (None, None) => Source::Process,
+        match zone.and_then(|zone| given(&zone.region)).or(given(&cluster.region)) {
+            Some(region) => Source::Region(region.to_owned()),
+            None => cluster.named_secret(namespace).map_or(Source::Process, Source::Secret),
         }
     }
 

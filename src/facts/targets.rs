@@ -33,8 +33,7 @@ impl<'a> Target<'a> {
         cluster: Option<&'a ProxmoxCluster>,
         zone: Option<&'a Zone>,
     ) -> Target<'a> {
-        let placed = spec.placement.as_ref().and_then(|placement| given(&placement.region));
-        let source = match (placed.or(given(&spec.region)), cluster) {
+        let source = match (spec.placed_region().or(given(&spec.region)), cluster) {
             (Some(region), _) => Source::Region(region.to_owned()),
             (None, Some(cluster)) => Source::of_cluster(namespace, &cluster.spec, zone),
             (None, None) => Source::Process,
@@ -90,7 +89,7 @@ impl Estate {
         let relation = if kind == Kind::ProxmoxCluster { Relation::Infrastructure } else { Relation::ControlPlane };
         let referring = || self.keys_linked(Kind::Cluster, relation, &meta.key()).next().cloned();
         let owner = meta.owner(Kind::Cluster).map(|owner| meta.sibling(&owner.name));
-        owner.or_else(referring).or_else(|| meta.cluster_name().map(|name| meta.sibling(name)))
+        owner.or_else(referring).or_else(|| meta.cluster_key())
     }
 
     /// Whether a cluster has been provisioned. A move or a restore loses the status, but not the machines.
@@ -200,7 +199,7 @@ fn machine_user<'a>(estate: &'a Estate, meta: &Meta) -> Option<User<'a>> {
         None if meta.label(names::CONTROL_PLANE).is_some() => Domain::AnyForControlPlane,
         None => Domain::Unknown,
     };
-    Some(User { cluster: meta.sibling(meta.cluster_name()?), domain })
+    Some(User { cluster: meta.cluster_key()?, domain })
 }
 
 fn template_users<'a>(estate: &'a Estate, meta: &Meta) -> Vec<User<'a>> {
@@ -215,7 +214,7 @@ fn template_users<'a>(estate: &'a Estate, meta: &Meta) -> Vec<User<'a>> {
     });
     let mut users: Vec<User> = deployments.chain(control_planes).take(MAX_TARGETS).collect();
     if users.is_empty() {
-        users.extend(meta.cluster_name().map(|name| User { cluster: meta.sibling(name), domain: Domain::Unknown }));
+        users.extend(meta.cluster_key().map(|cluster| User { cluster, domain: Domain::Unknown }));
     }
     users
 }

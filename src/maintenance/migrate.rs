@@ -59,7 +59,7 @@ struct Arrival {
 
 impl Planner<'_> {
     fn guest(&self, record: &MachineRecord) -> Option<&Guest> {
-        self.inventory.guests.get(&scope::vmid(record)?)
+        self.inventory.guests.get(&record.known_vmid()?)
     }
 
     /// The lock also shows a migration that was begun before a restart.
@@ -88,7 +88,7 @@ impl Planner<'_> {
             let (problem, remedy) = ("is on a node that is offline".into(), "bring the node back, or use Abandon");
             return Step::Stuck(Obstacle { reason: "NodeOffline", problem, remedy });
         }
-        let cluster = resident.cluster().and_then(|key| infrastructure_of(self.scene.facts.estate, &key));
+        let cluster = resident.record.cluster_key().and_then(|key| infrastructure_of(self.scene.facts.estate, &key));
         let zone = cluster.and_then(|cluster| cluster.spec.zone(resident.record.zone.as_ref()?));
         let target = Target::new(&machine.metadata.namespace, &machine.spec, cluster.map(AsRef::as_ref), zone);
         let size = self.size(&resident.record, &target.spec);
@@ -150,7 +150,8 @@ impl Planner<'_> {
             (&other.key.namespace, &other.cluster) == (&own.key.namespace, &own.cluster)
                 && (&other.deployment, other.control_plane) == (&own.deployment, own.control_plane)
         };
-        let family = resident.cluster().into_iter().flat_map(|key| self.scene.facts.estate.machines_of(&key));
+        let family =
+            resident.record.cluster_key().into_iter().flat_map(|key| self.scene.facts.estate.machines_of(&key));
         // VMIDs repeat between regions, so the name must agree too.
         let settled = family.filter(|other| is_sibling(other)).filter_map(|other| {
             self.guest(other).filter(|guest| *guest.name == other.key.name).map(|guest| &*guest.node)

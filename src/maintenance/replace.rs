@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::group::{self, Group};
-use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, scope, seen};
+use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, seen};
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
 use crate::facts::inventory::GuestStatus;
@@ -44,7 +44,7 @@ pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
 /// be a replacement, and deleting those would never end.
 fn is_passing(scene: &Scene, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
     let chosen = resident.record.placement.as_ref().and_then(|placement| given(&placement.node));
-    let guest = scene.inventory.as_ref().zip(scope::vmid(&resident.record)).and_then(|(it, id)| it.guests.get(&id));
+    let guest = scene.inventory.as_ref().zip(resident.record.known_vmid()).and_then(|(it, id)| it.guests.get(&id));
     let is_new = machine.is_none_or(|machine| machine.status.node_ref.is_none())
         || guest.is_some_and(|guest| matches!(guest.lock.as_deref(), Some("clone" | "migrate")));
     is_new

@@ -20,12 +20,8 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub(super) fn cluster(&self) -> Option<Key> {
-        self.record.cluster.as_ref().map(|name| self.record.key.sibling(name))
-    }
-
     pub(super) fn is_paused(&self, estate: &Estate, machine: &ProxmoxMachine) -> bool {
-        let cluster = self.cluster().and_then(|key| estate.get::<Cluster>(&key));
+        let cluster = self.record.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
         machine.metadata.annotation(names::PAUSED).is_some() || cluster.is_some_and(|cluster| cluster.spec.paused)
     }
 }
@@ -83,19 +79,15 @@ impl<'a> Census<'a> {
     }
 
     fn guest(&self, record: &MachineRecord) -> Option<&'a Guest> {
-        self.inventory?.guests.get(&vmid(record)?)
+        self.inventory?.guests.get(&record.known_vmid()?)
     }
-}
-
-pub(super) fn vmid(record: &MachineRecord) -> Option<u32> {
-    record.placement.as_ref().and_then(|placement| placement.vmid).or(record.vmid)?.try_into().ok()
 }
 
 fn source_of(estate: &Estate, record: &MachineRecord) -> Option<Source> {
-    if let Some(region) = record.placement.as_ref().and_then(|placement| given(&placement.region)) {
+    if let Some(region) = record.placed_region() {
         return Some(Source::Region(region.to_owned()));
     }
-    let cluster = infrastructure_of(estate, &record.key.sibling(record.cluster.as_ref()?))?;
+    let cluster = infrastructure_of(estate, &record.cluster_key()?)?;
     Some(Source::of_cluster(&record.key.namespace, &cluster.spec, None))
 }
 

@@ -59,7 +59,7 @@ pub(super) fn sources(review: &Review) -> Vec<(Source, String)> {
         return sources;
     }
     let Some(machine) = review.machine() else { return Vec::new() };
-    let placed = machine.placement.as_ref().and_then(|placement| given(&placement.region));
+    let placed = machine.placed_region();
     let named = [(given(&machine.region), "region"), (placed, "placement.region")];
     named.into_iter().filter_map(|(name, field)| Some((Source::Region(name?.to_owned()), field.to_owned()))).collect()
 }
@@ -73,11 +73,11 @@ fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (Source, String, Ref
 
 /// The Secret that an object names, even if a region takes its place for now.
 fn named_secret(object: &AnyObject) -> Option<Key> {
-    let reference = match object {
-        AnyObject::ProxmoxRegion(region) => &region.spec.credentials_ref,
-        other => other.cluster_spec()?.credentials_ref.as_ref()?,
-    };
-    Some(reference.key(&object.meta().namespace)).filter(|key| !key.name.is_empty())
+    let namespace = &object.meta().namespace;
+    match object {
+        AnyObject::ProxmoxRegion(it) => Some(it.spec.credentials_ref.key(namespace)).filter(|key| !key.name.is_empty()),
+        other => other.cluster_spec()?.named_secret(namespace),
+    }
 }
 
 const CREDENTIALS_FORBIDDEN: Rule = Rule {

@@ -92,7 +92,7 @@ fn zone_unknown(review: &Review, report: &mut Report) {
                 let named = given(&machine.network.zone).map(|zone| ("network.zone".to_owned(), zone));
                 let clusters = match review.kind() {
                     Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta),
-                    _ => meta.cluster_name().map(|name| meta.sibling(name)).into_iter().collect(),
+                    _ => meta.cluster_key().into_iter().collect(),
                 };
                 (clusters, named.into_iter().chain(allowed).collect())
             }

@@ -97,8 +97,7 @@ fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
 
 fn region_moves(review: &Review, old: &ProxmoxRegion) -> Option<Move> {
     let (name, secret) = (&old.metadata.name, review.get::<ProxmoxRegion>()?.spec.credentials_ref.key(""));
-    let is_here =
-        |machine: &Arc<MachineRecord>| machine.placement.as_ref().is_some_and(|it| it.region.as_ref() == Some(name));
+    let is_here = |machine: &Arc<MachineRecord>| machine.placed_region() == Some(name);
     (secret != old.spec.credentials_ref.key("") && review.estate.machines().any(is_here))
         .then(|| ("credentialsRef".into(), Source::Region(name.clone()), Source::Secret(secret)))
 }

@@ -30,7 +30,7 @@ pub(super) fn in_force(review: &Review) -> Vec<&'static str> {
     let template = if review.cluster().is_some() { Kind::ProxmoxClusterTemplate } else { Kind::ProxmoxMachineTemplate };
     let parent = |object: &AnyObject| {
         let (meta, name) = (object.meta(), object.meta().annotation(names::CLONED_FROM)?);
-        let cluster = meta.cluster_name().and_then(|cluster| review.estate.get::<Cluster>(&meta.sibling(cluster)));
+        let cluster = meta.cluster_key().and_then(|key| review.estate.get::<Cluster>(&key));
         let namespaces = [Some(meta.namespace.as_str()), cluster.and_then(|it| it.spec.class_namespace())];
         namespaces.into_iter().flatten().map(|namespace| Key::new(namespace, name)).find_map(|key| {
             review.facts.remote.relies_on(template, &key);

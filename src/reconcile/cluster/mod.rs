@@ -142,7 +142,7 @@ impl ClusterReconciler {
             status.conditions.set(Blocker::Invalid(denial).condition(READY), meta.generation);
             return Ok(Next::OnChange);
         }
-        let secret = named_secret(cluster).filter(|secret| secret.namespace == meta.namespace);
+        let secret = cluster.spec.named_secret(&meta.namespace).filter(|secret| secret.namespace == meta.namespace);
         self.secrets.hold(context, meta, secret.as_ref()).await?;
 
         // Kamaji writes the endpoint to us, or only to the Cluster; k0smotron to either.
@@ -190,13 +190,8 @@ impl ClusterReconciler {
         if machines > 0 {
             return Ok(Some(Blocker::MachinesLeft(machines)));
         }
-        self.secrets.release(context, meta, named_secret(cluster)).await?;
+        self.secrets.release(context, meta, cluster.spec.named_secret(&meta.namespace)).await?;
         context.set_finalizer(KIND, meta, names::CLUSTER_FINALIZER, false).await?;
         Ok(None)
     }
-}
-
-fn named_secret(cluster: &ProxmoxCluster) -> Option<Key> {
-    let reference = cluster.spec.credentials_ref.as_ref().filter(|reference| !reference.name.is_empty());
-    reference.map(|reference| reference.key(&cluster.metadata.namespace))
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::readiness::{Blocker, Reach};
-use crate::api::{Key, given};
-use crate::facts::{Credentials, Estate, MachineRecord, Sight, Source, infrastructure_of};
+use crate::api::Key;
+use crate::facts::{Credentials, Estate, Sight, Source, infrastructure_of};
 use crate::reconcile::Context;
 
 /// A Proxmox that is slower than this is reported when its answer, or its failure, comes as news.
@@ -38,19 +38,15 @@ async fn one(context: &Context, source: &Source, namespace: &str) -> Reach {
     }
 }
 
-fn region_of(machine: &MachineRecord) -> Option<&str> {
-    given(&machine.placement.as_ref()?.region)
-}
-
 /// The regions that a Cluster's machines run in. A machine can name one that its cluster does not.
 pub fn regions_of_machines(estate: &Estate, owner: &Key) -> Vec<Source> {
-    let names: BTreeSet<_> = estate.machines_of(owner).filter_map(|machine| region_of(machine)).collect();
+    let names: BTreeSet<_> = estate.machines_of(owner).filter_map(|machine| machine.placed_region()).collect();
     names.into_iter().map(|name| Source::Region(name.to_owned())).collect()
 }
 
 /// The ProxmoxClusters that have a machine in one of these regions.
 pub fn clusters_with_machines_in(estate: &Estate, regions: &[&str]) -> Vec<Key> {
-    let there = estate.machines().filter(|machine| region_of(machine).is_some_and(|name| regions.contains(&name)));
-    let owners: BTreeSet<_> = there.filter_map(|it| Some(it.key.sibling(it.cluster.as_ref()?))).collect();
+    let there = estate.machines().filter(|machine| machine.placed_region().is_some_and(|name| regions.contains(&name)));
+    let owners: BTreeSet<_> = there.filter_map(|it| it.cluster_key()).collect();
     owners.iter().filter_map(|owner| infrastructure_of(estate, owner)).map(|it| it.metadata.key()).collect()
 }

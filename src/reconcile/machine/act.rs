@@ -14,7 +14,7 @@ use super::pass::Pass;
 use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, given, names};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, names};
 use crate::bootstrap::Address;
 use crate::placement;
 use crate::proxmox::{Error, Migration};
@@ -154,7 +154,7 @@ impl Pass<'_> {
     async fn record(&mut self, scene: &Scene, vm: &OwnedVm) -> Result<(), Halt> {
         let uuid =
             vm.config.uuid().ok_or_else(|| Report::failed("ConfigurationFailed", "The VM has no SMBIOS uuid."))?;
-        let region = scene.machine.spec.placement.as_ref().and_then(|placement| given(&placement.region));
+        let region = scene.machine.spec.placed_region();
         let id = match (scene.infrastructure()?.spec.provider_id_format, region) {
             (ProviderIdFormat::Region, Some(region)) => format!("proxmox://{region}/{}", vm.id),
             _ => format!("proxmox://{uuid}"),

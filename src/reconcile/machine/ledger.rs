@@ -45,7 +45,7 @@ impl Ledger {
     /// The other machines of the same control plane or MachineDeployment.
     fn siblings<'a>(&'a self, estate: &'a Estate, machine: &'a Key) -> impl Iterator<Item = Whereabouts<'a>> {
         let own = estate.machine(machine);
-        let cluster = own.and_then(|own| Some(machine.sibling(own.cluster.as_deref()?))).unwrap_or_default();
+        let cluster = own.and_then(|own| own.cluster_key()).unwrap_or_default();
         let is_sibling = move |other: &&Arc<MachineRecord>| {
             let is_alike =
                 own.is_some_and(|own| (own.control_plane, &own.deployment) == (other.control_plane, &other.deployment));

@@ -36,7 +36,7 @@ impl Scene {
 
     /// Under which the estate lists the machine.
     pub fn cluster_key(&self) -> Option<Key> {
-        self.machine.metadata.cluster_name().map(|name| self.machine.metadata.sibling(name))
+        self.machine.metadata.cluster_key()
     }
 
     /// For a machine whose VM has been seen to be ours.
@@ -149,15 +149,14 @@ impl Scene {
     /// back, so the one that built the VM need not be the one in use now.
     pub fn sources(&self) -> Vec<Source> {
         let (spec, namespace) = (&self.machine.spec, &self.machine.metadata.namespace);
-        let placed = spec.placement.as_ref().and_then(|placement| given(&placement.region));
+        let placed = spec.placed_region();
         let regions = [placed, given(&spec.region)].into_iter().flatten();
         let mut sources: Vec<_> = regions.map(|name| Source::Region(name.into())).collect();
         if let Some(cluster) = &self.infrastructure {
             if given(&spec.region).is_none() {
                 sources.push(Source::of_cluster(namespace, &cluster.spec, self.zone()));
             }
-            let secret = cluster.spec.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty());
-            let own = secret.map_or(Source::Process, |secret| Source::Secret(secret.key(namespace)));
+            let own = cluster.spec.named_secret(namespace).map_or(Source::Process, Source::Secret);
             sources.extend(placed.is_none().then_some(own));
         }
         sources.dedup();

@@ -45,8 +45,7 @@ pub fn woken_by(news: &News, estate: &Estate, users: &Users) -> Vec<Key> {
         News::Proxmox { sources, before, after } => {
             let changed = before.as_ref().zip(after.as_ref()).map(|(before, after)| health::changed(before, after));
             let concerns = |machine: &&Arc<MachineRecord>| {
-                let vmid = machine.placement.as_ref().and_then(|placement| placement.vmid).or(machine.vmid);
-                let vmid = vmid.and_then(|vmid| u32::try_from(vmid).ok());
+                let vmid = machine.known_vmid();
                 !machine.provisioned
                     || machine.deleting
                     || changed.as_ref().is_none_or(|changed| vmid.is_some_and(|vmid| changed.contains(&vmid)))

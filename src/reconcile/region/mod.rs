@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, RegionNode, RegionStatus, given, names};
+use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, RegionNode, RegionStatus, names};
 use crate::facts::inventory::{Inventory, NodeStatus};
 use crate::facts::{Estate, Relation, Source};
 use crate::sources::{News, NoAccess};
@@ -84,7 +84,7 @@ fn user_of(region: &Key, estate: &Estate) -> Option<String> {
     let named = |kind: Kind, key: &Key| format!("the {kind} {key}");
     let linked = |kind| estate.keys_linked(kind, Relation::Region, region).next().map(|key| named(kind, key));
     let mut machines = estate.machines();
-    let machine = machines.find(|it| it.placement.as_ref().and_then(|it| given(&it.region)) == Some(&region.name));
+    let machine = machines.find(|it| it.placed_region() == Some(&region.name));
     (machine.map(|machine| named(Kind::ProxmoxMachine, &machine.key)))
         .or_else(|| linked(Kind::ProxmoxStorage))
         .or_else(|| linked(Kind::ProxmoxAbandonedVM))

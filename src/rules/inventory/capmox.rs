@@ -128,7 +128,7 @@ pub(super) fn runs_talos(object: &AnyObject, estate: &Estate) -> bool {
     if !users.is_empty() {
         return users.into_iter().any(is_talos);
     }
-    let cluster = meta.cluster_name().and_then(|name| estate.get::<Cluster>(&meta.sibling(name)));
+    let cluster = meta.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
     cluster.is_some_and(|cluster| cluster.spec.control_plane_ref.kind == "TalosControlPlane")
 }
 
