@@ -122,6 +122,26 @@ impl ControlPlane {
         self.wait_until_ready();
     }
 
+    /// Copies etcd's data, for [`Self::restore_etcd`].
+    pub fn back_up_etcd(&self) {
+        // Stopped meanwhile, so that all its files are of one moment.
+        let script = r#"kill -STOP "$1"; cp -R etcd etcd-backup; copied=$?; kill -CONT "$1"; exit $copied"#;
+        let etcd = self.etcd.lock().id().to_string();
+        let copied = Command::new("sh").current_dir(self.folder()).args(["-c", script, "backup", &etcd]).status();
+        assert!(copied.is_ok_and(|status| status.success()), "cannot copy etcd's data");
+    }
+
+    /// Restarts both servers from the backup, so that objects and resource versions go back in time.
+    pub fn restore_etcd(&self) {
+        self.stop_api_server();
+        self.etcd.lock().kill();
+        let data = self.folder().join("etcd");
+        std::fs::remove_dir_all(&data).expect("etcd's data");
+        std::fs::rename(self.folder().join("etcd-backup"), data).expect("a backup of etcd");
+        *self.etcd.lock() = spawn_etcd(self.folder(), self.ports);
+        self.restart_api_server();
+    }
+
     pub fn api_server_log(&self) -> String {
         self.api_server.lock().log()
     }
