@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::guest::GuestCheck;
 use super::health::Glance;
 use super::report::{Report, State};
 use crate::api::Meta;
@@ -62,6 +63,7 @@ pub struct Memory {
     pub shunned_nodes: Vec<String>,
     pub shunned_zones: Vec<String>,
     pub claimed_at: Option<Instant>,
+    pub guest: GuestCheck,
     pub check: Option<Check>,
     /// When removing the bootstrap data may be tried again.
     pub unload_at: Option<Instant>,
@@ -95,6 +97,7 @@ impl Memory {
             shunned_nodes: Vec::new(),
             shunned_zones: Vec::new(),
             claimed_at: None,
+            guest: GuestCheck::default(),
             check: None,
             unload_at: None,
             reported_at: Instant::now(),

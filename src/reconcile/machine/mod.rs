@@ -7,7 +7,9 @@
 mod act;
 mod addresses;
 mod adoption;
+mod agent_queue;
 mod claims;
+mod cloud_init;
 mod decide;
 mod drive;
 mod guest;
@@ -38,6 +40,7 @@ use std::time::Instant;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use self::agent_queue::AgentQueue;
 use self::ledger::Ledger;
 use self::memory::Memory;
 pub use self::outlook::outlook;
@@ -59,6 +62,7 @@ pub struct MachineReconciler {
     /// Lock it after the estate, if both are needed.
     ledger: Mutex<Ledger>,
     users: Users,
+    agents: AgentQueue,
 }
 
 impl MachineReconciler {
@@ -70,6 +74,7 @@ impl MachineReconciler {
             memories: Mutex::default(),
             ledger,
             users: Users::default(),
+            agents: AgentQueue::default(),
         }
     }
 

@@ -33,7 +33,7 @@ fn a_machine_is_built_as_asked_in_few_calls_and_then_left_alone() {
     assert_eq!((internal_ips(&machine), &machine["status"]["proxmoxNode"]), (vec![&*w.ip(20)], &json!("pve1")));
     let (instance, provider) = (format!("instance-id: \"{}\"", vm.uuid()), format!("provider-id: \"{id}\""));
     assert_booted_with(&vm, &[USER_DATA, &instance, &provider, &format!("{}/24", w.ip(20)), &vm.get("net0")[7..24]]);
-    assert_eq!(vm.executed[0].0, ["cloud-init", "status"]);
+    assert!(vm.executed[0].command.join(" ").ends_with("cloud-init status"));
     let calls = w.pve.calls().into_iter().skip_while(|call| !call.matches("POST /clone")).count();
     assert!(calls <= 25, "{calls} calls: {:#?}", w.pve.calls());
 

@@ -1,14 +1,55 @@
 //! The QEMU guest agent.
 
+use std::time::Instant;
+
 use serde_json::json;
 
-use super::request::{Answer, Error, Request, fail};
+use super::request::{Answer, Error, Request, fail, refuse};
 use super::state::State;
 use super::vm::{Vm, property};
+
+/// What Proxmox says after it has waited in vain for an agent.
+pub(super) const SILENT: &str = "QEMU guest agent is not running";
+
+/// A command that the agent has started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub command: Vec<String>,
+    output: String,
+    code: u8,
+    ends: Instant,
+    /// The agent forgets a process once it has told how it ended, and when the guest restarts.
+    pub is_forgotten: bool,
+}
 
 impl Vm {
     pub(super) fn has_agent_device(&self) -> bool {
         property(self.get("agent"), "enabled").or(self.get("agent").split(',').next()) == Some("1")
+    }
+
+    /// The output and exit code of a program, if the guest has it.
+    fn run(&self, command: &[&str]) -> Option<(String, u8)> {
+        let status = self.guest.cloud_init.as_deref();
+        let instance = status.and_then(|status| match self.guest.reads_iso {
+            true => Some(self.uuid()),
+            false => (status != "disabled").then_some("iid-datasource-none"),
+        });
+        let print = |line: Option<String>| line.map_or((String::new(), 1), |line| (line + "\n", 0));
+        Some(match command {
+            ["cloud-init", "status"] => (format!("status: {}\n", status?), u8::from(status == Some("error"))),
+            ["readlink", "/var/lib/cloud/instance"] => {
+                print(instance.map(|id| format!("/var/lib/cloud/instances/{id}")))
+            }
+            ["ls", path @ "/var/lib/cloud/instance/boot-finished"] => {
+                print((instance.is_some() && status != Some("running")).then(|| (*path).into()))
+            }
+            ["sh" | "/bin/sh", "-c", script] => script.split(';').fold((String::new(), 0), |(so_far, _), line| {
+                let (output, code) =
+                    self.run(&line.split_whitespace().collect::<Vec<_>>()).unwrap_or((String::new(), 127));
+                (so_far + &output, code)
+            }),
+            _ => return None,
+        })
     }
 }
 
@@ -17,7 +58,7 @@ fn reach<'a>(state: &'a mut State, request: &Request, privileges: &[&str]) -> Re
     match state.vm_on(request.node(), request.vmid())? {
         vm if !vm.has_agent_device() => fail("No QEMU guest agent configured"),
         vm if !vm.running => fail(format!("VM {} is not running", request.vmid())),
-        vm if !vm.guest.boots || !vm.guest.agent => fail("QEMU guest agent is not running"),
+        vm if !vm.guest.boots || !vm.guest.agent => fail(SILENT),
         vm => Ok(vm),
     }
 }
@@ -27,27 +68,26 @@ pub(super) fn ping(state: &mut State, request: &Request) -> Answer {
     Ok(json!({"result": {}}))
 }
 
-/// The guest knows one program, `cloud-init`.
 pub(super) fn exec(state: &mut State, request: &Request) -> Answer {
     let vm = reach(state, request, &["VM.GuestAgent.Unrestricted"])?;
-    let command: Vec<_> = request.all("command").map(String::from).collect();
-    let Some(status) = vm.guest.cloud_init.as_ref().filter(|_| command[0].ends_with("cloud-init")) else {
-        let program = &command[0];
-        return fail(format!("Agent error: Failed to execute child process \"{program}\" (No such file or directory)"));
-    };
-    let wants_json = command.iter().any(|argument| argument.ends_with("json"));
-    let output =
-        if wants_json { json!({"status": status, "errors": []}).to_string() } else { format!("status: {status}") };
-    vm.executed.push((command, output + "\n"));
+    let command: Vec<_> = request.all("command").collect();
+    // The agent's complaint about a missing program has curly quotes, on which pvedaemon fails.
+    let Some((output, code)) = vm.run(&command) else { return refuse(596, "Broken pipe") };
+    let (command, ends) = (command.into_iter().map(String::from).collect(), Instant::now() + vm.guest.command_time);
+    vm.executed.push(Process { command, output, code, ends, is_forgotten: false });
     Ok(json!({"pid": vm.executed.len()}))
 }
 
 pub(super) fn exec_status(state: &mut State, request: &Request) -> Answer {
     let vm = reach(state, request, &["VM.GuestAgent.Unrestricted"])?;
     let index = request.number("pid").and_then(|pid| pid.checked_sub(1));
-    let Some((_, output)) = index.and_then(|index| vm.executed.get(index as usize)) else {
+    let process = index.and_then(|index| vm.executed.get_mut(index as usize));
+    let Some(process) = process.filter(|process| !process.is_forgotten) else {
         return fail("Agent error: Invalid parameter 'pid'");
     };
-    let failed = vm.guest.cloud_init.as_deref() == Some("error");
-    Ok(json!({"exited": 1, "exitcode": u8::from(failed), "out-data": output}))
+    if Instant::now() < process.ends {
+        return Ok(json!({"exited": 0}));
+    }
+    process.is_forgotten = true;
+    Ok(json!({"exited": 1, "exitcode": process.code, "out-data": process.output}))
 }

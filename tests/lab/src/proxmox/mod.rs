@@ -18,6 +18,7 @@ mod storage;
 mod tasks;
 mod upload;
 mod vm;
+mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -26,6 +27,7 @@ use parking_lot::MutexGuard;
 use serde_json::{Value, json};
 
 pub use self::access::{AUDIT, Grant, PRIVILEGES, Token};
+pub use self::agent::Process;
 pub use self::faults::{Effect, Fault, Freeze, Moment};
 use self::server::Door;
 pub use self::state::{Call, File, GIB, Node, State, Storage};

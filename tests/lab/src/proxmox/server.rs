@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use super::faults::{Effect, Moment};
 use super::request::{Answer, Error, Request, fail, refuse, row};
 use super::state::{Call, State};
+use super::workers::Workers;
 use super::{routes, upload};
 
 const MAX_BODY: usize = 512 * 1024;
@@ -30,6 +31,7 @@ pub(super) struct Door {
     state: Arc<Mutex<State>>,
     pub(super) node: String,
     pub(super) down: AtomicBool,
+    pub(super) workers: Arc<Workers>,
     /// The thread that last locked `state`, through any door.
     last_user: Arc<Mutex<Option<ThreadId>>>,
 }
@@ -62,12 +64,14 @@ pub(super) async fn serve(listener: std::net::TcpListener, tls: Arc<rustls::Serv
 
 impl Door {
     pub(super) fn new(state: State, node: &str) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), node: node.into(), down: false.into(), last_user: Arc::default() }
+        let (state, workers, last_user) = (Arc::new(Mutex::new(state)), Arc::default(), Arc::default());
+        Self { state, node: node.into(), down: false.into(), workers, last_user }
     }
 
     /// Another to the same cluster.
     pub(super) fn on(&self, node: &str) -> Self {
-        Self { state: self.state.clone(), node: node.into(), down: false.into(), last_user: self.last_user.clone() }
+        let (state, workers, last_user) = (self.state.clone(), self.workers.clone(), self.last_user.clone());
+        Self { state, node: node.into(), down: false.into(), workers, last_user }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -123,6 +127,7 @@ impl Door {
             (state.calls.len() - 1, state.faults.iter_mut().filter_map(|fault| fault.hit(&call)).collect::<Vec<_>>())
         };
 
+        let node = call.path.strip_prefix("/nodes/").and_then(|rest| rest.split('/').next()).unwrap_or(&self.node);
         let mut answer = match self.strike(&effects, Moment::Before, &call).await? {
             Err(error) => Err(error),
             Ok(()) if !path.starts_with("/api2/json/") => fail(format!("no such file '{path}'")),
@@ -131,24 +136,28 @@ impl Door {
                 tokio::time::sleep(delay).await;
                 refuse(401, "authentication failure")
             }
-            Ok(()) => decoded.and_then(|(parameters, upload)| {
-                let sabotage = effects.iter().find(|effect| {
-                    matches!(
-                        effect,
-                        Effect::TaskFails(_) | Effect::TaskWarns | Effect::TaskEndsUnknown | Effect::IdCollides
-                    )
-                });
-                let (method, received_by) = (call.method.clone(), self.node.clone());
-                let request = Request {
-                    method,
-                    token: token.into(),
-                    received_by,
-                    parameters,
-                    upload,
-                    sabotage: sabotage.cloned(),
+            Ok(()) => {
+                let handler = || {
+                    let (parameters, upload) = decoded?;
+                    let sabotage = effects.iter().find(|effect| {
+                        matches!(
+                            effect,
+                            Effect::TaskFails(_) | Effect::TaskWarns | Effect::TaskEndsUnknown | Effect::IdCollides
+                        )
+                    });
+                    let (method, received_by) = (call.method.clone(), self.node.clone());
+                    let request = Request {
+                        method,
+                        token: token.into(),
+                        received_by,
+                        parameters,
+                        upload,
+                        sabotage: sabotage.cloned(),
+                    };
+                    routes::dispatch(&mut self.state(), &call.path, request)
                 };
-                routes::dispatch(&mut self.state(), &call.path, request)
-            }),
+                self.workers.run(node, handler).await
+            }
         };
         if let Err(error) = self.strike(&effects, Moment::After, &call).await? {
             answer = Err(error);

@@ -1,9 +1,11 @@
 //! A VM, and the property strings in its configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use aws_lc_rs::digest;
 
+use super::agent::Process;
 use super::request::{Error, fail};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,8 +33,8 @@ pub struct Vm {
     pub boots: u32,
     /// The ISO that was attached when it last started.
     pub booted_with: Option<Vec<u8>>,
-    /// Each command run through the agent, with its output.
-    pub executed: Vec<(Vec<String>, String)>,
+    /// Each command run through the agent.
+    pub executed: Vec<Process>,
 }
 
 /// What runs inside a VM.
@@ -41,13 +43,23 @@ pub struct Guest {
     /// Whether it comes up at all. If not, it has no agent, ignores a shutdown and never joins its cluster.
     pub boots: bool,
     pub agent: bool,
-    /// What `cloud-init status` says: `done`, `running` or `error`. None if it is not installed.
+    /// What `cloud-init status` says: `done`, `running`, `error` or `disabled`. None if it is not installed.
     pub cloud_init: Option<String>,
+    /// Whether cloud-init finds the ISO.
+    pub reads_iso: bool,
+    /// How long a command takes.
+    pub command_time: Duration,
 }
 
 impl Default for Guest {
     fn default() -> Self {
-        Self { boots: true, agent: true, cloud_init: Some("done".into()) }
+        Self {
+            boots: true,
+            agent: true,
+            cloud_init: Some("done".into()),
+            reads_iso: true,
+            command_time: Duration::ZERO,
+        }
     }
 }
 
