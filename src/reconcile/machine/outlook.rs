@@ -2,7 +2,7 @@
 
 use super::adoption::{self, Verdict};
 use super::mark::Mark;
-use super::owned::{self, Holder};
+use super::owned::{self, Holder, SeenVm};
 use super::reach::Means;
 use super::scene::Scene;
 use crate::api::ProxmoxMachine;
@@ -23,7 +23,8 @@ pub async fn outlook(means: Means<'_>, machine: ProxmoxMachine) -> Outlook {
 
 async fn foresee(means: Means<'_>, scene: &Scene) -> Result<String, String> {
     let machine = &scene.machine;
-    let without_vm = |why: String| match machine.spec.is_built() {
+    let without_vm = |why: String| match machine.spec.is_built() || scene.has_booted() {
+        _ if scene.is_deleting() => Ok(format!("{why}: the machine's deletion would finish")),
         true => Err(format!("{why}: the machine would report VMNotFound")),
         false => Ok(format!("{why}: a new VM would be cloned")),
     };
@@ -31,6 +32,17 @@ async fn foresee(means: Means<'_>, scene: &Scene) -> Result<String, String> {
     let reach = means.reach(scene).await.map_err(|report| report.message)?;
     let unknown = |error| format!("VM {vmid} cannot be read: {error}");
     reach.site.latest().map_err(unknown)?;
+    let with_vm = async |vm: &SeenVm, fate: &str| {
+        let text = format!("VM {vmid} on {} {fate}", vm.node);
+        if scene.is_deleting() {
+            return Ok(format!("{text}, and the machine's deletion would destroy it"));
+        }
+        // Only a VM that has never run is started.
+        if scene.has_booted() && !reach.site.client().status(vm.address()).await.map_err(unknown)?.running {
+            return Err(format!("{text}, but it is not running: the machine would report VMStopped"));
+        }
+        Ok(text)
+    };
     let why = match owned::look(&reach.site, vmid, None).await.map_err(unknown)? {
         Holder::Nobody => format!("VM {vmid} does not exist"),
         Holder::Container => format!("{vmid} is a container"),
@@ -38,10 +50,13 @@ async fn foresee(means: Means<'_>, scene: &Scene) -> Result<String, String> {
             return Err(format!("VM {vmid} is still being cloned: ask again later"));
         }
         Holder::Vm(vm) if Mark::of(machine).is_some_and(|mark| mark.is_on(&vm.config)) => {
-            return Ok(format!("VM {vmid} on {} is marked already", vm.node));
+            return with_vm(&vm, "is marked already").await;
         }
         Holder::Vm(vm) => match adoption::verdict(machine, &vm, &reach, &means.kube.estate).await.map_err(unknown)? {
-            Verdict::Adopt { .. } => return Ok(format!("VM {vmid} on {} would be adopted", vm.node)),
+            Verdict::Adopt { .. } => match vm.lock() {
+                Some(lock) => return Err(format!("VM {vmid} would not be adopted while it is locked ({lock})")),
+                None => return with_vm(&vm, "would be adopted").await,
+            },
             Verdict::Unproven(why) => return Err(format!("VM {vmid} would not be adopted, because {why}")),
             Verdict::Stranger => format!("VM {vmid} is somebody else's"),
         },

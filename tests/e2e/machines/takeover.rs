@@ -103,9 +103,42 @@ fn a_paused_vm_is_resumed_and_a_renamed_one_keeps_its_address_until_it_has_its_n
     assert_eq!(clones(&w.pve).into_keys().collect::<Vec<_>>(), [200]);
 }
 
-fn preflight(plane: &ControlPlane) -> (Option<i32>, String) {
+#[test]
+fn preflight_foretells_what_becomes_of_stopped_locked_and_vanished_vms() {
+    let (w, gate) = cluster_with_reconciler(&[], json!({}));
+    gate.kill();
+    let [stopped, locked, vanished, leaving] = [("stopped", 200), ("locked", 201), ("vanished", 202), ("leaving", 203)]
+        .map(|(name, id)| leave_machine(&w, Version::Nine, Stage::Running, name, id));
+    let unstarted = leave_machine(&w, Version::Nine, Stage::Loaded, "unstarted", 204);
+    w.pve.state().vm(200).running = false;
+    w.pve.state().vm(201).config.insert("lock".into(), "backup".into());
+    w.pve.state().vms.retain(|id, _| ![202, 203].contains(id));
+    w.kube.delete(&w.named("Machine", "leaving")).ok();
+    w.kube.wait(&leaving, "its deletion to begin", |it| it["metadata"]["deletionTimestamp"].is_string());
+
+    let (code, said) = preflight(&support::site().plane, &["--namespace", &w.namespace]);
+    let foretold = [
+        "PROBLEM ProxmoxMachine stopped: VM 200 on pve1 would be adopted, but it is not running",
+        "PROBLEM ProxmoxMachine locked: VM 201 would not be adopted while it is locked (backup)",
+        "PROBLEM ProxmoxMachine vanished: VM 202 does not exist: the machine would report VMNotFound",
+        "ok      ProxmoxMachine leaving: VM 203 does not exist: the machine's deletion would finish",
+        "ok      ProxmoxMachine unstarted: VM 204 on pve1 would be adopted",
+        "Problems: 3.",
+    ];
+    assert!(code == Some(1) && foretold.iter().all(|text| said.contains(text)), "{said}");
+
+    gate.restart();
+    wait_reason(&w, &stopped, "VMStopped");
+    wait_reason(&w, &vanished, "VMNotFound");
+    w.kube.wait_provisioned(&unstarted);
+    w.kube.wait_gone(&leaving);
+    assert!(w.kube.get(&locked)["spec"]["placement"].is_null());
+}
+
+fn preflight(plane: &ControlPlane, arguments: &[&str]) -> (Option<i32>, String) {
     let output = Command::new(support::BINARY)
         .arg("preflight")
+        .args(arguments)
         .env_clear()
         .env("KUBECONFIG", plane.kubeconfig())
         .output()
@@ -146,10 +179,10 @@ fn from_0_7_with_stored_v1alpha1_preflight_foretells_the_cutover_and_capmoxs_lea
     // CAPMOX does not verify TLS, so its Secrets need no CA.
     let secret = w.named("Secret", "proxmox");
     w.kube.patch(&secret, json!({"data": {"root_ca": null}})).ok();
-    let (code, said) = preflight(&plane);
+    let (code, said) = preflight(&plane, &[]);
     assert!(code == Some(1) && said.contains("PROBLEM TLS"), "{said}");
     w.kube.patch(&secret, json!({"stringData": {"root_ca": w.pve.ca}})).ok();
-    let (code, said) = preflight(&plane);
+    let (code, said) = preflight(&plane, &[]);
     let foretold = [
         "Secret tenant/proxmox",
         "TLS: verified",
