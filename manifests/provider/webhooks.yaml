@@ -21,7 +21,7 @@ webhooks:
       object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
       oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
     name: edited
-  - expression: "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.kind.version == 'v1alpha2' && request.?options.?fieldManager.orValue('') == 'proxgate' && has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
+  - expression: "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.kind.version == 'v1alpha2' && request.?options.?fieldManager.orValue('') == 'proxgate' && has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && authorizer.group('infrastructure.cluster.x-k8s.io').resource('proxmoxabandonedvms').check('create').allowed())"
     name: not-our-record
   name: validate.proxgate.cluster.x-k8s.io
   rules:

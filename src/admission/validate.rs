@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::wire::{Answer, Malformed, Operation, Request};
-use crate::api::convert::{self, V1ALPHA1};
+use crate::api::convert::{self, KEPT_FOR_V1ALPHA2, V1ALPHA1};
 use crate::api::json::{self, DecodeError};
 use crate::api::{AnyObject, Kind};
 use crate::rules::{Finding, Level, Mode, Occasion, Scope};
@@ -42,6 +42,18 @@ async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawV
         true => AnyObject::decode(kind, &convert::to_v1alpha2(kind, json::parse(object.get())?)),
         false => AnyObject::parse(kind, object.get()),
     };
+    // A guard's objects are converted by CAPMOX, which ignores our annotation.
+    if is_v1alpha1
+        && judge.policy.mode == Mode::Provider
+        && let Some(field) = json::parse(written.get()).ok().and_then(|object| convert::misfit(kind, object))
+    {
+        let field = format!("{:?}", &field[..field.floor_char_boundary(80)]);
+        let cause = format!(
+            "it holds {field}, which v1alpha2 lacks or gives another type. Fix: leave the annotation as it was read"
+        );
+        let field = format!("metadata.annotations[{KEPT_FOR_V1ALPHA2}]");
+        return unreadable(kind, written, DecodeError { field, cause });
+    }
     let old = request.old_object.filter(|_| request.operation == Operation::Update).map(read);
     let object = match (read(written), &old) {
         (Ok(object), _) => object,

@@ -16,12 +16,19 @@ pub fn configurations(mode: Mode) -> Vec<Value> {
     let annotations = [names::WAIVE, KEPT_FOR_V1ALPHA2]
         .map(|name| format!("object.metadata.?annotations[?'{name}'] != oldObject.metadata.?annotations[?'{name}']"));
     let edited = format!("oldObject == null || object.?spec != oldObject.?spec || {}", annotations.join(" || "));
-    // Anyone can claim the field manager. That wins them nothing, since the reconciler trusts none of these fields.
+    // Anyone can claim the field manager, and our ServiceAccount's name depends on the install. So the writer is known by
+    // a right that only we and the operator have.
+    let is_operator = format!(
+        "authorizer.group('{}').resource('{}').check('create').allowed()",
+        names::GROUP,
+        Kind::ProxmoxAbandonedVM.plural()
+    );
     let not_our_record = format!(
         "!(oldObject != null && request.kind.kind == 'ProxmoxMachine' && request.kind.version == 'v1alpha2' && \
          request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && \
          has(oldObject.spec) && has(object.spec) && !has(oldObject.spec.providerID) && oldObject.spec.all(k, k in object.spec) && \
-         object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])))"
+         object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && \
+         {is_operator})"
     );
     let foreign =
         [Kind::MachineDeployment, Kind::KubeadmControlPlane, Kind::InClusterIPPool, Kind::GlobalInClusterIPPool];

@@ -5,6 +5,7 @@ mod availability;
 mod capmox_templates;
 mod check;
 mod cluster;
+mod conversion;
 mod crds;
 mod gitops;
 mod guard;

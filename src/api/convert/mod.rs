@@ -3,10 +3,18 @@
 //! `up` and `down` translate an object's meaning into the other version's fields, so that whatever Cluster API clones from
 //! `spec.template` alone behaves the same. What the other version cannot say goes into an annotation, as a `remainder`,
 //! and comes back on the return trip.
+//!
+//! Anybody who may write the object may write the annotations. And every write in v1alpha1, even of a label or of the
+//! status, converts the stored spec down and up again with no review. So whatever the annotations hold:
+//!
+//! - they restore nothing that changes what `both_say`;
+//! - the v1alpha1 form has nothing that the API server would prune, so that the stored spec comes back exactly;
+//! - the spec is restored without a look at the status.
 
 mod down;
 mod fields;
 mod remainder;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod up;
@@ -15,7 +23,8 @@ use serde_json::Value;
 
 pub use self::fields::v1alpha1_field;
 use self::remainder::Remainder;
-use super::{AnyObject, Kind};
+use self::shape::Shape;
+use super::Kind;
 
 pub const V1ALPHA1: &str = "v1alpha1";
 pub const V1ALPHA2: &str = "v1alpha2";
@@ -58,11 +67,8 @@ pub fn to_v1alpha2(kind: Kind, mut object: Value) -> Value {
     Remainder::take(&mut object, KEPT_FOR_V1ALPHA1);
     let mut converted = up::object(kind, object.clone());
     if let Some(kept) = kept {
-        // The API server checks only the version that was written, so a damaged annotation must not spoil what is stored.
-        let restored = kept.restore(converted.clone());
-        if AnyObject::decode(kind, &restored).is_ok() {
-            converted = restored;
-        }
+        // No check of the shape here: whatever is stored must come back. The review refuses a new `misfit`.
+        kept.restore(&mut converted, |part| Some(both_say(kind, part.clone())));
     }
     Remainder::between(&down::object(kind, converted.clone()), &object).put(&mut converted, KEPT_FOR_V1ALPHA1);
     converted
@@ -74,10 +80,31 @@ pub fn to_v1alpha1(kind: Kind, mut object: Value) -> Value {
     Remainder::take(&mut object, KEPT_FOR_V1ALPHA2);
     let mut converted = down::object(kind, object.clone());
     if let Some(kept) = kept {
-        converted = kept.restore(converted);
+        let shape = Shape::of(kind, V1ALPHA1);
+        kept.restore(&mut converted, |part| {
+            shape.misfit(part).is_none().then(|| both_say(kind, up::object(kind, part.clone())))
+        });
     }
     Remainder::between(&up::object(kind, converted.clone()), &object).put(&mut converted, KEPT_FOR_V1ALPHA2);
     converted
+}
+
+/// A v1alpha2 object, less all that v1alpha1 cannot say of it, and in one spelling.
+fn both_say(kind: Kind, object: Value) -> Value {
+    let mut object = up::object(kind, down::object(kind, object));
+    if let Some(network) = fields_at(&mut object, &format!("{}/network", kind.spec_pointer())) {
+        // These follow from the families of a NIC's pools, which `down` can only guess.
+        items(network, "networkDevices").for_each(|nic| drop_all(nic, &["defaultIPv4", "defaultIPv6"]));
+    }
+    object
+}
+
+/// The field that a v1alpha1 object's annotation would store, though v1alpha2 lacks it or gives it another type.
+pub fn misfit(kind: Kind, written: Value) -> Option<String> {
+    written["metadata"]["annotations"].get(KEPT_FOR_V1ALPHA2)?;
+    let mut converted = to_v1alpha2(kind, written);
+    converted.as_object_mut()?.remove("metadata");
+    Some(Shape::of(kind, V1ALPHA2).misfit(&converted)?.trim_start_matches('.').to_owned())
 }
 
 type Fields = serde_json::Map<String, Value>;

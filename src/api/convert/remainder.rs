@@ -18,6 +18,8 @@ const PAIRS: [[&str; 2]; 2] = [["target", "allowedNodes"], ["ipv4PoolRef", "ipv6
 const NAMED_LISTS: [&str; 3] = ["networkDevices", "additionalDevices", "vrfs"];
 /// The API server lets a conversion change nothing else.
 const ROOTS: [&str; 2] = ["spec", "status"];
+/// How many runs of edits are tried on one root. It bounds the work that a forged annotation can cause.
+const MOST_TRIALS: usize = 32;
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Remainder {
@@ -36,6 +38,34 @@ struct Edit {
     /// The order of a named list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     order: Vec<String>,
+}
+
+impl Edit {
+    fn is_within(&self, root: &str) -> bool {
+        self.at.first().map_or_else(|| self.swap.keys().eq([root]), |first| first == root)
+    }
+
+    fn apply(&self, object: &mut Value) {
+        match self.at.iter().try_fold(object, |value, step| descend(value, step)) {
+            Some(Value::Array(list)) => {
+                let places: BTreeMap<&str, usize> = self.order.iter().map(String::as_str).zip(0..).collect();
+                let place = |item: &Value| places.get(item["name"].as_str()?).copied();
+                list.sort_by_cached_key(|item| place(item).unwrap_or(usize::MAX));
+            }
+            Some(Value::Object(fields))
+                if self.swap.iter().all(|(key, (from, _))| fields.get(key).unwrap_or(&Value::Null) == from) =>
+            {
+                for (key, (_, to)) in &self.swap {
+                    if to.is_null() {
+                        fields.remove(key)
+                    } else {
+                        fields.insert(key.clone(), to.clone())
+                    };
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Remainder {
@@ -95,33 +125,32 @@ impl Remainder {
         true
     }
 
-    pub fn restore(self, mut object: Value) -> Value {
-        for Edit { at, swap, order } in self.edits {
-            let outermost: Vec<&String> = at.first().map_or_else(|| swap.keys().collect(), |root| vec![root]);
-            if !outermost.iter().all(|root| ROOTS.contains(&root.as_str())) {
+    /// Applies the edits that leave an object's `meaning` as it is. That is asked of an object with one root only, and is
+    /// none for one that must not result.
+    pub fn restore(&self, object: &mut Value, meaning: impl Fn(&Value) -> Option<Value>) {
+        let Some(object) = object.as_object_mut() else { return };
+        for root in ROOTS {
+            let edits: Vec<&Edit> = self.edits.iter().filter(|edit| edit.is_within(root)).collect();
+            if edits.is_empty() {
                 continue;
             }
-            match at.iter().try_fold(&mut object, |value, step| descend(value, step)) {
-                Some(Value::Array(list)) => {
-                    list.sort_by_cached_key(|item| {
-                        order.iter().position(|name| item["name"] == *name).unwrap_or(usize::MAX)
-                    });
+            let mut part: Value = object.remove_entry(root).into_iter().collect();
+            let meant = meaning(&part);
+            // All at once, since some are right only together. A run that fails is halved, to save the sound ones.
+            let mut runs = vec![edits.as_slice()];
+            for _ in 0..MOST_TRIALS {
+                let Some(run) = runs.pop() else { break };
+                let mut edited = part.clone();
+                run.iter().for_each(|edit| edit.apply(&mut edited));
+                if meant.is_some() && meaning(&edited) == meant {
+                    part = edited;
+                } else if run.len() > 1 {
+                    let (first, second) = run.split_at(run.len() / 2);
+                    runs.extend([second, first]);
                 }
-                Some(Value::Object(fields))
-                    if swap.iter().all(|(key, (from, _))| fields.get(key).unwrap_or(&Value::Null) == from) =>
-                {
-                    for (key, (_, to)) in swap {
-                        if to.is_null() {
-                            fields.remove(&key)
-                        } else {
-                            fields.insert(key, to)
-                        };
-                    }
-                }
-                _ => {}
             }
+            object.extend(part.as_object_mut().and_then(|part| part.remove_entry(root)));
         }
-        object
     }
 
     /// Removes the annotation, and reads it if it can be read.

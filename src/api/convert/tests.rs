@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::crds;
+use crate::api::{AnyObject, crds};
 
 const CASES: u64 = 150;
 
@@ -102,6 +102,73 @@ fn an_edit_survives_whatever_was_kept_before_it() {
         let again = to_v1alpha2(kind, to_v1alpha1(kind, edited.clone()));
         assert_eq!((&again["spec"], &again["status"]), (&edited["spec"], &edited["status"]));
     });
+}
+
+/// The annotation that turns `plain` into a mix of itself and random objects of both versions.
+fn forge(kind: Kind, plain: &Value, schemas: &[Value], random: &mut fastrand::Rng) -> Value {
+    let mut wanted = plain.clone();
+    let schema = random.choice(schemas).unwrap();
+    let mut other = draw(schema, "", random);
+    if let Some(spec) = fields_at(&mut other, kind.spec_pointer()) {
+        spec.retain(|_, _| random.u8(..4) == 0);
+        spec.values_mut().filter_map(Value::as_object_mut).for_each(|field| {
+            if random.bool() {
+                field.insert("pruned".into(), 1.into());
+            }
+        });
+    }
+    json_patch::merge(&mut wanted, &other);
+    json!(Remainder::between(plain, &wanted)).to_string().into()
+}
+
+fn both_schemas() -> [[Value; 2]; 4] {
+    Kind::SHARED.map(|kind| [V1ALPHA1, V1ALPHA2].map(|version| crds::schema(kind, version).unwrap()))
+}
+
+#[test]
+fn a_stored_spec_comes_back_whatever_its_annotation_holds_and_whatever_status_is_written() {
+    let schemas = both_schemas();
+    each_object(V1ALPHA2, |kind, mut stored, random| {
+        let schemas = &schemas[kind as usize];
+        let forged = forge(kind, &down::object(kind, stored.clone()), schemas, random);
+        stored["metadata"]["annotations"] = json!({KEPT_FOR_V1ALPHA1: forged});
+        let mut served = to_v1alpha1(kind, stored.clone());
+        assert_fits(&schemas[0], &served, "");
+        served["status"] = json!({"conditions": "unreadable"});
+        assert_eq!(to_v1alpha2(kind, served)["spec"], stored["spec"]);
+    });
+}
+
+#[test]
+fn a_forged_annotation_restores_no_field_that_both_versions_have() {
+    let schemas = both_schemas();
+    let shared =
+        ["credentialsRef", "schedulerHints", "templateID", "sourceNode", "virtualMachineID", "storage", "disks"];
+    for (version, annotation, convert) in [
+        (V1ALPHA1, KEPT_FOR_V1ALPHA2, to_v1alpha2 as fn(Kind, Value) -> Value),
+        (V1ALPHA2, KEPT_FOR_V1ALPHA1, to_v1alpha1),
+    ] {
+        each_object(version, |kind, mut object, random| {
+            let forged = forge(kind, &convert(kind, object.clone()), &schemas[kind as usize], random);
+            object["metadata"]["annotations"] = json!({annotation: forged});
+            let converted = convert(kind, object.clone());
+            for field in shared.map(|field| format!("{}/{field}", kind.spec_pointer())) {
+                assert_eq!(converted.pointer(&field), object.pointer(&field), "{field}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_forged_edit_does_not_cost_the_sound_ones_beside_it() {
+    let mut written = machine(V1ALPHA1, json!({}));
+    let edits = [("allowedZones", json!(["a"])), ("pool", json!("theirs")), ("region", json!("east"))]
+        .map(|(field, value)| json!({"at": ["spec"], "swap": {field: [null, value]}}));
+    written["metadata"]["annotations"] = json!({KEPT_FOR_V1ALPHA2: json!({"v1": edits}).to_string()});
+    assert_eq!(
+        up(written)["spec"],
+        json!({"allowedZones": ["a"], "region": "east", "network": {"networkDevices": []}})
+    );
 }
 
 fn machine(version: &str, spec: Value) -> Value {

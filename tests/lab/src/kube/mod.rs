@@ -185,7 +185,8 @@ impl Kube {
         )
     }
 
-    fn send(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Reply {
+    /// Any request, with a body of any type.
+    pub fn send(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Reply {
         poll("the API server to take requests", || {
             let mut request = self.prepare(method, path).timeout(patience());
             if let Some(body) = body {
