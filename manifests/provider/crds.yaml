@@ -754,6 +754,9 @@ spec:
                         node:
                           description: The Proxmox node that runs it.
                           type: string
+                        zone:
+                          description: Its zone.
+                          type: string
                       required:
                       - machine
                       - node
@@ -773,6 +776,9 @@ spec:
                           x-kubernetes-map-type: atomic
                         node:
                           description: The Proxmox node that runs it.
+                          type: string
+                        zone:
+                          description: Its zone.
                           type: string
                       required:
                       - machine

@@ -176,13 +176,11 @@ fn routing(holder: &mut Value) {
     }
 }
 
+/// `nodeLocations` keeps its `zone`, which CAPMOX's v1alpha1 lacks: the list is too long for an annotation.
 fn cluster_status(status: &mut Value) {
     drop_fields(status, NEW_IN_CLUSTER_STATUS);
     add_fields(status, schema::of::<OldInStatus>());
     add_fields(status, schema::of::<OldInClusterStatus>());
-    for role in ["nodeLocations.controlPlane", "nodeLocations.workers"] {
-        drop_fields(&mut field(status, role)["items"], &["zone"]);
-    }
 }
 
 fn machine_status(status: &mut Value) {

@@ -103,6 +103,21 @@ fn a_tenant_who_claims_our_field_manager_is_reviewed() {
     w.kube.purge(&named("ProxmoxRegion", "", &closed));
 }
 
+#[test]
+fn a_cluster_of_many_zoned_machines_can_be_written_in_v1alpha1() {
+    let w = workload();
+    let cluster = w.kube.create(&unwatched(&w.cluster(json!({})))).ok();
+    let location = |number| json!({"machine": {"name": format!("workers-{number:032}")}, "node": "pve1", "zone": "a"});
+    let locations = json!({"workers": (0..2000).map(location).collect::<Value>()});
+    w.kube.patch_status(&cluster, json!({"nodeLocations": locations})).ok();
+
+    let served = w.kube.get(&in_version(&cluster, V1ALPHA1));
+    let kept = served["metadata"]["annotations"].to_string();
+    assert!(kept.len() < 1000, "{} bytes: {kept:.300}", kept.len());
+    w.kube.patch(&served, json!({"metadata": {"labels": {"any": "label"}}})).ok();
+    assert!(w.kube.get(&cluster)["status"]["nodeLocations"] == locations, "the locations changed");
+}
+
 /// Random writes of one object.
 struct Writer {
     tenant: Kube,

@@ -100,11 +100,6 @@ fn status(status: &mut Fields) {
             _ => true,
         });
     }
-    if let Some(Value::Object(locations)) = status.get_mut("nodeLocations") {
-        for role in ["controlPlane", "workers"] {
-            items(locations, role).for_each(|location| drop_all(location, &["zone"]));
-        }
-    }
     if let Some(Value::Array(nics)) = status.remove("ipAddresses") {
         let by_name = nics.iter().filter_map(|nic| {
             let net = nic["net"].as_str().filter(|net| *net != "default")?;

@@ -96,6 +96,12 @@ fn both_say(kind: Kind, object: Value) -> Value {
         // These follow from the families of a NIC's pools, which `down` can only guess.
         items(network, "networkDevices").for_each(|nic| drop_all(nic, &["defaultIPv4", "defaultIPv6"]));
     }
+    if let Some(locations) = fields_at(&mut object, "/status/nodeLocations") {
+        // The first release kept these in the annotation.
+        for role in ["controlPlane", "workers"] {
+            items(locations, role).for_each(|location| drop_all(location, &["zone"]));
+        }
+    }
     object
 }
 

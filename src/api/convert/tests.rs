@@ -219,6 +219,22 @@ fn the_first_format_of_the_annotation_is_read() {
     assert_eq!(down(stored), machine(V1ALPHA1, json!({"target": "pve2"})));
 }
 
+/// Backups and exported manifests hold this.
+#[test]
+fn the_first_releases_annotation_with_node_locations_is_read() {
+    let kept = concat!(
+        r#"{"v1":[{"at":["spec"],"swap":{"zoneConfig":[null,[{"dnsServers":["10.0.0.2"],"zone":"a"}]]}},"#,
+        r#"{"at":["status","nodeLocations"],"swap":{"workers":[[{"machine":{"name":"m"},"node":"pve1"}],"#,
+        r#"[{"machine":{"name":"m"},"node":"pve1","zone":"a"}]]}}]}"#,
+    );
+    let status = json!({"ready": false, "nodeLocations": {"workers": [{"machine": {"name": "m"}, "node": "pve1"}]}});
+    let exported = json!({"metadata": {"annotations": {KEPT_FOR_V1ALPHA2: kept}}, "spec": {}, "status": status});
+    let stored = to_v1alpha2(Kind::ProxmoxCluster, exported);
+    assert_eq!(stored["spec"], json!({"zoneConfig": [{"zone": "a", "dnsServers": ["10.0.0.2"]}]}));
+    let workers = json!([{"machine": {"name": "m"}, "node": "pve1", "zone": "a"}]);
+    assert_eq!(stored["status"], json!({"nodeLocations": {"workers": workers}}));
+}
+
 #[test]
 fn a_damaged_annotation_spoils_nothing() {
     for kept in [
