@@ -1,23 +1,12 @@
-//! CAPMOX's published templates are accepted as they are. Without them at hand, only the demo's cluster is tried.
+//! CAPMOX's published templates are accepted as they are.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use lab::proxmox::{SECRET, TOKEN};
 use lab::{Workload, merged, yaml_documents};
 use serde_json::json;
 
 use crate::support::workload;
-
-fn files() -> Vec<PathBuf> {
-    let folders = lab::upstream()
-        .into_iter()
-        .flat_map(|root| ["templates", "templates-v0.7"].map(|name| root.join("capmox").join(name)));
-    let mut files: Vec<_> =
-        folders.flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path()).collect();
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
-    files.push(lab::project_root().join("examples/manifests/kamaji-cluster.yaml"));
-    files
-}
 
 fn variable(w: &Workload, name: &str) -> Option<String> {
     let v6 = format!("fd00:{}", w.subnet.replace('.', ":"));
@@ -64,19 +53,33 @@ fn generate(w: &Workload, template: &str) -> String {
     template.split("$$").map(fill).collect::<Vec<_>>().join("$")
 }
 
+fn assert_accepted(file: &Path) {
+    let w = workload();
+    w.roles(|roles| roles.cluster_api = false);
+    let manifest = generate(&w, &std::fs::read_to_string(file).unwrap());
+    let objects = yaml_documents(&manifest);
+    assert!(objects.iter().any(|object| object["kind"].as_str().unwrap().starts_with("ProxmoxCluster")));
+    for object in objects {
+        // Applying, unlike creating, refuses a field that our schema lacks.
+        // Merging drops the nulls, as kubectl does.
+        let reply = w.kube.apply(&merged(&json!({"metadata": {"namespace": w.namespace}}), object));
+        assert!(reply.is_ok(), "{}: {reply}", file.display());
+    }
+}
+
 #[test]
-fn every_template_is_accepted() {
-    for file in files() {
-        let w = workload();
-        w.roles(|roles| roles.cluster_api = false);
-        let manifest = generate(&w, &std::fs::read_to_string(&file).unwrap());
-        let objects = yaml_documents(&manifest);
-        assert!(objects.iter().any(|object| object["kind"].as_str().unwrap().starts_with("ProxmoxCluster")));
-        for object in objects {
-            // Applying, unlike creating, refuses a field that our schema lacks.
-            // Merging drops the nulls, as kubectl does.
-            let reply = w.kube.apply(&merged(&json!({"metadata": {"namespace": w.namespace}}), object));
-            assert!(reply.is_ok(), "{}: {reply}", file.display());
-        }
+fn the_demos_cluster_is_accepted() {
+    assert_accepted(&lab::project_root().join("examples/manifests/kamaji-cluster.yaml"));
+}
+
+#[test]
+#[ignore = "needs CAPMOX's templates in ../shared/upstream"]
+fn every_upstream_template_is_accepted() {
+    let capmox = lab::upstream().expect("the folder ../shared/upstream").join("capmox");
+    for folder in ["templates", "templates-v0.7"] {
+        let mut files: Vec<_> = capmox.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
+        assert!(!files.is_empty(), "{folder} holds no template");
+        files.iter().for_each(|file| assert_accepted(file));
     }
 }

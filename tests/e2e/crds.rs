@@ -95,8 +95,9 @@ fn the_comparison_sees_a_stricter_schema() {
 }
 
 #[test]
-fn every_field_of_capmox_exists_and_is_no_stricter() {
-    let Some(upstream) = lab::upstream() else { return eprintln!("CAPMOX's CRDs are not beside the project") };
+#[ignore = "needs CAPMOX's CRDs in ../shared/upstream"]
+fn every_field_of_upstream_capmox_exists_and_is_no_stricter() {
+    let upstream = lab::upstream().expect("the folder ../shared/upstream");
     let (all, mut faults, mut compared) = (ours(), Vec::new(), 0);
     for file in std::fs::read_dir(upstream.join("capmox/crds")).unwrap() {
         let theirs = &yaml_documents(&std::fs::read_to_string(file.unwrap().path()).unwrap())[0];
