@@ -8,12 +8,14 @@ use super::request::{Answer, Error, Request, refuse};
 use super::state::State;
 use super::vm::property;
 
-/// Every privilege that the simulator checks.
+/// Every privilege that the simulator checks, but for `Sys.Modify`, which no token of a provider should hold.
 pub const PRIVILEGES: &[&str] = &[
     "Datastore.Allocate",
     "Datastore.AllocateSpace",
     "Datastore.AllocateTemplate",
     "Datastore.Audit",
+    "Mapping.Audit",
+    "Mapping.Use",
     "Pool.Allocate",
     "Pool.Audit",
     "SDN.Audit",

@@ -5,7 +5,7 @@ use super::faults::Effect;
 use super::request::{Answer, Error, Request, fail, invalid, refuse};
 use super::state::State;
 use super::tasks::{Spec, sabotaged};
-use super::vm::{Drive, Vm, is_slot, new_uuid, with_property};
+use super::vm::{Drive, Vm, is_slot, new_uuid, property, with_property};
 
 pub(super) fn start(state: &mut State, request: &Request) -> Answer {
     let id = request.number("newid").unwrap_or_default();
@@ -94,6 +94,7 @@ fn check(state: &mut State, request: &Request, id: u32) -> Result<Vm, Error> {
         return fail(format!("parameter '{name}' not allowed for linked clones"));
     }
     source.nics().try_for_each(|nic| state.need_bridge(request, nic))?;
+    need_devices(state, request, &source)?;
     for drive in source.drives() {
         if !drive.is_iso {
             let storage = request.get("storage").unwrap_or(&drive.storage);
@@ -107,6 +108,21 @@ fn check(state: &mut State, request: &Request, id: u32) -> Result<Vm, Error> {
         return fail(format!("unable to create VM {id}: config file already exists"));
     }
     Ok(source)
+}
+
+fn need_devices(state: &State, request: &Request, source: &Vm) -> Result<(), Error> {
+    for (slot, device) in source.devices() {
+        let (bus, raw) = if slot.starts_with("usb") { ("usb", "real") } else { ("pci", "non-mapped") };
+        match property(device, "mapping") {
+            Some(mapping) => state.need(request, &format!("/mapping/{bus}/{mapping}"), &["Mapping.Use"])?,
+            None => return fail(format!("only root can set '{slot}' config for {raw} devices")),
+        }
+    }
+    let model = source.get("cpu").split(',').next().unwrap_or_default().trim_start_matches("cputype=");
+    match model.strip_prefix("custom-").filter(|_| !state.is_before_9_2()) {
+        Some(name) => state.need(request, &format!("/mapping/cpu/{name}"), &["Mapping.Use"]),
+        None => Ok(()),
+    }
 }
 
 /// The clone as it will be when the task has ended.
@@ -141,7 +157,7 @@ fn build(state: &State, request: &Request, source: &Vm, id: u32) -> Result<Vm, E
 /// The volume that a drive gets in the clone.
 fn copy(state: &State, request: &Request, full: bool, drive: &Drive, id: u32, number: usize) -> Result<String, Error> {
     let storage_id = request.get("storage").unwrap_or(&drive.storage);
-    let storage = state.storage_on(request.node(), storage_id)?;
+    let storage = state.activate(request.node(), storage_id)?;
     let name = if drive.is_cloud_init { format!("vm-{id}-cloudinit") } else { format!("vm-{id}-disk-{number}") };
     let file = |format: &str| if storage.is_file_based() { format!("{id}/{name}.{format}") } else { name.clone() };
     if full || drive.is_cloud_init {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::request::{Answer, Error, Request, fail, invalid, row};
+use super::request::{Answer, Error, Request, fail, invalid, refuse, row};
 use super::routes::{check_format, unknown};
 use super::state::{State, joined, set};
 use super::vm::{Drive, Vm, format_size, is_drive, is_slot, new_mac, parse_size, property, with_property};
@@ -87,6 +87,7 @@ pub(super) fn write(state: &mut State, request: &Request) -> Answer {
             return invalid("delete", format!("unknown option '{key}'"));
         };
         state.need(request, &request.vm_path(), &[privilege])?;
+        need_for_old_value(state, request, &key, "")?;
         if request.get(&key).is_some() {
             return invalid("delete", format!("you can't use '-{key}' and -delete {key}' at the same time"));
         }
@@ -134,7 +135,26 @@ fn check_setting(state: &State, request: &Request, key: &str, value: &str) -> Re
             if drive.is_iso { &["Datastore.Audit", "Datastore.AllocateSpace"] } else { &["Datastore.AllocateSpace"] };
         state.need(request, &format!("/storage/{}", drive.storage), privileges)?;
     }
-    state.need(request, &request.vm_path(), &[privilege])
+    state.need(request, &request.vm_path(), &[privilege])?;
+    need_for_old_value(state, request, key, value)
+}
+
+/// What a write replaces or deletes takes privileges too.
+fn need_for_old_value(state: &State, request: &Request, key: &str, new: &str) -> Result<(), Error> {
+    let old = state.vms.get(&request.vmid()).map_or("", |vm| vm.get(key));
+    if key == "tags" && state.only_existing_tags && !state.may(request, "/", &["Sys.Modify"]) {
+        let existing: BTreeSet<_> = state.vms.values().flat_map(|vm| set(vm.get("tags"))).collect();
+        if let Some(tag) = set(new).difference(&existing).next() {
+            return refuse(403, format!("Permission check failed (/, Sys.Modify for modifying tag '{tag}')"));
+        }
+    }
+    let privileges: &[&str] = match Drive::parse(key, old) {
+        _ if !is_drive(key) || old.is_empty() => &[],
+        Some(drive) if drive.is_cloud_init => &["VM.Config.Cloudinit", "VM.Config.CDROM"],
+        _ if is_cdrom(old) => &["VM.Config.CDROM"],
+        _ => &["VM.Config.Disk"],
+    };
+    privileges.iter().try_for_each(|privilege| state.need(request, &request.vm_path(), &[privilege]))
 }
 
 /// Not atomic: keys are written one by one, and an error leaves the earlier ones.
@@ -150,7 +170,7 @@ fn apply(state: &mut State, request: &Request) -> Result<(), Error> {
     for (key, value) in settings(request) {
         let value = match Drive::parse(key, value).filter(|drive| is_drive(key) && drive.is_iso) {
             Some(iso) => {
-                state.storage_on(node, &iso.storage)?;
+                state.activate(node, &iso.storage)?;
                 let Some(index) = state.file_on(node, &iso.volume) else {
                     return fail(format!("volume '{}' does not exist", iso.volume));
                 };
@@ -240,6 +260,9 @@ pub(super) fn resize(state: &mut State, request: &Request) -> Answer {
         }
         if wanted == real {
             return Ok(());
+        }
+        if drive.volume.ends_with(".vmdk") {
+            return fail("can't resize this image format");
         }
         vm.outgrown.remove(disk);
         let grown = with_property(vm.get(disk), "size", &format_size(wanted));

@@ -30,6 +30,12 @@ pub enum Effect {
     TaskWarns,
     /// Its task does its work, and ends with `unexpected status`.
     TaskEndsUnknown,
+    /// Its task takes this long.
+    TaskTakes(Duration),
+    /// A destroy task meets the storage's lock. The VM goes, its disks stay, and only the log says so.
+    DisksStay,
+    /// A destroy task frees the disks, and then meets the lock of `user.cfg`. A configuration of `lock: destroyed` stays.
+    StubStays,
     /// A clone is accepted, and then somebody else's VM, named `stranger`, takes its ID.
     IdCollides,
     /// The state changes just before or after it runs.
@@ -45,6 +51,11 @@ impl Effect {
 
     pub fn changes(moment: Moment, change: impl Fn(&mut State) + Send + Sync + 'static) -> Self {
         Self::Changes(moment, Arc::new(change))
+    }
+
+    pub(super) fn is_about_the_task(&self) -> bool {
+        use Effect::*;
+        matches!(self, TaskFails(_) | TaskWarns | TaskEndsUnknown | TaskTakes(_) | DisksStay | StubStays | IdCollides)
     }
 
     /// The task gives up waiting for its storage's lock.

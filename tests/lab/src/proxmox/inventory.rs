@@ -93,11 +93,12 @@ pub(super) fn resources(state: &mut State, request: &Request) -> Answer {
         for (id, storage) in &state.storages {
             let visible = state.may(request, &format!("/storage/{id}"), &["Datastore.Audit"]);
             for (name, node) in state.nodes.iter().filter(|(name, _)| visible && storage.is_enabled_on(name)) {
+                let is_active = node.online && storage.is_active_on(name);
                 rows.push(row(json!({
                     "id": format!("storage/{name}/{id}"), "type": "storage", "storage": id, "node": name,
                     "plugintype": storage.kind, "content": joined(&storage.content, ","), "shared": u8::from(storage.shared),
-                    "status": if node.online { "available" } else { "unknown" },
-                    "maxdisk": node.online.then_some(storage.capacity), "disk": node.online.then(|| state.space_used(name, id)),
+                    "status": if is_active { "available" } else { "unknown" },
+                    "maxdisk": is_active.then_some(storage.capacity), "disk": is_active.then(|| state.space_used(name, id)),
                 })));
             }
         }
@@ -134,6 +135,7 @@ fn vm_row(state: &State, request: &Request, id: u32, vm: &Vm) -> Value {
         "name": gathered.name.unwrap_or_else(|| format!("VM {id}")), "template": u8::from(gathered.template),
         "status": if gathered.running { "running" } else { "stopped" }, "maxmem": gathered.memory, "maxcpu": gathered.cpus,
         "maxdisk": disk, "mem": if gathered.running { gathered.memory / 2 } else { 0 },
+        "uptime": if gathered.running { state.uptime(id) } else { 0 },
     });
     merged(&current, statistics)
 }

@@ -1,5 +1,7 @@
 //! Power, migration and destruction.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::request::{Answer, Error, Request, fail, invalid, row};
@@ -40,7 +42,7 @@ fn operate(state: &mut State, request: &Request, verb: &str, work: Work) -> Answ
     })
 }
 
-fn unlocked<'a>(state: &'a mut State, request: &Request) -> Result<&'a mut Vm, Error> {
+pub(super) fn unlocked<'a>(state: &'a mut State, request: &Request) -> Result<&'a mut Vm, Error> {
     let vm = state.vm_on(request.node(), request.vmid())?;
     vm.need_unlocked()?;
     Ok(vm)
@@ -68,6 +70,7 @@ pub(super) fn start(state: &mut State, request: &Request) -> Answer {
             vm.booted_with = Some(state.files[index].data.clone());
         }
         state.vms.insert(request.vmid(), Vm { running: true, boots: vm.boots + 1, ..vm });
+        state.started.insert(request.vmid(), Instant::now());
         Ok(())
     })
 }
@@ -78,13 +81,16 @@ pub(super) fn resume(state: &mut State, request: &Request) -> Answer {
 }
 
 fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
-    vm.drives().iter().try_for_each(|drive| state.storage_on(node, &drive.storage).map(drop))?;
+    vm.drives().iter().try_for_each(|drive| state.activate(node, &drive.storage).map(drop))?;
     let host = &state.nodes[node];
     if vm.statistics().cpus > host.cpus.into() {
         return fail(format!("MAX {} vcpus allowed per VM on this node", host.cpus));
     }
     let mut bridges = vm.nics().filter_map(|nic| property(nic, "bridge"));
-    match bridges.find(|bridge| !host.bridges.contains(*bridge) && !state.vnets.contains_key(*bridge)) {
+    let exists = |bridge: &str| {
+        host.bridges.contains(bridge) || host.unlisted_bridges.contains(bridge) || state.vnets.contains_key(bridge)
+    };
+    match bridges.find(|bridge| !exists(bridge)) {
         Some(bridge) => fail(format!("bridge '{bridge}' does not exist\nstart failed: QEMU exited with code 1")),
         None => Ok(()),
     }
@@ -113,32 +119,14 @@ pub(super) fn shutdown(state: &mut State, request: &Request) -> Answer {
     })
 }
 
-/// ISOs stay. The VM's ACLs and pool membership go, so a token that had its rights from those now gets 403.
-pub(super) fn destroy(state: &mut State, request: &Request) -> Answer {
-    fn check(state: &mut State, request: &Request) -> Result<(), Error> {
-        let id = request.vmid();
-        state.need_quorum()?;
-        match unlocked(state, request)? {
-            vm if vm.get("protection") == "1" => fail(format!("can't remove VM {id} - protection mode enabled")),
-            vm if vm.ha && !request.flag("purge") => {
-                fail(format!("unable to remove VM {id} - used in HA resources and purge parameter not set."))
-            }
-            vm if vm.running => fail(format!("VM {id} is running - destroy failed")),
-            _ => Ok(()),
-        }
-    }
-    state.need(request, &request.vm_path(), &["VM.Allocate"])?;
-    check(state, request)?;
-    state.task(request, "qmdestroy", |state, request| {
-        check(state, request)?;
-        state.vms.remove(&request.vmid());
-        state.tokens.values_mut().for_each(|token| drop(token.acl.remove(&request.vm_path())));
-        Ok(())
-    })
-}
-
 fn local_drives(state: &State, vm: &Vm) -> Vec<Drive> {
     vm.drives().into_iter().filter(|drive| !state.is_shared(&drive.storage) && !drive.is_cloud_init).collect()
+}
+
+/// A mapped device ties only a running VM to its node.
+fn tied_devices(vm: &Vm) -> Vec<&str> {
+    let tied = vm.devices().filter(|(_, device)| vm.running || property(device, "mapping").is_none());
+    tied.map(|(slot, _)| slot).collect()
 }
 
 pub(super) fn migration_check(state: &mut State, request: &Request) -> Answer {
@@ -159,7 +147,7 @@ pub(super) fn migration_check(state: &mut State, request: &Request) -> Answer {
     });
     Ok(json!({
         "running": u8::from(vm.running), "allowed_nodes": allowed, "not_allowed_nodes": barred,
-        "local_disks": disks.collect::<Value>(), "local_resources": [], "mapped-resources": [],
+        "local_disks": disks.collect::<Value>(), "local_resources": tied_devices(&vm), "mapped-resources": [],
     }))
 }
 
@@ -199,16 +187,34 @@ pub(super) fn migrate(state: &mut State, request: &Request) -> Answer {
 
 fn arrive(state: &mut State, request: &Request) -> Result<(), Error> {
     let vm = unlocked(state, request)?.clone();
-    let moved =
-        relocated(state, request, vm).or_else(|error| fail(format!("ERROR: {}\nmigration aborted", error.message)))?;
+    let moved = relocated(state, request, vm).or_else(|error| fail(migration_log(&error.message)))?;
     state.vms.insert(request.vmid(), moved);
     Ok(())
+}
+
+/// Where a volume or the target's QEMU is at fault, the cause is on the line before the first `ERROR:`.
+fn migration_log(cause: &str) -> String {
+    let (detail, error) = match cause.lines().next().unwrap_or_default() {
+        line if line.starts_with("can't migrate local disk") => {
+            (Some(line), "Problem found while scanning volumes - can't migrate VM - check log")
+        }
+        line if cause.contains("QEMU exited") => {
+            (Some(line), "online migrate failure - remote command failed with exit code 255")
+        }
+        line => (None, line),
+    };
+    let errors = [format!("ERROR: {error}"), format!("ERROR: migration aborted (duration 00:00:01): {error}")];
+    let lines = ["starting migration"].into_iter().chain(detail).chain(errors.iter().map(String::as_str));
+    lines.map(|line| format!("2026-01-01 00:00:00 {line}\n")).collect::<String>() + "migration aborted"
 }
 
 fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> {
     let target = request.text("target");
     if !state.nodes[target].online {
         return fail("Can't connect to destination address using public key");
+    }
+    if let devices @ [_, ..] = &tied_devices(&vm)[..] {
+        return fail(format!("can't migrate VM which uses local devices: {}", devices.join(", ")));
     }
     for Drive { slot, volume, storage, is_iso, .. } in local_drives(state, &vm) {
         let is_thin = state.storages.get(&storage).is_some_and(|storage| storage.kind == "lvmthin");

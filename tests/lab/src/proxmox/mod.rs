@@ -7,6 +7,7 @@ mod access;
 mod agent;
 mod clone;
 mod config;
+mod destroy;
 mod faults;
 mod inventory;
 mod life;

@@ -6,6 +6,9 @@ use super::faults::Effect;
 
 pub(super) type Answer = Result<Value, Error>;
 
+/// In place of a status: the connection is closed without an answer.
+pub(super) const DROPPED: u16 = 0;
+
 #[derive(Clone, Debug)]
 pub(super) struct Error {
     pub(super) status: u16,

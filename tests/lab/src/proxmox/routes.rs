@@ -2,7 +2,7 @@
 
 use super::request::{Answer, Error, Request, fail, invalid, refuse};
 use super::state::State;
-use super::{access, agent, clone, config, inventory, life, storage, tasks, upload};
+use super::{access, agent, clone, config, destroy, inventory, life, storage, tasks, upload};
 
 type Handler = fn(&mut State, &Request) -> Answer;
 
@@ -15,6 +15,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET /cluster/resources", "type:vm|storage|node|sdn", inventory::resources),
     ("GET /cluster/nextid", "vmid:vmid", inventory::next_id),
     ("GET /cluster/ha/status/current", "", inventory::ha_status),
+    ("GET /cluster/tasks", "", tasks::recent),
     ("GET /pools", "poolid", inventory::pools),
     ("GET /nodes", "", inventory::nodes),
     ("GET /nodes/{node}/status", "", inventory::node_status),
@@ -61,7 +62,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST VM/status/resume", "", life::resume),
     ("POST VM/status/stop", "timeout:int overrule-shutdown:bool keepActive:bool", life::stop),
     ("POST VM/status/shutdown", "timeout:int forceStop:bool keepActive:bool", life::shutdown),
-    ("DELETE VM", "purge:bool destroy-unreferenced-disks:bool", life::destroy),
+    ("DELETE VM", "purge:bool destroy-unreferenced-disks:bool", destroy::start),
     ("GET VM/migrate", "target", life::migration_check),
     ("POST VM/migrate", "target! online:bool with-local-disks:bool targetstorage bwlimit:int", life::migrate),
     ("POST VM/agent/ping", "", agent::ping),

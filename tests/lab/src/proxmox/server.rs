@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::faults::{Effect, Moment};
-use super::request::{Answer, Error, Request, fail, refuse, row};
+use super::request::{Answer, DROPPED, Error, Request, fail, refuse, row};
 use super::state::{Call, State};
 use super::workers::Workers;
 use super::{routes, upload};
@@ -139,12 +139,7 @@ impl Door {
             Ok(()) => {
                 let handler = || {
                     let (parameters, upload) = decoded?;
-                    let sabotage = effects.iter().find(|effect| {
-                        matches!(
-                            effect,
-                            Effect::TaskFails(_) | Effect::TaskWarns | Effect::TaskEndsUnknown | Effect::IdCollides
-                        )
-                    });
+                    let sabotage = effects.iter().find(|effect| effect.is_about_the_task());
                     let (method, received_by) = (call.method.clone(), self.node.clone());
                     let request = Request {
                         method,
@@ -165,7 +160,7 @@ impl Door {
         if let Some(logged) = self.state().calls.get_mut(index) {
             logged.status = answer.as_ref().map_or_else(|error| error.status, |_| 200);
         }
-        Some(answer)
+        Some(answer).filter(|answer| !answer.as_ref().is_err_and(|error| error.status == DROPPED))
     }
 
     /// Applies the effects that belong to this moment. `None` drops the connection.

@@ -1,7 +1,7 @@
 //! Everything that a simulated cluster holds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::access::{PRIVILEGES, Token};
 use super::faults::Fault;
@@ -20,7 +20,7 @@ pub struct State {
     pub quorate: bool,
     pub nodes: BTreeMap<String, Node>,
     pub storages: BTreeMap<String, Storage>,
-    /// The ISOs and other files that are on storages now.
+    /// The ISOs and other files that are on storages now, and the disks that have outlived their VMs.
     pub files: Vec<File>,
     /// Every file ever uploaded, deleted ones too.
     pub uploads: Vec<File>,
@@ -43,6 +43,14 @@ pub struct State {
     pub clones_per_storage: usize,
     /// The most clones that were ever in flight at once.
     pub peak_clones: usize,
+    /// With more destroy tasks than this in flight, the next one meets the storage's lock: see [`Effect::DisksStay`].
+    ///
+    /// [`Effect::DisksStay`]: super::Effect::DisksStay
+    pub destroys_at_once: usize,
+    /// The datacenter's `user-tag-access: user-allow=existing`. A tag that no guest has takes `Sys.Modify` on `/`.
+    pub only_existing_tags: bool,
+    /// When each running VM was started. One that is not listed has been up for a day.
+    pub started: BTreeMap<u32, Instant>,
     /// How long a 401 is held back.
     pub refusal_delay: Duration,
     /// Before 2025, an error's text was only in the HTTP reason phrase.
@@ -65,6 +73,10 @@ pub struct Node {
     /// Such as `online` or `maintenance`; none if HA never ran.
     pub hastate: Option<String>,
     pub bridges: BTreeSet<String>,
+    /// Bridges from `/etc/network/interfaces.d`, which work but are in no list.
+    pub unlisted_bridges: BTreeSet<String>,
+    /// It takes over 5 s to answer `pvesm status` over SSH, so an upload that another node takes for it is dropped.
+    pub slow_over_ssh: bool,
     pub fingerprint: String,
 }
 
@@ -77,6 +89,8 @@ pub struct Storage {
     /// Empty means all.
     pub nodes: BTreeSet<String>,
     pub disabled: bool,
+    /// The nodes on which it is enabled, but cannot be activated.
+    pub inactive_on: BTreeSet<String>,
     /// In bytes.
     pub capacity: u64,
     /// `path`, `server`, `vgname` and the like.
@@ -126,8 +140,17 @@ impl Call {
 impl Node {
     /// An online node with 32 CPUs, 512 GiB, and the bridges vmbr0 and vmbr1.
     pub fn new(address: &str) -> Self {
-        let (bridges, fingerprint) = (set("vmbr0,vmbr1"), ["00"; 32].join(":"));
-        Self { online: true, address: address.into(), cpus: 32, memory: 512 * GIB, hastate: None, bridges, fingerprint }
+        Self {
+            online: true,
+            address: address.into(),
+            cpus: 32,
+            memory: 512 * GIB,
+            hastate: None,
+            bridges: set("vmbr0,vmbr1"),
+            unlisted_bridges: BTreeSet::new(),
+            slow_over_ssh: false,
+            fingerprint: ["00"; 32].join(":"),
+        }
     }
 }
 
@@ -140,6 +163,7 @@ impl Storage {
             shared: matches!(kind, "nfs" | "cifs" | "cephfs" | "rbd" | "zfs" | "iscsi" | "pbs"),
             nodes: BTreeSet::new(),
             disabled: false,
+            inactive_on: BTreeSet::new(),
             capacity: 100_000 * GIB,
             options: BTreeMap::new(),
         }
@@ -157,6 +181,10 @@ impl Storage {
 
     pub(super) fn is_enabled_on(&self, node: &str) -> bool {
         !self.disabled && (self.nodes.is_empty() || self.nodes.contains(node))
+    }
+
+    pub(super) fn is_active_on(&self, node: &str) -> bool {
+        self.is_enabled_on(node) && !self.inactive_on.contains(node)
     }
 
     pub(super) fn is_file_based(&self) -> bool {
@@ -208,6 +236,9 @@ impl State {
             hold_tasks: false,
             clones_per_storage: usize::MAX,
             peak_clones: 0,
+            destroys_at_once: usize::MAX,
+            only_existing_tags: false,
+            started: BTreeMap::new(),
             refusal_delay: Duration::from_secs(3),
             errors_in_body: true,
             numbers_as_strings: false,
@@ -256,6 +287,21 @@ impl State {
         self.version.starts_with(['7', '8'])
     }
 
+    /// From 9.2 on, a disk that cannot be freed is a warning, and a custom CPU model is a mapping.
+    pub(super) fn is_before_9_2(&self) -> bool {
+        self.is_before_9() || self.version.starts_with("9.0") || self.version.starts_with("9.1")
+    }
+
+    /// In seconds, and 0 for a VM that is stopped.
+    pub(super) fn uptime(&self, id: u32) -> u64 {
+        static FIRST_ASKED: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+        match self.started.get(&id) {
+            _ if !self.vms.get(&id).is_some_and(|vm| vm.running) => 0,
+            Some(started) => started.elapsed().as_secs(),
+            None => 86400 + FIRST_ASKED.elapsed().as_secs(),
+        }
+    }
+
     pub(super) fn need_quorum(&self) -> Result<(), Error> {
         if self.quorate { Ok(()) } else { fail("cluster not ready - no quorum?") }
     }
@@ -277,6 +323,18 @@ impl State {
             }
             Some(storage) => Ok(storage),
         }
+    }
+
+    /// The same for a call that needs its volumes.
+    pub(super) fn activate(&self, node: &str, id: &str) -> Result<&Storage, Error> {
+        let storage = self.storage_on(node, id)?;
+        if !storage.is_active_on(node) {
+            let path = storage.options.get("path").cloned().unwrap_or_else(|| format!("/mnt/pve/{id}"));
+            return fail(format!(
+                "unable to activate storage '{id}' - directory '{path}' does not exist or is unreachable"
+            ));
+        }
+        Ok(storage)
     }
 
     pub(super) fn is_shared(&self, storage: &str) -> bool {

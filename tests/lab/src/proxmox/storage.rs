@@ -23,7 +23,8 @@ impl State {
     fn volumes(&self, node: &str, storage: &str) -> Vec<Volume> {
         let is_seen = |home: &str| home == node || self.is_shared(storage);
         let files = self.files.iter().filter(|file| is_seen(&file.node)).filter_map(|file| {
-            let (content, _) = file.volume.strip_prefix(storage)?.strip_prefix(':')?.split_once('/')?;
+            let folder = file.volume.strip_prefix(storage)?.strip_prefix(':')?.split('/').next()?;
+            let content = if folder.contains(|c: char| c.is_ascii_digit()) { "images" } else { folder };
             Some(Volume { id: file.volume.clone(), content: content.into(), size: file.data.len() as u64, vm: None })
         });
         let disks = self.vms.iter().filter(|(_, vm)| is_seen(&vm.node)).flat_map(|(id, vm)| {
@@ -148,11 +149,11 @@ pub(super) fn delete(state: &mut State, request: &Request) -> Answer {
 }
 
 fn usage(state: &State, node: &str, id: &str, storage: &Storage) -> Value {
-    let enabled = storage.is_enabled_on(node);
-    let (total, used) = if enabled { (storage.capacity, state.space_used(node, id)) } else { (0, 0) };
+    let (enabled, active) = (storage.is_enabled_on(node), storage.is_active_on(node));
+    let (total, used) = if active { (storage.capacity, state.space_used(node, id)) } else { (0, 0) };
     json!({
         "storage": id, "type": storage.kind, "content": joined(&storage.content, ","), "shared": u8::from(storage.shared),
-        "enabled": u8::from(enabled), "active": u8::from(enabled), "total": total, "used": used, "avail": total.saturating_sub(used),
+        "enabled": u8::from(enabled), "active": u8::from(active), "total": total, "used": used, "avail": total.saturating_sub(used),
     })
 }
 
@@ -183,7 +184,7 @@ pub(super) fn status(state: &mut State, request: &Request) -> Answer {
 
 pub(super) fn content(state: &mut State, request: &Request) -> Answer {
     state.need(request, &acl_path(request), SEE)?;
-    let storage = state.storage_on(request.node(), request.text("storage"))?;
+    let storage = state.activate(request.node(), request.text("storage"))?;
     let may_see = |volume: &Volume| match volume.vm {
         _ if state.may(request, &acl_path(request), ALLOCATE) => true,
         Some(id) => state.may(request, &format!("/vms/{id}"), &["VM.Config.Disk"]),
@@ -211,6 +212,7 @@ pub(super) fn delete_volume(state: &mut State, request: &Request) -> Answer {
         name => format!("{}:{name}", request.text("storage")),
     };
     state.task(request, "imgdel", move |state, request| {
+        state.activate(request.node(), request.text("storage"))?;
         if let Some(index) = state.file_on(request.node(), &volume) {
             state.files.remove(index);
         }

@@ -23,6 +23,7 @@ pub struct Task {
     pub log: Vec<String>,
     /// The storage that a clone writes to.
     pub(super) storage: Option<String>,
+    pub(super) warnings: usize,
 }
 
 pub(super) struct Job {
@@ -84,9 +85,11 @@ impl State {
             exit_status: None,
             log: Vec::new(),
             storage: None,
+            warnings: 0,
         };
         self.tasks.push(task);
         let request = request.clone();
+        let time = if let Some(Effect::TaskTakes(time)) = request.sabotage { time } else { time };
         self.later(time, move |state| {
             let outcome = work(state, &request);
             let Some(task) = state.tasks.get_mut(index) else { return };
@@ -96,7 +99,10 @@ impl State {
                     let status = task.log.pop().unwrap_or_default();
                     (status.clone(), Some(format!("TASK ERROR: {status}")))
                 }
-                (Ok(()), Some(Effect::TaskWarns)) => ("WARNINGS: 1".into(), Some("TASK WARNINGS: 1".into())),
+                (Ok(()), sabotage) if task.warnings > 0 || matches!(sabotage, Some(Effect::TaskWarns)) => {
+                    let status = format!("WARNINGS: {}", task.warnings.max(1));
+                    (status.clone(), Some(format!("TASK {status}")))
+                }
                 (Ok(()), Some(Effect::TaskEndsUnknown)) => ("unexpected status".into(), None),
                 (Ok(()), _) => ("OK".into(), Some("TASK OK".into())),
             };
@@ -167,6 +173,18 @@ pub(super) fn list(state: &mut State, request: &Request) -> Answer {
         row(entry)
     });
     Ok(page(request, rows))
+}
+
+/// The tasks of all nodes. One that runs has neither a status nor an end.
+pub(super) fn recent(state: &mut State, request: &Request) -> Answer {
+    let sees_all = state.may(request, "/", &["Sys.Audit"]);
+    let rows = state.tasks.iter().rev().filter(|task| sees_all || task.token == request.token).map(|task| {
+        let mut entry = describe(task);
+        entry["status"] = json!(task.exit_status);
+        entry["endtime"] = json!(task.exit_status.as_ref().map(|_| task.started));
+        row(entry)
+    });
+    Ok(rows.collect())
 }
 
 fn page(request: &Request, rows: impl Iterator<Item = Value>) -> Value {

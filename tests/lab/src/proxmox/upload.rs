@@ -2,7 +2,7 @@
 
 use aws_lc_rs::digest;
 
-use super::request::{Answer, Error, Request, fail, invalid, refuse};
+use super::request::{Answer, DROPPED, Error, Request, fail, invalid, refuse};
 use super::state::{File, State};
 use super::storage::acl_path;
 use super::tasks::{Spec, sabotaged};
@@ -55,6 +55,11 @@ pub(super) fn store(state: &mut State, request: &Request) -> Answer {
     if !storage.content.contains(content) {
         return fail(format!("storage '{id}' does not support '{content}' content"));
     }
+
+    if request.node() != request.received_by && state.nodes[request.node()].slow_over_ssh {
+        return refuse(DROPPED, "");
+    }
+    state.activate(request.node(), id)?;
 
     let file = File { volume: format!("{id}:{content}/{name}"), node: request.node().into(), data };
     // Uploads are not forwarded: the node that took the request runs the task, and copies the file over.

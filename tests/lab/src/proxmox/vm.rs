@@ -153,6 +153,12 @@ impl Vm {
         self.config.iter().filter(|(key, _)| is_slot(key, "net", 32)).map(|(_, value)| value.as_str())
     }
 
+    /// Its PCI and USB devices, each with its slot.
+    pub(super) fn devices(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.config.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        all.filter(|(key, value)| is_slot(key, "hostpci", 16) || (is_slot(key, "usb", 14) && !value.contains("spice")))
+    }
+
     pub(super) fn need_unlocked(&self) -> Result<(), Error> {
         self.config.get("lock").map_or(Ok(()), |lock| fail(format!("VM is locked ({lock})")))
     }

@@ -1,5 +1,6 @@
 //! The lab's own tests: what everything else relies on it to do.
 
 mod control_plane;
+mod quirks;
 mod simulator;
 mod stand_ins;

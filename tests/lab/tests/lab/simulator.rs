@@ -5,8 +5,8 @@ use lab::{Proxmox, wait_for};
 use reqwest::multipart::{Form, Part};
 use serde_json::{Value, json};
 
-const CLONE: &str = "/nodes/pve1/qemu/9000/clone";
-const VM: &str = "/nodes/pve1/qemu/200";
+pub const CLONE: &str = "/nodes/pve1/qemu/9000/clone";
+pub const VM: &str = "/nodes/pve1/qemu/200";
 
 fn exit_status(pve: &Proxmox, (code, answer): (u16, Value)) -> String {
     assert_eq!(code, 200, "{answer}");
@@ -15,7 +15,7 @@ fn exit_status(pve: &Proxmox, (code, answer): (u16, Value)) -> String {
     wait_for("the task", || pve.call("GET", &path, &[]).1["data"]["exitstatus"].as_str().map(String::from))
 }
 
-fn run(pve: &Proxmox, method: &str, path: &str, parameters: &[(&str, &str)]) -> String {
+pub fn run(pve: &Proxmox, method: &str, path: &str, parameters: &[(&str, &str)]) -> String {
     exit_status(pve, pve.call(method, path, parameters))
 }
 
