@@ -31,14 +31,14 @@ pub enum Relation {
 pub type Link = (Relation, Key);
 
 /// Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Whole(AnyObject),
     Machine(Arc<MachineRecord>),
 }
 
 /// A ProxmoxMachine. There can be tens of thousands, so only what is asked of many at once is kept decoded.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct MachineRecord {
     pub key: Key,
     /// The name of its Cluster.
@@ -149,7 +149,7 @@ impl Entry {
         }
     }
 
-    /// The resource version, which grows with each write. 0 for an object from a file.
+    /// The resource version, which grows with each write until etcd is restored. 0 for an object from a file.
     pub fn version(&self) -> u64 {
         match self {
             Entry::Whole(object) => version_of(object.meta()),

@@ -160,12 +160,22 @@ impl Estate {
         self.holdings.of(span).map(|(kind, key)| (*kind, key.as_ref()))
     }
 
-    /// Adds or replaces an object, unless this or a later version of it is here.
+    /// Adds or replaces an object, unless this or a later version of it is here: the answer to a write of ours arrives
+    /// before the watch events that lead up to it.
     pub fn put(&mut self, entry: Entry) -> Option<Change> {
         let (kind, key) = (entry.kind(), entry.key());
         let is_news =
             |known: &Entry| known.uid() != entry.uid() || known.version() < entry.version() || entry.version() == 0;
         if !self.entry(kind, &key).is_none_or(is_news) {
+            return None;
+        }
+        self.replace(entry)
+    }
+
+    /// Adds or replaces an object, whichever version of it is here.
+    pub fn replace(&mut self, entry: Entry) -> Option<Change> {
+        let (kind, key) = (entry.kind(), entry.key());
+        if self.entry(kind, &key) == Some(&entry) {
             return None;
         }
         let before = self.remove(kind, &key).and_then(|change| change.before);

@@ -1,5 +1,6 @@
 //! The estate as tasks share it, and news of what changes in it and in Proxmox.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -49,12 +50,18 @@ impl Changes {
 #[derive(Clone)]
 pub struct SharedEstate {
     estate: Arc<RwLock<Estate>>,
+    /// For each kind that is being listed, the answers to our writes since the list began. Lock it before the estate.
+    written_during_list: Arc<Mutex<HashMap<Kind, HashMap<Key, Entry>>>>,
     pub changes: Changes,
 }
 
 impl SharedEstate {
     pub fn new(estate: Estate) -> SharedEstate {
-        SharedEstate { estate: Arc::new(RwLock::new(estate)), changes: Changes::default() }
+        SharedEstate {
+            estate: Arc::new(RwLock::new(estate)),
+            written_during_list: Arc::default(),
+            changes: Changes::default(),
+        }
     }
 
     /// May be taken again while it is held. Hold it briefly, and never across an await.
@@ -67,13 +74,41 @@ impl SharedEstate {
         self.announce(change);
     }
 
+    /// Call it before the list is requested.
+    pub(super) fn begin_list(&self, kind: Kind) {
+        self.written_during_list.lock().insert(kind, HashMap::new());
+    }
+
+    /// Takes in a listed object. It replaces what is held even at a lower resource version, as after an etcd restore.
+    /// Only a write of ours since the list began can really be newer.
+    pub(super) fn put_listed(&self, listed: Entry) {
+        let mut lists = self.written_during_list.lock();
+        let written = lists.get_mut(&listed.kind()).and_then(|written| written.remove(&listed.key()));
+        let newer = written.filter(|written| written.uid() == listed.uid() && written.version() > listed.version());
+        let change = self.estate.write().replace(newer.unwrap_or(listed));
+        drop(lists);
+        self.announce(change);
+    }
+
+    pub(super) fn end_list(&self, kind: Kind) {
+        self.written_during_list.lock().remove(&kind);
+    }
+
     /// Takes in the answer to a write of ours, so that the next pass does not act on the state before it. Only the watch
     /// may add an object: this answer could be older than its deletion.
     pub(super) fn update(&self, entry: Entry) {
-        let mut estate = self.estate.write();
-        let is_known = estate.entry(entry.kind(), &entry.key()).is_some_and(|known| known.uid() == entry.uid());
-        let change = if is_known { estate.put(entry) } else { None };
-        drop(estate);
+        let (mut lists, mut estate) = (self.written_during_list.lock(), self.estate.write());
+        let (kind, key) = (entry.kind(), entry.key());
+        if estate.entry(kind, &key).is_none_or(|known| known.uid() != entry.uid()) {
+            return;
+        }
+        if let Some(written) = lists.get_mut(&kind)
+            && written.get(&key).is_none_or(|earlier| earlier.version() < entry.version())
+        {
+            written.insert(key, entry.clone());
+        }
+        let change = estate.put(entry);
+        drop((lists, estate));
         self.announce(change);
     }
 
@@ -93,5 +128,52 @@ impl SharedEstate {
         if let Some(change) = change {
             self.changes.announce(&News::Object(change));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const KIND: Kind = Kind::Namespace;
+
+    fn namespace(version: u64, team: &str) -> Entry {
+        let meta = json!({"name": "n", "uid": "u", "resourceVersion": version.to_string(), "labels": {"team": team}});
+        Entry::read(KIND, json!({"metadata": meta})).unwrap()
+    }
+
+    /// What is held after a list, given what was held before it and what we wrote meanwhile.
+    fn after_list(held: Entry, written: Option<Entry>, listed: Entry) -> Entry {
+        let estate = SharedEstate::new(Estate::default());
+        estate.put(held);
+        estate.begin_list(KIND);
+        written.into_iter().for_each(|entry| estate.update(entry));
+        estate.put_listed(listed);
+        estate.read().entry(KIND, &Key::global("n")).unwrap().clone()
+    }
+
+    #[test]
+    fn a_list_replaces_what_is_held_at_any_version() {
+        for version in [8, 9, 10] {
+            assert_eq!(after_list(namespace(9, "old"), None, namespace(version, "new")), namespace(version, "new"));
+        }
+    }
+
+    #[test]
+    fn a_list_does_not_undo_a_write_that_overtook_it() {
+        // The second is held from before a restore.
+        for held in [namespace(3, "a"), namespace(9, "a")] {
+            assert_eq!(after_list(held, Some(namespace(5, "ours")), namespace(4, "a")), namespace(5, "ours"));
+        }
+        assert_eq!(after_list(namespace(3, "a"), Some(namespace(5, "ours")), namespace(6, "b")), namespace(6, "b"));
+    }
+
+    #[test]
+    fn a_list_that_shows_nothing_new_wakes_nothing() {
+        let mut estate = Estate::default();
+        estate.put(namespace(3, "a"));
+        assert!(estate.replace(namespace(3, "a")).is_none());
     }
 }

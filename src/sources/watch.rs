@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
-use super::{Kube, KubeError};
+use super::{Kube, KubeError, SharedEstate};
 use crate::api::{Key, Kind};
 use crate::facts::{Coverage, Entry};
 use crate::rules::Mode;
@@ -19,6 +19,8 @@ use crate::rules::Mode;
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
+/// A watch that has lasted this long was sound, so its end is no further failure in a row.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A page is decoded whole, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
 const POLL: Duration = Duration::from_millis(2);
@@ -50,7 +52,19 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
     let mut retry = FIRST_RETRY;
     loop {
         match kube.discover(kind).await {
-            Ok(version) => follow(&kube, kind, version, namespace.as_deref(), &mut retry).await,
+            Ok(version) => {
+                let began = Instant::now();
+                let error = list_and_watch(&kube, kind, version, namespace.as_deref()).await;
+                if began.elapsed() >= STABLE_AFTER {
+                    retry = FIRST_RETRY;
+                }
+                // A watch that ends once is routine.
+                if retry == FIRST_RETRY {
+                    debug!(%kind, %error, "the watch broke")
+                } else {
+                    warn!(%kind, %error, "cannot watch")
+                }
+            }
             Err(KubeError::NotInstalled(_)) => {
                 sweep(&kube, kind, &HashSet::new());
                 kube.estate.set_coverage(kind, Coverage::NotInstalled);
@@ -59,17 +73,14 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
             }
             Err(error) => warn!(%kind, %error, "cannot tell which version is served"),
         }
-        back_off(&mut retry).await;
+        sleep(retry).await;
+        retry = (retry * 2).min(LAST_RETRY);
     }
 }
 
-async fn back_off(retry: &mut Duration) {
-    sleep(*retry).await;
-    *retry = (*retry * 2).min(LAST_RETRY);
-}
-
-/// Returns when the version is no longer served.
-async fn follow(kube: &Kube, kind: Kind, version: &str, namespace: Option<&str>, retry: &mut Duration) {
+/// Returns the first error, after which the kind must be listed again. etcd may have been restored meanwhile, and a
+/// watch that resumes from a resource version beyond etcd's gets neither an error nor events.
+async fn list_and_watch(kube: &Kube, kind: Kind, version: &str, namespace: Option<&str>) -> watcher::Error {
     let resource =
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group(), version, kind.name()), kind.plural());
     let api: Api<DynamicObject> = match namespace {
@@ -78,38 +89,24 @@ async fn follow(kube: &Kube, kind: Kind, version: &str, namespace: Option<&str>,
     };
     let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).boxed();
     let mut listed = HashSet::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
+    loop {
+        match events.next().await.expect("a watcher's stream never ends") {
+            Ok(Event::Init) => {
+                listed.clear();
+                kube.estate.begin_list(kind);
+            }
             Ok(Event::InitApply(object)) => {
                 listed.insert(key_of(&object));
-                store(kube, kind, version, object);
+                store(kube, kind, version, object, SharedEstate::put_listed);
             }
             Ok(Event::InitDone) => {
                 sweep(kube, kind, &std::mem::take(&mut listed));
+                kube.estate.end_list(kind);
                 kube.estate.set_coverage(kind, Coverage::Complete);
-                *retry = FIRST_RETRY;
             }
-            Ok(Event::Apply(object)) => {
-                store(kube, kind, version, object);
-                *retry = FIRST_RETRY;
-            }
+            Ok(Event::Apply(object)) => store(kube, kind, version, object, SharedEstate::put),
             Ok(Event::Delete(object)) => kube.estate.remove(kind, &key_of(&object)),
-            Err(error) => {
-                if let watcher::Error::InitialListFailed(kube::Error::Api(status))
-                | watcher::Error::WatchStartFailed(kube::Error::Api(status)) = &error
-                    && status.code == 404
-                {
-                    return;
-                }
-                // A watch that ends once is routine.
-                if *retry == FIRST_RETRY {
-                    debug!(%kind, %error, "the watch broke")
-                } else {
-                    warn!(%kind, %error, "cannot watch")
-                }
-                back_off(retry).await;
-            }
+            Err(error) => return error,
         }
     }
 }
@@ -119,14 +116,14 @@ fn key_of(object: &DynamicObject) -> Key {
     Key::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
 }
 
-fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject) {
+fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put: fn(&SharedEstate, Entry)) {
     let key = key_of(&object);
     object.metadata.managed_fields = None;
     let mut json = object.data;
     json["apiVersion"] = kind.api_version(version).into();
     json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
     match Entry::read(kind, json) {
-        Ok(entry) => kube.estate.put(entry),
+        Ok(entry) => put(&kube.estate, entry),
         Err(error) => warn!(%kind, %key, %error, "cannot read the object, so it is passed over"),
     }
 }
