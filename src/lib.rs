@@ -8,6 +8,7 @@ mod bootstrap;
 mod check;
 mod cli;
 mod defaults;
+mod escape;
 mod facts;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{keyed_by, require};
+use crate::escape;
 
 pub const READY: &str = "Ready";
 pub const PAUSED: &str = "Paused";
@@ -39,12 +40,19 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// The message becomes one line, with its control characters escaped: it may quote users and Proxmox.
     pub fn new(kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) -> Condition {
+        Condition::with_lines(kind, holds, reason, [message])
+    }
+
+    /// The same, for a message of several lines.
+    pub fn with_lines(kind: &str, holds: bool, reason: &str, lines: impl IntoIterator<Item: AsRef<str>>) -> Condition {
+        let lines: Vec<_> = lines.into_iter().map(|line| escape::line(line.as_ref())).collect();
         Condition {
             kind: kind.to_owned(),
             status: if holds { "True" } else { "False" }.to_owned(),
             reason: reason.to_owned(),
-            message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect(),
+            message: lines.join("\n").chars().take(MAX_MESSAGE_CHARS).collect(),
             ..Condition::default()
         }
     }

@@ -11,6 +11,7 @@ use super::audit::{Ledger, Verdict};
 use super::queue::Queue;
 use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
+use crate::escape;
 use crate::facts::Source;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
@@ -72,7 +73,8 @@ impl Context {
         let verdict = Verdict::new(self.judge.judge(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
         let condition = verdict.condition();
         if self.ledger.record(object, &verdict, stored) {
-            let message = if verdict.is_clean() { "no rule finds a fault any more" } else { &condition.message };
+            let findings = condition.message.replace('\n', " | ");
+            let message = if verdict.is_clean() { "no rule finds a fault any more" } else { &findings };
             self.event(object.kind(), object.meta(), !verdict.is_clean(), &condition.reason, message).await;
         }
         verdict
@@ -125,6 +127,7 @@ impl Context {
     /// Records a transition. An Event that cannot be written is not worth a retry.
     pub async fn event(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: &str, message: &str) {
         info!(%kind, key = %meta.key(), reason, detail = message);
+        let message = &escape::line(message);
         let Ok(version) = self.kube.version(kind).await else { return };
         let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
         let event = json!({

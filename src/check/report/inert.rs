@@ -2,11 +2,7 @@
 
 use std::fmt::Write;
 
-/// Control characters, and those that reorder or break a line without being seen.
-fn is_active(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{200B}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FEFF}')
-}
+use crate::escape::is_control;
 
 /// GitHub's and Azure's runners obey `##[command]` and `##vso[command]` anywhere in a line.
 fn opens_a_command(before: &str, character: char) -> bool {
@@ -19,7 +15,7 @@ pub fn text(raw: &str) -> String {
     for character in raw.chars() {
         match character {
             '\t' => safe.push(' '),
-            _ if is_active(character) => safe.extend(character.escape_default()),
+            _ if is_control(character) => safe.extend(character.escape_default()),
             _ if opens_a_command(&safe, character) => safe.push_str("\\["),
             _ => safe.push(character),
         }
@@ -31,7 +27,7 @@ pub fn text(raw: &str) -> String {
 pub fn json(raw: &str) -> String {
     let mut safe = String::with_capacity(raw.len());
     for character in raw.chars() {
-        if character != '\n' && is_active(character) || opens_a_command(&safe, character) {
+        if character != '\n' && is_control(character) || opens_a_command(&safe, character) {
             let _ = write!(safe, "\\u{:04x}", u32::from(character));
         } else {
             safe.push(character);

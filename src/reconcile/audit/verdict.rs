@@ -24,8 +24,8 @@ impl Verdict {
             (false, false) => "ValidWithWarnings",
             (false, true) => CLEAN,
         };
-        let message = findings.iter().map(line).collect::<Vec<_>>().join("\n");
-        Verdict { findings, condition: Condition::new(VALIDATED, !denied, reason, message) }
+        let condition = Condition::with_lines(VALIDATED, !denied, reason, findings.iter().map(line));
+        Verdict { findings, condition }
     }
 
     pub fn condition(&self) -> Condition {

@@ -168,7 +168,7 @@ impl Pass<'_> {
         }
         let best = fitting.into_iter().min_by_key(|(rank, ..)| *rank);
         best.map(|(_, candidate, choice)| (candidate, choice))
-            .ok_or_else(|| Report::blocked("NoZoneFits", reports.join("\n")))
+            .ok_or_else(|| Report::blocked("NoZoneFits", reports.join(" ")))
     }
 
     /// Proxmox reserves nothing, so a stranger can still take it first.
