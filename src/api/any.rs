@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::foreign::*;
 use super::json::{self, DecodeError};
 use super::{
-    ClusterSpec, Kind, MachineSpec, Meta, ProxmoxAbandonedVm, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachine,
-    ProxmoxMachineTemplate, ProxmoxMaintenance, ProxmoxRegion, ProxmoxStorage,
+    ClusterSpec, Conditions, Kind, MachineSpec, Meta, ProxmoxAbandonedVm, ProxmoxCluster, ProxmoxClusterTemplate,
+    ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxMaintenance, ProxmoxRegion, ProxmoxStorage,
 };
 
 /// The Rust type of a kind.
@@ -89,6 +89,29 @@ impl AnyObject {
 
     pub fn get<T: Typed>(&self) -> Option<&T> {
         T::from_any(self).map(Arc::as_ref)
+    }
+
+    /// The conditions of an object of one of our kinds.
+    pub fn conditions(&self) -> Option<&Conditions> {
+        match self {
+            AnyObject::ProxmoxCluster(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxClusterTemplate(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxMachine(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxMachineTemplate(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxRegion(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxStorage(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxMaintenance(it) => Some(&it.status.conditions),
+            AnyObject::ProxmoxAbandonedVM(it) => Some(&it.status.conditions),
+            AnyObject::Cluster(_)
+            | AnyObject::Machine(_)
+            | AnyObject::MachineDeployment(_)
+            | AnyObject::KubeadmControlPlane(_)
+            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::InClusterIPPool(_)
+            | AnyObject::IPAddressClaim(_)
+            | AnyObject::IPAddress(_)
+            | AnyObject::Namespace(_) => None,
+        }
     }
 
     /// The spec of a ProxmoxCluster, or the one in its template.

@@ -82,6 +82,10 @@ impl Conditions {
             Some(old) if old.status == condition.status => old.last_transition_time.clone(),
             _ => now(),
         };
+        self.insert(condition);
+    }
+
+    fn insert(&mut self, condition: Condition) {
         match self.0.iter_mut().find(|old| old.kind == condition.kind) {
             Some(old) => *old = condition,
             None => self.0.push(condition),
@@ -91,9 +95,34 @@ impl Conditions {
     pub fn remove(&mut self, kind: &str) {
         self.0.retain(|condition| condition.kind != kind);
     }
+
+    /// These conditions, with the changes that turned `old` into `new`. What others have set since `old` stays.
+    pub fn with_changes(&self, old: &Conditions, new: &Conditions) -> Conditions {
+        let mut merged = self.clone();
+        old.0.iter().filter(|it| new.get(&it.kind).is_none()).for_each(|it| merged.remove(&it.kind));
+        new.0.iter().filter(|it| old.get(&it.kind) != Some(it)).for_each(|it| merged.insert(it.clone()));
+        merged
+    }
 }
 
 /// The present, as Kubernetes writes times.
 pub fn now() -> String {
     format!("{:.0}", Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_changes_are_applied_to_the_current_conditions() {
+        let of = |all: &[(&str, bool)]| {
+            Conditions(all.iter().map(|&(kind, holds)| Condition::new(kind, holds, "Why", "")).collect())
+        };
+        let old = of(&[("WeChange", false), ("WeRemove", true), ("TheyChange", false), ("TheyRemove", true)]);
+        let new = of(&[("WeChange", true), ("TheyChange", false), ("TheyRemove", true), ("WeAdd", true)]);
+        let current = of(&[("WeChange", false), ("WeRemove", true), ("TheyChange", true), ("TheyAdd", true)]);
+        let merged = of(&[("WeChange", true), ("TheyChange", true), ("TheyAdd", true), ("WeAdd", true)]);
+        assert_eq!(current.with_changes(&old, &new), merged);
+    }
 }

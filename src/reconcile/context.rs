@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::{debug, info};
 
 use super::audit::{Ledger, Verdict};
 use super::queue::Queue;
+use super::status;
 use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
 use crate::escape;
@@ -85,7 +86,7 @@ impl Context {
         self.ledger.forget(kind, key);
     }
 
-    /// Writes what differs between two statuses, if anything does.
+    /// Writes what differs between two statuses, if anything does. `old` must be the status that `new` was made from.
     pub async fn write_status<S: Serialize + Sync>(
         &self,
         kind: Kind,
@@ -93,19 +94,7 @@ impl Context {
         old: &S,
         new: &S,
     ) -> Result<(), KubeError> {
-        let Some(status) = api::json::merge_patch(&api::json::encode(old), &api::json::encode(new)) else {
-            return Ok(());
-        };
-        self.patch_status(kind, meta, status).await
-    }
-
-    async fn patch_status(&self, kind: Kind, meta: &Meta, status: Value) -> Result<(), KubeError> {
-        // The UID keeps it off another object of the same name.
-        let patch = json!({"metadata": {"uid": meta.uid}, "status": status});
-        match self.kube.patch_status(kind, &meta.key(), &patch).await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
+        status::write(&self.kube, kind, meta, &api::json::encode(old), &api::json::encode(new)).await
     }
 
     /// Adds or removes a finalizer. It fails with a conflict if the object has changed since `meta` was read.

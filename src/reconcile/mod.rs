@@ -12,6 +12,7 @@ mod maintenance;
 mod queue;
 mod region;
 mod secret;
+mod status;
 mod storage;
 mod unmarked;
 

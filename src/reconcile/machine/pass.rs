@@ -94,7 +94,7 @@ impl<'a> Pass<'a> {
         for condition in validated.into_iter().chain([self.scene.paused()]) {
             self.status.conditions.set(condition, generation);
         }
-        Ok(self.finish(&report).await?)
+        Ok(self.finish(&report, stored).await?)
     }
 
     async fn audit(&mut self) -> crate::api::Condition {
@@ -147,9 +147,10 @@ impl<'a> Pass<'a> {
         self.context.kube.patch(Kind::ProxmoxMachine, &meta.key(), &patch).await.map(drop)
     }
 
-    async fn finish(&mut self, report: &Report) -> Result<Next, KubeError> {
+    /// `stored` is the status with which the pass began.
+    async fn finish(&mut self, report: &Report, stored: &MachineStatus) -> Result<Next, KubeError> {
         let scene = self.scene.clone();
-        let (meta, stored) = (&scene.machine.metadata, &scene.machine.status);
+        let meta = &scene.machine.metadata;
         if scene.has_booted() && scene.machine.spec.is_built() && self.memory.check.is_some() {
             self.status.initialization = crate::api::Initialization::DONE;
         }
