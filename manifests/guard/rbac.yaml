@@ -26,9 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  - apiGroups: [""]
+  # The patch counts up an Event that recurs.
+  - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Whether a requester may read the Secret or the neighbour that a review concerns.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]

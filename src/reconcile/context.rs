@@ -3,24 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube::runtime::events::EventType;
 use serde::Serialize;
 use serde_json::json;
 use tracing::{debug, info};
 
 use super::audit::{Ledger, Verdict};
+use super::events::Events;
 use super::queue::Queue;
 use super::status;
 use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
-use crate::escape;
 use crate::facts::Source;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
 use crate::sources::Proxmoxes;
-use crate::sources::{FIELD_MANAGER, Judge, Kube, KubeError, Reader};
-
-/// The API server's limit on an Event's message.
-const MAX_EVENT_BYTES: usize = 1024;
+use crate::sources::{Judge, Kube, KubeError, Reader};
 
 /// The flags of `serve` that the reconcilers obey.
 #[derive(Clone, Debug)]
@@ -36,13 +34,15 @@ pub struct Context {
     pub proxmoxes: Arc<Proxmoxes>,
     pub settings: Settings,
     judge: Arc<Judge>,
+    events: Events,
     ledger: Ledger,
     queues: [Queue; Kind::ALL.len()],
 }
 
 impl Context {
     pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) -> Context {
-        Context { kube, proxmoxes, settings, judge, ledger: Ledger::default(), queues: Default::default() }
+        let events = Events::new(kube.clone());
+        Context { kube, proxmoxes, settings, judge, events, ledger: Ledger::default(), queues: Default::default() }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -116,22 +116,8 @@ impl Context {
     /// Records a transition. An Event that cannot be written is not worth a retry.
     pub async fn event(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: &str, message: &str) {
         info!(%kind, key = %meta.key(), reason, detail = message);
-        let message = &escape::line(message);
-        let Ok(version) = self.kube.version(kind).await else { return };
-        let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
-        let event = json!({
-            "metadata": {"generateName": format!("{}-", meta.name[..meta.name.floor_char_boundary(50)].trim_end_matches('.'))},
-            "involvedObject": {
-                "apiVersion": kind.api_version(version), "kind": kind.name(),
-                "namespace": meta.namespace, "name": meta.name, "uid": meta.uid,
-            },
-            "type": if is_warning { "Warning" } else { "Normal" },
-            "reason": reason,
-            "message": &message[..message.floor_char_boundary(MAX_EVENT_BYTES)],
-            "source": {"component": FIELD_MANAGER},
-            "firstTimestamp": api::now(), "lastTimestamp": api::now(), "count": 1,
-        });
-        if let Err(error) = self.kube.post(&format!("/api/v1/namespaces/{namespace}/events"), &event).await {
+        let severity = if is_warning { EventType::Warning } else { EventType::Normal };
+        if let Err(error) = self.events.publish(kind, meta, severity, reason, message).await {
             debug!(%error, "cannot write an Event");
         }
     }

@@ -7,6 +7,7 @@ mod abandoned;
 mod audit;
 mod cluster;
 mod context;
+mod events;
 mod machine;
 mod maintenance;
 mod queue;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{Method, Request, header};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -170,15 +171,19 @@ impl Kube {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type).body(body);
         let request = request.map_err(|error| KubeError::Refused { code: 400, message: error.to_string() })?;
         // As text: the client would log an answer that it cannot decode, and this may be a Secret.
+        let text = self.limited(Box::pin(self.client.request_text(request))).await?;
+        serde_json::from_str(&text).map_err(|_| KubeError::Unanswered("its reply is not JSON".into()))
+    }
+
+    /// Runs a call of kube's own under this client's limits on time and concurrency. It is boxed, or every caller's
+    /// future would be as large as kube's.
+    pub async fn limited<T>(&self, call: BoxFuture<'_, kube::Result<T>>) -> Result<T> {
         let exchange = async {
-            let _turn = self.in_flight.acquire().await;
-            self.client.request_text(request).await
+            let _permit = self.in_flight.acquire().await;
+            call.await
         };
-        // Boxed, or every caller's future would be as large as the client's.
-        match tokio::time::timeout(TIMEOUT, Box::pin(exchange)).await {
-            Ok(Ok(text)) => {
-                serde_json::from_str(&text).map_err(|_| KubeError::Unanswered("its reply is not JSON".into()))
-            }
+        match tokio::time::timeout(TIMEOUT, exchange).await {
+            Ok(Ok(answer)) => Ok(answer),
             Ok(Err(kube::Error::Api(status))) => Err(KubeError::Refused { code: status.code, message: status.message }),
             Ok(Err(error)) => Err(KubeError::Unanswered(error.to_string())),
             Err(_) => Err(KubeError::Unanswered(format!("no reply within {} s", TIMEOUT.as_secs()))),
