@@ -10,6 +10,7 @@ mod context;
 mod events;
 mod machine;
 mod maintenance;
+mod pause;
 mod queue;
 mod region;
 mod secret;

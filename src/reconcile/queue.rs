@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, debug, info_span, warn};
 
-use super::{Context, Reconciler};
+use super::{Context, Reconciler, pause};
 use crate::api::Key;
 use crate::runtime::metrics;
 use crate::sources::KubeError;
@@ -146,11 +147,10 @@ pub async fn work(context: Arc<Context>, reconciler: Arc<dyn Reconciler>) {
 
 async fn pass(context: Arc<Context>, reconciler: Arc<dyn Reconciler>, key: Key, slot: OwnedSemaphorePermit) {
     let (kind, start) = (reconciler.kind(), Instant::now());
-    let entry = context.kube.estate.read().entry(kind, &key).cloned();
-    let object = entry.map(|entry| entry.object()).filter(|object| context.is_mine(object.meta()));
     let outcome = {
         let span = info_span!("reconcile", %kind, %key);
-        let mut work = AssertUnwindSafe(reconciler.reconcile(&key, object)).catch_unwind().instrument(span);
+        let work = AssertUnwindSafe(reconcile(&context, &*reconciler, &key));
+        let mut work = pin!(work.catch_unwind().instrument(span));
         let quick = timeout(SLOT_TIME, &mut work).await;
         drop(slot);
         match quick {
@@ -173,6 +173,17 @@ async fn pass(context: Arc<Context>, reconciler: Arc<dyn Reconciler>, key: Key, 
     let queue = context.queue(kind);
     queue.state.lock().finish(key, outcome.ok(), Instant::now());
     queue.changed.notify_one();
+}
+
+async fn reconcile(context: &Context, reconciler: &dyn Reconciler, key: &Key) -> anyhow::Result<Next> {
+    let entry = context.kube.estate.read().entry(reconciler.kind(), key).cloned();
+    let object = entry.map(|entry| entry.object()).filter(|object| context.is_mine(object.meta()));
+    if let Some(object) = &object
+        && !pause::may_reconcile(context, object).await?
+    {
+        return Ok(Next::OnChange);
+    }
+    reconciler.reconcile(key, object).await
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use crate::api::{
 use crate::facts::{Facts, Source};
 use crate::maintenance;
 use crate::reconcile::Context;
+use crate::reconcile::context::paused;
 use crate::sources::{KubeError, NoAccess};
 
 /// For a machine that is being deleted. True if a record has taken over: then the machine has nothing left to clean up.
@@ -21,8 +22,9 @@ pub async fn take_over(
     machine: &ProxmoxMachine,
     claims: &[Arc<IpAddressClaim>],
 ) -> Result<bool, KubeError> {
-    let is_abandon =
-        |it: &&Arc<ProxmoxMaintenance>| it.spec.strategy == Strategy::Abandon && !it.metadata.is_deleting();
+    let is_abandon = |it: &&Arc<ProxmoxMaintenance>| {
+        it.spec.strategy == Strategy::Abandon && !it.metadata.is_deleting() && !paused(&it.metadata, None).holds()
+    };
     let maintenances: Vec<_> = context.kube.estate.read().all().filter(is_abandon).cloned().collect();
     for maintenance in maintenances {
         if let Some(placement) = stranded(context, machine, &maintenance).await {

@@ -1,0 +1,29 @@
+//! Decides, before any reconciler is asked, whether an object is to be left alone for now.
+
+use super::Context;
+use super::context::paused;
+use crate::api::{AnyObject, Condition, PAUSED};
+use crate::sources::KubeError;
+
+/// Whether the reconciler may have its pass. If not, the object's `Paused` condition says why.
+pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool, KubeError> {
+    // The reconcilers of clusters and machines see to their own pause, which follows the Cluster too.
+    if object.kind().namespaced() {
+        return Ok(true);
+    }
+    let condition = paused(object.meta(), None);
+    if !condition.holds() && !object.conditions().is_some_and(|it| it.holds(PAUSED)) {
+        return Ok(true);
+    }
+    // At the end of a pause, this write wakes the object again.
+    set_condition(context, object, condition).await?;
+    Ok(false)
+}
+
+async fn set_condition(context: &Context, object: &AnyObject, condition: Condition) -> Result<(), KubeError> {
+    let (meta, old) = (object.meta(), object.conditions().cloned().unwrap_or_default());
+    let mut new = old.clone();
+    new.set(condition, meta.generation);
+    let [old, new] = [old, new].map(|conditions| serde_json::json!({"conditions": conditions}));
+    context.write_status(object.kind(), meta, &old, &new).await
+}
