@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 /// A field whose value is not of its type.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct DecodeError {
     pub field: String,
     pub cause: String,

@@ -65,8 +65,11 @@ impl Live {
         for (kind, list) in kinds().zip(lists) {
             let (coverage, objects) = list.with_context(|| format!("--live cannot list {}", kind.plural()))?;
             estate.set_coverage(kind, coverage);
-            for entry in objects.into_iter().filter_map(|object| Entry::read(kind, object).ok()) {
-                estate.put(entry);
+            for object in objects {
+                match Entry::read_stored(kind, object) {
+                    Ok(entry) => estate.put(entry),
+                    Err(unreadable) => estate.put_unreadable(*unreadable),
+                };
             }
         }
         Ok(kinds().filter(|kind| estate.coverage(*kind) == Coverage::Partial).collect())

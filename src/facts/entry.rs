@@ -37,6 +37,14 @@ pub enum Entry {
     Machine(Arc<MachineRecord>),
 }
 
+/// An object that exists, but cannot be decoded. Nothing is known of it beyond its metadata.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub kind: Kind,
+    pub meta: Meta,
+    pub error: DecodeError,
+}
+
 /// A ProxmoxMachine. There can be tens of thousands, so only what is asked of many at once is kept decoded.
 #[derive(Debug, PartialEq)]
 pub struct MachineRecord {
@@ -126,6 +134,13 @@ impl Entry {
             Kind::ProxmoxMachine => Entry::Machine(Arc::new(MachineRecord::new(json::parse(&text)?, text))),
             _ => Entry::Whole(AnyObject::parse(kind, &text)?),
         })
+    }
+
+    /// Reads an object from the API server, whose metadata can be read even if the rest cannot.
+    pub fn read_stored(kind: Kind, object: Value) -> Result<Entry, Box<Unreadable>> {
+        let meta = object["metadata"].clone();
+        Entry::read(kind, object)
+            .map_err(|error| Box::new(Unreadable { kind, meta: json::decode(&meta).unwrap_or_default(), error }))
     }
 
     pub fn kind(&self) -> Kind {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Entry, Holdings, MachineRecord, Relation};
+use super::{Entry, Holdings, MachineRecord, Relation, Unreadable};
 use crate::api::{Key, Kind, Typed};
 use crate::net::Span;
 
@@ -20,7 +20,7 @@ pub enum Coverage {
     NotInstalled,
 }
 
-/// An object came, changed or went.
+/// An object came, changed or went. A side is none where the object is absent or unreadable.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub kind: Kind,
@@ -52,6 +52,7 @@ impl Change {
 #[derive(Default)]
 pub struct Estate {
     tables: [BTreeMap<Arc<Key>, Entry>; Kind::ALL.len()],
+    unreadable: [BTreeMap<Key, Unreadable>; Kind::ALL.len()],
     coverage: [Coverage; Kind::ALL.len()],
     /// The one namespace that is watched, if not all are.
     scope: Option<String>,
@@ -96,7 +97,24 @@ impl Estate {
 
     /// Whether the object certainly does not exist.
     pub fn is_absent(&self, kind: Kind, key: &Key) -> bool {
-        self.entry(kind, key).is_none() && self.covers(kind, &key.namespace)
+        self.entry(kind, key).is_none() && self.unreadable(kind, key).is_none() && self.covers(kind, &key.namespace)
+    }
+
+    pub fn unreadable(&self, kind: Kind, key: &Key) -> Option<&Unreadable> {
+        self.unreadable[kind as usize].get(key)
+    }
+
+    pub fn all_unreadable(&self) -> impl Iterator<Item = &Unreadable> {
+        self.unreadable.iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn count_unreadable(&self) -> usize {
+        self.unreadable.iter().map(BTreeMap::len).sum()
+    }
+
+    /// The keys of a kind, those of unreadable objects included.
+    pub fn all_keys(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.keys(kind).chain(self.unreadable[kind as usize].keys())
     }
 
     pub fn entry(&self, kind: Kind, key: &Key) -> Option<&Entry> {
@@ -194,7 +212,18 @@ impl Estate {
         Some(Change { kind, key, before, after: Some(entry) })
     }
 
+    /// Notes an object that cannot be decoded. An earlier version of it is dropped, since it may no longer be true.
+    pub fn put_unreadable(&mut self, object: Unreadable) -> Option<Change> {
+        let (kind, key) = (object.kind, object.meta.key());
+        let change = self.remove(kind, &key);
+        self.unreadable[kind as usize].insert(key, object);
+        change
+    }
+
     pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Change> {
+        if self.unreadable[kind as usize].remove(key).is_some() {
+            return Some(Change { kind, key: key.clone(), before: None, after: None });
+        }
         let (shared, entry) = self.tables[kind as usize].remove_entry(key)?;
         for (relation, to) in entry.links() {
             let Some(groups) = self.referrers.get_mut(&to) else { continue };
@@ -244,5 +273,22 @@ mod tests {
         estate.remove(Kind::ProxmoxCluster, &Key::new("n", "c"));
         assert_eq!(state(&estate), [0; 4]);
         assert!(estate.referrers.is_empty());
+    }
+
+    #[test]
+    fn an_unreadable_object_is_neither_absent_nor_what_it_was() {
+        let (mut estate, kind, key) = (Estate::default(), Kind::ProxmoxCluster, Key::new("n", "c"));
+        estate.set_coverage(kind, Coverage::Complete);
+        let state = |estate: &Estate| (estate.entry(kind, &key).is_some(), estate.is_absent(kind, &key));
+        let broken = json!({"metadata": {"namespace": "n", "name": "c"}, "spec": {"dnsServers": 7}});
+        let broken = || Entry::read_stored(kind, broken.clone()).unwrap_err();
+        estate.put(cluster(1, "a", "10.0.0.5"));
+        estate.put_unreadable(*broken());
+        assert_eq!(state(&estate), (false, false));
+        estate.put(cluster(3, "a", "10.0.0.5"));
+        assert_eq!((state(&estate), estate.all_unreadable().count()), ((true, false), 0));
+        estate.put_unreadable(*broken());
+        estate.remove(kind, &key);
+        assert_eq!(state(&estate), (false, true));
     }
 }

@@ -10,7 +10,7 @@ pub mod inventory;
 mod remote;
 mod targets;
 
-pub use entry::{Entry, MachineRecord, Relation};
+pub use entry::{Entry, MachineRecord, Relation, Unreadable};
 pub use estate::{Change, Coverage, Estate};
 pub use holdings::Holdings;
 pub use remote::{Credentials, Facts, Remote, Sight, Source};

@@ -17,6 +17,7 @@ mod secret;
 mod status;
 mod storage;
 mod unmarked;
+mod unreadable;
 
 use std::sync::Arc;
 
@@ -77,7 +78,7 @@ pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, setti
             for reconciler in &reconcilers {
                 let kind = reconciler.kind();
                 match news {
-                    News::Coverage => estate.keys(kind).for_each(|key| context.wake(kind, key)),
+                    News::Coverage => estate.all_keys(kind).for_each(|key| context.wake(kind, key)),
                     News::Object(change) if change.kind == kind => context.wake(kind, &change.key),
                     _ => {}
                 }

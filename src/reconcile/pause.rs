@@ -1,12 +1,22 @@
 //! Decides, before any reconciler is asked, whether an object is to be left alone for now.
 
-use super::Context;
 use super::context::paused;
+use super::{Context, unreadable};
 use crate::api::{AnyObject, Condition, PAUSED};
+use crate::rules::Mode;
 use crate::sources::KubeError;
 
 /// Whether the reconciler may have its pass. If not, the object's `Paused` condition says why.
 pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool, KubeError> {
+    // A guard acts on nothing, and writes no status.
+    if context.policy().mode == Mode::Guard {
+        return Ok(true);
+    }
+    let forced = unreadable::pause(object, &context.kube.estate.read());
+    if let Some(condition) = forced {
+        set_condition(context, object, condition).await?;
+        return Ok(false);
+    }
     // The reconcilers of clusters and machines see to their own pause, which follows the Cluster too.
     if object.kind().namespaced() {
         return Ok(true);

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, debug, info_span, warn};
 
-use super::{Context, Reconciler, pause};
+use super::{Context, Reconciler, pause, unreadable};
 use crate::api::Key;
 use crate::runtime::metrics;
 use crate::sources::KubeError;
@@ -128,7 +128,7 @@ pub async fn work(context: Arc<Context>, reconciler: Arc<dyn Reconciler>) {
         }
         let now = Instant::now();
         if now >= resync {
-            context.kube.estate.read().keys(kind).for_each(|key| queue.wake(key));
+            context.kube.estate.read().all_keys(kind).for_each(|key| queue.wake(key));
             resync = now + RESYNC;
         }
         let (next, timer) = {
@@ -176,7 +176,14 @@ async fn pass(context: Arc<Context>, reconciler: Arc<dyn Reconciler>, key: Key, 
 }
 
 async fn reconcile(context: &Context, reconciler: &dyn Reconciler, key: &Key) -> anyhow::Result<Next> {
-    let entry = context.kube.estate.read().entry(reconciler.kind(), key).cloned();
+    let (entry, undecoded) = {
+        let estate = context.kube.estate.read();
+        (estate.entry(reconciler.kind(), key).cloned(), estate.unreadable(reconciler.kind(), key).cloned())
+    };
+    if let Some(object) = undecoded.filter(|object| context.is_mine(&object.meta)) {
+        unreadable::report(context, &object).await;
+        return Ok(Next::OnChange);
+    }
     let object = entry.map(|entry| entry.object()).filter(|object| context.is_mine(object.meta()));
     if let Some(object) = &object
         && !pause::may_reconcile(context, object).await?

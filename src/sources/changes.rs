@@ -7,11 +7,11 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::api::{Key, Kind};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Change, Coverage, Entry, Estate, Source};
+use crate::facts::{Change, Coverage, Entry, Estate, Source, Unreadable};
 
 pub enum News {
     Object(Change),
-    /// Some kind was listed in full, or found not to be installed.
+    /// Some kind was listed in full or found not to be installed, or an object began or ceased to be unreadable.
     Coverage,
     /// The credentials behind these sources changed, or whether their Proxmox answers, or what it shows.
     Proxmox {
@@ -70,8 +70,11 @@ impl SharedEstate {
     }
 
     pub(super) fn put(&self, entry: Entry) {
-        let change = self.estate.write().put(entry);
-        self.announce(change);
+        self.announce(self.modify(|estate| estate.put(entry)));
+    }
+
+    pub(super) fn put_unreadable(&self, object: Unreadable) {
+        self.announce(self.modify(|estate| estate.put_unreadable(object)));
     }
 
     /// Call it before the list is requested.
@@ -85,9 +88,9 @@ impl SharedEstate {
         let mut lists = self.written_during_list.lock();
         let written = lists.get_mut(&listed.kind()).and_then(|written| written.remove(&listed.key()));
         let newer = written.filter(|written| written.uid() == listed.uid() && written.version() > listed.version());
-        let change = self.estate.write().replace(newer.unwrap_or(listed));
+        let news = self.modify(|estate| estate.replace(newer.unwrap_or(listed)));
         drop(lists);
-        self.announce(change);
+        self.announce(news);
     }
 
     pub(super) fn end_list(&self, kind: Kind) {
@@ -109,12 +112,11 @@ impl SharedEstate {
         }
         let change = estate.put(entry);
         drop((lists, estate));
-        self.announce(change);
+        self.announce(change.map(News::Object));
     }
 
     pub(super) fn remove(&self, kind: Kind, key: &Key) {
-        let change = self.estate.write().remove(kind, key);
-        self.announce(change);
+        self.announce(self.modify(|estate| estate.remove(kind, key)));
     }
 
     pub(super) fn set_coverage(&self, kind: Kind, coverage: Coverage) {
@@ -124,10 +126,16 @@ impl SharedEstate {
         }
     }
 
-    fn announce(&self, change: Option<Change>) {
-        if let Some(change) = change {
-            self.changes.announce(&News::Object(change));
-        }
+    /// Changes one object, and gives what is to be announced once no lock is held.
+    fn modify(&self, change: impl FnOnce(&mut Estate) -> Option<Change>) -> Vec<News> {
+        let mut estate = self.estate.write();
+        let unreadable = estate.count_unreadable();
+        let change = change(&mut estate).map(News::Object);
+        change.into_iter().chain((estate.count_unreadable() != unreadable).then_some(News::Coverage)).collect()
+    }
+
+    fn announce(&self, news: impl IntoIterator<Item = News>) {
+        news.into_iter().for_each(|news| self.changes.announce(&news));
     }
 }
 

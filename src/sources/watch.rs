@@ -117,20 +117,22 @@ fn key_of(object: &DynamicObject) -> Key {
 }
 
 fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put: fn(&SharedEstate, Entry)) {
-    let key = key_of(&object);
     object.metadata.managed_fields = None;
     let mut json = object.data;
     json["apiVersion"] = kind.api_version(version).into();
     json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
-    match Entry::read(kind, json) {
+    match Entry::read_stored(kind, json) {
         Ok(entry) => put(&kube.estate, entry),
-        Err(error) => warn!(%kind, %key, %error, "cannot read the object, so it is passed over"),
+        Err(object) => {
+            warn!(%kind, key = %object.meta.key(), error = %object.error, "cannot decode the object, so it counts as unknown");
+            kube.estate.put_unreadable(*object);
+        }
     }
 }
 
 /// Forgets the objects that were deleted while nobody was watching.
 fn sweep(kube: &Kube, kind: Kind, listed: &HashSet<Key>) {
-    let gone: Vec<Key> = kube.estate.read().keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
+    let gone: Vec<Key> = kube.estate.read().all_keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
     gone.iter().for_each(|key| kube.estate.remove(kind, key));
 }
 
@@ -163,7 +165,10 @@ pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
         if current.is_empty() && !whole_namespace {
             return estate.entry(kind, key).is_none();
         }
-        versions.iter().all(|(key, version)| estate.entry(kind, key).is_some_and(|entry| entry.version() >= *version))
+        versions.iter().all(|(key, version)| match estate.entry(kind, key) {
+            Some(entry) => entry.version() >= *version,
+            None => estate.unreadable(kind, key).is_some(),
+        })
     };
     let deadline = Instant::now() + CATCH_UP;
     while !is_level() && Instant::now() < deadline {

@@ -160,10 +160,16 @@ impl Proxmoxes {
             (Source::Process, _) => self.keyring.process(),
             (Source::Secret(key), _) => self.keyring.secret(&self.kube, key).await,
             (Source::Region(name), Some(region)) => self.keyring.region(&self.kube, name, &region.spec).await,
-            (Source::Region(_), None) if self.kube.estate.read().covers(Kind::ProxmoxRegion, "") => {
-                Err(NoAccess::Missing(format!("{source} does not exist").into()))
+            (Source::Region(name), None) => {
+                let (estate, key) = (self.kube.estate.read(), Key::global(name));
+                Err(if estate.is_absent(Kind::ProxmoxRegion, &key) {
+                    NoAccess::Missing(format!("{source} does not exist").into())
+                } else if estate.unreadable(Kind::ProxmoxRegion, &key).is_some() {
+                    NoAccess::Unknown(format!("{source} cannot be decoded").into())
+                } else {
+                    NoAccess::Unknown("the regions have not been listed yet".into())
+                })
             }
-            (Source::Region(_), None) => Err(NoAccess::Unknown("the regions have not been listed yet".into())),
         };
         Resolved::new(access, region)
     }
