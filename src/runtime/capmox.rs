@@ -34,7 +34,7 @@ where
         lookout.until_clear().await;
         tokio::select! {
             biased;
-            () = lookout.while_clear() => warn!("stopping the reconcilers"),
+            why = lookout.while_clear() => warn!("stopping the reconcilers, because {why}"),
             () = work() => return,
         }
     }
@@ -72,18 +72,22 @@ impl Lookout {
         }
     }
 
-    /// Rides out a failed look for as long as a leader rides out a failed renewal.
-    async fn while_clear(&mut self) {
-        let mut confirmed = Instant::now();
+    /// Ends, with the reason, when CAPMOX runs or might. Failed reads are tolerated for as long as failed renewals are.
+    async fn while_clear(&mut self) -> String {
+        let (mut confirmed, mut failure) = (Instant::now(), None);
         loop {
             let look = async {
                 sleep(RETRY).await;
                 self.look().await
             };
             match timeout_at(confirmed + RENEW_DEADLINE, look).await {
-                Ok(Ok(None)) => confirmed = Instant::now(),
-                Ok(Err(_)) => {}
-                Ok(Ok(Some(_))) | Err(_) => return,
+                Ok(Ok(None)) => (confirmed, failure) = (Instant::now(), None),
+                Ok(Ok(Some(lease))) => return format!("CAPMOX holds the Lease {lease}"),
+                Ok(Err(error)) => failure = Some(format!("{error:#}")),
+                Err(_) => {
+                    let cause = failure.as_deref().unwrap_or("no answer came in time");
+                    return format!("CAPMOX's Lease could not be read for {} s: {cause}", RENEW_DEADLINE.as_secs());
+                }
             }
         }
     }

@@ -3,8 +3,12 @@
 mod applies;
 mod failover;
 mod overload;
+mod pause;
+mod reporting;
+mod restore;
 mod service;
 mod standing_down;
+mod unreadable;
 
 use std::io;
 use std::net::TcpStream;

@@ -13,11 +13,13 @@ fn a_running_capmox_stops_the_reconcilers_but_not_the_reviews() {
     let held_back = || site.gate.metric("proxgate_held_back", &[]) == 1.0;
 
     kube.namespace("anywhere");
+    wait_until("the reconcilers to start", || site.gate.logs().contains("reconcile: reconciling"));
     let claim = json!({"holderIdentity": "capmox", "leaseDurationSeconds": 3600});
     let lease = merged(&named("Lease", "anywhere", "controller-leader-elect-capmox"), json!({"spec": claim}));
     kube.create(&lease).ok();
     wait_until("the Lease to be noticed", held_back);
-    assert!(site.gate.logs().contains("anywhere/controller-leader-elect-capmox"));
+    let reason = "stopping the reconcilers, because CAPMOX holds the Lease anywhere/controller-leader-elect-capmox";
+    assert!(site.gate.logs().contains(reason));
     let cluster = workload.create_cluster(json!({}));
     kube.wait(&cluster, "an owner", |cluster| cluster["metadata"]["ownerReferences"].is_array());
     Applies::start(&applicant).assert_undisturbed();
