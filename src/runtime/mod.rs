@@ -4,6 +4,7 @@
 
 mod capmox;
 mod connections;
+pub mod health;
 mod http;
 mod issue;
 mod leader;

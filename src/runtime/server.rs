@@ -19,7 +19,7 @@ use tracing::{info, warn};
 use super::http::Port;
 use super::limits::Limits;
 use super::tls::Tls;
-use super::{Certificate, ListenAddress, metrics};
+use super::{Certificate, ListenAddress, health, metrics};
 
 /// How long we keep answering after SIGTERM, while the Service's endpoints catch up.
 const LINGER: Duration = Duration::from_secs(5);
@@ -66,7 +66,7 @@ impl Server {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let mut drained = serve_apart(https.clone(), self.https, "https", threads)?;
         serve_apart(Port::new(probes(stop.clone()), None, Limits::PROBES), self.probes, "probes", 1)?;
-        tokio::spawn(self.tls.keep_fresh());
+        tokio::spawn(health::essential("the reloading of certificates", self.tls.keep_fresh()));
 
         let work = work(stop.clone());
         let lifetime = async {
@@ -132,7 +132,7 @@ fn probes(stop: CancellationToken) -> Router {
         async move { answer }
     };
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(async || health::healthz()))
         .route("/readyz", get(ready))
         .route("/metrics", get(async || ([(header::CONTENT_TYPE, OPENMETRICS)], metrics::render())))
 }
@@ -152,6 +152,24 @@ impl Signals {
         tokio::select! {
             _ = self.terminate.recv() => LINGER,
             _ = self.interrupt.recv() => Duration::ZERO,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use axum::http::Request;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dead_task_fails_liveness_but_not_readiness() {
+        health::essential("a task", async {}).await;
+        for (path, status) in [("/healthz", StatusCode::INTERNAL_SERVER_ERROR), ("/readyz", StatusCode::OK)] {
+            let request = Request::get(path).body(Body::empty()).unwrap();
+            assert_eq!(probes(CancellationToken::new()).oneshot(request).await.unwrap().status(), status, "{path}");
         }
     }
 }

@@ -14,6 +14,7 @@ use super::{Kube, KubeError, SharedEstate};
 use crate::api::{Key, Kind};
 use crate::facts::{Coverage, Entry};
 use crate::rules::Mode;
+use crate::runtime::health;
 
 /// How soon a CRD that is installed later is noticed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
@@ -35,7 +36,8 @@ pub fn start_watches(kube: &Kube, mode: Mode, namespace: Option<&str>) -> JoinSe
         if kind == Kind::Secret || (mode == Mode::Guard && is_our_addition) {
             kube.estate.set_coverage(kind, Coverage::NotInstalled);
         } else {
-            watches.spawn(watch(kube.clone(), kind, namespace.filter(|_| kind.namespaced()).map(str::to_owned)));
+            let watch = watch(kube.clone(), kind, namespace.filter(|_| kind.namespaced()).map(str::to_owned));
+            watches.spawn(health::essential(format!("the watch of {kind}"), watch));
         }
     }
     watches
@@ -173,5 +175,30 @@ pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
     let deadline = Instant::now() + CATCH_UP;
     while !is_level() && Instant::now() < deadline {
         sleep(POLL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use axum::body::Body;
+    use axum::http::{Response, StatusCode};
+
+    use super::*;
+    use crate::facts::Estate;
+
+    #[tokio::test]
+    async fn a_watch_that_dies_fails_the_liveness_probe() {
+        async fn broken<R>(_: R) -> Result<Response<Body>, Infallible> {
+            panic!("on purpose")
+        }
+        let client = kube::Client::new(tower::service_fn(broken), "default");
+        let mut watches =
+            start_watches(&Kube::new(client, SharedEstate::new(Estate::watching(None))), Mode::Guard, None);
+        while watches.join_next().await.is_some() {}
+        let (status, page) = health::healthz();
+        assert!(page.contains("the watch of ProxmoxMachine panicked"), "{page}");
+        assert_eq!(status, StatusCode::INTERNAL_SERVER_ERROR);
     }
 }

@@ -17,6 +17,7 @@ use crate::api::ProxmoxRegion;
 use crate::facts::inventory::Inventory;
 use crate::facts::{Credentials, Source};
 use crate::proxmox::Access;
+use crate::runtime::health::essential;
 
 /// Leaves 10 s of the promised 30 for the first read with the new credentials.
 const READ_EVERY: Duration = Duration::from_secs(20);
@@ -85,7 +86,7 @@ impl Entry {
         state.reads.want();
         let state = watch::Sender::new(state);
         let mut task = JoinSet::new();
-        task.spawn_on(follow(source, state.clone(), proxmoxes), runtime);
+        task.spawn_on(essential("a poll of credentials", follow(source, state.clone(), proxmoxes)), runtime);
         Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
     }
 

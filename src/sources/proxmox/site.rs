@@ -15,6 +15,7 @@ use super::poll::{Changed, Poller};
 use super::ration::Ration;
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
+use crate::runtime::health::essential;
 
 /// Just inside a review's 2 s. A Proxmox that takes longer keeps no further review waiting.
 pub(super) const OVERDUE: Duration = Duration::from_millis(1800);
@@ -89,8 +90,8 @@ impl Site {
         let state = watch::Sender::new(state);
         let poller = Arc::new(Poller::new(client.new_lane(), state.clone(), changed));
         let mut tasks = JoinSet::new();
-        tasks.spawn(poller.clone().read_light());
-        tasks.spawn(poller.read_full());
+        tasks.spawn(essential("a poll of Proxmox's guests", poller.clone().read_light()));
+        tasks.spawn(essential("a poll of Proxmox's inventory", poller.read_full()));
         Self { client, state, _tasks: tasks }
     }
 
