@@ -3,8 +3,6 @@
 mod applies;
 mod failover;
 mod overload;
-mod pause;
-mod reporting;
 mod restore;
 mod service;
 mod standing_down;

@@ -11,7 +11,7 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 fn a_paused_cluster_scoped_object_is_left_alone_until_the_annotation_goes() {
     let w = workload();
     let (region, pve) = w.create_region("east");
-    let placement = json!({"proxmox": pve.url, "vmid": 4000, "node": "pve1", "token": "0123456789abcdef"});
+    let placement = json!({"proxmox": pve.url, "vmID": 4000, "node": "pve1", "token": "0123456789abcdef"});
     let secret = json!({"name": "proxmox", "namespace": w.namespace});
     let cases = [
         ("ProxmoxRegion", json!({"credentialsRef": secret, "allowedNamespaces": {}})),
