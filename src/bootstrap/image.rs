@@ -9,12 +9,16 @@ use hadris_iso::write::{InputEntry, InputTree, IsoImageWriter, estimator};
 use super::{Error, Files};
 
 const SECTOR: usize = 2048;
+/// The ISO is ejected once the node has joined. Without this, cloud-init may take the next boot for that of a new
+/// instance, and drop the address and the host keys. Flatcar's Afterburn fails if the file is absent.
+const VENDOR_DATA: &str = "#cloud-config\nmanual_cache_clean: true\n";
 
 pub(super) fn write(files: Files) -> Result<Vec<u8>, Error> {
     let entries = vec![
         InputEntry::file("meta-data", files.meta_data),
         InputEntry::file("network-config", files.network_config),
         InputEntry::file("user-data", files.user_data),
+        InputEntry::file("vendor-data", VENDOR_DATA),
     ];
     let tree = InputTree::new(PathSeparator::ForwardSlash, entries);
     let options = IsoFormatOptions {

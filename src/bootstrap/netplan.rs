@@ -16,6 +16,7 @@ fn ethernet(link: &Link) -> Value {
         "match": {"macaddress": link.mac},
         "dhcp4": false,
         "dhcp6": false,
+        "accept-ra": link.has_static_ipv6().then_some(false),
         "mtu": link.mtu,
         "addresses": list(link.addresses.iter().map(|address| address.to_string().into())),
         "nameservers": (!link.dns_servers.is_empty()).then(|| json!({"addresses": link.dns_servers})),

@@ -1,6 +1,7 @@
 //! The guest's network, parsed and checked once. The renderers see typed values and names of a safe shape, so nothing a
 //! user wrote can become syntax in their output.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::net::IpAddr;
 
@@ -32,6 +33,7 @@ pub(super) struct Link {
 pub(super) struct Vrf {
     pub name: String,
     pub table: u32,
+    /// Empty unless it has no members.
     pub routes: Vec<Route>,
     pub rules: Vec<Rule>,
 }
@@ -64,9 +66,33 @@ impl Network {
             links.push(Link::of(guest, nic, position, vrf)?);
         }
         let mut network = Network { links, vrfs };
+        network.move_vrf_routes_to_members(&nics, guest.addresses);
         network.add_default_routes(&nics, guest.addresses)?;
         network.links.iter_mut().for_each(Link::complete_routes);
         Ok(network)
+    }
+
+    /// A route belongs to the device that it is written on, and a VRF's own device leads nowhere.
+    fn move_vrf_routes_to_members(&mut self, nics: &[api::Nic], addresses: &[Address]) {
+        for vrf in &mut self.vrfs {
+            vrf.routes.retain(|route| {
+                let hop = route.via.unwrap_or(route.to.address);
+                let is_gateway_of =
+                    |nic: &api::Nic| addresses.iter().any(|it| it.nic == nic.name && it.gateway == Some(hop));
+                let is_member = |link: &Link| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name);
+                let members = self.links.iter_mut().zip(nics).filter(|(link, _)| is_member(link));
+                // Of equals, the first.
+                let best = members.min_by_key(|(link, nic)| {
+                    Reverse((link.longest_match(hop), is_gateway_of(nic), link.has_address(Family::of(hop))))
+                });
+                let Some((link, _)) = best else { return true };
+                let route = Route { table: None, ..*route };
+                if !link.routes.iter().any(|own| own.via == route.via && own.slot(vrf.table) == route.slot(vrf.table)) {
+                    link.routes.push(route);
+                }
+                false
+            });
+        }
     }
 
     /// One for each gateway. Of two with one metric the kernel would keep either, so the later gets the next free
@@ -123,6 +149,25 @@ impl Link {
 
     fn table(&self) -> u32 {
         self.vrf.as_ref().map_or(MAIN_TABLE, |(_, table)| *table)
+    }
+
+    fn has_address(&self, family: Family) -> bool {
+        self.addresses.iter().any(|own| Family::of(own.address) == family)
+    }
+
+    /// The length of the narrowest prefix on this link that holds the address: a subnet, or a route with no next hop.
+    fn longest_match(&self, address: IpAddr) -> Option<u8> {
+        let direct = self.routes.iter().filter(|route| route.via.is_none()).map(|route| &route.to);
+        let holds = |prefix: &&Prefix| Span::subnet(prefix.address, prefix.length).contains(address);
+        self.addresses.iter().chain(direct).filter(holds).map(|prefix| prefix.length).max()
+    }
+
+    /// Whether it has its IPv6 address and default route, to which router advertisements would only add rivals.
+    pub fn has_static_ipv6(&self) -> bool {
+        let is_default = |route: &Route| {
+            route.to == Prefix::everything(Family::V6) && route.table.is_none_or(|table| table == self.table())
+        };
+        self.has_address(Family::V6) && self.routes.iter().any(is_default)
     }
 
     fn complete_routes(&mut self) {

@@ -30,7 +30,8 @@ fn link(link: &Link) -> String {
     if link.mtu.is_some() {
         unit.section("Link").set("MTUBytes", link.mtu);
     }
-    unit.section("Network").set("DHCP", ["no"]).set("Address", &link.addresses).set("DNS", &link.dns_servers);
+    unit.section("Network").set("DHCP", ["no"]).set("IPv6AcceptRA", link.has_static_ipv6().then_some("no"));
+    unit.set("Address", &link.addresses).set("DNS", &link.dns_servers);
     unit.set("VRF", link.vrf.as_ref().map(|(name, _)| name)).routing(&link.routes, &link.rules);
     unit.0
 }

@@ -130,7 +130,7 @@ fn the_flavor_comes_from_the_format_or_from_the_data() {
 }
 
 #[test]
-fn the_iso_holds_the_three_files_whatever_their_size() {
+fn the_iso_holds_its_files_whatever_their_size() {
     let fixture = Fixture::plain();
     for padding in [0, 2048 - CLOUD_CONFIG.len(), 1 << 20] {
         let user_data = CLOUD_CONFIG.to_owned() + &"#".repeat(padding);
@@ -143,6 +143,8 @@ fn the_iso_holds_the_three_files_whatever_their_size() {
         let wanted = files(&fixture.guest(), &data).unwrap();
         assert!(content("user-data") == user_data);
         assert_eq!((content("meta-data"), content("network-config")), (wanted.meta_data, wanted.network_config));
+        assert!(content("vendor-data").starts_with("#cloud-config\n"));
+        assert_eq!(read(&content("vendor-data")), json!({"manual_cache_clean": true}));
     }
 }
 
@@ -182,6 +184,7 @@ fn netplan_gets_every_part_of_the_network() {
             match: {macaddress: "52:54:00:12:34:50"}
             dhcp4: false
             dhcp6: false
+            accept-ra: false
             mtu: 9000
             addresses: [10.0.0.20/24, "2001:db8::20/64"]
             nameservers: {addresses: [10.0.0.2]}
@@ -205,12 +208,13 @@ fn netplan_gets_every_part_of_the_network() {
             dhcp6: false
             addresses: [10.2.0.20/24]
             nameservers: {addresses: [10.0.0.2]}
-            routes: [{to: 0.0.0.0/0, via: 10.2.0.1, metric: 100, table: 500}]
+            routes:
+            - {to: 172.16.0.0/12, via: 10.2.0.9, table: 500}
+            - {to: 0.0.0.0/0, via: 10.2.0.1, metric: 100, table: 500}
         vrfs:
           "off":
             table: 500
             interfaces: [eth2]
-            routes: [{to: 172.16.0.0/12, via: 10.2.0.9, table: 500}]
             routing-policy: [{from: 0.0.0.0/0, to: 172.16.0.0/12, table: 500}]
         "#,
     );
@@ -233,6 +237,52 @@ fn default_routes_of_one_metric_are_ranked_and_equal_ones_merged() {
     let via = |gateway, metric| json!({"to": "0.0.0.0/0", "via": gateway, "metric": metric});
     assert_eq!(links["eth0"]["routes"], json!([via("10.0.0.1", 100)]));
     assert_eq!(links["eth1"]["routes"], json!([via("10.1.0.254", 101), via("10.1.0.1", 102)]));
+}
+
+#[test]
+fn a_vrfs_route_goes_to_the_member_that_reaches_its_next_hop() {
+    let addresses = ["net0 10.2.0.5/24", "net1 10.1.0.5/8", "net2 10.2.0.6/24 169.254.0.1", "net2 2001:db8::5/64"];
+    let holders = |route: Value, members: &[&str]| {
+        let own = json!([{"to": "198.51.100.0/24"}, {"to": "172.16.0.0/12", "via": "10.2.0.7"}]);
+        let devices = json!([{"name": "net1"}, {"name": "net2", "routes": own}]);
+        let vrfs = json!([{"name": "blue", "table": 500, "interfaces": members, "routes": [route]}]);
+        let config = Fixture::new(json!({"networkDevices": devices, "vrfs": vrfs}), &addresses).netplan().unwrap();
+        let devices = ["ethernets", "vrfs"].into_iter().flat_map(|kind| config[kind].as_object().unwrap());
+        let found = devices.flat_map(|(name, device)| {
+            let routes = device["routes"].as_array().into_iter().flatten().filter(|it| it["to"] == route["to"]);
+            routes
+                .map(move |it| format!("{name} {}{}", it["table"], if it["on-link"] == true { " on-link" } else { "" }))
+        });
+        found.collect::<Vec<_>>()
+    };
+    let via = |hop| json!({"to": "192.168.0.0/16", "via": hop});
+    for (route, holder) in [
+        (via("10.1.0.1"), "eth1 500"),
+        (via("10.2.0.1"), "eth2 500"),
+        (via("169.254.0.1"), "eth2 500 on-link"),
+        (via("198.51.100.1"), "eth2 500 on-link"),
+        (via("203.0.113.1"), "eth1 500 on-link"),
+        (json!({"to": "2001:db8:1::/48", "via": "fe80::1"}), "eth2 500"),
+        (json!({"to": "10.2.0.128/25"}), "eth2 500"),
+        (json!({"to": "172.16.0.0/12", "via": "10.2.0.7"}), "eth2 500"),
+    ] {
+        assert_eq!(holders(route.clone(), &["net1", "net2"]), [holder], "{route}");
+    }
+    assert_eq!(holders(via("10.1.0.1"), &[]), ["blue 500"]);
+}
+
+#[test]
+fn router_advertisements_are_refused_only_by_a_nic_with_its_own_ipv6_address_and_default_route() {
+    let accepts = |routes: Value, address| {
+        let fixture = Fixture::new(json!({"networkDevices": [{"name": "net0", "routes": routes}]}), &[address]);
+        fixture.netplan().unwrap()["ethernets"]["eth0"]["accept-ra"].as_bool()
+    };
+    let default_in = |table: Option<u32>| json!([{"to": "default", "via": "fe80::1", "table": table}]);
+    assert_eq!(accepts(json!([]), "net0 2001:db8::5/64 fe80::1"), Some(false));
+    assert_eq!(accepts(default_in(None), "net0 2001:db8::5/64"), Some(false));
+    assert_eq!(accepts(default_in(Some(7)), "net0 2001:db8::5/64"), None);
+    assert_eq!(accepts(json!([]), "net0 2001:db8::5/64"), None);
+    assert_eq!(accepts(default_in(None), "net0 10.0.0.5/24 10.0.0.1"), None);
 }
 
 #[test]
@@ -276,7 +326,9 @@ fn ignition_3_gets_its_network_as_files() {
     assert!(unit("00-eth0.network").contains("[Link]\nMTUBytes=9000\n"));
     assert!(unit("02-eth2.network").contains("\nVRF=off\n"));
     assert_eq!(unit("00-vrf0.netdev"), "[NetDev]\nName=off\nKind=vrf\n\n[VRF]\nTable=500\n");
-    assert!(unit("00-vrf0.network").contains("Gateway=10.2.0.9\nTable=500\n"));
+    assert!(unit("02-eth2.network").contains("Gateway=10.2.0.9\nTable=500\n"));
+    assert!(!unit("00-vrf0.network").contains("[Route]") && unit("00-vrf0.network").contains("[RoutingPolicyRule]"));
+    assert!(unit("00-eth0.network").contains("\nIPv6AcceptRA=no\n"));
     assert_eq!(file_in(&config, "/etc/hostname"), "worker-0\n");
     let environment = file_in(&config, "/etc/proxmox-env");
     for line in [&format!("INSTANCE_ID={UUID}"), "PRIVATE_IPV4=10.0.0.20/24", "PRIVATE_IPV6=2001:db8::20/64"] {
