@@ -39,7 +39,7 @@ pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Resp
 async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
     let is_v1alpha1 = request.kind.version == V1ALPHA1;
     let read = |object: &RawValue| match is_v1alpha1 {
-        true => AnyObject::decode(kind, &convert::to_v1alpha2(kind, json::parse(object.get())?)),
+        true => AnyObject::decode(kind, &convert::to_current(kind, json::parse(object.get())?)),
         false => AnyObject::parse(kind, object.get()),
     };
     // A guard's objects are converted by CAPMOX, which ignores our annotation.

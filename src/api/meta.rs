@@ -65,6 +65,8 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<OwnerReference>,
+    /// Not a field of Kubernetes': [`super::convert::to_current`] notes here that the object came in v1alpha1.
+    pub in_v1alpha1: bool,
 }
 
 impl Meta {

@@ -51,6 +51,7 @@ const SUBJECTS: &[&[Rule]] = &[
     inventory::network::RULES,
     inventory::capacity::RULES,
     inventory::capmox::RULES,
+    capmox_refuses::RULES,
     regions::RULES,
     provider_id::RULES,
     hypervisor::RULES,

@@ -5,6 +5,7 @@
 
 pub mod access;
 mod allocation;
+mod capmox_refuses;
 mod catalogue;
 mod collisions;
 mod edits;

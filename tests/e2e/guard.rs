@@ -54,6 +54,8 @@ fn it_refuses_and_audits_beside_capmox_and_leaves_no_trace() {
     w.kube
         .create(&w.template("t", json!({"storage": "local-lvm"})))
         .denied("capmox-local-clone", "spec.template.spec.storage");
+    let gap = json!({"network": {"networkDevices": [{"name": "net1", "bridge": "vmbr1"}]}});
+    w.kube.create(&w.template("t", gap)).denied("capmox-refuses", "spec.template.spec.network.networkDevices[0].name");
     let template = w.kube.create(&w.template("t", json!({"storage": "nas"}))).clean();
 
     // CAPMOX writes a machine's identity again on every pass, and it can change.
@@ -90,5 +92,9 @@ fn it_guards_capmox_0_7() {
     };
     w.kube.create(&old(w.cluster(json!({})))).clean();
     w.kube.create(&template("vmbr7")).denied("bridge-not-found", "spec.template.spec.network.default.bridge");
+    let pool = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "other"});
+    let gap = json!({"network": {"additionalDevices": [{"name": "net2", "bridge": "vmbr1", "ipv4PoolRef": pool}]}});
+    let with_gap = merged(&template("vmbr0"), json!({"spec": {"template": {"spec": gap}}}));
+    w.kube.dry_run().create(&with_gap).warned("capmox-refuses");
     w.kube.create(&template("vmbr0")).clean();
 }

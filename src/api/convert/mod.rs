@@ -54,10 +54,17 @@ pub fn to_version(object: Value, api_version: &str) -> Result<Value, Unconvertib
     }
 }
 
-/// Converts an object if it is in our v1alpha1, and passes any other on.
+/// Converts an object if it is in our v1alpha1, and passes any other on. The result is for reading, not for storing.
 pub fn to_current(kind: Kind, object: Value) -> Value {
     let is_old = Kind::SHARED.contains(&kind) && object["apiVersion"].as_str().is_some_and(|it| it.ends_with(V1ALPHA1));
-    if is_old { to_v1alpha2(kind, object) } else { object }
+    if !is_old {
+        return object;
+    }
+    let mut converted = to_v1alpha2(kind, object);
+    if let Some(metadata) = fields_at(&mut converted, "/metadata") {
+        metadata.insert("inV1alpha1".into(), true.into());
+    }
+    converted
 }
 
 /// Converts a v1alpha1 object. It need not be valid: what is not understood is passed on.
