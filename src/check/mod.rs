@@ -4,6 +4,7 @@
 //! dropped. [`judge`] then runs the rules with all of them as each other's facts, and parses a document again only if a
 //! finding needs a position in it.
 
+mod applied;
 mod crd;
 mod json_schema;
 mod known;

@@ -11,7 +11,7 @@ use super::path::{is_within, shorten};
 use super::read::{self, Item};
 use super::report::{Finding, Place, Report, SCHEMA, UNRENDERED};
 use super::schema::Fault;
-use super::{limits, unrendered};
+use super::{applied, limits, unrendered};
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
 use crate::rules::{self, Level, Occasion};
@@ -32,12 +32,10 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
         let mut judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
-            let occasion = old.map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update {
-                old,
-                dry_run: false,
-                in_v1alpha1,
-            });
-            rules::judge(&entry.object(), occasion, facts, manifests.policy)
+            match old {
+                Some(old) => applied::judge(&entry.object(), old, in_v1alpha1, facts, manifests.policy),
+                None => rules::judge(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
+            }
         });
         judged.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
         tally.truncated |= subject.faults.found.len() > limits::FINDINGS;

@@ -177,6 +177,39 @@ fn live_judges_against_what_is_stored() {
 }
 
 #[test]
+fn guard_mode_finds_what_capmox_cannot_take_even_if_it_is_applied_already() {
+    let w = support::workload();
+    let gap = json!({"network": {"networkDevices": [{"name": "net0", "bridge": "vmbr0"}, {"name": "net2", "bridge": "vmbr1"}]}});
+    let objects = [
+        w.capi_cluster(json!({})),
+        w.cluster(json!({"controlPlaneEndpoint": {"host": "api.k8s"}, "allowedNodes": ["pve1", "pve2"]})),
+        w.template("gap", gap.clone()),
+        w.template("local", json!({"storage": "local-lvm"})),
+    ];
+    let mut objects = objects.map(|object| w.kube.create(&object).is_ok().then_some(object).expect("to be admitted"));
+    let list = |objects: &[Value]| json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    let guard =
+        |objects: &[Value]| live(&["check", "--mode", "guard", "--live", "-o", "json"], &list(objects)).verdict();
+    let denied = [
+        "deny capmox-refuses spec.controlPlaneEndpoint.host",
+        "deny capmox-refuses spec.template.spec.network.networkDevices[1].name",
+        "deny capmox-local-clone spec.template.spec.storage",
+    ];
+    assert_eq!(live(&["check", "--live", "-o", "json"], &list(&objects)).verdict(), verdict(0, &[]));
+    assert_eq!(guard(&objects), verdict(1, &denied));
+    assert_eq!(check(&["--mode", "guard"], &list(&objects)).verdict(), verdict(1, &denied[..2]));
+
+    objects[1]["spec"]["dnsServers"] = json!([w.ip(3)]);
+    assert_eq!(guard(&objects), verdict(1, &denied), "an edit must not turn an old fault into a warning");
+
+    // A built machine has no manifest but what the API server prints.
+    w.kube.wait_provisioned(&w.named("ProxmoxCluster", "demo"));
+    let mut built = w.kube.wait_provisioned(&w.create_machine("gap", gap));
+    built["spec"].as_object_mut().unwrap().remove("placement");
+    assert_eq!(guard(&[built]), verdict(1, &["deny capmox-refuses spec.network.networkDevices[1].name"]));
+}
+
+#[test]
 fn live_says_what_the_user_may_not_see_and_fails_without_a_cluster() {
     let workload = support::workload();
     let text = workload.cluster(json!({})).to_string();
