@@ -4,6 +4,7 @@
 
 mod admission;
 mod api;
+mod backoff;
 mod bootstrap;
 mod check;
 mod cli;

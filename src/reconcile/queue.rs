@@ -18,6 +18,7 @@ use tracing::{Instrument, debug, info_span, warn};
 
 use super::{Context, Reconciler, pause, unreadable};
 use crate::api::Key;
+use crate::backoff::Backoff;
 use crate::runtime::metrics;
 use crate::sources::KubeError;
 
@@ -26,8 +27,7 @@ const SLOTS: usize = 16;
 /// A pass that takes longer is waiting for Proxmox, and must not hold up those for another one.
 const SLOT_TIME: Duration = Duration::from_millis(100);
 const MAX_PASSES: usize = 2048;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 /// A net under the wake-ups. It also keeps the inventories that stored objects need from being dropped as unused.
 const RESYNC: Duration = Duration::from_secs(600);
 
@@ -53,7 +53,8 @@ struct State {
     running: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     due: HashMap<Key, Instant>,
-    failures: HashMap<Key, u32>,
+    /// Only for keys whose last pass failed.
+    backoffs: HashMap<Key, Backoff>,
 }
 
 impl State {
@@ -83,14 +84,15 @@ impl State {
     /// `next` is none after a failure.
     fn finish(&mut self, key: Key, next: Option<Next>, now: Instant) {
         self.running.remove(&key);
-        let failures = self.failures.remove(&key).unwrap_or(0);
+        let mut backoff = self.backoffs.remove(&key).unwrap_or(BACKOFF);
         let next = next.unwrap_or_else(|| {
-            self.failures.insert(key.clone(), failures.saturating_add(1));
             // What woke it may have been the failed pass's own write, so only the first failure is retried at once.
-            if failures > 0 {
+            if backoff.has_failed() {
                 self.woken.remove(&key);
             }
-            Next::After(FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LAST_RETRY))
+            let delay = backoff.next_delay();
+            self.backoffs.insert(key.clone(), backoff);
+            Next::After(delay)
         });
         if self.woken.contains(&key) {
             self.ready.push_back(key);
@@ -216,7 +218,7 @@ mod tests {
         let (mut state, key, mut now) = (State::default(), Key::global("a"), Instant::now());
         state.wake(&key);
         let mut delays = Vec::new();
-        for outcome in [None, None, None, Some(Next::After(LAST_RETRY)), None] {
+        for outcome in [None, None, None, Some(Next::After(Duration::from_secs(30))), None] {
             state.start_next(now).unwrap();
             state.finish(key.clone(), outcome, now);
             delays.push((state.due[&key] - now).as_millis());

@@ -12,14 +12,14 @@ use tracing::{debug, warn};
 
 use super::{Kube, KubeError, SharedEstate};
 use crate::api::{Key, Kind};
+use crate::backoff::Backoff;
 use crate::facts::{Coverage, Entry};
 use crate::rules::Mode;
 use crate::runtime::health;
 
 /// How soon a CRD that is installed later is noticed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// A watch that has lasted this long was sound, so its end is no further failure in a row.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A page is decoded whole, so its size sets the peak of memory.
@@ -51,20 +51,20 @@ pub async fn synced(kube: &Kube) {
 }
 
 async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
-    let mut retry = FIRST_RETRY;
+    let mut backoff = BACKOFF;
     loop {
         match kube.discover(kind).await {
             Ok(version) => {
                 let began = Instant::now();
                 let error = list_and_watch(&kube, kind, version, namespace.as_deref()).await;
                 if began.elapsed() >= STABLE_AFTER {
-                    retry = FIRST_RETRY;
+                    backoff.reset();
                 }
                 // A watch that ends once is routine.
-                if retry == FIRST_RETRY {
-                    debug!(%kind, %error, "the watch broke")
-                } else {
+                if backoff.has_failed() {
                     warn!(%kind, %error, "cannot watch")
+                } else {
+                    debug!(%kind, %error, "the watch broke")
                 }
             }
             Err(KubeError::NotInstalled(_)) => {
@@ -75,8 +75,7 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
             }
             Err(error) => warn!(%kind, %error, "cannot tell which version is served"),
         }
-        sleep(retry).await;
-        retry = (retry * 2).min(LAST_RETRY);
+        sleep(backoff.next_delay()).await;
     }
 }
 

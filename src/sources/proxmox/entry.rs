@@ -14,6 +14,7 @@ use super::ration::Ration;
 use super::site::RETRY_AFTER;
 use super::{NoAccess, Proxmoxes, Site};
 use crate::api::ProxmoxRegion;
+use crate::backoff::jittered;
 use crate::facts::inventory::Inventory;
 use crate::facts::{Credentials, Source};
 use crate::proxmox::Access;
@@ -21,6 +22,7 @@ use crate::runtime::health::essential;
 
 /// Leaves 10 s of the promised 30 for the first read with the new credentials.
 const READ_EVERY: Duration = Duration::from_secs(20);
+const JITTER: f64 = 0.1;
 
 pub struct Entry {
     state: watch::Sender<State>,
@@ -153,8 +155,7 @@ async fn follow(source: Source, state: watch::Sender<State>, proxmoxes: Weak<Pro
         drop(old);
         proxmoxes.forget_if_idle(&source);
         drop(proxmoxes);
-        // A little early at random, so that sources that came together drift apart.
-        let pause = READ_EVERY.mul_f64(1.0 - fastrand::f64() / 10.0);
+        let pause = jittered(READ_EVERY, JITTER);
         let _ = timeout(pause, wait(&state, |state| state.reads.wanted.then_some(true))).await;
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::flight::change;
 use super::site::{OVERDUE, Outage, Snapshot, State};
+use crate::backoff::{Backoff, jittered};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::survey::{self, Details, NODE_PATIENCE, Resources};
 use crate::proxmox::{Client, Error};
@@ -26,6 +27,8 @@ const SOON: Duration = Duration::from_secs(1);
 const HURRY: Duration = Duration::from_millis(1500);
 /// What the nodes get in a hurry if one of them was silent the last time.
 const HURRY_AFTER_SILENCE: Duration = Duration::from_millis(400);
+const JITTER: f64 = 0.1;
+const BACKOFF: Backoff = Backoff::new(SOON, LIGHT_EVERY).with_jitter(JITTER);
 const MAX_CLOSED_PATHS: usize = 64;
 
 /// Is given the inventory before and after, or `None` for one that could not be read.
@@ -55,7 +58,7 @@ impl Poller {
 
     pub async fn read_light(self: Arc<Self>) {
         self.until(|state| state.snapshot.is_some()).await;
-        let (mut pause, mut failures) = (jittered(LIGHT_EVERY), 0);
+        let (mut pause, mut backoff) = (jittered(LIGHT_EVERY, JITTER), BACKOFF);
         loop {
             let _ = timeout(pause, self.until(|state| state.light.wanted)).await;
             change(&self.state, |state| state.light.begin());
@@ -63,13 +66,13 @@ impl Poller {
             let result = Resources::read(&self.client).await.map(|resources| self.publish(resources, began, None));
             let well = result.map_err(|error| self.fail(error, began)).is_ok();
             self.state.send_modify(|state| state.light.end(well));
-            pause = next_pause(well, &mut failures, LIGHT_EVERY);
+            pause = next_pause(well, &mut backoff, LIGHT_EVERY);
             sleep(LIGHT_SPACING).await;
         }
     }
 
     pub async fn read_full(self: Arc<Self>) {
-        let (mut pause, mut failures, mut doubts) = (Duration::ZERO, 0, BTreeSet::new());
+        let (mut pause, mut backoff, mut doubts) = (Duration::ZERO, BACKOFF, BTreeSet::new());
         loop {
             let stale = async {
                 sleep(SOON).await;
@@ -100,7 +103,7 @@ impl Poller {
             });
             // Once there are details, the light reads find out when a failing Proxmox is back.
             let watched = self.parts.lock().is_some();
-            pause = next_pause(well || watched, &mut failures, FULL_EVERY);
+            pause = next_pause(well || watched, &mut backoff, FULL_EVERY);
         }
     }
 
@@ -180,13 +183,10 @@ impl Poller {
     }
 }
 
-/// `usual` after a success. After failures: 1 s, 2 s and so on, up to the interval of the light reads.
-fn next_pause(well: bool, failures: &mut u32, usual: Duration) -> Duration {
-    *failures = if well { 0 } else { failures.saturating_add(1) };
-    jittered(if well { usual } else { (SOON * (1 << (*failures - 1).min(4))).min(LIGHT_EVERY) })
-}
-
-/// Up to a tenth shorter, so that sites that started together drift apart.
-fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(1.0 - fastrand::f64() / 10.0)
+fn next_pause(well: bool, backoff: &mut Backoff, usual: Duration) -> Duration {
+    if !well {
+        return backoff.next_delay();
+    }
+    backoff.reset();
+    jittered(usual, JITTER)
 }
