@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::flight::{Reads, change, wait};
 use super::ration::Ration;
-use super::site::RETRY_AFTER;
+use super::state::RETRY_AFTER;
 use super::{NoAccess, Proxmoxes, Site};
 use crate::api::ProxmoxRegion;
 use crate::backoff::jittered;

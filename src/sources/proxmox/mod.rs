@@ -9,6 +9,7 @@ mod keys;
 mod poll;
 mod ration;
 mod site;
+mod state;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -20,7 +21,8 @@ use tokio::time::Instant;
 
 use self::entry::{Entry, Resolved};
 pub use self::keys::{Keyring, NoAccess};
-pub use self::site::{Site, Snapshot};
+pub use self::site::Site;
+pub use self::state::Snapshot;
 use super::{Kube, News};
 use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::flight::change;
-use super::site::{OVERDUE, Outage, Snapshot, State};
+use super::state::{OVERDUE, Outage, Snapshot, State};
 use crate::backoff::{Backoff, jittered};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::survey::{self, Details, NODE_PATIENCE, Resources};

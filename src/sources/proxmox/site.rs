@@ -4,82 +4,23 @@
 //! refresh single flight, and harmless to give up on.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::flight::{Reads, change, wait};
+use super::flight::{change, wait};
 use super::poll::{Changed, Poller};
-use super::ration::Ration;
+use super::state::{OVERDUE, Outage, Snapshot, State};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
 use crate::runtime::health::essential;
-
-/// Just inside a review's 2 s. A Proxmox that takes longer keeps no further review waiting.
-pub(super) const OVERDUE: Duration = Duration::from_millis(1800);
-/// A failure that came quickly is worth a new try for a review, once it is this old.
-pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Site {
     client: Client,
     state: watch::Sender<State>,
     /// Dropping it stops the polling.
     _tasks: JoinSet<()>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub inventory: Arc<Inventory>,
-    /// When the read of its guests and nodes began: it shows what had happened by then.
-    pub read_at: std::time::Instant,
-}
-
-#[derive(Clone, Debug)]
-pub struct Outage {
-    /// When the first of the failed reads began.
-    pub since: std::time::Instant,
-    pub error: Error,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    pub snapshot: Option<Snapshot>,
-    pub outage: Option<Outage>,
-    pub light: Reads,
-    pub full: Reads,
-    /// When the last full read that went well began.
-    pub details_from: Option<Instant>,
-    /// A full read that somebody waits for is under way.
-    pub hurrying: bool,
-    /// The details are out of date, but nobody waits for them.
-    pub stale: bool,
-    /// Since when a full read has waited for the API itself, as opposed to a node behind it.
-    pub asking_since: Option<Instant>,
-    /// The API last answered, or failed, too slowly for a review.
-    pub sluggish: bool,
-    ration: Ration,
-}
-
-impl State {
-    /// The inventory, unless Proxmox is failing now.
-    pub fn current(&self) -> Option<Arc<Inventory>> {
-        self.snapshot.as_ref().filter(|_| self.outage.is_none()).map(|snapshot| snapshot.inventory.clone())
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.asking_since.is_some_and(|since| since.elapsed() >= OVERDUE)
-    }
-
-    /// The number of the hurried read that is under way or about to begin.
-    fn joinable(&self) -> Option<u64> {
-        if self.full.wanted { Some(self.full.begun + 1) } else { self.hurrying.then_some(self.full.begun) }
-    }
-
-    fn deserves_a_try(&self) -> bool {
-        !self.sluggish && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
-    }
 }
 
 impl Site {

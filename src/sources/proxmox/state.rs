@@ -1,0 +1,72 @@
+//! What a site's callers and its polls share: the last inventory, the last failure, and the reads that are asked for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::flight::Reads;
+use super::ration::Ration;
+use crate::facts::inventory::Inventory;
+use crate::proxmox::Error;
+
+/// Just under the 2 s that a review waits for Proxmox. Once a read has taken longer, later reviews do not wait at all.
+pub const OVERDUE: Duration = Duration::from_millis(1800);
+/// How old a failure must be before a review has the read repeated.
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub inventory: Arc<Inventory>,
+    /// When the read of its guests and nodes began. Whatever happened before that is in the inventory.
+    pub read_at: std::time::Instant,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outage {
+    /// When the first of the failed reads began.
+    pub since: std::time::Instant,
+    pub error: Error,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub snapshot: Option<Snapshot>,
+    pub outage: Option<Outage>,
+    /// Reads of guests and nodes only.
+    pub light: Reads,
+    /// Reads of the details too: templates, storages, bridges and permissions.
+    pub full: Reads,
+    /// When the last successful full read began.
+    pub details_from: Option<Instant>,
+    /// A caller is waiting for the full read that is under way.
+    pub hurrying: bool,
+    /// The details are out of date, and are to be read again in the background.
+    pub stale: bool,
+    /// Since when a full read has waited for the cluster-wide calls. Waiting for single nodes does not count.
+    pub asking_since: Option<Instant>,
+    /// The last read took longer than [`OVERDUE`], whether it succeeded or failed.
+    pub sluggish: bool,
+    pub ration: Ration,
+}
+
+impl State {
+    /// The inventory, unless Proxmox is failing now.
+    pub fn current(&self) -> Option<Arc<Inventory>> {
+        self.snapshot.as_ref().filter(|_| self.outage.is_none()).map(|snapshot| snapshot.inventory.clone())
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.asking_since.is_some_and(|since| since.elapsed() >= OVERDUE)
+    }
+
+    /// The number of a full read that another caller is waiting for, whether it has begun or not.
+    pub fn joinable(&self) -> Option<u64> {
+        if self.full.wanted { Some(self.full.begun + 1) } else { self.hurrying.then_some(self.full.begun) }
+    }
+
+    /// Whether a review should have a failed read repeated: only if Proxmox fails quickly, and not too often.
+    pub fn deserves_a_try(&self) -> bool {
+        !self.sluggish && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
+    }
+}
