@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::flight::{change, wait};
 use super::poll::{Changed, Poller};
-use super::state::{OVERDUE, Outage, Snapshot, State};
+use super::state::{Freshness, OVERDUE, Outage, Snapshot, State};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
 use crate::runtime::health::essential;
@@ -103,27 +103,10 @@ impl Site {
 
     /// Whether the inventory is now fresh enough to deny by, for a review that began at `since`.
     pub(super) async fn confirm(&self, since: Instant) -> bool {
-        let awaited = change(&self.state, |state| {
-            if state.details_from >= Some(since) && state.current().is_some_and(|it| !it.permissions.has_doubts()) {
-                return Err(true);
-            }
-            if state.is_overdue() || state.sluggish {
-                // Only another read can show that it has recovered.
-                state.stale = true;
-                return Err(false);
-            }
-            if let Some(number) = state.joinable() {
-                state.ration.shared(Instant::now());
-                return Ok(number);
-            }
-            match state.full.ended {
-                Some((.., well)) if !state.ration.take(Instant::now()) => Err(well && state.outage.is_none()),
-                _ => Ok(state.full.want()),
-            }
-        });
-        match awaited {
-            Ok(number) => self.wait_while_timely(number).await,
-            Err(fresh) => fresh,
+        match change(&self.state, |state| state.request_fresh(since)) {
+            Freshness::Fresh => true,
+            Freshness::Unavailable => false,
+            Freshness::AfterRead(number) => self.wait_while_timely(number).await,
         }
     }
 

@@ -29,6 +29,15 @@ pub struct Outage {
     pub error: Error,
 }
 
+/// Whether a review can have an inventory that is fresh enough to deny by.
+pub enum Freshness {
+    Fresh,
+    /// Proxmox is failing, or too slow to wait for.
+    Unavailable,
+    /// Once the full read of this number has succeeded.
+    AfterRead(u64),
+}
+
 #[derive(Default)]
 pub struct State {
     pub snapshot: Option<Snapshot>,
@@ -63,6 +72,33 @@ impl State {
     /// The number of a full read that another caller is waiting for, whether it has begun or not.
     pub fn joinable(&self) -> Option<u64> {
         if self.full.wanted { Some(self.full.begun + 1) } else { self.hurrying.then_some(self.full.begun) }
+    }
+
+    /// Asks for a full read on behalf of a review that began at `since`, unless another read will do.
+    pub fn request_fresh(&mut self, since: Instant) -> Freshness {
+        if self.details_from >= Some(since) && self.current().is_some_and(|it| !it.permissions.has_doubts()) {
+            return Freshness::Fresh;
+        }
+        if self.is_overdue() || self.sluggish {
+            // A read in the background will show when Proxmox is quick again.
+            self.stale = true;
+            return Freshness::Unavailable;
+        }
+        if let Some(number) = self.joinable() {
+            self.ration.shared(Instant::now());
+            return Freshness::AfterRead(number);
+        }
+        match self.full.ended {
+            // Over the rate limit, the last read has to do.
+            Some((.., succeeded)) if !self.ration.take(Instant::now()) => {
+                if succeeded && self.outage.is_none() {
+                    Freshness::Fresh
+                } else {
+                    Freshness::Unavailable
+                }
+            }
+            _ => Freshness::AfterRead(self.full.want()),
+        }
     }
 
     /// Whether a review should have a failed read repeated: only if Proxmox fails quickly, and not too often.
