@@ -1,6 +1,7 @@
 //! What one request may cost, and the answer when it would cost more.
 //!
 //! A body is read whole before the request takes one of the handlers' slots, so a slow sender holds only memory.
+//! That is why the limits on the body are not tower layers: those act on a body while its handler is already running.
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
@@ -17,7 +18,8 @@ use futures::FutureExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use tower::ServiceExt;
+use tower::timeout::{Timeout, TimeoutLayer};
+use tower::{Layer, ServiceExt};
 
 use super::metrics;
 
@@ -59,7 +61,7 @@ impl Limits {
 
 /// A router behind the limits.
 pub(super) struct Limited {
-    router: Router,
+    router: Timeout<Router>,
     limits: Limits,
     handlers: Semaphore,
     shared_bytes: Arc<Semaphore>,
@@ -86,7 +88,7 @@ impl Limited {
     pub fn new(router: Router, limits: Limits) -> Self {
         Self {
             // Builds each route's service now, rather than for every request.
-            router: router.with_state(()),
+            router: TimeoutLayer::new(limits.handler_time).layer(router.with_state(())),
             limits,
             handlers: Semaphore::new(limits.handlers),
             shared_bytes: Arc::new(Semaphore::new(limits.shared_bytes)),
@@ -138,11 +140,8 @@ impl Limited {
             DefaultBodyLimit::disable().apply(&mut request);
         }
         let handler = AssertUnwindSafe(self.router.clone().oneshot(request)).catch_unwind();
-        let Ok(response) = timeout(self.limits.handler_time, handler)
-            .await
-            .map_err(|_| Refusal::SlowHandler)?
-            .map_err(|_| Refusal::Panic)?;
-        Ok(response)
+        // A router cannot fail, so an error is the timeout's.
+        handler.await.map_err(|_| Refusal::Panic)?.map_err(|_| Refusal::SlowHandler)
     }
 
     /// Refuses a request whose body is still arriving.
