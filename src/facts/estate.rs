@@ -1,4 +1,7 @@
 //! The Kubernetes objects that we know of, indexed so that no question about one of them walks the others.
+//!
+//! kube's reflector `Store` would not do. It holds one kind, finds objects only by name, and keeps each whole. The rules
+//! need all kinds under one lock and indexed by reference and address, and `check` fills the same store from files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

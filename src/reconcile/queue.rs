@@ -1,7 +1,8 @@
 //! Decides when each object gets its next pass.
 //!
-//! kube's controller would keep a second, whole copy of every object, and its passes share a fixed pool. Here the estate
-//! is the only copy, and a pass that waits gives up its slot.
+//! kube's `Controller` would not do. It reads objects from a reflector `Store`, which would be a second copy of the
+//! estate, and gives a deleted object no last pass. Its limit on concurrency also counts passes that only wait, so one
+//! slow Proxmox would hold up the machines of all others. Here such a pass gives up its slot.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::panic::AssertUnwindSafe;
@@ -28,7 +29,7 @@ const SLOTS: usize = 16;
 const SLOT_TIME: Duration = Duration::from_millis(100);
 const MAX_PASSES: usize = 2048;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-/// A net under the wake-ups. It also keeps the inventories that stored objects need from being dropped as unused.
+/// Makes up for a missed wake-up. It also keeps the inventories that stored objects need from being dropped as unused.
 const RESYNC: Duration = Duration::from_secs(600);
 
 /// When the next pass is due, unless something wakes the object before.

@@ -2,6 +2,9 @@
 //!
 //! Every write is a compare-and-swap, and no two machines' clocks are ever compared. The leader stops [`RENEW_DEADLINE`]
 //! after it *sent* its last good renewal; the others wait [`LEASE`] after they *saw* it. The gap is the safety margin.
+//!
+//! kube has no leader election. kube-lease-manager 0.13 goes on reporting leadership after its Lease has run out while
+//! the API server is unreachable, and two leaders would each build a VM for one machine.
 
 use std::time::Duration;
 
