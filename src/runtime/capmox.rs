@@ -15,7 +15,8 @@ use super::leader::{CALL_LIMIT, RENEW_DEADLINE, RETRY, duration, holder};
 use super::metrics;
 
 const LEASE_NAME: &str = "controller-leader-elect-capmox";
-/// A Lease that looks lapsed may be written by a clock that is behind ours. CAPMOX renews every 2 s, so this tells.
+/// A Lease can look expired only because its writer's clock is behind ours. CAPMOX renews every 2 s, so a Lease that
+/// stays unchanged for this long is really not being renewed.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 
 /// The namespace and name of a Lease that a CAPMOX holds now, going by its timestamps.
@@ -98,7 +99,7 @@ impl Lookout {
 struct Sightings(HashMap<String, (LeaseSpec, Instant)>);
 
 impl Sightings {
-    /// Takes in what is stored now, and names a Lease that is held.
+    /// Records the Leases as they are now, and returns the name of one that is held.
     fn update(&mut self, claims: Vec<(String, LeaseSpec)>, now: Instant, clock: Timestamp) -> Option<String> {
         let earlier = std::mem::take(&mut self.0);
         for (lease, spec) in claims {

@@ -1,8 +1,8 @@
 //! The table of open connections, which makes room for a new one instead of refusing it.
 //!
-//! Connections that have had a good answer are counted apart from those that have not. So a crowd of unfinished
-//! handshakes displaces only its own oldest member, never the API server's connection, and a crowd of idle
-//! connections displaces no newcomer.
+//! Connections that have had a 2xx response and those that have not are two groups, each with its own limit. A full group
+//! closes its least recently used member. So a flood of unfinished handshakes cannot close the API server's connection,
+//! and many idle connections cannot close one that is still in its handshake.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl Connections {
         connection
     }
 
-    /// Notes that the connection has had a good answer.
+    /// Moves the connection to the group of those that have had a 2xx response.
     pub fn prove(&self, connection: &Connection) {
         if connection.proven.swap(true, Relaxed) {
             return;
@@ -90,7 +90,7 @@ impl Connection {
         *self.last_used.lock() = Instant::now();
     }
 
-    /// Ends when the connection has lost its place, or no request has begun on it for `idle`.
+    /// Ends when the connection has been displaced by another, or no request has begun on it for `idle`.
     pub async fn expired(&self, idle: Duration) {
         loop {
             let deadline = *self.last_used.lock() + idle;

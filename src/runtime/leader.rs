@@ -74,7 +74,7 @@ impl Candidate {
         Self { api: Api::default_namespaced(client), name: name.into(), identity, rival: None }
     }
 
-    /// Waits until the Lease is ours, and returns a moment before the write that took it.
+    /// Waits until the Lease is ours. Returns when the successful attempt began, from which the renew deadline counts.
     async fn acquire(&mut self) -> Instant {
         loop {
             let started = Instant::now();
@@ -105,7 +105,7 @@ impl Candidate {
     async fn try_claim(&mut self) -> Option<bool> {
         let error = match timeout(CALL_LIMIT, self.claim()).await {
             Ok(Ok(ours)) => return Some(ours),
-            // Somebody wrote first. The next look tells who.
+            // Another process wrote the Lease first. The next attempt reads who holds it.
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => return None,
             Ok(Err(error)) => error.to_string(),
             Err(late) => late.to_string(),
@@ -140,7 +140,7 @@ impl Candidate {
             Some(spec) if self.rival.as_ref().is_none_or(|(seen, _)| seen != spec) => {
                 self.rival = Some((spec.clone(), now))
             }
-            // Unchanged; or deleted, which its holder may not have noticed yet.
+            // Unchanged or deleted. A deleted Lease still counts as held, since its holder may not have noticed yet.
             _ => {}
         }
         self.rival.as_ref().is_some_and(|(spec, since)| now - *since < duration(spec))

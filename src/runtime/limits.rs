@@ -135,7 +135,7 @@ impl Limited {
 
     async fn handle(&self, mut request: Request<Body>) -> Result<Response, Refusal> {
         let _slot = self.handlers.try_acquire().map_err(|_| Refusal::Overloaded)?;
-        // axum has a lower limit of its own. Lifting it costs an allocation, which small bodies are spared.
+        // axum's own limit of 2 MB is below ours. Lifting it costs an allocation, so that is done only for large bodies.
         if request.body().size_hint().lower() > self.limits.connection_bytes as u64 {
             DefaultBodyLimit::disable().apply(&mut request);
         }
@@ -207,12 +207,13 @@ impl Charge {
     }
 }
 
-/// Closing a socket that has unread data resets it, and a client that is still sending would never see our answer.
+/// Reads and drops the rest of a refused body. Closing a socket with unread data resets it, and a client that is still
+/// sending would never see our answer.
 async fn discard(mut body: Incoming) {
     while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {}
 }
 
-/// A large request can have a large answer, which stays in memory for as long as the client does not read it.
+/// Keeps the request's memory charged until its answer is sent. That can be as large, and a client may be slow to read it.
 async fn hold_until_sent(response: Response, charge: Charge) -> Response {
     struct Held {
         body: Bytes,

@@ -116,7 +116,7 @@ fn serve_apart(
             let _ = report.send(());
         }
     });
-    // Tasks that a handler has spawned, such as pooled connections, serve the whole process and must last as long.
+    // The runtime is never shut down: tasks that handlers spawned on it, such as pooled connections, are used elsewhere.
     std::mem::forget(runtime);
     Ok(drained)
 }
@@ -147,7 +147,8 @@ impl Signals {
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
-    /// Waits for a signal, and says how long to keep answering. Nobody at a terminal has a Service to wait for.
+    /// Waits for a signal, and says how long to keep answering. SIGINT comes from a terminal, where there are no
+    /// Service endpoints to wait for.
     async fn next(&mut self) -> Duration {
         tokio::select! {
             _ = self.terminate.recv() => LINGER,

@@ -32,14 +32,14 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// The listener hears all news for as long as its `Arc` lives.
+    /// Calls the listener for every change, until its `Arc` is dropped.
     pub fn listen(&self, listener: &Arc<Listener>) {
         let mut listeners = self.listeners.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(listener));
     }
 
-    /// Call it with no lock held.
+    /// Call it with no lock held, since listeners read the estate.
     pub fn announce(&self, news: &News) {
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
         listeners.iter().for_each(|listener| listener(news));
@@ -82,7 +82,7 @@ impl SharedEstate {
         self.written_during_list.lock().insert(kind, HashMap::new());
     }
 
-    /// Takes in a listed object. It replaces what is held even at a lower resource version, as after an etcd restore.
+    /// Stores a listed object. It replaces what is held even at a lower resource version, as after an etcd restore.
     /// Only a write of ours since the list began can really be newer.
     pub(super) fn put_listed(&self, listed: Entry) {
         let mut lists = self.written_during_list.lock();
@@ -97,8 +97,8 @@ impl SharedEstate {
         self.written_during_list.lock().remove(&kind);
     }
 
-    /// Takes in the answer to a write of ours, so that the next pass does not act on the state before it. Only the watch
-    /// may add an object: this answer could be older than its deletion.
+    /// Stores the answer to a write of ours, so that the next pass does not act on the state before it. An object that
+    /// is not held is not added: the watch may have seen it deleted since that write.
     pub(super) fn update(&self, entry: Entry) {
         let (mut lists, mut estate) = (self.written_during_list.lock(), self.estate.write());
         let (kind, key) = (entry.kind(), entry.key());

@@ -19,7 +19,7 @@ use crate::facts::Entry;
 pub const FIELD_MANAGER: &str = "proxgate";
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Each call in flight has a connection of its own.
+/// This also bounds the open connections, since each call in flight needs one.
 const MAX_IN_FLIGHT: usize = 16;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const JSON: &str = "application/json";
@@ -62,7 +62,7 @@ impl Kube {
         Kube { client, estate, served: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
     }
 
-    /// A client whose calls do not queue behind this one's.
+    /// A copy with a limit of its own on calls in flight, so that its calls and this one's do not wait for each other.
     pub fn in_own_lane(&self) -> Kube {
         Kube { in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)), ..self.clone() }
     }
@@ -93,7 +93,7 @@ impl Kube {
 
     /// The object as the API server has it now.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>> {
-        // No object has such a name, and the path would mean another thing.
+        // No object has such a name, and its path would lead to a collection instead.
         if ["", ".", ".."].contains(&key.name.as_str())
             || (kind.namespaced() && ["", ".", ".."].contains(&key.namespace.as_str()))
         {

@@ -20,7 +20,7 @@ use crate::runtime::health;
 /// How soon a CRD that is installed later is noticed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
-/// A watch that has lasted this long was sound, so its end is no further failure in a row.
+/// A watch that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A page is decoded whole, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
@@ -131,14 +131,14 @@ fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put:
     }
 }
 
-/// Forgets the objects that were deleted while nobody was watching.
+/// Removes the objects that a list lacks. They were deleted while the watch was down.
 fn sweep(kube: &Kube, kind: Kind, listed: &HashSet<Key>) {
     let gone: Vec<Key> = kube.estate.read().all_keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
     gone.iter().for_each(|key| kube.estate.remove(kind, key));
 }
 
 /// Waits, briefly, until the estate has what the API server has now of one object, or of a namespace if the name is
-/// empty. Only the watch writes: an answer put in here could overtake the object's deletion.
+/// empty. The answer itself is not stored, since it could bring back an object that the watch has seen deleted.
 pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
     let is_watched = {
         let estate = kube.estate.read();

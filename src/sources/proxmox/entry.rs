@@ -20,7 +20,7 @@ use crate::facts::{Credentials, Source};
 use crate::proxmox::Access;
 use crate::runtime::health::essential;
 
-/// Leaves 10 s of the promised 30 for the first read with the new credentials.
+/// A changed Secret is documented to take effect within 30 s. This leaves 10 s to read Proxmox with it.
 const READ_EVERY: Duration = Duration::from_secs(20);
 const JITTER: f64 = 0.1;
 
@@ -43,7 +43,7 @@ struct State {
 /// What one read of a source found.
 pub struct Resolved {
     pub access: Result<Access, NoAccess>,
-    /// Set once somebody wants more than the credentials.
+    /// Set when the inventory is first asked for. Until then Proxmox is not dialled.
     pub site: OnceLock<Arc<Site>>,
     digest: Option<[u8; 32]>,
     region: Option<Arc<ProxmoxRegion>>,
@@ -71,7 +71,7 @@ impl Resolved {
         then == now
     }
 
-    /// Whether somebody may have mended the Secret since it was read.
+    /// Whether to read the Secret again now: the credentials do not work, and may have been corrected since.
     pub fn deserves_a_try(&self) -> bool {
         let failing = || self.site.get().is_some_and(|site| site.outage().is_some());
         self.at.elapsed() >= RETRY_AFTER && (self.access.is_err() || failing())
@@ -92,7 +92,7 @@ impl Entry {
         Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
     }
 
-    /// The last read, which keeps the entry from being forgotten.
+    /// The result of the last read. Calling this counts as a use, which keeps the entry from being forgotten.
     pub fn use_resolved(&self) -> Option<Arc<Resolved>> {
         self.used.store(self.created.elapsed().as_secs(), Relaxed);
         self.state.borrow().resolved.clone()
@@ -111,7 +111,7 @@ impl Entry {
         self.result_of(change(&self.state, |state| state.reads.pending().unwrap_or_else(|| state.reads.want()))).await
     }
 
-    /// The same, but in a run of denials the last read may have to do.
+    /// The same, but rate limited: when denials come in a burst, it gives the result of the last read.
     pub async fn read_for_denial(&self) -> Arc<Resolved> {
         let number = change(&self.state, |state| match state.reads.pending() {
             Some(number) => number,
@@ -132,7 +132,7 @@ async fn follow(source: Source, state: watch::Sender<State>, proxmoxes: Weak<Pro
         change(&state, |state| state.reads.begin());
         let (new, old) = (proxmoxes.read(&source).await, state.borrow().resolved.clone());
         let new = Arc::new(match &old {
-            // The API server's trouble takes no credentials away.
+            // The Secret could not be read just now, so the last credentials stay in use.
             Some(old) if matches!(new.access, Err(NoAccess::Unknown(_))) && old.is_for(new.region.as_deref()) => {
                 Resolved::new(old.access.clone(), new.region)
             }

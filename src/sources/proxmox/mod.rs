@@ -95,7 +95,7 @@ impl Proxmoxes {
     }
 
     /// Reads both again, before a denial in a review that began at `since`. False if that gave no inventory in time,
-    /// and then nothing is certain.
+    /// in which case the review must not deny by the old one.
     pub async fn refresh(&self, source: &Source, since: Instant) -> bool {
         let resolved = self.entry(source).read_for_denial().await;
         match self.site_of(&resolved) {
@@ -144,7 +144,7 @@ impl Proxmoxes {
         entry
     }
 
-    /// Its reads end once the last caller has let go of the entry.
+    /// Drops an entry that has gone unused. Its task stops when the last reference to it is dropped.
     fn forget_if_idle(&self, source: &Source) {
         if self.entries.read().get(source).is_some_and(|entry| entry.idle() >= FORGET_AFTER) {
             self.entries.write().remove(source);
@@ -229,7 +229,7 @@ impl Remote for Proxmoxes {
         false
     }
 
-    /// Also when it is time for another try: a Proxmox that fails is still at the same URL.
+    /// Also gives credentials that are due to be read again, since callers need the URL even of a Proxmox that fails.
     fn credentials(&self, source: &Source) -> Credentials {
         self.last_read(source).map_or(Credentials::Unknown, |resolved| resolved.credentials())
     }

@@ -19,13 +19,13 @@ use crate::runtime::metrics::InventoryAge;
 /// Proxmox's nodes send their statistics this often.
 const LIGHT_EVERY: Duration = Duration::from_secs(10);
 const FULL_EVERY: Duration = Duration::from_secs(60);
-/// So that many reconcilers share each light read.
+/// The least time between light reads, so that the requests of many reconcilers gather into one.
 const LIGHT_SPACING: Duration = Duration::from_millis(100);
-/// Between full reads that nobody waits for, and before the first retry.
+/// The least time between full reads in the background, and the delay before the first retry.
 const SOON: Duration = Duration::from_secs(1);
-/// A read that somebody waits for goes on without the nodes that have not answered by then.
+/// A read that a caller is waiting for leaves out the nodes that have not answered by then.
 const HURRY: Duration = Duration::from_millis(1500);
-/// What the nodes get in a hurry if one of them was silent the last time.
+/// The same limit if a node did not answer the last read, since it will probably not answer this one.
 const HURRY_AFTER_SILENCE: Duration = Duration::from_millis(400);
 const JITTER: f64 = 0.1;
 const BACKOFF: Backoff = Backoff::new(SOON, LIGHT_EVERY).with_jitter(JITTER);
@@ -47,7 +47,7 @@ struct Parts {
     resources: Resources,
     read_at: Instant,
     details: Details,
-    /// Of the resources that the details were read with.
+    /// A hash of the resources at the time the details were read. Once it differs, the details are out of date.
     outline: u64,
 }
 
@@ -64,9 +64,9 @@ impl Poller {
             change(&self.state, |state| state.light.begin());
             let began = Instant::now();
             let result = Resources::read(&self.client).await.map(|resources| self.publish(resources, began, None));
-            let well = result.map_err(|error| self.fail(error, began)).is_ok();
-            self.state.send_modify(|state| state.light.end(well));
-            pause = next_pause(well, &mut backoff, LIGHT_EVERY);
+            let succeeded = result.map_err(|error| self.fail(error, began)).is_ok();
+            self.state.send_modify(|state| state.light.end(succeeded));
+            pause = next_pause(succeeded, &mut backoff, LIGHT_EVERY);
             sleep(LIGHT_SPACING).await;
         }
     }
@@ -92,21 +92,22 @@ impl Poller {
             self.collect_doubts(&mut doubts);
             let result = tokio::select! {
                 result = self.read_everything(began, hurry, &doubts) => result,
-                // A review does not queue behind a patient read.
+                // A background read may wait long for a node, so it is dropped when a caller asks for a read.
                 () = self.until(|state| state.full.wanted), if !hurry => continue,
             };
             doubts.clear();
-            let well = result.map_err(|error| self.fail(error, began)).is_ok();
+            let succeeded = result.map_err(|error| self.fail(error, began)).is_ok();
             self.state.send_modify(|state| {
                 state.hurrying = false;
-                state.full.end(well);
+                state.full.end(succeeded);
             });
             // Once there are details, the light reads find out when a failing Proxmox is back.
             let watched = self.parts.lock().is_some();
-            pause = next_pause(well || watched, &mut backoff, FULL_EVERY);
+            pause = next_pause(succeeded || watched, &mut backoff, FULL_EVERY);
         }
     }
 
+    /// Adds the ACL paths whose privileges the next full read is to ask Proxmox about one by one.
     fn collect_doubts(&self, doubts: &mut BTreeSet<String>) {
         if let Some(Snapshot { inventory, .. }) = &self.state.borrow().snapshot {
             doubts.extend(inventory.permissions.closed_paths().take(MAX_CLOSED_PATHS).map(Into::into));
@@ -133,7 +134,7 @@ impl Poller {
         Ok(())
     }
 
-    /// The two loops overlap, so the newer resources win, whichever read them.
+    /// Assembles and announces a new inventory. The two loops overlap, so the resources that were read later are used.
     fn publish(&self, resources: Resources, read_at: Instant, details: Option<Details>) {
         let mut slot = self.parts.lock();
         let light = details.is_none();
@@ -161,7 +162,7 @@ impl Poller {
     fn fail(&self, error: Error, began: Instant) {
         let before = self.state.borrow().current();
         let news = self.state.send_if_modified(|state| {
-            // The other loop may have had an answer since.
+            // The other loop has had an answer since this read began, so Proxmox is up.
             if state.snapshot.as_ref().is_some_and(|snapshot| snapshot.read_at > began.into_std()) {
                 return false;
             }
@@ -183,8 +184,8 @@ impl Poller {
     }
 }
 
-fn next_pause(well: bool, backoff: &mut Backoff, usual: Duration) -> Duration {
-    if !well {
+fn next_pause(succeeded: bool, backoff: &mut Backoff, usual: Duration) -> Duration {
+    if !succeeded {
         return backoff.next_delay();
     }
     backoff.reset();

@@ -1,11 +1,13 @@
 //! How often denials may make us read Proxmox again.
 //!
-//! A lone denial always gets a read of its own, so a storage made a moment ago is never refused. A burst shares one.
+//! A token bucket. A single denial always gets a fresh read, so a storage made a moment ago is not reported missing.
+//! Many denials at once share one read, so they cannot flood Proxmox.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// The size of the bucket.
 const SAVED_UP: u32 = 3;
 const ONE_EVERY: Duration = Duration::from_millis(250);
 /// How long a read that several reviews waited for also serves those that come after.
@@ -27,7 +29,7 @@ impl Ration {
         true
     }
 
-    /// A second review has joined a read.
+    /// Call it when a second review joins a read. No further read is granted for [`BURST_LASTS`].
     pub fn shared(&mut self, now: Instant) {
         self.next = Some(now + BURST_LASTS);
     }

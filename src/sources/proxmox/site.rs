@@ -1,7 +1,7 @@
 //! One Proxmox cluster as one token sees it, kept fresh in the background.
 //!
-//! Only the two tasks in `poll` read from Proxmox. Callers state a wish and wait for its result, which makes every
-//! refresh single flight, and harmless to give up on.
+//! Only the two tasks in `poll` read from Proxmox. Callers ask them for a read and wait for its result. So concurrent
+//! callers share one read, and a caller that gives up cancels it for nobody else.
 
 use std::sync::Arc;
 
@@ -82,7 +82,7 @@ impl Site {
         wait(&self.state, |state| state.full.result_of(1)).await;
     }
 
-    /// What a review goes by. `None` if it had better call [`Self::fetch`] first.
+    /// The cached inventory or failure, for a review. `None` if it should call [`Self::fetch`] first.
     pub(super) fn sight(&self) -> Option<Result<Arc<Inventory>, Error>> {
         let state = self.state.borrow();
         match (&state.outage, &state.snapshot) {
@@ -110,11 +110,12 @@ impl Site {
         }
     }
 
+    /// Whether that full read succeeded before it became [`OVERDUE`].
     async fn wait_while_timely(&self, number: u64) -> bool {
         let waited = self.state.borrow().asking_since.map(|since| since.elapsed()).unwrap_or_default();
         let result =
             timeout(OVERDUE.saturating_sub(waited), wait(&self.state, |state| state.full.result_of(number))).await;
-        // The read may have begun an instant after the wait, and would not count as overdue yet.
+        // The read may have begun just after this wait, and so not be overdue yet. The next review must not wait too.
         result.unwrap_or_else(|_| {
             change(&self.state, |state| state.sluggish |= state.asking_since.is_some());
             false
