@@ -28,10 +28,10 @@ fn take_away(w: &Workload) -> Vec<Value> {
             annotations[key] = Value::Null;
         }
         w.kube.patch(object, json!({"metadata": {"annotations": annotations}})).ok();
-        w.kube.delete(object).ok();
-        if object["metadata"]["finalizers"].is_array() {
-            w.kube.patch(object, json!({"metadata": {"finalizers": []}})).ok();
-        }
+        // IPAM takes a moment to see that a pool is empty, and clusterctl tries again.
+        wait_until("the deletion to be accepted", || w.kube.delete(object).is_ok());
+        let emptied = w.kube.patch(object, json!({"metadata": {"finalizers": []}}));
+        assert!(emptied.is_ok() || emptied.code == 404, "{emptied}");
         w.kube.wait_gone(object);
     }
     objects

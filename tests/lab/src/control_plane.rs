@@ -17,10 +17,11 @@ use crate::process::{Process, Scratch, free_port};
 use crate::tools;
 use crate::wait::poll;
 
-/// Both servers, with RBAC on. There is no controller manager: nothing collects garbage or empties a namespace.
+/// Both servers, with RBAC on. Nothing collects garbage or empties a namespace until the controller manager is started.
 pub struct ControlPlane {
     /// An administrator's client.
     pub kube: Kube,
+    controller_manager: Mutex<Option<Process>>,
     api_server: Mutex<Process>,
     etcd: Mutex<Process>,
     ports: Ports,
@@ -55,6 +56,7 @@ impl ControlPlane {
         let ca = authority.pem();
         let plane = Self {
             kube: Kube::new(format!("https://127.0.0.1:{}", ports.api), &ca, &token),
+            controller_manager: Mutex::default(),
             etcd: Mutex::new(spawn_etcd(folder.path(), ports)),
             api_server: Mutex::new(spawn_api_server(folder.path(), ports)),
             kubeconfig: folder.write("kubeconfig", &kubeconfig(ports, &ca, &token, "default")),
@@ -66,6 +68,30 @@ impl ControlPlane {
         plane.wait_until_ready();
         plane.kube.install_crds(&definitions);
         plane
+    }
+
+    /// Starts the garbage collector and the namespace controller, and tells whether there is a program for that.
+    /// Install the CRDs first, since the collector looks for new kinds only every 30 s. It catches up with what happened
+    /// before it was ready, so nothing waits for it.
+    pub fn start_controller_manager(&self) -> bool {
+        let Some(program) = tools::kube_controller_manager() else { return false };
+        let mut manager = Command::new(program);
+        manager.current_dir(self.folder()).env("GOGC", "400").arg("--kubeconfig").arg(&self.kubeconfig);
+        manager.args(["--controllers=garbagecollector,namespace", "--secure-port=0", "--leader-elect=false"]);
+        // By default it makes 20 calls a second, which all tests would share.
+        manager.args(["--kube-api-qps=1000", "--kube-api-burst=1000"]);
+        let log = self.folder().join("kube-controller-manager.log");
+        *self.controller_manager.lock() = Some(Process::spawn(&mut manager, log));
+        true
+    }
+
+    /// Fails a test of what the stand-in for the garbage collector cannot do.
+    #[track_caller]
+    pub fn require_controller_manager(&self) {
+        let mut manager = self.controller_manager.lock();
+        let advice = "this test needs kube-controller-manager in the folder of kube-apiserver: install conda-forge's \
+                      kubernetes-server, and name its bin folder in KUBEBUILDER_ASSETS";
+        manager.as_mut().expect(advice).assert_running("kube-controller-manager");
     }
 
     /// The administrator's kubeconfig.

@@ -8,7 +8,7 @@ use crate::proxgate::{Launch, Proxgate};
 use crate::stand_ins::StandIns;
 use crate::workload::Workload;
 
-/// A control plane with proxgate registered and the stand-ins at work.
+/// A control plane with proxgate registered, and the controller manager and the stand-ins at work.
 pub struct Site {
     pub stand_ins: StandIns,
     pub gate: Proxgate,
@@ -22,7 +22,8 @@ impl Site {
     pub fn start(crds: Crds, launch: Launch) -> Self {
         let plane = ControlPlane::start_with(crds);
         let gate = launch.start(&plane);
-        Self { stand_ins: StandIns::start(&plane.kube), gate, plane }
+        let has_collector = plane.start_controller_manager();
+        Self { stand_ins: StandIns::start_with(&plane.kube, !has_collector), gate, plane }
     }
 
     /// A new workload, for this site's proxgate to reconcile.

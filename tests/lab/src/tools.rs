@@ -18,6 +18,11 @@ pub fn kube_apiserver() -> PathBuf {
     find("kube-apiserver")
 }
 
+/// It comes with the API server in conda-forge's package, but not in envtest's.
+pub fn kube_controller_manager() -> Option<PathBuf> {
+    Some(kube_apiserver().with_file_name("kube-controller-manager")).filter(|file| file.is_file())
+}
+
 pub fn kubectl() -> PathBuf {
     find("kubectl")
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -10,9 +11,13 @@ use crate::kube::{Change, Kube, Reply, named};
 
 pub(super) const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 
-/// Objects by kind, namespace and name.
 #[derive(Default)]
-pub(super) struct Cache(BTreeMap<(String, String, String), Arc<Value>>);
+pub(super) struct Cache {
+    /// By kind, namespace and name.
+    objects: BTreeMap<(String, String, String), Arc<Value>>,
+    /// When a deletion was first seen, by UID. A `deletionTimestamp` has whole seconds only.
+    deletions: BTreeMap<String, Instant>,
+}
 
 fn key(object: &Value) -> (String, String, String) {
     (text(&object["kind"]).into(), namespace(object).into(), name(object).into())
@@ -28,7 +33,7 @@ impl Cache {
     pub(super) fn absorb(&mut self, change: Change) -> String {
         match change {
             Change::Listed(kind, list) => {
-                self.0.retain(|(known, ..), object| known != kind || version(object) > version(&list));
+                self.objects.retain(|(known, ..), object| known != kind || version(object) > version(&list));
                 for item in items(&list["items"]) {
                     self.store(merged(item, json!({"apiVersion": list["apiVersion"], "kind": kind})));
                 }
@@ -40,8 +45,9 @@ impl Cache {
                 namespace
             }
             Change::Deleted(object) => {
-                if self.0.get(&key(&object)).is_some_and(|known| version(known) <= version(&object)) {
-                    self.0.remove(&key(&object));
+                self.deletions.remove(text(&object["metadata"]["uid"]));
+                if self.objects.get(&key(&object)).is_some_and(|known| version(known) <= version(&object)) {
+                    self.objects.remove(&key(&object));
                 }
                 namespace(&object).into()
             }
@@ -50,8 +56,8 @@ impl Cache {
 
     fn store(&mut self, mut object: Value) {
         object["metadata"]["managedFields"].take();
-        if self.0.get(&key(&object)).is_none_or(|known| version(known) < version(&object)) {
-            self.0.insert(key(&object), Arc::new(object));
+        if self.objects.get(&key(&object)).is_none_or(|known| version(known) < version(&object)) {
+            self.objects.insert(key(&object), Arc::new(object));
         }
     }
 }
@@ -71,7 +77,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn all(&self, kind: &str) -> Vec<Arc<Value>> {
-        let from_here = self.cache.0.range((kind.into(), self.namespace.into(), String::new())..);
+        let from_here = self.cache.objects.range((kind.into(), self.namespace.into(), String::new())..);
         from_here
             .take_while(|(key, _)| key.0 == kind && key.1 == self.namespace)
             .map(|(_, object)| object.clone())
@@ -79,15 +85,19 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn in_any_namespace(&self, kind: &str) -> Vec<Arc<Value>> {
-        self.cache.0.iter().filter(|(key, _)| key.0 == kind).map(|(_, object)| object.clone()).collect()
+        self.cache.objects.iter().filter(|(key, _)| key.0 == kind).map(|(_, object)| object.clone()).collect()
     }
 
     /// An object of this namespace, or of none.
     pub(super) fn get(&self, kind: &str, name: &str) -> Option<Arc<Value>> {
         [self.namespace, ""]
             .iter()
-            .find_map(|scope| self.cache.0.get(&(kind.into(), (*scope).into(), name.into())))
+            .find_map(|scope| self.cache.objects.get(&(kind.into(), (*scope).into(), name.into())))
             .cloned()
+    }
+
+    pub(super) fn deleting_for(&mut self, object: &Value) -> Duration {
+        self.cache.deletions.entry(text(&object["metadata"]["uid"]).into()).or_insert_with(Instant::now).elapsed()
     }
 
     /// What a reference with `kind` and `name` points at.
@@ -109,7 +119,7 @@ impl<'a> Pass<'a> {
 
     /// Writes only if that changes something, and only over the version that was seen.
     pub(super) fn patch(&mut self, object: &Value, patch: Value) {
-        let Some(latest) = self.cache.0.get(&key(object)).cloned() else { return };
+        let Some(latest) = self.cache.objects.get(&key(object)).cloned() else { return };
         if merged(&latest, patch.clone()) != *latest {
             let lock = json!({"metadata": {"resourceVersion": latest["metadata"]["resourceVersion"]}});
             self.note(self.kube.patch(object, merged(&patch, lock)));
@@ -155,7 +165,7 @@ impl<'a> Pass<'a> {
     }
 
     fn edit_list(&mut self, object: &Value, list: &str, edit: impl FnOnce(&mut Vec<Value>)) {
-        let Some(latest) = self.cache.0.get(&key(object)) else { return };
+        let Some(latest) = self.cache.objects.get(&key(object)) else { return };
         let mut members = items(&latest["metadata"][list]).to_vec();
         edit(&mut members);
         self.patch(object, json!({"metadata": {list: (!members.is_empty()).then_some(members)}}));

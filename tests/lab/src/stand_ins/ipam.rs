@@ -1,28 +1,53 @@
-//! The in-cluster IPAM provider. It keeps no grace period before it gives an address out again.
+//! The in-cluster IPAM provider.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::cache::{Pass, cluster_name, controller, is_deleting, is_paused};
-use crate::json::{items, name, text};
+use crate::json::{items, merged, name, text};
+use crate::kube::{Kube, plural};
 
 const RELEASE: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
+const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
+const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
 
-pub(super) fn reconcile(pass: &mut Pass) {
+/// Has the API server refuse to delete a pool that has IPAddresses, as the provider's webhook does.
+pub(super) fn protect_pools(kube: &Kube) {
+    let rule = json!({
+        "apiGroups": ["ipam.cluster.x-k8s.io"], "apiVersions": ["*"], "operations": ["DELETE"],
+        "resources": ["inclusterippools", "globalinclusterippools"],
+    });
+    let validation = json!({
+        "expression": "oldObject.?status.?ipAddresses.?used.orValue(0) == 0 || \
+                       oldObject.metadata.?annotations[?'ipam.cluster.x-k8s.io/skip-validate-delete-webhook'].hasValue()",
+        "message": "the pool has IPAddresses allocated",
+    });
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+    let binding = json!({"policyName": "lab-ipam", "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+        let version = "admissionregistration.k8s.io/v1";
+        let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "lab-ipam"}, "spec": spec});
+        let reply = kube.request("POST", &format!("/apis/{version}/{}", plural(kind)), Some(&object));
+        assert!(reply.is_ok() || reply.code == 409, "cannot create the {kind}: {reply}");
+    }
+}
+
+pub(super) fn reconcile(pass: &mut Pass, grace_second: Duration) {
     for claim in pass.all("IPAddressClaim") {
-        let cluster = pass.get("Cluster", cluster_name(&claim));
-        if cluster.as_deref().is_some_and(is_paused) || is_paused(&claim) {
+        let (cluster, pool) = (pass.get("Cluster", cluster_name(&claim)), pass.follow(&claim["spec"]["poolRef"]));
+        if [&cluster, &pool].into_iter().flatten().chain([&claim]).any(|object| is_paused(object)) {
             continue;
         }
         if is_deleting(&claim) {
-            if let Some(address) = pass.get("IPAddress", name(&claim)) {
-                pass.delete(&address);
-            }
-            pass.release(&claim, RELEASE);
+            let pool = pool.filter(|pool| !is_deleting(pool));
+            let seconds = pool.and_then(|pool| pool["spec"]["addressReuseGracePeriodSeconds"].as_u64()).unwrap_or(0);
+            release(pass, &claim, grace_second * seconds as u32);
         } else if cluster.is_some() || cluster_name(&claim).is_empty() {
-            answer(pass, &claim);
+            pass.hold(&claim, RELEASE);
+            pool.and_then(|pool| answer(pass, &claim, &pool));
         }
     }
     for pool in pass.all("InClusterIPPool").into_iter().chain(pass.in_any_namespace("GlobalInClusterIPPool")) {
@@ -31,26 +56,52 @@ pub(super) fn reconcile(pass: &mut Pass) {
         let inside = used.iter().filter(|address| space.contains(**address)).count();
         let counts = json!({"total": total, "used": used.len(), "free": total - inside as i64, "outOfRange": used.len() - inside});
         pass.report(&pool, json!({"ipAddresses": counts}));
+        if !is_deleting(&pool) {
+            pass.hold(&pool, PROTECT_POOL);
+        } else if used.is_empty() {
+            pass.release(&pool, PROTECT_POOL);
+        }
     }
 }
 
+/// Like the real provider, it deletes the address whatever other finalizers the claim has.
+fn release(pass: &mut Pass, claim: &Value, grace: Duration) {
+    if !items(&claim["metadata"]["finalizers"]).contains(&RELEASE.into()) {
+        return;
+    }
+    if pass.deleting_for(claim) < grace {
+        pass.failed = true;
+        return;
+    }
+    let failed_before = std::mem::take(&mut pass.failed);
+    if let Some(address) = pass.get("IPAddress", name(claim)) {
+        pass.release(&address, PROTECT_ADDRESS);
+        pass.delete(&address);
+    }
+    if !pass.failed {
+        pass.release(claim, RELEASE);
+    }
+    pass.failed |= failed_before;
+}
+
 /// An exhausted pool leaves the claim as it is, with no condition.
-fn answer(pass: &mut Pass, claim: &Value) -> Option<()> {
-    let pool = pass.follow(&claim["spec"]["poolRef"]).filter(|pool| !is_paused(pool))?;
-    pass.hold(claim, RELEASE);
+fn answer(pass: &mut Pass, claim: &Value, pool: &Value) -> Option<()> {
     if pass.get("IPAddress", name(claim)).is_none() {
-        let address = Space::of(&pool["spec"]).lowest_free(&allocated(pass, &pool))?;
+        let address = Space::of(&pool["spec"]).lowest_free(&allocated(pass, pool))?;
         let spec = json!({
             "address": address.to_string(), "prefix": pool["spec"]["prefix"], "gateway": pool["spec"]["gateway"],
             "claimRef": {"name": name(claim)}, "poolRef": claim["spec"]["poolRef"],
         });
-        let metadata = json!({"labels": claim["metadata"]["labels"], "ownerReferences": [controller(claim)]});
+        let owners = [controller(claim), merged(&controller(pool), json!({"controller": false}))];
+        let metadata =
+            json!({"labels": claim["metadata"]["labels"], "ownerReferences": owners, "finalizers": [PROTECT_ADDRESS]});
         pass.create("IPAddress", name(claim), json!({"metadata": metadata, "spec": spec}))?;
     }
     pass.report(claim, json!({"addressRef": {"name": name(claim)}}));
     Some(())
 }
 
+/// An IPAddress counts until it is gone, also while it is being deleted.
 fn allocated(pass: &Pass, pool: &Value) -> BTreeSet<u128> {
     let addresses =
         if pool["kind"] == "InClusterIPPool" { pass.all("IPAddress") } else { pass.in_any_namespace("IPAddress") };

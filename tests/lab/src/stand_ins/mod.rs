@@ -43,9 +43,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// Which stand-ins work in a namespace. By default, all.
 #[derive(Clone)]
 pub struct Roles {
-    /// Answers a claim with its pool's lowest free address, and frees that at once when the claim is deleted.
+    /// Answers a claim with its pool's lowest free address, and frees that when the claim is deleted.
     pub ipam: bool,
-    /// Deletes an object whose owners are all gone.
+    /// How long one second of a pool's reuse grace lasts. By default 5 ms, which makes 0.3 s of a minute.
+    pub grace_second: Duration,
+    /// Deletes an object whose owners are all gone. It has no effect where the real garbage collector runs.
     pub garbage_collector: bool,
     /// Looks after Clusters and Machines, and keeps the replicas of MachineDeployments and KubeadmControlPlanes.
     pub cluster_api: bool,
@@ -57,7 +59,14 @@ pub struct Roles {
 
 impl Default for Roles {
     fn default() -> Self {
-        Self { ipam: true, garbage_collector: true, cluster_api: true, kubelet: true, proxmoxes: Vec::new() }
+        Self {
+            ipam: true,
+            grace_second: Duration::from_millis(5),
+            garbage_collector: true,
+            cluster_api: true,
+            kubelet: true,
+            proxmoxes: Vec::new(),
+        }
     }
 }
 
@@ -76,12 +85,18 @@ pub struct StandIns {
 }
 
 impl StandIns {
+    /// For a control plane without a controller manager.
     pub fn start(kube: &Kube) -> Self {
+        Self::start_with(kube, true)
+    }
+
+    pub(crate) fn start_with(kube: &Kube, collect_garbage: bool) -> Self {
+        ipam::protect_pools(kube);
         let (sender, changes) = mpsc::channel();
         let watches = WATCHED.iter().map(|kind| kube.watch(kind, sender.clone())).collect();
         let assignments = Arc::default();
         let (kube, shared) = (kube.clone(), Arc::downgrade(&assignments));
-        std::thread::spawn(move || run(&kube, &changes, &shared));
+        std::thread::spawn(move || run(&kube, &changes, &shared, collect_garbage));
         Self { assignments, _watches: watches }
     }
 
@@ -97,7 +112,7 @@ impl StandIns {
     }
 }
 
-fn run(kube: &Kube, changes: &Receiver<Change>, assignments: &Weak<Mutex<Assignments>>) {
+fn run(kube: &Kube, changes: &Receiver<Change>, assignments: &Weak<Mutex<Assignments>>, collect_garbage: bool) {
     let mut cache = Cache::default();
     loop {
         let first = changes.recv_timeout(TICK).ok();
@@ -109,6 +124,9 @@ fn run(kube: &Kube, changes: &Receiver<Change>, assignments: &Weak<Mutex<Assignm
             let mut pass = Pass::new(kube, &mut cache, namespace);
             if stale.remove(namespace) || touched.contains(namespace) || touched.contains("") {
                 reconcile(&mut pass, roles);
+                if collect_garbage && roles.garbage_collector {
+                    garbage::collect(&mut pass);
+                }
             }
             if roles.kubelet {
                 machines::report_nodes(&mut pass, &roles.proxmoxes);
@@ -127,9 +145,6 @@ fn reconcile(pass: &mut Pass, roles: &Roles) {
         machines::reconcile(pass);
     }
     if roles.ipam {
-        ipam::reconcile(pass);
-    }
-    if roles.garbage_collector {
-        garbage::collect(pass);
+        ipam::reconcile(pass, roles.grace_second);
     }
 }

@@ -1,6 +1,7 @@
 //! The test plays the provider, on schemaless CRDs.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use lab::proxmox::Vm;
 use lab::{ControlPlane, Crds, StandIns, Workload, name};
@@ -42,6 +43,42 @@ fn claims_get_the_lowest_free_address_and_lose_it_with_their_owner() {
     w.kube.wait_gone(&w.named("IPAddressClaim", "a"));
     w.kube.wait(&pool, "a free address", |pool| pool["status"]["ipAddresses"]["used"] == 1);
     assert_eq!(claim("c", json!([])), "10.0.0.2");
+}
+
+#[test]
+fn an_address_outlasts_its_claim_by_the_grace_and_a_pause_and_keeps_its_pool() {
+    let w = workload("grace");
+    let cluster = w.kube.create(&w.capi_cluster(json!({}))).ok();
+    let spec = json!({"addresses": ["10.0.0.2-10.0.0.9"], "prefix": 24, "addressReuseGracePeriodSeconds": 60});
+    let pool = w.kube.create(&w.object("InClusterIPPool", "pool", spec)).ok();
+    let reference = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "pool"});
+    // A claim of no Cluster is answered in any case, which shows that a pass has seen all earlier claims.
+    let claim = |name: &str, labels: Value| {
+        let mut claim = w.object("IPAddressClaim", name, json!({"poolRef": reference}));
+        claim["metadata"]["labels"] = labels;
+        w.kube.wait(&w.kube.create(&claim).ok(), "an address", |claim| claim["status"]["addressRef"].is_object());
+        w.kube.get(&w.named("IPAddress", name))["spec"]["address"].clone()
+    };
+    claim("a", cluster["metadata"]["labels"].clone());
+    lab::wait_until("a refusal", || !w.kube.dry_run().delete(&pool).is_ok());
+    let refusal = w.kube.delete(&pool).to_string();
+    assert!(refusal.contains("has IPAddresses"), "{refusal}");
+
+    w.roles(|roles| roles.grace_second = Duration::from_secs(60));
+    w.kube.delete(&w.named("IPAddressClaim", "a")).ok();
+    assert_eq!(claim("b", json!({})), "10.0.0.3");
+    w.kube.patch(&cluster, json!({"spec": {"paused": true}})).ok();
+    assert_eq!(claim("c", json!({})), "10.0.0.4");
+    w.roles(|roles| roles.grace_second = Duration::ZERO);
+    assert_eq!(claim("d", json!({})), "10.0.0.5");
+
+    w.kube.patch(&cluster, json!({"spec": {"paused": false}})).ok();
+    for name in ["a", "b", "c", "d"] {
+        let _ = w.kube.delete(&w.named("IPAddressClaim", name));
+        w.kube.wait_gone(&w.named("IPAddress", name));
+    }
+    lab::wait_until("the pool's deletion", || w.kube.delete(&pool).is_ok());
+    w.kube.wait_gone(&pool);
 }
 
 /// Waits for the one ProxmoxMachine that has no VM, and gives it one.
