@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use rangemap::RangeInclusiveMap;
 
@@ -14,10 +15,12 @@ use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
 
-/// Each may cost a look at its Secret and a question to the API server.
+/// Of the neighbours that can only be warned about. One on our own Proxmox is never left out.
 const MAX_NEIGHBOURS: usize = 16;
-/// With one neighbour.
+/// How many denials, and how many warnings, are reported about one neighbour.
 const MAX_OVERLAPS: usize = 8;
+/// How many overlapping pairs of pools are searched for those. Cluster API takes 100 failure domains.
+const MAX_PAIRS: usize = 1024;
 const MAYBE_APART: &str = "which is fine only if their networks are separate";
 
 /// The other ProxmoxClusters, and people's own IPAM pools, that hold any of these addresses.
@@ -38,11 +41,20 @@ fn neighbours<'a>(
     let mut clusters: Vec<&ProxmoxCluster> =
         clusters.into_iter().filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect();
     if clusters.len() > MAX_NEIGHBOURS {
-        // Many clusters may share a range, each on its own Proxmox. One with our credentials must not be lost among them.
-        let ours = review.cluster().map(|cluster| Source::of_cluster(&meta.namespace, cluster, None));
-        clusters
-            .sort_by_cached_key(|other| ours != Some(Source::of_cluster(&other.metadata.namespace, &other.spec, None)));
-        clusters.truncate(MAX_NEIGHBOURS);
+        // Many clusters may share a range, each on its own Proxmox.
+        let sources = |cluster: &ProxmoxCluster| -> BTreeSet<Source> {
+            let zones = cluster.spec.zone_config.iter().map(|zone| Side(cluster, Some(zone)));
+            zones.chain([Side::whole(cluster)]).flat_map(Side::sources).collect()
+        };
+        let ours = review.get().map(sources).unwrap_or_default();
+        let our_urls = urls(review, &meta.namespace, &ours);
+        let is_near = |other: &&ProxmoxCluster| {
+            let theirs = sources(other);
+            !ours.is_disjoint(&theirs)
+                || (!ours.is_empty() && !our_urls.is_disjoint(&urls(review, &other.metadata.namespace, &theirs)))
+        };
+        let (near, elsewhere): (Vec<_>, Vec<_>) = clusters.into_iter().partition(is_near);
+        clusters = near.into_iter().chain(elsewhere.into_iter().take(MAX_NEIGHBOURS)).collect();
     }
     (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect())
 }
@@ -86,11 +98,15 @@ fn pool_kind(pool: &IpPool) -> Kind {
 
 /// A cluster's addresses in one zone, or those that serve all of its zones.
 #[derive(Clone, Copy)]
-struct Side<'a>(&'a ProxmoxCluster, Option<&'a Zone>);
+pub(super) struct Side<'a>(&'a ProxmoxCluster, Option<&'a Zone>);
 
 impl<'a> Side<'a> {
-    fn of(cluster: &'a ProxmoxCluster, pool: &DeclaredPool<'a>) -> Side<'a> {
+    pub(super) fn of(cluster: &'a ProxmoxCluster, pool: &DeclaredPool<'a>) -> Side<'a> {
         Side(cluster, pool.zone.map(|(_, zone)| zone))
+    }
+
+    pub(super) fn whole(cluster: &'a ProxmoxCluster) -> Side<'a> {
+        Side(cluster, None)
     }
 
     fn sources(self) -> BTreeSet<Source> {
@@ -102,18 +118,38 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Whether two sides are certainly on one Proxmox, and so most likely on one network.
-fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
-    let (our_sources, their_sources) = (ours.sources(), theirs.sources());
-    let urls = |side: Side, sources: &BTreeSet<Source>| -> BTreeSet<_> {
-        let permitted =
-            |source: &&Source| access::permit(source, &side.0.metadata.namespace, review.estate, review.policy).is_ok();
-        let url = |source| {
-            if let Credentials::Found { url } = review.facts.remote.credentials(source) { Some(url) } else { None }
-        };
-        sources.iter().filter(permitted).filter_map(url).collect()
+/// The URLs behind those of the sources that a namespace may use.
+fn urls(review: &Review, namespace: &str, sources: &BTreeSet<Source>) -> BTreeSet<Arc<str>> {
+    let permitted = |source: &&Source| access::permit(source, namespace, review.estate, review.policy).is_ok();
+    let url = |source| {
+        if let Credentials::Found { url } = review.facts.remote.credentials(source) { Some(url) } else { None }
     };
+    sources.iter().filter(permitted).filter_map(url).collect()
+}
+
+/// Whether two sides are certainly on one Proxmox, and so most likely on one network.
+pub(super) fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
+    let (our_sources, their_sources) = (ours.sources(), theirs.sources());
+    let urls = |side: Side, sources| urls(review, &side.0.metadata.namespace, sources);
     !our_sources.is_disjoint(&their_sources) || !urls(ours, &our_sources).is_disjoint(&urls(theirs, &their_sources))
+}
+
+/// Up to `most` of the overlaps that deny and as many of the rest, so that warnings cannot crowd out a denial. Each comes
+/// with whether it denies.
+fn to_report<T>(overlaps: impl Iterator<Item = T>, most: usize, denies: impl Fn(&T) -> bool) -> Vec<(T, bool)> {
+    let (mut chosen, mut denials) = (Vec::new(), 0);
+    for overlap in overlaps.take(MAX_PAIRS) {
+        if denies(&overlap) {
+            chosen.push((overlap, true));
+            denials += 1;
+        } else if chosen.len() - denials < most {
+            chosen.push((overlap, false));
+        }
+        if denials == most {
+            break;
+        }
+    }
+    chosen
 }
 
 /// The end of a message about another cluster.
@@ -125,7 +161,7 @@ fn whose(shared: bool) -> String {
     }
 }
 
-const POOL_OVERLAP: Rule = Rule {
+pub(super) const POOL_OVERLAP: Rule = Rule {
     name: "pool-overlap",
     level: Level::Deny,
     scope: Scope::Neighbours,
@@ -185,16 +221,20 @@ fn overlap_within(review: &Review, report: &mut Report) {
         let earlier = own.holding(&later.1.allocatable).into_iter().take_while(move |first| *first < index);
         earlier.map(move |first| (later, &pools[first]))
     });
-    for ((declared, pool), (other, theirs)) in pairs.take(MAX_FAULTS) {
-        let shared = pool.allocatable.intersection(&theirs.allocatable);
-        let is_receding = [declared, other]
-            .into_iter()
-            .all(|pool| holders_before(review, &shared).any(|old| old.zone_name() == pool.zone_name()));
+    let before = pools_before(review);
+    let overlaps = pairs.map(|((declared, pool), (other, theirs))| {
+        (declared, &pool.allocatable, other, pool.allocatable.intersection(&theirs.allocatable))
+    });
+    let chosen = to_report(overlaps, MAX_FAULTS, |(declared, _, other, shared)| {
+        let held = |pool: &DeclaredPool| holders(&before, shared).any(|old| old.zone_name() == pool.zone_name());
+        !(held(declared) && held(other))
+    });
+    for ((declared, ours, other, shared), denies) in chosen {
         let message = format!("{shared} could also be handed out by {}", other.field());
         report
             .fault(format_args!("{}.addresses", declared.field()), &shared, message)
-            .hint(without(&pool.allocatable, &shared))
-            .warn_if(is_receding);
+            .hint(without(ours, &shared))
+            .warn_if(!denies);
     }
 }
 
@@ -203,7 +243,7 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     if clusters.is_empty() && pools.is_empty() {
         return;
     }
-    let own = OwnPools::of(review);
+    let (own, before) = (OwnPools::of(review), pools_before(review));
     // Each of our pools that shares addresses with this set, and those addresses.
     let overlaps = |theirs: AddressSet| {
         own.holding(&theirs).into_iter().map(move |index| {
@@ -214,13 +254,17 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     let field = |declared: &DeclaredPool| format!("{}.addresses", declared.field());
     for other in clusters {
         let pairs = other.spec.pools().flat_map(|it| overlaps(it.read().allocatable).map(move |found| (it, found)));
-        for (theirs, (declared, ours, shared)) in pairs.take(MAX_OVERLAPS) {
-            let is_certain = share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
+        let chosen = to_report(pairs, MAX_OVERLAPS, |(theirs, (declared, _, shared))| {
+            let theirs = Side::of(other, theirs);
+            share_proxmox(review, Side::of(cluster, declared), theirs) && !is_receding(review, &before, shared, theirs)
+        });
+        for ((theirs, (declared, ours, shared)), denies) in chosen {
+            let is_certain = denies || share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
             report
                 .fault(field(declared), &shared, format!("{shared} could also be handed out by {}", whose(is_certain)))
                 .related(Kind::ProxmoxCluster, &other.metadata.key(), format!("spec.{}", field(&theirs)))
                 .hint(without(ours, &shared))
-                .warn_if(!is_certain || is_receding(review, &shared, other, &theirs));
+                .warn_if(!denies);
         }
     }
     for other in pools {
@@ -234,16 +278,24 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     }
 }
 
-/// The pools that held all of these addresses before the update.
-fn holders_before<'a>(review: &'a Review, shared: &'a AddressSet) -> impl Iterator<Item = DeclaredPool<'a>> {
+/// A pool as it was before the update, and what it could hand out.
+type OldPool<'a> = (DeclaredPool<'a>, AddressSet);
+
+fn pools_before<'a>(review: &Review<'a>) -> Vec<OldPool<'a>> {
     let pools = review.old().and_then(AnyObject::cluster_spec).into_iter().flat_map(|old| old.pools());
-    pools.filter(|pool| shared.intersection(&pool.read().allocatable) == *shared)
+    pools.map(|pool| (pool, pool.read().allocatable)).collect()
+}
+
+/// The pools that held all of these addresses.
+fn holders<'a>(before: &'a [OldPool<'a>], shared: &'a AddressSet) -> impl Iterator<Item = &'a DeclaredPool<'a>> {
+    let holds = |old: &AddressSet| shared.spans().all(|span| old.within(span).next() == Some(span));
+    before.iter().filter(move |(_, old)| holds(old)).map(|(pool, _)| pool)
 }
 
 /// Whether an update leaves only part of an overlap that was there, which is a step in the right direction.
-fn is_receding(review: &Review, shared: &AddressSet, other: &ProxmoxCluster, theirs: &DeclaredPool) -> bool {
+fn is_receding(review: &Review, before: &[OldPool], shared: &AddressSet, theirs: Side) -> bool {
     let Some(old) = review.old().and_then(|old| old.get::<ProxmoxCluster>()) else { return false };
-    holders_before(review, shared).any(|ours| share_proxmox(review, Side::of(old, &ours), Side::of(other, theirs)))
+    holders(before, shared).any(|ours| share_proxmox(review, Side::of(old, ours), theirs))
 }
 
 /// What somebody's own IPAM pool could hand out, and the clusters that hold any of it.
@@ -267,7 +319,7 @@ fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Report) {
     }
 }
 
-const ENDPOINT_TAKEN: Rule = Rule {
+pub(super) const ENDPOINT_TAKEN: Rule = Rule {
     name: "endpoint-taken",
     level: Level::Deny,
     scope: Scope::Neighbours,
@@ -312,8 +364,10 @@ fn endpoint_taken(review: &Review, report: &mut Report) {
     }
     for other in neighbours(review, own_spans(review)).0 {
         let holders = review.pools().iter().filter_map(|it| Some((it, endpoint_in(&it.1.allocatable, other)?)));
-        for ((declared, pool), address) in holders.take(MAX_OVERLAPS) {
-            let is_certain = share_proxmox(review, Side::of(cluster, declared), Side(other, None));
+        let chosen = to_report(holders, MAX_OVERLAPS, |((declared, _), _)| {
+            share_proxmox(review, Side::of(cluster, declared), Side::whole(other))
+        });
+        for (((declared, pool), address), is_certain) in chosen {
             report
                 .fault(
                     format_args!("{}.addresses", declared.field()),
@@ -337,14 +391,16 @@ fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, repo
     let (clusters, pools) = neighbours(review, std::iter::once(Span::single(address)));
     for other in clusters {
         let theirs = &other.spec.control_plane_endpoint;
-        let (what, side, field) = match other.spec.pools().find(|pool| pool.read().allocatable.contains(address)) {
+        let holders = || other.spec.pools().filter(|pool| pool.read().allocatable.contains(address));
+        let is_near = |pool: &DeclaredPool| share_proxmox(review, Side::whole(cluster), Side::of(other, pool));
+        let (what, side, field) = match holders().take(MAX_PAIRS).find(is_near).or_else(|| holders().next()) {
             _ if theirs.address() == Some(address) && theirs.port == port => {
-                ("is the endpoint of", Side(other, None), THEIR_HOST.to_owned())
+                ("is the endpoint of", Side::whole(other), THEIR_HOST.to_owned())
             }
             Some(pool) => ("lies in the pool of", Side::of(other, &pool), format!("spec.{}.addresses", pool.field())),
             None => continue,
         };
-        let is_certain = share_proxmox(review, Side(cluster, None), side);
+        let is_certain = share_proxmox(review, Side::whole(cluster), side);
         report
             .fault(HOST, address, format!("{address} {what} {}", whose(is_certain)))
             .related(Kind::ProxmoxCluster, &other.metadata.key(), field)
@@ -373,16 +429,55 @@ mod tests {
     #[test]
     fn two_secrets_with_one_url_are_one_proxmox() {
         let scene = |url: &str| {
-            let secret =
-                |name, url| format!("kind: Secret\nmetadata: {{name: {name}}}\nstringData: {{url: '{url}'}}\n---\n");
             let clusters = [
                 cluster("name: first", "10.0.0.5", "credentialsRef: {name: a}"),
                 cluster("", "10.0.0.5", "credentialsRef: {name: b}"),
             ];
-            found("pool-overlap", &(secret("a", "https://one") + &secret("b", url) + &clusters.concat()))
+            found("pool-overlap", &(secret("a", "one") + &secret("b", url) + &clusters.concat()))
         };
-        assert_eq!(scene("https://one"), ["deny spec.ipv4Config.addresses"]);
-        assert_eq!(scene("https://two"), ["warn spec.ipv4Config.addresses"]);
+        assert_eq!(scene("one"), ["deny spec.ipv4Config.addresses"]);
+        assert_eq!(scene("two"), ["warn spec.ipv4Config.addresses"]);
+    }
+
+    fn secret(name: &str, url: &str) -> String {
+        format!("kind: Secret\nmetadata: {{name: {name}}}\nstringData: {{url: 'https://{url}'}}\n---\n")
+    }
+
+    #[test]
+    fn a_neighbour_on_our_proxmox_is_found_behind_any_number_elsewhere() {
+        let with_secret = |name: &str, url| {
+            let more = format!("credentialsRef: {{name: {name}}}, controlPlaneEndpoint: {{host: 10.0.0.9, port: 1}}");
+            secret(name, url) + &cluster(&format!("name: {name}"), "10.0.0.5", &more)
+        };
+        let elsewhere: String = (0..40).map(|number| with_secret(&format!("a{number}"), "other")).collect();
+        let scene = elsewhere + &with_secret("rival", "ours") + &with_secret("new", "ours");
+        assert_eq!(found("pool-overlap", &scene)[0], "deny spec.ipv4Config.addresses");
+        assert_eq!(found("endpoint-taken", &scene)[0], "deny spec.controlPlaneEndpoint.host");
+    }
+
+    #[test]
+    fn a_zone_on_our_proxmox_is_found_behind_any_number_elsewhere() {
+        let zone = |index, region| {
+            format!("{{zone: z{index}, region: {region}, ipv4Config: {{addresses: [10.0.0.5, 10.0.0.9], prefix: 24}}}}")
+        };
+        let zones: Vec<_> = (0..40).map(|index| zone(index, if index < 39 { "west" } else { "east" })).collect();
+        let scene = format!(
+            "kind: ProxmoxCluster\nmetadata: {{name: first}}\nspec: {{zoneConfig: [{}]}}\n---\n",
+            zones.join(", ")
+        ) + &cluster("", "10.0.0.5", "region: east, controlPlaneEndpoint: {host: 10.0.0.9, port: 1}");
+        assert_eq!(found("pool-overlap", &scene)[0], "deny spec.ipv4Config.addresses");
+        assert_eq!(found("endpoint-taken", &scene)[0], "deny spec.controlPlaneEndpoint.host");
+    }
+
+    #[test]
+    fn any_number_of_old_overlaps_hides_no_new_one() {
+        let ranges: Vec<_> = (1..=40).map(|last| format!("10.0.0.{last}")).collect();
+        let old: Vec<_> = ranges.iter().map(String::as_str).collect();
+        let (wide, new) = (["10.0.0.1-10.0.0.99"], ["10.0.0.50"]);
+        let between = zoned("name: first", &wide) + &zoned("", &old) + &zoned("", &[&old[..], &new].concat());
+        assert_eq!(found("pool-overlap", &between)[0], "deny spec.zoneConfig[40].ipv4Config.addresses");
+        let within = zoned("", &[&wide[..], &old].concat()) + &zoned("", &[&wide[..], &old, &new].concat());
+        assert_eq!(found("pool-overlap", &within)[0], "deny spec.zoneConfig[41].ipv4Config.addresses");
     }
 
     #[test]

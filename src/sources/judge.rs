@@ -115,7 +115,10 @@ impl Judge {
             wants = view.doubts.take();
             wants.retain(|want| by_inventory || !matches!(want, Want::Refresh(_)));
         }
-        (findings, wants.into_iter().filter(|want| view.outcome(want).is_none()).take(MAX_WANTS).collect())
+        // Any one neighbour's credentials may show that it is on our Proxmox, so none of those is put off.
+        let untried = wants.into_iter().filter(|want| view.outcome(want).is_none());
+        let (credentials, others): (Vec<_>, Vec<_>) = untried.partition(|want| matches!(want, Want::Credentials(_)));
+        (findings, credentials.into_iter().chain(others.into_iter().take(MAX_WANTS)).collect())
     }
 
     async fn fetch(&self, want: &Want, reader: Reader<'_>, start: Instant) -> bool {
