@@ -55,8 +55,12 @@ rules:
     resources: [ipaddressclaims]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
-    resources: [globalinclusterippools, ipaddresses]
+    resources: [globalinclusterippools]
     verbs: [get, list, watch]
+  # The patch sets a finalizer, which keeps the address taken while its VM may exist.
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, watch, patch]
 
   # Credentials and bootstrap data, by name and never listed. The patch sets an owner and a finalizer.
   # None is ever deleted, but with OwnerReferencesPermissionEnforcement only one who may delete may set an owner.

@@ -6,6 +6,10 @@ pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
 pub const WAIVE: &str = "proxgate.cluster.x-k8s.io/waive";
 /// On an object that owns a Secret: which one, so that it can let go when it names another.
 pub const HELD_SECRET: &str = "proxgate.cluster.x-k8s.io/held-secret";
+/// On a Secret: the ProxmoxClusters of its namespace that hold it, with commas between them.
+pub const HELD_BY: &str = "proxgate.cluster.x-k8s.io/held-by";
+/// On an IPAddressClaim and its IPAddress, while their VM may exist.
+pub const ADDRESS_FINALIZER: &str = "proxgate.cluster.x-k8s.io/address-in-use";
 /// On a ProxmoxStorage that created its storage: `<region>/<storage ID>`.
 pub const STORAGE_CREATED: &str = "proxgate.cluster.x-k8s.io/created";
 pub const REGION_FINALIZER: &str = "proxmoxregion.infrastructure.cluster.x-k8s.io";
@@ -33,6 +37,7 @@ pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 

@@ -5,6 +5,7 @@
 
 mod abandoned;
 mod audit;
+mod claim;
 mod cluster;
 mod context;
 mod events;
@@ -55,6 +56,8 @@ fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
             auditor(Kind::ProxmoxClusterTemplate),
             Arc::new(machine::MachineReconciler::new(context.clone())),
             Arc::new(machine::TemplateReconciler::new(context.clone())),
+            Arc::new(claim::ClaimReconciler::new(context.clone())),
+            Arc::new(claim::AddressReconciler::new(context.clone())),
             Arc::new(region::RegionReconciler::new(context.clone())),
             Arc::new(storage::StorageReconciler::new(context.clone())),
             Arc::new(maintenance::MaintenanceReconciler::new(context.clone())),

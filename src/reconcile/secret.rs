@@ -1,6 +1,10 @@
 //! Holds the Secret that an object uses, so that it moves along with `clusterctl move` and cannot be pruned first.
+//!
+//! A ProxmoxCluster does not own its Secret, or deleting it in the foreground would delete the Secret too. It is listed in
+//! an annotation, and a label makes the Secret move. A ProxmoxRegion does own its Secret: only so does a move copy it
+//! and leave the original in place.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -8,9 +12,12 @@ use serde_json::json;
 
 use super::Context;
 use crate::api::{Key, Kind, Meta, json, names};
+use crate::facts::Estate;
 
 /// Secrets are not watched, so a hold is looked at again after this long.
 const RECHECK: Duration = Duration::from_secs(300);
+/// clusterctl goes by the label's presence. The value tells ours from one that the user set, which stays.
+const OUR_LABEL: &str = "proxgate";
 
 /// The holds of the objects of one kind.
 pub struct SecretHolds {
@@ -29,8 +36,8 @@ impl SecretHolds {
         SecretHolds { kind, confirmed: Mutex::default() }
     }
 
-    /// Makes `owner` hold this Secret and no other, if it exists. The owner must have a finalizer, and the Secret must
-    /// be of its namespace: Kubernetes deletes an object whose owner is in another.
+    /// Makes `owner` hold this Secret and no other, if it exists. The owner must have a finalizer, and a cluster's
+    /// Secret must be of its namespace.
     pub async fn hold(&self, context: &Context, owner: &Meta, secret: Option<&Key>) -> anyhow::Result<()> {
         let held = held_by(owner);
         if held.as_ref() != secret {
@@ -63,6 +70,17 @@ impl SecretHolds {
         Ok(())
     }
 
+    /// Forgets an owner, and lets go for one that has gone without doing so, as when its finalizer was removed by hand.
+    pub async fn release_if_gone(&self, context: &Context, owner: &Key) -> anyhow::Result<()> {
+        let confirmed = self.confirmed.lock().remove(owner);
+        let is_gone = context.kube.estate.read().is_absent(self.kind, owner);
+        if let Some(Confirmed { owner_uid: uid, secret, .. }) = confirmed.filter(|_| is_gone) {
+            let owner = Meta { name: owner.name.clone(), namespace: owner.namespace.clone(), uid, ..Meta::default() };
+            self.set(context, &owner, &secret, false).await?;
+        }
+        Ok(())
+    }
+
     pub fn forget(&self, owner: &Key) {
         self.confirmed.lock().remove(owner);
     }
@@ -72,29 +90,50 @@ impl SecretHolds {
         self.forget(&owner.key());
         let Some(object) = context.kube.get(Kind::Secret, secret).await? else { return Ok(false) };
         let meta: Meta = json::decode(&object["metadata"])?;
-        let reference = owner.as_owner(self.kind);
-        let owners = meta.owners_with(&reference, held);
-        let is_settled = match (held, meta.is_owned_by(&owner.uid)) {
-            // No finalizer can be added to an object that is being deleted.
-            (true, owned) => meta.is_deleting() || (owned && meta.has_finalizer(names::SECRET_FINALIZER)),
-            // A restore strips the owners and keeps the finalizer.
-            (false, owned) => {
-                !owned
-                    && (secret.namespace != owner.namespace
-                        || owners == meta.owner_references && has_holder(&owners)
-                        || !meta.has_finalizer(names::SECRET_FINALIZER))
-            }
+        let is_owner = meta.is_owned_by(&owner.uid);
+        if !held && !is_owner && secret.namespace != owner.namespace {
+            return Ok(true);
+        }
+        let should_own = held && self.kind == Kind::ProxmoxRegion;
+        let owners = meta.owners_with(&owner.as_owner(self.kind), should_own);
+        let clusters = clusters_holding(&meta, owner, held, &context.kube.estate.read());
+        let label = match meta.label(names::MOVE) {
+            None | Some(OUR_LABEL) => clusters.as_ref().map(|_| OUR_LABEL),
+            users_own => users_own,
         };
+        // No finalizer can be added to an object that is being deleted.
+        let has_finalizer = meta.has_finalizer(names::SECRET_FINALIZER);
+        let finalizer = (clusters.is_some() || has_holder(&owners)) && (has_finalizer || !meta.is_deleting());
+
+        let is_settled = (is_owner, meta.owner_references.len(), has_finalizer)
+            == (should_own, owners.len(), finalizer)
+            && (meta.annotation(names::HELD_BY), meta.label(names::MOVE)) == (clusters.as_deref(), label);
         if !is_settled {
-            let finalizers = meta.finalizers_with(names::SECRET_FINALIZER, has_holder(&owners));
-            let patch =
-                json!({"resourceVersion": meta.resource_version, "ownerReferences": owners, "finalizers": finalizers});
+            let patch = json!({
+                "resourceVersion": meta.resource_version,
+                "ownerReferences": owners,
+                "finalizers": meta.finalizers_with(names::SECRET_FINALIZER, finalizer),
+                "annotations": {names::HELD_BY: clusters},
+                "labels": {names::MOVE: label},
+            });
             context.kube.patch(Kind::Secret, secret, &json!({"metadata": patch})).await?;
         }
         Ok(true)
     }
 }
 
+/// The Secret's list of the ProxmoxClusters that hold it, with or without `owner`, and without those that are gone.
+fn clusters_holding(secret: &Meta, owner: &Meta, held: bool, estate: &Estate) -> Option<String> {
+    let mut names: BTreeSet<_> = secret.annotation(names::HELD_BY).into_iter().flat_map(|it| it.split(',')).collect();
+    names.retain(|name| !name.is_empty() && !estate.is_absent(Kind::ProxmoxCluster, &secret.sibling(name)));
+    if owner.namespace == secret.namespace {
+        names.remove(owner.name.as_str());
+        names.extend(held.then_some(owner.name.as_str()));
+    }
+    (!names.is_empty()).then(|| Vec::from_iter(names).join(","))
+}
+
+/// A ProxmoxCluster is among the owners until its first pass after CAPMOX or an earlier release.
 fn has_holder(owners: &[crate::api::OwnerReference]) -> bool {
     owners.iter().any(|owner| owner.is(Kind::ProxmoxCluster) || owner.is(Kind::ProxmoxRegion))
 }

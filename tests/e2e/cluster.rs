@@ -8,6 +8,8 @@ use crate::support::{annotated, workload};
 
 const FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io";
 const SECRET_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io/secret";
+const HELD_BY: &str = "proxgate.cluster.x-k8s.io/held-by";
+const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 
 fn external() -> Value {
     json!({"externalManagedControlPlane": true, "controlPlaneEndpoint": null})
@@ -135,10 +137,12 @@ fn the_secret_is_held_while_it_is_used_and_let_go_afterwards() {
     let (first, second) = (w.named("Secret", "proxmox"), w.kube.create(&w.pve.secret(&w.namespace, "second")).ok());
     let is_held = |secret: &Value| {
         secret["metadata"]["finalizers"] == json!([SECRET_FINALIZER])
-            && secret["metadata"]["ownerReferences"][0]["uid"] == cluster["metadata"]["uid"]
+            && secret["metadata"]["annotations"][HELD_BY] == "demo"
+            && secret["metadata"]["labels"][MOVE].is_string()
     };
-    let is_free =
-        |secret: &Value| secret["metadata"]["finalizers"].is_null() && secret["metadata"]["ownerReferences"].is_null();
+    let is_free = |secret: &Value| {
+        ["finalizers", "ownerReferences", "annotations", "labels"].iter().all(|part| secret["metadata"][part].is_null())
+    };
     w.kube.wait(&first, "held", is_held);
 
     w.kube.patch(&cluster, json!({"spec": {"credentialsRef": {"name": "second"}}})).ok();
@@ -149,6 +153,35 @@ fn the_secret_is_held_while_it_is_used_and_let_go_afterwards() {
     w.kube.wait_gone(&cluster);
     w.kube.wait_gone(&w.named("InClusterIPPool", "demo-v4-icip"));
     assert!(is_free(&w.kube.get(&second)));
+}
+
+#[test]
+fn a_secret_that_its_cluster_owned_is_disowned_and_held_until_the_last_cluster_goes() {
+    let w = workload();
+    let first = w.kube.create(&w.cluster(json!({}))).ok();
+    let uid = &first["metadata"]["uid"];
+    // As CAPMOX and earlier releases leave it, with a label of the user's own.
+    let owner = json!({"apiVersion": first["apiVersion"], "kind": "ProxmoxCluster", "name": "demo", "uid": uid});
+    let stored = json!({"ownerReferences": [owner], "finalizers": [SECRET_FINALIZER], "labels": {MOVE: ""}});
+    let secret = w.kube.patch(&w.named("Secret", "proxmox"), json!({"metadata": stored})).ok();
+    w.kube.create(&w.capi_cluster(json!({}))).ok();
+
+    let other = json!({"metadata": {"name": "other", "labels": {"cluster.x-k8s.io/cluster-name": "other"}}});
+    let spec = json!({"controlPlaneEndpoint": {"host": w.ip(11)}, "ipv4Config": {"addresses": [w.ip(230)]}});
+    let second = w.kube.create(&merged(&w.cluster(spec), other.clone())).ok();
+    w.kube.create(&merged(&w.capi_cluster(json!({"infrastructureRef": {"name": "other"}})), other)).ok();
+    let held_by = |names: Value| {
+        w.kube.wait(&secret, "its holders", |it| it["metadata"]["annotations"][HELD_BY] == names)["metadata"].clone()
+    };
+    assert_eq!(held_by(json!("demo,other"))["ownerReferences"], Value::Null);
+
+    w.kube.delete(&w.named("Cluster", "demo")).ok();
+    assert_eq!(held_by(json!("other"))["finalizers"], json!([SECRET_FINALIZER]));
+    // Its finalizer is removed by hand, while it is paused.
+    w.kube.patch(&second, annotated(&json!({}), "cluster.x-k8s.io/paused", "")).ok();
+    w.kube.purge(&second);
+    let free = held_by(Value::Null);
+    assert_eq!([&free["finalizers"], &free["labels"][MOVE]], [&Value::Null, &json!("")]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ impl Reconciler for ClusterReconciler {
                 }
                 _ => {
                     self.context.forget_audit(KIND, key);
-                    self.secrets.forget(key);
+                    self.secrets.release_if_gone(&self.context, key).await?;
                     Ok(Next::OnChange)
                 }
             }

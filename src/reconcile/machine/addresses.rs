@@ -160,6 +160,7 @@ impl Want {
                     names::CLAIM_COUNTER: self.number.to_string(),
                     names::CLAIM_IS_DEFAULT: self.is_default.then_some("true"),
                 },
+                "finalizers": [names::ADDRESS_FINALIZER],
                 "ownerReferences": [meta.as_controller(Kind::ProxmoxMachine)],
             },
             "spec": {"clusterName": cluster, "poolRef": self.pool},

@@ -8,7 +8,7 @@ use super::addresses;
 use super::pass::Pass;
 use super::report::Report;
 use super::scene::Scene;
-use crate::api::Kind;
+use crate::api::{Kind, names};
 
 /// For the watch to bring back a claim that we created.
 const CLAIM_ECHO: Duration = Duration::from_secs(2);
@@ -26,6 +26,14 @@ impl Pass<'_> {
         };
         for claim in &survey.surplus {
             kube.delete(Kind::IPAddressClaim, &claim.metadata.key(), &claim.metadata.uid).await?;
+        }
+        let own = addresses::claims(&kube.estate.read(), scene);
+        for meta in own.iter().map(|claim| &claim.metadata).filter(|meta| meta.is_deleting()) {
+            match self.context.set_finalizer(Kind::IPAddressClaim, meta, names::ADDRESS_FINALIZER, false).await {
+                // The change that came between wakes the machine again.
+                Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error.into()),
+                _ => {}
+            }
         }
         if !claims.is_empty() && self.memory.claimed_at.is_none_or(|at| at.elapsed() >= CLAIM_ECHO) {
             self.memory.claimed_at = Some(Instant::now());

@@ -1,6 +1,7 @@
 //! The machine reconciler, against the simulated Proxmox.
 
 mod capmox;
+mod cascades;
 mod crashes;
 mod deletion;
 mod faults;

@@ -1,0 +1,225 @@
+//! Keeps an IPAddressClaim and its IPAddress for as long as their VM may exist.
+//!
+//! A deletion in the foreground, or of the namespace, deletes a claim before its machine has gone. IPAM then deletes the
+//! IPAddress at once, whatever finalizers the claim has, but counts the address as taken until that object is gone. So
+//! both carry our finalizer. Pools need none, since IPAM keeps a pool that has IPAddresses.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::context::paused;
+use super::{Context, Next, Reconciler};
+use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim};
+use crate::api::names::{self, ADDRESS_FINALIZER};
+use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, json};
+use crate::facts::{Entry, Estate, Relation};
+use crate::sources::News;
+
+pub struct ClaimReconciler {
+    context: Arc<Context>,
+    /// The deleted claims about which an Event has been written, and on which kind.
+    reported: Mutex<HashSet<(Key, Kind)>>,
+}
+
+impl Reconciler for ClaimReconciler {
+    fn kind(&self) -> Kind {
+        Kind::IPAddressClaim
+    }
+
+    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
+        let News::Object(change) = news else { return Vec::new() };
+        let waiting = |claim: &Arc<IpAddressClaim>| claim.metadata.is_deleting().then(|| claim.metadata.key());
+        match change.kind {
+            Kind::ProxmoxMachine => {
+                let mut keys: Vec<_> =
+                    estate.keys_linked(Kind::IPAddressClaim, Relation::Owner, &change.key).cloned().collect();
+                // An orphaned claim has no link to its machine.
+                if change.after.as_ref().and_then(Entry::machine).is_none_or(|machine| machine.deleting) {
+                    let is_its = |key: &Key| machine_named_in(key).as_ref() == Some(&change.key);
+                    keys.extend(estate.in_namespace(&change.key.namespace).filter_map(waiting).filter(is_its));
+                }
+                keys
+            }
+            Kind::ProxmoxAbandonedVM => estate.all().filter_map(waiting).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// CAPMOX's claims lack the label of the watch filter, so the object is taken from the estate.
+    fn reconcile<'a>(&'a self, key: &'a Key, _: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            let claim = self.context.kube.estate.read().get::<IpAddressClaim>(key).cloned();
+            match claim.as_ref().map(|claim| &claim.metadata) {
+                None => self.reported.lock().retain(|(claim, _)| claim != key),
+                Some(claim) => match (claim.has_finalizer(ADDRESS_FINALIZER), claim.is_deleting()) {
+                    (false, false) => self.protect(claim).await?,
+                    (true, true) if self.context.is_mine(claim) => self.release_if_unused(claim).await?,
+                    _ => {}
+                },
+            }
+            Ok(Next::OnChange)
+        })
+    }
+}
+
+impl ClaimReconciler {
+    pub fn new(context: Arc<Context>) -> ClaimReconciler {
+        ClaimReconciler { context, reported: Mutex::default() }
+    }
+
+    /// For the claims of CAPMOX and of earlier releases. Ours are created with the finalizer.
+    async fn protect(&self, claim: &Meta) -> Result<()> {
+        let context = &self.context;
+        let user = {
+            let estate = context.kube.estate.read();
+            let cluster = claim.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
+            let is_paused = |user: &Meta| paused(user, cluster.map(AsRef::as_ref)).holds();
+            cached_owner(&estate, claim).filter(|(_, user)| context.is_mine(user) && !is_paused(user))
+        };
+        if user.is_some_and(|(kind, user)| has_vm(kind, &user)) && !is_being_moved(claim) {
+            let finalizers = claim.finalizers_with(ADDRESS_FINALIZER, true);
+            let mut metadata = json!({"resourceVersion": claim.resource_version, "finalizers": finalizers});
+            // Once the owner has gone, only this tells which process is to release the claim.
+            if let Some(filter) = &context.settings.watch_filter {
+                metadata["labels"] = json!({names::WATCH_FILTER: filter});
+            }
+            context.kube.patch(Kind::IPAddressClaim, &claim.key(), &json!({"metadata": metadata})).await?;
+        }
+        Ok(())
+    }
+
+    async fn release_if_unused(&self, claim: &Meta) -> Result<()> {
+        let context = &self.context;
+        let Some((kind, user)) = self.user_of(claim).await? else {
+            return Ok(context.set_finalizer(Kind::IPAddressClaim, claim, ADDRESS_FINALIZER, false).await?);
+        };
+        if !user.is_deleting() && self.reported.lock().insert((claim.key(), kind)) {
+            let remedy = match kind {
+                Kind::ProxmoxMachine => "It goes when the Machine is deleted.".to_owned(),
+                _ => format!("If the VM is gone for good, run `kubectl delete proxmoxabandonedvm {}`.", user.name),
+            };
+            let message =
+                format!("The IPAddressClaim {} was deleted, but is kept while its VM may exist. {remedy}", claim.key());
+            context.event(kind, &user, true, "AddressKept", &message).await;
+        }
+        Ok(())
+    }
+
+    /// The ProxmoxMachine or ProxmoxAbandonedVM whose VM may be using the claim's address.
+    async fn user_of(&self, claim: &Meta) -> Result<Option<(Kind, Meta)>> {
+        let kube = &self.context.kube;
+        let mut owner = cached_owner(&kube.estate.read(), claim);
+        // A record that has just taken the claim over may not have come through the watch yet.
+        if let (None, Some((kind, key, uid))) = (&owner, owner_reference(claim))
+            && let Some(object) = kube.get(kind, &key).await?
+        {
+            let meta: Meta = json::decode(&object["metadata"])?;
+            owner = (meta.uid == uid).then_some((kind, meta));
+        }
+        let user = owner.or_else(|| user_by_name(&kube.estate.read(), claim));
+        Ok(user.filter(|(kind, user)| has_vm(*kind, user)))
+    }
+}
+
+/// Whether an owner still answers for a VM. It may linger after that, waiting for its claims to go.
+fn has_vm(kind: Kind, owner: &Meta) -> bool {
+    !owner.is_deleting() || (kind == Kind::ProxmoxMachine && owner.has_finalizer(names::MACHINE_FINALIZER))
+}
+
+/// `clusterctl move` removes the finalizers of what it has copied, and they must not come back.
+fn is_being_moved(meta: &Meta) -> bool {
+    meta.annotation(names::DELETE_FOR_MOVE).is_some()
+}
+
+fn owner_reference(claim: &Meta) -> Option<(Kind, Key, &str)> {
+    [Kind::ProxmoxAbandonedVM, Kind::ProxmoxMachine].into_iter().find_map(|kind| {
+        let owner = claim.owner(kind)?;
+        let key = if kind.namespaced() { claim.sibling(&owner.name) } else { Key::global(&owner.name) };
+        Some((kind, key, owner.uid.as_str()))
+    })
+}
+
+fn cached_owner(estate: &Estate, claim: &Meta) -> Option<(Kind, Meta)> {
+    let (kind, key, uid) = owner_reference(claim)?;
+    Some((kind, estate.entry(kind, &key).filter(|owner| owner.uid() == uid)?.object().meta().clone()))
+}
+
+/// The machine in a claim's name, which goes on with that of a NIC.
+fn machine_named_in(claim: &Key) -> Option<Key> {
+    claim.name.rsplit_once("-net").map(|(machine, _)| claim.sibling(machine))
+}
+
+/// For a claim that orphaning or a restore has parted from its owner. A machine that is not built has never run.
+fn user_by_name(estate: &Estate, claim: &Meta) -> Option<(Kind, Meta)> {
+    let key = machine_named_in(&claim.key())?;
+    let machine = estate.machine(&key).filter(|machine| machine.built).map(|machine| machine.object().metadata);
+    let record = || {
+        let mut records = estate.all::<ProxmoxAbandonedVm>().filter(|_| claim.owner_references.is_empty());
+        let record = records.find(|it| it.spec.machine_namespace == key.namespace && it.spec.machine_name == key.name);
+        record.map(|record| (Kind::ProxmoxAbandonedVM, record.metadata.clone()))
+    };
+    machine.map(|machine| (Kind::ProxmoxMachine, machine)).or_else(record)
+}
+
+/// An IPAddress has the finalizer for as long as its claim has.
+pub struct AddressReconciler {
+    context: Arc<Context>,
+}
+
+impl Reconciler for AddressReconciler {
+    fn kind(&self) -> Kind {
+        Kind::IPAddress
+    }
+
+    fn woken_by(&self, news: &News, _: &Estate) -> Vec<Key> {
+        let News::Object(change) = news else { return Vec::new() };
+        // A move or a restore loses the status. An address then has its claim's name.
+        let addresses = |claim: &Arc<IpAddressClaim>| {
+            [claim.metadata.sibling(&claim.status.address_ref.name), claim.metadata.key()]
+        };
+        change.sides().filter_map(Entry::get).flat_map(addresses).filter(|key| !key.name.is_empty()).collect()
+    }
+
+    fn reconcile<'a>(&'a self, key: &'a Key, _: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+        Box::pin(async move {
+            let address = self.context.kube.estate.read().get::<IpAddress>(key).cloned();
+            if let Some(address) = address {
+                self.pass(&address).await?;
+            }
+            Ok(Next::OnChange)
+        })
+    }
+}
+
+impl AddressReconciler {
+    pub fn new(context: Arc<Context>) -> AddressReconciler {
+        AddressReconciler { context }
+    }
+
+    async fn pass(&self, address: &IpAddress) -> Result<()> {
+        let (context, meta) = (&self.context, &address.metadata);
+        let key = meta.sibling(&address.spec.claim_ref.name);
+        let mut claim = context.kube.estate.read().get::<IpAddressClaim>(&key).map(|claim| claim.metadata.clone());
+        let is_held = |claim: &Meta| claim.has_finalizer(ADDRESS_FINALIZER);
+        if !meta.is_deleting() {
+            if claim.is_some_and(|claim| is_held(&claim) && context.is_mine(&claim)) && !is_being_moved(meta) {
+                context.set_finalizer(Kind::IPAddress, meta, ADDRESS_FINALIZER, true).await?;
+            }
+        } else if meta.has_finalizer(ADDRESS_FINALIZER) {
+            if claim.is_none()
+                && let Some(object) = context.kube.get(Kind::IPAddressClaim, &key).await?
+            {
+                claim = Some(json::decode(&object["metadata"])?);
+            }
+            if !claim.as_ref().is_some_and(is_held) {
+                context.set_finalizer(Kind::IPAddress, meta, ADDRESS_FINALIZER, false).await?;
+            }
+        }
+        Ok(())
+    }
+}
