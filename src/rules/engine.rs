@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Finding, Level, Mode, Occasion, Policy, Report, Review, Scope, waivers};
+use super::{Finding, Level, Mode, Occasion, Policy, Report, Review, Scope, precedence, waivers};
 use crate::api::foreign::Cluster;
 use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
 use crate::facts::Facts;
@@ -30,7 +30,7 @@ pub fn judge(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Poli
     if findings.iter().any(Finding::denies) {
         ratchet(&review, &mut findings, scopes);
         excuse(&review, &mut findings);
-        spare_the_elder(&review, &mut findings);
+        spare_the_first(&review, &mut findings);
     }
     trim(&mut findings);
     for finding in &mut findings {
@@ -75,15 +75,13 @@ fn excuse(review: &Review, findings: &mut [Finding]) {
     }
 }
 
-/// Two creations can race past the webhook. Of two stored clusters in conflict, only the younger is at fault.
-fn spare_the_elder(review: &Review, findings: &mut [Finding]) {
+/// Two writes can race past the webhook. Of two stored clusters in conflict, only the one that came second is at fault.
+fn spare_the_first(review: &Review, findings: &mut [Finding]) {
     let (Occasion::Audit, Some(cluster)) = (review.occasion, review.get::<ProxmoxCluster>()) else { return };
-    let rank = |it: &ProxmoxCluster| {
-        (!review.estate.is_provisioned(it), it.metadata.creation_timestamp.clone(), it.metadata.key())
-    };
-    for finding in findings.iter_mut().filter(|finding| finding.rule.scope == Scope::Neighbours) {
+    for finding in findings.iter_mut().filter(|finding| finding.denies() && finding.rule.scope == Scope::Neighbours) {
         let rival = finding.related.as_ref().filter(|related| related.kind == Kind::ProxmoxCluster);
-        if rival.and_then(|rival| review.estate.get(&rival.key)).is_some_and(|rival| rank(cluster) < rank(rival)) {
+        let rival = rival.and_then(|rival| review.estate.get(&rival.key));
+        if rival.is_some_and(|rival| precedence::comes_first(review, cluster, rival, finding.rule)) {
             finding.level = Level::Warn;
         }
     }
@@ -120,7 +118,7 @@ fn trim(findings: &mut Vec<Finding>) {
 }
 
 /// Keeps an object of another namespace nameless, unless the reader may read it.
-fn disclose(review: &Review, finding: &mut Finding) {
+pub(super) fn disclose(review: &Review, finding: &mut Finding) {
     let Some(related) = &finding.related else { return };
     if finding.denies() {
         review.facts.remote.relies_on(related.kind, &related.key);

@@ -22,6 +22,7 @@ pub mod pages;
 mod policy;
 mod pool_size;
 mod pools;
+mod precedence;
 mod provider_id;
 mod regions;
 mod review;
@@ -34,6 +35,7 @@ pub use catalogue::{Rule, Scope, advice_on, all, find};
 pub use engine::judge;
 pub use finding::{Finding, Level, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+pub use precedence::{has_pool, judge_new_addresses};
 pub use review::{Occasion, Review};
 
 /// How many faulty entries of one list a rule looks into, where each costs a search. An answer shows fewer still.

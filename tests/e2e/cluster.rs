@@ -1,5 +1,7 @@
 //! The ProxmoxCluster reconciler, against Cluster API's contract.
 
+mod overlaps;
+
 use lab::proxmox::TOKEN;
 use lab::{Workload, condition, merged, name, wait_until};
 use serde_json::{Value, json};

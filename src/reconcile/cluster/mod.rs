@@ -1,6 +1,7 @@
 //! The ProxmoxCluster reconciler: holds the Secret, makes the IPAM pools, and tells Cluster API when it may go on.
 
 mod domains;
+mod overlap;
 mod pools;
 mod reach;
 mod readiness;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::BoxFuture;
 
+use self::overlap::PoolLock;
 use self::readiness::{Blocker, Observed};
 use super::context::paused;
 use super::secret::SecretHolds;
@@ -30,6 +32,7 @@ const RETRY: Duration = Duration::from_secs(10);
 pub struct ClusterReconciler {
     context: Arc<Context>,
     secrets: SecretHolds,
+    pool_lock: PoolLock,
 }
 
 impl Reconciler for ClusterReconciler {
@@ -86,7 +89,7 @@ impl Reconciler for ClusterReconciler {
 
 impl ClusterReconciler {
     pub fn new(context: Arc<Context>) -> ClusterReconciler {
-        ClusterReconciler { context, secrets: SecretHolds::new(KIND) }
+        ClusterReconciler { context, secrets: SecretHolds::new(KIND), pool_lock: PoolLock::default() }
     }
 
     async fn pass(&self, cluster: &Arc<ProxmoxCluster>) -> Result<Next> {
@@ -148,7 +151,7 @@ impl ClusterReconciler {
         // Kamaji writes the endpoint to us, or only to the Cluster; k0smotron to either.
         let endpoints = [&cluster.spec.control_plane_endpoint, &owner.spec.control_plane_endpoint];
         let addresses: Vec<_> = endpoints.into_iter().filter_map(Endpoint::address).collect();
-        let pools = pools::ensure(context, cluster, &owner.metadata.name, &addresses).await?;
+        let pools = pools::ensure(context, &self.pool_lock, cluster, &owner.metadata.name, &addresses).await?;
         let sources: Vec<_> =
             Source::all_of_cluster(&meta.namespace, &cluster.spec).into_iter().map(|it| it.0).collect();
         let mut pinned = reach::regions_of_machines(&context.kube.estate.read(), &owner.metadata.key());

@@ -3,13 +3,16 @@
 //! A pool that the cluster no longer declares stays until the cluster goes: machines may still hold its addresses.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::KIND;
+use super::overlap::{self, PoolLock};
 use super::readiness::Blocker;
 use crate::api::foreign::{IpPool, PoolSpec};
 use crate::api::{DeclaredPool, Kind, ProxmoxCluster, names};
+use crate::net::AddressSet;
 use crate::reconcile::Context;
 use crate::sources::KubeError;
 
@@ -19,7 +22,8 @@ const REUSE_GRACE_SECONDS: u32 = 60;
 /// Creates and corrects the pools. Tells what stands in the way of any of them.
 pub async fn ensure(
     context: &Context,
-    cluster: &ProxmoxCluster,
+    lock: &PoolLock,
+    cluster: &Arc<ProxmoxCluster>,
     owner_name: &str,
     endpoints: &[IpAddr],
 ) -> Result<Option<Blocker>, KubeError> {
@@ -29,6 +33,22 @@ pub async fn ensure(
         let key = cluster.metadata.sibling(&declared.name(&cluster.metadata.name));
         let existing = context.kube.estate.read().get::<IpPool>(&key).cloned();
         let mut wanted = manifest(cluster, &declared, owner_name, endpoints);
+        match &existing {
+            Some(pool) if belongs_to_another(pool, cluster) => {
+                let why = format!("the pool {} belongs to something else; rename this cluster or its zone", key.name);
+                blocker = blocker.or(Some(Blocker::PoolRefused(why)));
+                continue;
+            }
+            Some(pool) if pool.metadata.is_owned_by(&cluster.metadata.uid) && is_as_wanted(pool, &wanted) => continue,
+            _ => {}
+        }
+        let _lock = lock.acquire(context, &key).await?;
+        if let Some(added) = added_addresses(existing.as_deref(), &wanted)
+            && let Some(overlap) = overlap::blocker(context, cluster, &declared, &added).await
+        {
+            blocker = blocker.or(Some(overlap));
+            continue;
+        }
         let written = match existing {
             None => {
                 wanted["metadata"]["name"] = key.name.as_str().into();
@@ -37,12 +57,6 @@ pub async fn ensure(
                 wanted["spec"]["addressReuseGracePeriodSeconds"] = REUSE_GRACE_SECONDS.into();
                 context.kube.create(Kind::InClusterIPPool, wanted).await
             }
-            Some(pool) if belongs_to_another(&pool, cluster) => {
-                let why = format!("the pool {} belongs to something else; rename this cluster or its zone", key.name);
-                blocker = blocker.or(Some(Blocker::PoolRefused(why)));
-                continue;
-            }
-            Some(pool) if pool.metadata.is_owned_by(&cluster.metadata.uid) && is_as_wanted(&pool, &wanted) => continue,
             Some(pool) => {
                 // A restore brings pools back without their owner.
                 let owners = pool.metadata.owners_with(&cluster.metadata.as_controller(KIND), true);
@@ -100,13 +114,25 @@ fn manifest(cluster: &ProxmoxCluster, declared: &DeclaredPool, owner_name: &str,
     manifest
 }
 
+/// The spec that a pool has once `wanted` is written to it.
+fn spec_after(existing: Option<&IpPool>, wanted: &Value) -> Option<PoolSpec> {
+    let spec = crate::api::json::decode::<PoolSpec>(&crate::api::json::encode(&wanted["spec"])).ok()?;
+    Some(PoolSpec { allocate_reserved: existing.is_some_and(|pool| pool.spec.allocate_reserved), ..spec })
+}
+
+/// What the pool could then hand out and cannot now, if anything.
+fn added_addresses(existing: Option<&IpPool>, wanted: &Value) -> Option<AddressSet> {
+    let mut added = IpPool { spec: spec_after(existing, wanted)?, ..IpPool::default() }.allocatable()?;
+    existing.and_then(IpPool::allocatable).iter().flat_map(AddressSet::spans).for_each(|span| added.remove(span));
+    Some(added).filter(|added| !added.is_empty())
+}
+
 fn is_as_wanted(pool: &IpPool, wanted: &Value) -> bool {
     let has_all = |part: &str, actual: &std::collections::BTreeMap<String, String>| {
         let mut wanted = wanted["metadata"][part].as_object().into_iter().flatten();
         wanted.all(|(name, value)| actual.get(name).is_some_and(|actual| value == actual))
     };
-    let spec = crate::api::json::decode::<PoolSpec>(&crate::api::json::encode(&wanted["spec"]));
-    spec.is_ok_and(|spec| PoolSpec { allocate_reserved: pool.spec.allocate_reserved, ..spec } == pool.spec)
+    spec_after(Some(pool), wanted).is_some_and(|spec| spec == pool.spec)
         && has_all("labels", &pool.metadata.labels)
         && has_all("annotations", &pool.metadata.annotations)
 }
