@@ -1,7 +1,7 @@
 //! The privileges that proxgate needs, whatever the machine.
 
 use super::Privilege::*;
-use super::{Inventory, Privilege};
+use super::{Disk, Inventory, Privilege};
 
 /// Needed on every new VM, so on `/vms` or on the machine's resource pool.
 pub const MACHINE_PRIVILEGES: &[Privilege] = &[
@@ -42,7 +42,7 @@ impl Inventory {
         lacking.map(|(path, privilege, purpose, _)| Need { path, privileges: vec![privilege], purpose }).collect()
     }
 
-    /// What building and moving machines needs.
+    /// What building and moving machines needs, from the templates that are there.
     pub fn needs_to_build(&self) -> Vec<Need> {
         let needs: [(_, &[Privilege], _); 7] = [
             ("/vms", &[VmClone], "clone templates"),
@@ -53,7 +53,12 @@ impl Inventory {
             ("/storage", &[DatastoreAllocate, DatastoreAllocateTemplate], "upload and delete bootstrap ISOs"),
             ("/sdn/zones", &[SdnUse], "attach NICs"),
         ];
-        needs.map(|(path, privileges, purpose)| Need { path, privileges: privileges.into(), purpose }).into()
+        let mut hardware = self.templates.values().filter_map(|template| template.hardware.as_ref());
+        let cloud_init: Option<(_, &[Privilege], _)> = hardware
+            .any(|hardware| hardware.disks.values().any(Disk::is_cloud_init))
+            .then_some(("/vms", &[VmConfigCloudinit], "replace a template's cloud-init drive with the bootstrap ISO"));
+        let needs = needs.into_iter().chain(cloud_init);
+        needs.map(|(path, privileges, purpose)| Need { path, privileges: privileges.into(), purpose }).collect()
     }
 
     /// Those of [`Self::needs_to_build`] that the token holds nowhere.

@@ -64,6 +64,11 @@ fn surplus<'a>(policy: MatchPolicy, wanted: &[String], tags: impl Iterator<Item 
 }
 
 impl Disk {
+    /// Whether it is the drive that Proxmox generates, as opposed to an ISO that happens to have such a name.
+    pub fn is_cloud_init(&self) -> bool {
+        self.cdrom && self.volume.contains("-cloudinit") && !self.volume.contains(":iso/")
+    }
+
     pub fn storage(&self) -> Option<&str> {
         self.volume.split_once(':').map(|(storage, _)| storage).filter(|storage| !storage.starts_with('/'))
     }

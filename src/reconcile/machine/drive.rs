@@ -27,7 +27,7 @@ pub fn loaded(config: &VmConfig, mark: &Mark) -> Vec<(String, String, String)> {
 pub fn slot(config: &VmConfig, mark: &Mark) -> Option<String> {
     let disks = config.hardware().disks;
     // Proxmox's own cloud-init drive is labelled `cidata` too, and the guest might read that one instead.
-    let rival = disks.iter().find(|(_, disk)| disk.cdrom && disk.volume.contains("-cloudinit")).map(|(slot, _)| slot);
+    let rival = disks.iter().find(|(_, disk)| disk.is_cloud_init()).map(|(slot, _)| slot);
     if let Some(slot) = loaded(config, mark).into_iter().map(|(slot, ..)| slot).next().or(rival.cloned()) {
         return Some(slot);
     }

@@ -3,6 +3,7 @@
 mod loss;
 mod maintenance;
 mod region;
+mod role;
 mod storage;
 
 use lab::{Proxmox, Workload, condition};
