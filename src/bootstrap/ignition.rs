@@ -79,7 +79,7 @@ fn add(
 /// The variables that Flatcar templates written for CAPMOX read, and three more for where the guest runs.
 fn environment(guest: &Guest) -> Result<String, Error> {
     let private = |is_ipv4| {
-        let own = guest.addresses.iter().find(|own| own.is_default && own.address.is_ipv4() == is_ipv4)?;
+        let own = super::node_addresses(guest.addresses).find(|own| own.address.is_ipv4() == is_ipv4)?;
         Some(format!("{}/{}", own.address, own.prefix))
     };
     let (ipv4, ipv6) = (private(true), private(false));

@@ -55,6 +55,16 @@ pub struct Address {
     pub is_default: bool,
 }
 
+/// The addresses by which the Node is known, IPv4 first. Each family's is from the zone's pool, or else the first of the
+/// NIC that has the other's, or else of the first NIC. Other NICs lead to other networks.
+pub fn node_addresses(addresses: &[Address]) -> impl Iterator<Item = &Address> {
+    let main = addresses.iter().find(|own| own.is_default).or(addresses.first()).map(|own| &own.nic);
+    [true, false].into_iter().filter_map(move |is_ipv4| {
+        let mut family = addresses.iter().filter(|own| own.address.is_ipv4() == is_ipv4);
+        family.clone().find(|own| own.is_default).or_else(|| family.find(|own| Some(&own.nic) == main))
+    })
+}
+
 /// Fit for a condition. Bootstrap data holds join secrets, so no variant carries any of it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -105,10 +115,8 @@ fn meta_data(guest: &Guest, flavor: Flavor) -> String {
     let needed = !guest.provider_id.ends_with(guest.uuid) || flavor == Flavor::Talos;
     // cloud-init renders a missing key as text that is no label value, and a kubelet given that does not start.
     let zone = guest.zone.or((flavor == Flavor::CloudInit).then_some(DEFAULT_ZONE));
-    let of_zone = guest.addresses.iter().filter(|address| address.is_default);
-    let mut node_ips: Vec<IpAddr> = of_zone.map(|address| address.address).collect();
-    node_ips.sort();
-    let node_ips = node_ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
+    let node_ips: Vec<_> = node_addresses(guest.addresses).map(|own| own.address.to_string()).collect();
+    let node_ips = node_ips.join(",");
     yaml::write(&json!({
         "instance-id": guest.uuid,
         "local-hostname": guest.hostname,
