@@ -28,3 +28,8 @@ pub use kind::*;
 pub use machine::*;
 pub use meta::*;
 pub use network::*;
+
+/// A Kubernetes timestamp in seconds since 1970, or 0 if it is none.
+pub fn seconds(time: &str) -> i64 {
+    time.parse::<k8s_openapi::jiff::Timestamp>().map_or(0, |it| it.as_second())
+}

@@ -19,6 +19,8 @@ pub(super) struct Call {
     pub parameters: String,
     /// The content type and the body, in place of a form.
     pub upload: Option<(String, Vec<u8>)>,
+    /// The index of the URL to try first, if it matters which node takes the call.
+    pub first_url: Option<usize>,
 }
 
 impl Call {
@@ -31,6 +33,7 @@ impl Call {
             path: segments.iter().all(plain).then(String::new),
             parameters: String::new(),
             upload: None,
+            first_url: None,
         };
         segments.iter().fold(call, |call, segment| call.then(segment))
     }

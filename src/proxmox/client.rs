@@ -1,5 +1,7 @@
 //! Carrying one call to Proxmox and back: limits, failover, and what a failure means.
 
+mod endpoints;
+
 use std::fmt::{self};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +16,7 @@ use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use self::endpoints::Endpoints;
 use super::call::Call;
 use super::wire::{self, Envelope};
 use super::{Access, Error, tls};
@@ -34,14 +37,19 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const CALLS_PER_LANE: usize = 8;
 const CALLS_PER_PROXMOX: usize = 32;
+/// A destroy task waits only 10 s for its storage's lock, and then leaves the disk behind.
+const DESTROYS_PER_PROXMOX: usize = 4;
 
-/// Bounds the calls in flight to one Proxmox, over all the clients that share it.
+/// Bounds the calls and the destroy tasks in flight to one Proxmox, over all the clients that share it.
 #[derive(Debug)]
-pub struct Gate(Semaphore);
+pub struct Gate {
+    calls: Semaphore,
+    destroys: Semaphore,
+}
 
 impl Default for Gate {
     fn default() -> Self {
-        Self(Semaphore::new(CALLS_PER_PROXMOX))
+        Self { calls: Semaphore::new(CALLS_PER_PROXMOX), destroys: Semaphore::new(DESTROYS_PER_PROXMOX) }
     }
 }
 
@@ -61,6 +69,7 @@ struct Shared {
     preferred: AtomicUsize,
     /// For each URL: it has answered like Proxmox, so its words may be repeated.
     genuine: Vec<AtomicBool>,
+    endpoints: tokio::sync::Mutex<Endpoints>,
 }
 
 impl fmt::Debug for Client {
@@ -87,7 +96,15 @@ impl Client {
             .build()
             .map_err(|_| Error::Invalid("the HTTPS client could not be set up"))?;
         let genuine = access.urls.iter().map(|_| AtomicBool::new(false)).collect();
-        let shared = Shared { access, http, authorization, gate, preferred: AtomicUsize::new(0), genuine };
+        let shared = Shared {
+            access,
+            http,
+            authorization,
+            gate,
+            preferred: AtomicUsize::new(0),
+            genuine,
+            endpoints: Default::default(),
+        };
         Ok(Self { shared: Arc::new(shared), lane: Arc::new(Semaphore::new(CALLS_PER_LANE)) })
     }
 
@@ -98,6 +115,11 @@ impl Client {
 
     pub fn access(&self) -> &Access {
         &self.shared.access
+    }
+
+    /// A turn to destroy a VM, to be held until its task has ended. `None` if none comes free `within` that time.
+    pub async fn destroy_permit(&self, within: Duration) -> Option<SemaphorePermit<'_>> {
+        tokio::time::timeout(within, self.shared.gate.destroys.acquire()).await.ok()?.ok()
     }
 
     /// Sends the call and returns the `data` of its reply.
@@ -143,14 +165,14 @@ impl Client {
     }
 
     async fn wait_for_turn(&self) -> Result<[SemaphorePermit<'_>; 2], Error> {
-        let turn = async { Some([self.lane.acquire().await.ok()?, self.shared.gate.0.acquire().await.ok()?]) };
+        let turn = async { Some([self.lane.acquire().await.ok()?, self.shared.gate.calls.acquire().await.ok()?]) };
         let turn = tokio::time::timeout(QUEUE_TIMEOUT, turn).await;
         turn.ok().flatten().ok_or(Error::Unreachable("too many calls are waiting for it"))
     }
 
     /// Tries each URL in turn, for as long as it is certain that trying again repeats no write.
     async fn fail_over(&self, call: &Call, path: &str) -> Result<Vec<u8>, Error> {
-        let (count, first) = (self.shared.genuine.len(), self.shared.preferred.load(Relaxed));
+        let (count, first) = (self.shared.genuine.len(), call.first_url.unwrap_or(self.shared.preferred.load(Relaxed)));
         let mut first_error = None;
         for index in (first..count).chain(0..first) {
             match self.attempt(index, call, path).await {

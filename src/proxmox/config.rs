@@ -48,6 +48,10 @@ impl VmConfig {
         self.get(key).map(Properties)
     }
 
+    pub fn is_template(&self) -> bool {
+        self.get("template") == Some("1")
+    }
+
     /// The SMBIOS UUID, in lower case.
     pub fn uuid(&self) -> Option<String> {
         Some(self.properties("smbios1")?.get("uuid")?.to_ascii_lowercase())

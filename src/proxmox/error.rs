@@ -48,7 +48,7 @@ impl Error {
             Self::LockTimeout(shown)
         } else if says(&["already exists", "already defined", "File exists"]) {
             Self::AlreadyExists(shown)
-        } else if says(&["does not exist", "no such task"]) {
+        } else if says(&["does not exist", "no such task"]) && !says(&["unable to activate", "or is unreachable"]) {
             Self::DoesNotExist(shown)
         } else {
             Self::Refused(shown)
@@ -65,6 +65,16 @@ impl Error {
             | Self::Refused(text) => text.contains(phrase),
             _ => false,
         }
+    }
+
+    /// Whether the API itself gave no answer, so that no other call would fare better.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Tls(_) | Self::Unauthorized | Self::NotProxmox(_))
+    }
+
+    /// Whether the datacenter's `user-tag-access` refused a tag that begins so, and with it the whole write.
+    pub fn refuses_tag(&self, prefix: &str) -> bool {
+        matches!(self, Self::Forbidden(text) if text.contains(&format!("for modifying tag '{prefix}")))
     }
 
     /// One word, for metrics.
@@ -100,6 +110,8 @@ mod tests {
             sorted("Configuration file 'nodes/a/qemu-server/1.conf' does not exist"),
             Error::DoesNotExist(_)
         ));
+        let unmounted = "unable to activate storage 'a' - directory '/a' does not exist or is unreachable";
+        assert!(matches!(sorted(unmounted), Error::Refused(_)));
         assert!(matches!(sorted("VM quit/powerdown failed - got timeout"), Error::Refused(_)));
     }
 }

@@ -53,7 +53,8 @@ impl Client {
         self.maybe_start_task(call.then(volume)).await
     }
 
-    /// The volume becomes `STORAGE:iso/NAME`, overwriting one of that name.
+    /// The volume becomes `STORAGE:iso/NAME`, overwriting one of that name. It is sent to `node` itself if a URL leads
+    /// there, since any other node has to pass it on over SSH.
     pub async fn upload_iso(&self, node: &str, storage: &str, name: &str, image: &[u8]) -> Result<Upid, Error> {
         // Proxmox would rename such a file, and we would lose track of it.
         if !name.ends_with(".iso") || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
@@ -61,7 +62,8 @@ impl Client {
         }
         let (content_type, body) = multipart(name, image);
         let call = Call::new("upload", Method::POST, &["nodes", node, "storage", storage, "upload"]);
-        self.start_task(call.with_body(content_type, body)).await
+        let first_url = self.url_on(node).await;
+        self.start_task(Call { first_url, ..call.with_body(content_type, body) }).await
     }
 }
 

@@ -7,9 +7,13 @@ use tokio::time::Instant;
 
 use super::call::Call;
 use super::wire::Row;
-use super::{Client, Error};
+use super::{Client, Error, Vm};
 
+/// Between the API server's clock and a Proxmox node's.
+const CLOCK_SKEW_SECONDS: i64 = 300;
 const MAX_UPID_BYTES: usize = 512;
+/// A migration logs a line a second, and its error last.
+const MAX_LOG_LINES: &str = "50000";
 const POLL_AT_LEAST: Duration = Duration::from_millis(100);
 const POLL_AT_MOST: Duration = Duration::from_secs(1);
 
@@ -43,6 +47,11 @@ impl Upid {
         let started = i64::from_str_radix(started, 16).ok().filter(|_| valid)?;
         let [text, node, kind, subject, user] = [text, node, kind, subject, user].map(str::to_owned);
         Some(Self { text, node, kind, subject, user, started })
+    }
+
+    /// Whether it began no earlier than a time of the API server's, as far as the two clocks can be compared.
+    pub fn began_since(&self, seconds: i64) -> bool {
+        self.started >= seconds - CLOCK_SKEW_SECONDS
     }
 }
 
@@ -82,6 +91,10 @@ impl Client {
             ("stopped", "" | "unexpected status") => {
                 TaskState::Failed(Error::OutcomeUnknown("its task ended without a result"))
             }
+            ("stopped", exit @ ("migration aborted" | "migration problems")) => {
+                let log = self.task_log(task).await.unwrap_or_default();
+                TaskState::Failed(Error::Refused(migration_cause(&log).unwrap_or_else(|| exit.into())))
+            }
             ("stopped", exit) => TaskState::Failed(Error::from_text(exit, self.quote(exit))),
             _ => TaskState::Running,
         })
@@ -103,16 +116,61 @@ impl Client {
         }
     }
 
-    /// The first 500 lines. A failed migration gives its cause only here.
     pub async fn task_log(&self, task: &Upid) -> Result<Vec<String>, Error> {
-        let call = Call::get("task-log", &["nodes", &task.node, "tasks", &task.text, "log"]).with("limit", "500");
-        Ok(self.ask::<Vec<Row>>(call).await?.iter().map(|line| self.quote(&line["t"].text())).collect())
+        let call = Call::get("task-log", &["nodes", &task.node, "tasks", &task.text, "log"]);
+        let lines: Vec<Row> = self.ask(call.with("limit", MAX_LOG_LINES)).await?;
+        Ok(lines.iter().map(|line| self.quote(&line["t"].text())).collect())
     }
+
+    /// The uploads of this token's user that are still being copied to their storage, on any node.
+    pub async fn running_uploads(&self) -> Result<Vec<Upid>, Error> {
+        let rows: Vec<Row> = self.ask(Call::get("tasks", &["cluster", "tasks"])).await?;
+        let running = rows.iter().filter(|row| row["endtime"].number().is_none());
+        Ok(self.own_tasks(running, "imgcopy"))
+    }
+
+    /// The last few destroy tasks of this token's user for a VM, the newest first.
+    pub async fn destroy_tasks(&self, vm: Vm<'_>) -> Result<Vec<Upid>, Error> {
+        let call = (Call::get("tasks", &["nodes", vm.node, "tasks"]).with("vmid", &vm.id.to_string()))
+            .with("typefilter", "qmdestroy")
+            .with("source", "all")
+            .with("limit", "5");
+        Ok(self.own_tasks(self.ask::<Vec<Row>>(call).await?.iter(), "qmdestroy"))
+    }
+
+    /// By user and not by token, which may have been rotated since.
+    fn own_tasks<'a>(&self, rows: impl Iterator<Item = &'a Row>, kind: &str) -> Vec<Upid> {
+        let user = self.access().token_id().split('!').next();
+        let tasks = rows.filter_map(|row| Upid::parse(&row["upid"].text()));
+        tasks.filter(|task| task.kind == kind && task.user.split('!').next() == user).collect()
+    }
+}
+
+/// A failed migration's result says only that it failed. Its first error may in turn point to the line before.
+fn migration_cause(log: &[String]) -> Option<String> {
+    let without_time =
+        |line: &'_ str| line.trim_start_matches(|c: char| c.is_ascii_digit() || "-: ".contains(c)).to_owned();
+    let first = log.iter().position(|line| without_time(line).starts_with("ERROR: "))?;
+    let error = without_time(&log[first]).replacen("ERROR: ", "", 1);
+    let points_back = error.contains("check log") || error.contains("remote command failed");
+    Some(log[..first].last().filter(|_| points_back).map_or(error, |line| without_time(line)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_migrations_cause_is_its_first_error_or_the_line_that_this_points_to() {
+        let cause = |lines: &[&str]| {
+            migration_cause(&lines.iter().map(|line| format!("2026-01-01 00:00:00 {line}")).collect::<Vec<_>>())
+        };
+        let (cdrom, bridge) = ("can't migrate local disk 'a': local cdrom image", "[pve2] bridge 'b' does not exist");
+        assert_eq!(cause(&["starting", cdrom, "ERROR: can't migrate VM - check log"]).unwrap(), cdrom);
+        assert_eq!(cause(&[bridge, "ERROR: online migrate failure - remote command failed"]).unwrap(), bridge);
+        assert_eq!(cause(&["starting", "ERROR: no space", "ERROR: migration aborted"]).unwrap(), "no space");
+        assert_eq!(cause(&["starting"]), None);
+    }
 
     #[test]
     fn a_upid_names_its_node_and_subject() {

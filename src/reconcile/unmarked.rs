@@ -5,9 +5,9 @@ use super::machine::owned::{self, Holder};
 use crate::proxmox::Error;
 use crate::sources::Site;
 
-/// Whether the VM is there but unmarked: it was never adopted, or its notes were edited. It must not be touched, yet it
-/// runs the machine's Node and uses its addresses.
+/// Whether the VM is there but unmarked: it was never adopted, or its notes or uuid were edited. It must not be touched,
+/// yet it runs the machine's Node and uses its addresses.
 pub async fn is_unmarked(site: &Site, mark: &Mark) -> Result<bool, Error> {
     let Holder::Vm(vm) = owned::look(site, mark.vmid, None).await? else { return Ok(false) };
-    Ok(vm.owned_by(mark).is_err_and(|vm| mark.uuid.is_some() && vm.config.uuid() == mark.uuid))
+    Ok(mark.is_half_on(&vm.config))
 }

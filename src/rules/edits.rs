@@ -2,7 +2,7 @@
 
 use super::text::quoted;
 use super::{Level, Occasion, Report, Review, Rule, Scope};
-use crate::api::{AnyObject, FIRST_NIC, Kind, MachineSpec, Nic, given, names};
+use crate::api::{AnyObject, FIRST_NIC, Kind, MachineSpec, Nic, Placement, given, names};
 use crate::net::Family;
 
 pub const RULES: &[Rule] = &[TEMPLATE_CHANGED, IDENTITY_CHANGED, EDIT_IGNORED];
@@ -105,7 +105,8 @@ const IDENTITY_CHANGED: Rule = Rule {
     level: Level::Deny,
     scope: Scope::Object,
     summary: "`providerID`, `virtualMachineID`, `region` or `placement` of a built machine is changed or removed.",
-    about: "They say which VM is the machine's. With other values its Node would be lost and its VM left behind.",
+    about: "They say which VM is the machine's. With other values its Node would be lost and its VM left behind. To give \
+            a machine back a VM that was restored under another VMID, waive the rule and set `virtualMachineID`.",
     bad: "
 kind: ProxmoxMachine
 spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}
@@ -124,9 +125,13 @@ spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}",
 fn identity_changed(review: &Review, report: &mut Report) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.is_built()) else { return };
     let mut changed = |field, stored: &dyn std::fmt::Display| {
+        let otherwise = match field {
+            "virtualMachineID" => "if its VM was restored under another VMID, waive this rule for the edit",
+            _ => "for another VM, delete the Machine and let it be replaced",
+        };
         report
             .fault(field, field, format!("the machine is built, and {field} says which VM is its own"))
-            .hint(format!("keep {stored}; for another VM, delete the Machine and let it be replaced"));
+            .hint(format!("keep {stored}; {otherwise}"));
     };
     if let Some(id) = given(&old.provider_id).filter(|_| old.provider_id != new.provider_id) {
         changed("providerID", &quoted(id));
@@ -137,9 +142,16 @@ fn identity_changed(review: &Review, report: &mut Report) {
     if let Some(region) = given(&old.region).filter(|_| old.region != new.region) {
         changed("region", &quoted(region));
     }
-    if old.placement.is_some() && old.placement != new.placement {
+    if old.placement.is_some() && old.placement != new.placement && !follows_vmid(old, new) {
         changed("placement", &"the stored placement");
     }
+}
+
+/// The reconciler's write after a waived edit of `virtualMachineID`, which must not need the waiver again.
+fn follows_vmid(old: &MachineSpec, new: &MachineSpec) -> bool {
+    old.placement.as_ref().zip(new.placement.as_ref()).is_some_and(|(was, is)| {
+        was.vmid != old.vmid && *is == Placement { vmid: old.vmid, uuid: is.uuid.clone(), ..was.clone() }
+    })
 }
 
 const EDIT_IGNORED: Rule = Rule {

@@ -3,6 +3,7 @@
 //! Proxmox silently leaves out of every list what the token may not audit. So nothing is called absent here unless the
 //! token holds the privilege that would have shown it. No lookup that succeeds walks the guests.
 
+mod boot;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fixture;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use boot::Boot;
 pub use needs::{MACHINE_PRIVILEGES, Need};
 pub use node::{BridgeKind, Load, Node, NodeStatus};
 pub use permissions::{Permissions, Privilege};
@@ -97,6 +99,8 @@ pub struct Guest {
     /// Managed by Proxmox HA, so starting, stopping and migrating only file a request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ha: bool,
+    #[serde(skip)]
+    pub boot: Option<Boot>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::facts::inventory::{
-    Guest, GuestKind, GuestStatus, Inventory, Load, Node, NodeStatus, Space, Storage, Template, split_tags,
+    Boot, Guest, GuestKind, GuestStatus, Inventory, Load, Node, NodeStatus, Space, Storage, Template, split_tags,
 };
 use crate::proxmox::call::Call;
 use crate::proxmox::wire::Loose;
@@ -40,6 +41,7 @@ struct ResourceRow {
     shared: Loose,
     maxdisk: Loose,
     disk: Loose,
+    uptime: Loose,
 }
 
 impl Resources {
@@ -139,6 +141,7 @@ fn guest(node: Arc<str>, row: &ResourceRow) -> Guest {
         tags: row.tags.text().into(),
         lock: row.lock.some_text().map(Into::into),
         ha: !matches!(&*row.hastate.text(), "" | "ignored"),
+        boot: row.uptime.small().and_then(|uptime| Boot::from_uptime(uptime, Timestamp::now().as_second())),
     }
 }
 

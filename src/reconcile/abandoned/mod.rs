@@ -9,11 +9,12 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 
 pub use self::handover::take_over;
+use super::machine::destroy::{Destruction, VOLUME_LEFT, destroy};
 use super::machine::mark::Mark;
 use super::machine::owned;
 use super::unmarked::is_unmarked;
 use super::{Context, Next, Reconciler};
-use crate::api::{AbandonedSpec, AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given};
+use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given, seconds};
 use crate::facts::{Estate, Facts, Relation, Source};
 use crate::maintenance;
 use crate::proxmox::Error;
@@ -62,7 +63,7 @@ impl AbandonedReconciler {
 
     async fn pass(&self, record: &ProxmoxAbandonedVm) -> Result<()> {
         let (context, meta) = (&self.context, &record.metadata);
-        let outcome = self.destroy(&record.spec).await;
+        let outcome = self.destroy(record).await;
         let condition = outcome.clone().unwrap_or_else(|error| pending("DestructionFailed", error.to_string()));
         if condition.holds() {
             context.kube.delete(KIND, &meta.key(), &meta.uid).await?;
@@ -76,8 +77,9 @@ impl AbandonedReconciler {
         Ok(outcome.map(drop)?)
     }
 
-    async fn destroy(&self, spec: &AbandonedSpec) -> Result<Condition, Error> {
-        let (context, placement) = (&self.context, &spec.placement);
+    async fn destroy(&self, record: &ProxmoxAbandonedVm) -> Result<Condition, Error> {
+        let (context, meta, spec) = (&self.context, &record.metadata, &record.spec);
+        let placement = &spec.placement;
         let site = match context.proxmoxes.site(&Source::Region(spec.region.clone())).await {
             Ok(site) => site,
             Err(why) => return Ok(pending(AWAITING, why.to_string())),
@@ -101,10 +103,21 @@ impl AbandonedReconciler {
         let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
         let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
         if is_unmarked(&site, &mark).await? {
-            let message = "The VM has no ownership mark, so it is left alone, with its addresses. Destroy it yourself.";
+            let message = format!(
+                "The VM has no ownership mark, or another SMBIOS uuid, so it is left alone, with its addresses. \
+                 To destroy it yourself, run `qm stop {vmid} && qm destroy {vmid} --purge` on its node."
+            );
             return Ok(pending("NotMarked", message));
         }
-        owned::destroy(&site, &mark, host).await?;
+        let node = host.or(given(&placement.node)).unwrap_or_default();
+        let Destruction::Done(left) =
+            destroy(&site, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
+        else {
+            return Err(Error::LockTimeout("too many other VMs are being destroyed".into()));
+        };
+        for volume in left {
+            context.event(KIND, meta, true, VOLUME_LEFT, &volume.to_string()).await;
+        }
         if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage)) {
             owned::remove_iso(&site, node, storage, &mark.iso_name()).await?;
         }

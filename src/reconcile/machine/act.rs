@@ -7,6 +7,7 @@ use tracing::info;
 
 use super::decide::{Power, Sighting, Step};
 use super::drive;
+use super::hardware::{ADDRESS_TAG, Changes};
 use super::mark::{self, Mark};
 use super::memory::Task;
 use super::owned::{OwnedVm, SeenVm, finish};
@@ -14,10 +15,11 @@ use super::pass::Pass;
 use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
+use super::upload::Uploads;
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, names};
 use crate::bootstrap::Address;
 use crate::placement;
-use crate::proxmox::{Error, Migration};
+use crate::proxmox::{Client, Error, Migration};
 
 /// Why a step ended the pass.
 pub enum Halt {
@@ -69,6 +71,7 @@ impl Pass<'_> {
         let client = reach.site.client();
         match step {
             Step::Adopt { vm, token } => self.adopt(scene, reach, vm, token).await?,
+            Step::Rebind(vm) => self.rebind(scene, client, vm).await?,
             Step::Migrate { vm, to } => {
                 let upid = vm.migrate(client, &Migration { target: to, ..Migration::default() }).await?;
                 self.memory.task = Some(Task { upid, began: Instant::now(), after_failure: None });
@@ -82,11 +85,15 @@ impl Pass<'_> {
                 finish(client, vm.resize(client, disk, gib).await?).await?;
                 self.just_grown = true;
             }
-            Step::Configure { vm, changes } => vm.configure(client, changes).await?,
+            Step::Configure { vm, changes } => _ = self.configure(client, vm, changes).await?,
             Step::Load { vm, changes } => {
                 self.upload(scene, reach, vm, addresses).await?;
-                vm.configure(client, changes).await?;
-                self.just_loaded = true;
+                let outcome = self.configure(client, vm, changes).await;
+                // Only a refused tag says nothing about the file, which may be what is wrong.
+                if !matches!(outcome, Ok(false) | Err(Halt::Report(_))) {
+                    self.memory.uploads = Uploads::none();
+                }
+                self.just_loaded = outcome?;
             }
             Step::Start(vm) | Step::Resume(vm) => {
                 let task = if self.power.take() == Some(Power::Off) {
@@ -122,6 +129,39 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Tells whether the changes were made. If not, the next turn leaves out the address tag, which is only a convenience.
+    async fn configure(&mut self, client: &Client, vm: &OwnedVm, changes: Changes) -> Result<bool, Halt> {
+        match vm.configure(client, changes).await {
+            Ok(()) => Ok(true),
+            Err(error) if error.refuses_tag(ADDRESS_TAG) && self.memory.may_tag_address => {
+                self.memory.may_tag_address = false;
+                let message = "The datacenter's user-tag-access allows no new tag, so none shows the VM's address.";
+                let meta = &self.scene.machine.metadata;
+                self.context.event(Kind::ProxmoxMachine, meta, false, "AddressTagRefused", message).await;
+                Ok(false)
+            }
+            Err(error) if error.refuses_tag("") => {
+                let message = format!(
+                    "The datacenter's user-tag-access refuses a tag: {error}. Add it to user-allow-list there, or take \
+                     it out of spec.tags."
+                );
+                Err(Report::failed("ConfigurationFailed", message).into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The mark goes first: until the placement follows, the VM still counts as restored, and this is done again.
+    async fn rebind(&mut self, scene: &Scene, client: &Client, vm: &SeenVm) -> Result<(), Halt> {
+        let (old, _) = scene.marked();
+        vm.put_mark(client, &Mark { vmid: vm.id, ..old }).await?;
+        self.write(json!({"spec": {"placement": {"vmID": vm.id, "uuid": vm.config.uuid()}}})).await?;
+        let message = format!("VM {}, which was restored from a backup, is the machine's now.", vm.id);
+        self.context.event(Kind::ProxmoxMachine, &scene.machine.metadata, false, "Adopted", &message).await;
+        self.memory.node = Some(vm.node.clone());
+        Ok(())
+    }
+
     /// The placement goes first: a mark whose token is recorded nowhere would lock everybody out.
     async fn adopt(&mut self, scene: &Scene, reach: &Reach, vm: &SeenVm, token: Option<&str>) -> Result<(), Halt> {
         let Some(mark) = Mark::of(&scene.machine) else {
@@ -143,7 +183,8 @@ impl Pass<'_> {
                 iso_storage: loaded.or_else(|| placement::iso_storage(&inventory, &scene.machine.spec, &vm.node).ok()),
                 uuid: vm.config.uuid(),
             };
-            return Ok(self.write(json!({"spec": {"placement": placement}})).await?);
+            let patch = json!({"metadata": {"labels": zone_label(scene)}, "spec": {"placement": placement}});
+            return Ok(self.write(patch).await?);
         };
         vm.put_mark(reach.site.client(), &mark).await?;
         let message = format!("Put the ownership mark on VM {}.", vm.id);
@@ -159,10 +200,14 @@ impl Pass<'_> {
             (ProviderIdFormat::Region, Some(region)) => format!("proxmox://{region}/{}", vm.id),
             _ => format!("proxmox://{uuid}"),
         };
-        let labels = json!({names::ZONE_LABEL: scene.zone_name().unwrap_or(names::DEFAULT_ZONE)});
         let spec = json!({"virtualMachineID": vm.id, "providerID": id, "placement": {"uuid": uuid}});
-        self.write(json!({"metadata": {"labels": labels}, "spec": spec})).await?;
+        self.write(json!({"metadata": {"labels": zone_label(scene)}, "spec": spec})).await?;
+        self.memory.uploads = Uploads::none();
         self.memory.progressed();
         Ok(())
     }
+}
+
+fn zone_label(scene: &Scene) -> serde_json::Value {
+    json!({names::ZONE_LABEL: scene.zone_name().unwrap_or(names::DEFAULT_ZONE)})
 }

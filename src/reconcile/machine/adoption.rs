@@ -12,9 +12,6 @@ use crate::facts::Estate;
 use crate::proxmox::{Client, Error, Upid};
 use crate::sources::SharedEstate;
 
-/// Between the API server's clock and a Proxmox node's.
-const CLOCK_SKEW_SECONDS: i64 = 300;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     /// `token` is that of a mark which names the machine already, as after a return to CAPMOX pruned its placement.
@@ -49,12 +46,16 @@ pub async fn verdict(
 }
 
 fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
-    let spec = &machine.spec;
+    let (spec, mark) = (&machine.spec, Mark::of(machine).filter(|mark| mark.vmid == vm.id));
+    if mark.as_ref().is_some_and(|mark| mark.is_written_on(&vm.config)) {
+        return Verdict::Unproven("it has the machine's mark, but another SMBIOS uuid");
+    }
+    let is_at_its_vmid = spec.vmid == Some(vm.id.into()) || (spec.is_built() && mark.is_some());
     let in_id = given(&spec.provider_id).and_then(|id| id.strip_prefix("proxmox://")).filter(|id| !id.contains('/'));
     let uuid = in_id.or(spec.placement.as_ref().and_then(|placement| given(&placement.uuid)));
     let same_uuid = uuid.map(|uuid| vm.config.uuid().is_some_and(|found| found.eq_ignore_ascii_case(uuid)));
     let same_name = vm.config.get("name") == Some(&machine.metadata.name);
-    if spec.vmid != Some(vm.id.into()) || vm.config.get("template") == Some("1") || !same_uuid.unwrap_or(same_name) {
+    if !is_at_its_vmid || vm.config.is_template() || !same_uuid.unwrap_or(same_name) {
         return Verdict::Stranger;
     }
     let token = match Marking::of(&vm.config, vm.id) {
@@ -96,7 +97,7 @@ async fn clone_is_logged(machine: &ProxmoxMachine, vm: &SeenVm, client: &Client)
     let is_fit = |task: &Upid| {
         task.kind == "qmclone"
             && task.user == client.access().token_id()
-            && created.is_some_and(|created| task.started >= created.as_second() - CLOCK_SKEW_SECONDS)
+            && created.is_some_and(|created| task.began_since(created.as_second()))
     };
     let Some(task) = given(&machine.status.task_ref).and_then(Upid::parse).filter(is_fit) else { return Ok(false) };
     let log = match client.task_log(&task).await {

@@ -9,6 +9,9 @@ use crate::facts::inventory::split_tags;
 use crate::placement::Size;
 use crate::proxmox::{Properties, VmConfig};
 
+/// The beginning of the tag that shows a VM's IPv4 address, as in CAPMOX.
+pub const ADDRESS_TAG: &str = "ip_net0_";
+
 pub type Changes = Vec<(String, String)>;
 
 /// Refuses what must not reach Proxmox, where a NIC's name is a key and its bridge part of a property string.
@@ -50,7 +53,7 @@ pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> 
     changes.extend(nic_changes(config, &spec.network.devices)?);
 
     let address = addresses.iter().find(|address| address.is_default && address.address.is_ipv4());
-    let wanted = spec.tags.iter().cloned().chain(address.map(|address| format!("ip_net0_{}", address.address)));
+    let wanted = spec.tags.iter().cloned().chain(address.map(|address| format!("{ADDRESS_TAG}{}", address.address)));
     let mut tags = tags(config);
     let before = tags.len();
     for tag in wanted {

@@ -10,12 +10,15 @@ use crate::facts::inventory::{GuestKind, GuestStatus, Inventory, NodeStatus};
 /// Names and power states in the inventory lag by up to 10 s.
 pub const LAG: Duration = Duration::from_secs(12);
 
+/// Uptimes and the times of conditions are both cut to whole seconds.
+const ROUNDING_SECONDS: i64 = 2;
+
 /// What the inventory shows at a machine's VMID.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Glance {
     Missing,
     NodeDown(String),
-    Listed { node: String, is_running: bool, has_name: bool },
+    Listed { node: String, is_running: bool, has_name: bool, booted_at: Option<i64> },
 }
 
 impl Glance {
@@ -28,6 +31,7 @@ impl Glance {
                 node,
                 is_running: guest.status == GuestStatus::Running,
                 has_name: *guest.name == *name && guest.kind == GuestKind::Vm,
+                booted_at: guest.boot.map(|boot| boot.at),
             },
         }
     }
@@ -43,6 +47,11 @@ impl Glance {
         matches!(self, Glance::Listed { is_running: true, has_name: true, .. })
     }
 
+    /// Whether what runs there now was started after `time`, and so may be another VM than the one seen then.
+    pub fn booted_after(&self, time: i64) -> bool {
+        matches!(self, Glance::Listed { booted_at: Some(at), .. } if *at > time + ROUNDING_SECONDS)
+    }
+
     /// Whether it tells against what Proxmox itself said, so that one of the two is out of date.
     pub fn contradicts(&self, report: &Report) -> bool {
         let is_running = matches!(self, Glance::Listed { is_running: true, .. });
@@ -51,7 +60,7 @@ impl Glance {
 }
 
 /// The report, if the inventory settles it. Bad news is never taken from the inventory alone, except of a dead node,
-/// which cannot be asked. `was_ready` is the condition as we last wrote it.
+/// which cannot be asked. `was_ready` says that we have called this very run of the VM ready.
 pub fn judge(glance: &Glance, was_ready: bool, check: Option<&Check>) -> Option<Report> {
     if let Glance::NodeDown(node) = glance {
         return Some(Report::blocked(NODE_OFFLINE, format!("The VM's node, {node}, is offline. Bring it back.")));
@@ -68,7 +77,8 @@ pub fn changed(before: &Inventory, after: &Inventory) -> BTreeSet<u32> {
     let status = |inventory: &Inventory, node: &str| inventory.nodes.get(node).map(|node| node.status);
     let moved = after.guests.iter().filter(|&(vmid, new)| {
         before.guests.get(vmid).is_none_or(|old| {
-            (&old.node, &old.name, old.status, old.kind) != (&new.node, &new.name, new.status, new.kind)
+            (&old.node, &old.name, old.status, old.kind, old.boot)
+                != (&new.node, &new.name, new.status, new.kind, new.boot)
                 || status(before, &new.node) != status(after, &new.node)
         })
     });
@@ -96,8 +106,9 @@ mod tests {
 
     #[test]
     fn a_row_that_lags_is_asked_about_again_and_one_that_agrees_is_not() {
-        let stopped = Glance::Listed { node: "pve1".into(), is_running: false, has_name: true };
-        let check = |report: Report, age| Check { glance: stopped.clone(), at: Instant::now() - age, report };
+        let stopped = Glance::Listed { node: "pve1".into(), is_running: false, has_name: true, booted_at: None };
+        let check =
+            |report: Report, age| Check { glance: stopped.clone(), generation: 1, at: Instant::now() - age, report };
         assert_eq!(judge(&stopped, true, None), None);
         assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), Duration::ZERO))), Some(Report::ready()));
         assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), LAG))), None);

@@ -1,20 +1,19 @@
-//! The bootstrap ISO in Proxmox: its storage, its upload, and its removal.
+//! The bootstrap ISO in Proxmox: its storage and its removal.
 
 use tracing::info;
 
 use super::act::Halt;
 use super::drive::{self, Unloading};
-use super::hardware;
-use super::owned::{self, OwnedVm, finish};
+use super::owned::{self, OwnedVm};
 use super::pass::Pass;
 use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, MachineSpec, given};
-use crate::bootstrap::{self, Address};
+use crate::api::{Kind, MachineSpec, given};
 use crate::facts::inventory::{Lookup, Privilege, Storage};
 use crate::proxmox::Error;
 use crate::rules::access::is_safe_path;
+use crate::rules::text::shell_word;
 
 impl Pass<'_> {
     /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
@@ -48,41 +47,6 @@ impl Pass<'_> {
         Ok(())
     }
 
-    pub async fn upload(
-        &mut self,
-        scene: &Scene,
-        reach: &Reach,
-        vm: &OwnedVm,
-        addresses: &[Address],
-    ) -> Result<(), Halt> {
-        let (machine, target, cluster) = (&scene.machine, scene.target(), scene.infrastructure()?);
-        let (mark, placement) = scene.marked();
-        let data = self.bootstrap_data(scene).await?;
-        let guest = bootstrap::Guest {
-            hostname: &machine.metadata.name,
-            uuid: &vm.config.uuid().unwrap_or_default(),
-            provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
-            kubernetes_version: scene.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
-            region: given(&placement.region),
-            zone: scene.zone_name(),
-            proxmox_node: &vm.node,
-            spec: &target.spec,
-            dns_servers: scene
-                .zone()
-                .map(|zone| &zone.dns_servers)
-                .filter(|it| !it.is_empty())
-                .unwrap_or(&cluster.spec.dns_servers),
-            macs: &hardware::macs(&vm.config, &target.spec),
-            addresses,
-        };
-        let image =
-            bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
-        self.create_snippet_storage(&target.spec, reach).await?;
-        let (client, storage) = (reach.site.client(), given(&placement.iso_storage).unwrap_or_default());
-        self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
-        Ok(finish(client, Some(client.upload_iso(&vm.node, storage, &mark.iso_name(), &image).await?)).await?)
-    }
-
     pub async fn unload(&self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
         let (site, (mark, placement)) = (&reach.site, scene.marked());
         if !unloading.eject.is_empty() {
@@ -98,13 +62,15 @@ impl Pass<'_> {
         if !unloading.untag.is_empty()
             && let Some(vm) = owned::find(site, &mark, Some(&vm.node)).await?
         {
-            vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await?;
+            // The file is gone, so a tag that the datacenter protects may stay.
+            let untagged = vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await;
+            untagged.or_else(|error| if error.refuses_tag("") { Ok(()) } else { Err(error) })?;
         }
         Ok(())
     }
 
     /// For a deletion, which an ISO that is out of reach for good must not hold up.
-    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Error> {
+    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Halt> {
         let Err(error) = owned::remove_iso(&reach.site, node, storage, name).await else { return Ok(()) };
         let is_lasting = match &error {
             Error::NodeUnreachable => {
@@ -117,10 +83,19 @@ impl Pass<'_> {
             }
             _ => error.says("is disabled") || error.says("is not available"),
         };
-        if !is_lasting {
-            return Err(error);
+        if error.says("unable to activate") || error.says("is not online") {
+            let message = format!(
+                "The bootstrap ISO, which holds join secrets, cannot be deleted: {error}. Bring the storage back. To \
+                 leave the ISO there, run `pvesm set {} --disable 1`.",
+                shell_word(storage)
+            );
+            return Err(Report::failed("DeletionFailed", message).into());
         }
-        let message = format!("If {node} has {storage}:iso/{name}, delete it by hand: {error}");
+        if !is_lasting {
+            return Err(error.into());
+        }
+        let volume = shell_word(&format!("{storage}:iso/{name}"));
+        let message = format!("The bootstrap ISO may be left: {error}. Run `pvesm free {volume}` on {node}.");
         self.context
             .event(Kind::ProxmoxMachine, &self.scene.machine.metadata, true, "BootstrapDataLeft", &message)
             .await;

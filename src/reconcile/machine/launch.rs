@@ -6,7 +6,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::act::Halt;
-use super::decide::Power;
+use super::decide::{Power, Sighting};
 use super::hardware;
 use super::memory::{Attempt, Task};
 use super::pass::Pass;
@@ -31,9 +31,7 @@ impl Pass<'_> {
         let queued = || Report::working(QUEUED, "Too many clones are under way on this Proxmox; see --max-clones.");
         scene.bootstrap_secret()?;
         hardware::check(&machine.spec)?;
-        if let Some(proxmox) = &self.memory.slot
-            && !ledger.lock().take_slot(proxmox, &key)
-        {
+        if self.machines.clone_slots.lock().is_waiting(&key) {
             return Err(queued().into());
         }
         if let Some((placement, vmid)) = machine.spec.placement.as_ref().zip(scene.vmid()) {
@@ -62,15 +60,21 @@ impl Pass<'_> {
         }
         self.claim_addresses(&scene).await?;
 
-        if self.memory.slot.as_ref() != Some(plan.reach.url()) {
-            self.machines.leave_slot(&key, self.memory, Outcome::Other);
-        }
-        if !ledger.lock().take_slot(self.memory.slot.insert(plan.reach.url().clone()), &key) {
+        self.machines.with_slots(|slots| slots.ask(plan.reach.url(), &key));
+        if self.machines.clone_slots.lock().is_waiting(&key) {
             return Err(queued().into());
         }
         self.bootstrap_data(&scene).await?;
         self.create_snippet_storage(&plan.spec, &plan.reach).await?;
-        self.start_clone(&plan).await
+        match source_is_as_listed(&plan).await {
+            Ok(true) => self.start_clone(&plan).await,
+            Ok(false) => {
+                let _ = plan.reach.site.refresh_light().await;
+                let message = format!("VM {} is no longer the template that was chosen.", plan.choice.template);
+                Err(Report::failed("TemplateNotFound", message).into())
+            }
+            Err(error) => Ok(self.clone_failed(&plan.reach, &error, self.memory.attempt).await?),
+        }
     }
 
     async fn start_clone(&mut self, plan: &Plan) -> Result<(), Halt> {
@@ -102,10 +106,13 @@ impl Pass<'_> {
     /// Succeeds if the next turn can do better at once.
     async fn clone_failed(&mut self, reach: &Reach, error: &Error, after_failure: Attempt) -> Result<(), Report> {
         let outcome = if matches!(error, Error::LockTimeout(_)) { Outcome::LockTimeout } else { Outcome::Other };
-        self.machines.leave_slot(&self.scene.key(), self.memory, outcome);
         self.memory.node = None;
-        self.memory.attempt =
-            if matches!(error, Error::OutcomeUnknown(_)) { Attempt::Sent(Instant::now()) } else { after_failure };
+        if matches!(error, Error::OutcomeUnknown(_)) {
+            self.memory.attempt = Attempt::Sent(Instant::now());
+        } else {
+            self.memory.attempt = after_failure;
+            self.machines.leave_slot(&self.scene.key(), self.memory, outcome);
+        }
         match error {
             // Proxmox says the same of a stray disk or folder, which the next try would meet again.
             Error::AlreadyExists(_) if self.vmid_is_taken(reach).await => return Ok(()),
@@ -123,6 +130,24 @@ impl Pass<'_> {
         Err(Report::refused("CloningFailed", "Cloning", error))
     }
 
+    /// Holds or frees the machine's slot, by what has just been seen at its VMID.
+    pub fn count_clone(&mut self, reach: &Reach, sighting: &Sighting) {
+        let key = self.scene.key();
+        let is_locked = match sighting {
+            Sighting::Nameless(_) => true,
+            Sighting::Ours(vm, _) => vm.lock() == Some("clone"),
+            _ => false,
+        };
+        let may_land = matches!((sighting, self.memory.attempt), (Sighting::Nothing, Attempt::Sent(_)))
+            && self.memory.clone_may_land();
+        if is_locked && !self.scene.machine.spec.is_built() {
+            self.memory.cloning_at = Some(Instant::now());
+            self.machines.with_slots(|slots| slots.occupy(reach.url(), &key));
+        } else if self.memory.cloning_at.is_some() && !may_land {
+            self.machines.leave_slot(&key, self.memory, Outcome::Other);
+        }
+    }
+
     async fn vmid_is_taken(&self, reach: &Reach) -> bool {
         let Some(vmid) = self.scene.vmid() else { return false };
         reach.site.client().id_is_free(vmid).await == Ok(false)
@@ -136,7 +161,10 @@ impl Pass<'_> {
             false => reach.site.client().task_state(&task.upid).await,
         };
         match (state, task.after_failure) {
-            (Ok(TaskState::Running), _) => Err(self.memory.task.insert(task).report()),
+            (Ok(TaskState::Running), is_clone) => {
+                self.memory.cloning_at = is_clone.map(|_| Instant::now());
+                Err(self.memory.task.insert(task).report())
+            }
             (Ok(TaskState::Succeeded), is_clone) => {
                 self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Cloned);
                 if is_clone.is_none() {
@@ -145,11 +173,8 @@ impl Pass<'_> {
                 self.power = Some(Power::Off);
                 Ok(())
             }
-            // As after a token was rotated: the task is somebody else's now.
-            (Err(_) | Ok(TaskState::Failed(Error::OutcomeUnknown(_))), _) => {
-                self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Other);
-                Ok(())
-            }
+            // The task may still run, as after a token was rotated. The VM's lock tells, and until then the slot is kept.
+            (Err(_) | Ok(TaskState::Failed(Error::OutcomeUnknown(_))), _) => Ok(()),
             (Ok(TaskState::Failed(error)), Some(after_failure)) => {
                 self.clone_failed(reach, &error, after_failure).await
             }
@@ -159,6 +184,23 @@ impl Pass<'_> {
             }
         }
     }
+}
+
+/// Proxmox clones whatever has the ID, and the inventory may be seconds old. That matters where the source was chosen
+/// for being a template: by its tags, or with a region's token, which must not copy anybody's VM.
+async fn source_is_as_listed(plan: &Plan) -> Result<bool, Error> {
+    let Plan { reach, spec, choice, .. } = plan;
+    if reach.source.region().is_none() && spec.template_selector.is_none() {
+        return Ok(true);
+    }
+    let config = match reach.site.client().config(Vm { node: &choice.template_node, id: choice.template }).await {
+        Err(Error::DoesNotExist(_)) => return Ok(false),
+        config => config?,
+    };
+    let tags = hardware::tags(&config);
+    let mut wanted = spec.template_selector.iter().flat_map(|selector| &selector.match_tags);
+    let is_selected = wanted.all(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)));
+    Ok(config.is_template() && is_selected)
 }
 
 impl Task {

@@ -1,10 +1,9 @@
-//! What has been promised to VMs that no inventory shows yet: room on a node, a VMID, and a turn to clone.
+//! What has been promised to VMs that no inventory shows yet: room on a node, and a VMID.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::slots::{Outcome, Slots};
 use crate::api::{Key, given};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Estate, MachineRecord};
@@ -22,12 +21,11 @@ pub struct Promise {
     pub vmid: Option<u32>,
 }
 
+#[derive(Default)]
 pub struct Ledger {
-    max_clones: usize,
     pub promises: BTreeMap<Key, Promise>,
     /// VMIDs held by guests that the token cannot see.
     hidden: BTreeMap<(Arc<str>, u32), Instant>,
-    slots: BTreeMap<Arc<str>, Slots>,
 }
 
 /// Where a machine is, or is about to be. One that CAPMOX built has no URL until it is adopted.
@@ -38,10 +36,6 @@ struct Whereabouts<'a> {
 }
 
 impl Ledger {
-    pub fn new(max_clones: usize) -> Ledger {
-        Ledger { max_clones, promises: BTreeMap::new(), hidden: BTreeMap::new(), slots: BTreeMap::new() }
-    }
-
     /// The other machines of the same control plane or MachineDeployment.
     fn siblings<'a>(&'a self, estate: &'a Estate, machine: &'a Key) -> impl Iterator<Item = Whereabouts<'a>> {
         let own = estate.machine(machine);
@@ -105,16 +99,5 @@ impl Ledger {
 
     pub fn note_taken(&mut self, proxmox: &Arc<str>, vmid: u32) {
         self.hidden.insert((proxmox.clone(), vmid), Instant::now());
-    }
-
-    pub fn take_slot(&mut self, proxmox: &Arc<str>, machine: &Key) -> bool {
-        self.slots.entry(proxmox.clone()).or_insert_with(|| Slots::new(self.max_clones)).take(machine)
-    }
-
-    /// Returns the machines whose turn it is now.
-    pub fn leave_slot(&mut self, proxmox: &str, machine: &Key, outcome: Outcome) -> Vec<Key> {
-        let admitted = self.slots.get_mut(proxmox).map(|slots| slots.leave(machine, outcome)).unwrap_or_default();
-        self.slots.retain(|_, slots| !slots.is_idle());
-        admitted
     }
 }

@@ -53,10 +53,41 @@ impl Mark {
 
     /// Whether this is the VM. `config` must have been read at [`Self::vmid`].
     pub fn is_on(&self, config: &VmConfig) -> bool {
+        self.is_written_on(config) && (self.uuid.is_none() || self.has_uuid_of(config))
+    }
+
+    /// Whether the notes have this very line. A template is nobody's VM.
+    pub fn is_written_on(&self, config: &VmConfig) -> bool {
         let line = self.to_string();
-        marks(config).any(|mark| mark == line)
-            && self.uuid.as_ref().is_none_or(|uuid| config.uuid().as_ref() == Some(uuid))
-            && config.get("template") != Some("1")
+        marks(config).any(|mark| mark == line) && !config.is_template()
+    }
+
+    pub fn has_uuid_of(&self, config: &VmConfig) -> bool {
+        self.uuid.is_some() && self.uuid == config.uuid()
+    }
+
+    /// Whether a VM that this is not on may be the machine's all the same: one of the line and the uuid is right.
+    pub fn is_half_on(&self, config: &VmConfig) -> bool {
+        self.is_written_on(config) != self.has_uuid_of(config) && self.uuid.is_some()
+    }
+
+    /// Whether a VM at another VMID is the machine's, restored from a backup. A clone inherits the line too, but gets
+    /// another uuid and another name.
+    pub fn is_restored_as(&self, config: &VmConfig) -> bool {
+        marks(config).filter_map(Mark::parse).any(|mark| mark.machine == self.machine && mark.token == self.token)
+            && (self.has_uuid_of(config) || config.get("name") == Some(&self.machine.name))
+            && !config.is_template()
+    }
+
+    fn parse(line: &str) -> Option<Mark> {
+        let [_, "v1", machine, vmid, token] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let (namespace, name) = machine.strip_prefix("machine=")?.split_once('/')?;
+        Some(Mark {
+            machine: Key::new(namespace, name),
+            vmid: vmid.strip_prefix("vmid=")?.parse().ok()?,
+            token: token.strip_prefix("token=").filter(|token| is_token(token))?.to_owned(),
+            uuid: None,
+        })
     }
 
     /// A description made of the mark and somebody's notes, less whatever in them looks like a mark.
@@ -83,14 +114,11 @@ impl fmt::Display for Mark {
 impl Marking {
     /// A mark that names another VMID was inherited, and counts as none.
     pub fn of(config: &VmConfig, vmid: u32) -> Marking {
-        let read = |line: &str| {
-            let [_, "v1", machine, id, token] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-            let (namespace, name) = machine.strip_prefix("machine=")?.split_once('/')?;
-            let token = token.strip_prefix("token=").filter(|token| is_token(token))?.to_owned();
-            let is_inherited = id.strip_prefix("vmid=")?.parse::<u32>().ok()? != vmid;
-            Some(if is_inherited { Marking::None } else { Marking::For { machine: Key::new(namespace, name), token } })
-        };
-        let mut markings = marks(config).map(|line| read(line).unwrap_or(Marking::Unreadable));
+        let mut markings = marks(config).map(|line| match Mark::parse(line) {
+            Some(mark) if mark.vmid == vmid => Marking::For { machine: mark.machine, token: mark.token },
+            Some(_) => Marking::None,
+            None => Marking::Unreadable,
+        });
         markings.find(|marking| *marking != Marking::None).unwrap_or(Marking::None)
     }
 }

@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 use super::guest::GuestCheck;
 use super::health::Glance;
 use super::report::{Report, State};
+use super::upload::Uploads;
 use crate::api::Meta;
+use crate::backoff::Backoff;
 use crate::proxmox::Upid;
 
+/// A clone that cannot be asked about, as with a revoked token, must not keep others from their slots for good.
+const UNSEEN_CLONE_COUNTS_FOR: Duration = Duration::from_secs(600);
 /// How long after its call a clone may still appear: its task waits up to 10 s for a lock before it creates the VM.
 const CLONE_LANDS_WITHIN: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -45,6 +49,8 @@ pub struct Hold {
 /// What Proxmox itself last said about a provisioned VM, and what the inventory showed then.
 pub struct Check {
     pub glance: Glance,
+    /// Of the machine. An edit may name another VM.
+    pub generation: i64,
     pub at: Instant,
     pub report: Report,
 }
@@ -57,8 +63,12 @@ pub struct Memory {
     pub node: Option<String>,
     /// The URL at which the VM was last seen with its mark. What vanishes there is gone, whatever the placement says.
     pub seen_at: Option<Arc<str>>,
-    /// The URL of the Proxmox whose clone slot the machine holds or waits for.
-    pub slot: Option<Arc<str>>,
+    /// When a clone of ours was last known, or had to be assumed, to be running.
+    pub cloning_at: Option<Instant>,
+    pub uploads: Uploads,
+    pub may_tag_address: bool,
+    /// The reason of the last failed write that an Event told of.
+    pub announced: Option<&'static str>,
     /// Nodes and zones in which an attempt failed.
     pub shunned_nodes: Vec<String>,
     pub shunned_zones: Vec<String>,
@@ -72,7 +82,7 @@ pub struct Memory {
     pub hold: Option<Hold>,
     /// The reason of the last report, and since when it has been that.
     waiting: Option<(&'static str, Instant)>,
-    failures: u32,
+    backoff: Backoff,
 }
 
 /// A second failure in one place means that all the others have had their turn, so they get another.
@@ -93,7 +103,10 @@ impl Memory {
             task: None,
             node: None,
             seen_at: None,
-            slot: None,
+            cloning_at: None,
+            uploads: Uploads::default(),
+            may_tag_address: true,
+            announced: None,
             shunned_nodes: Vec::new(),
             shunned_zones: Vec::new(),
             claimed_at: None,
@@ -103,7 +116,7 @@ impl Memory {
             reported_at: Instant::now(),
             hold: None,
             waiting: None,
-            failures: 0,
+            backoff: Backoff::new(FIRST_RETRY, SLOWEST_RETRY).with_jitter(0.25),
         }
     }
 
@@ -120,6 +133,11 @@ impl Memory {
         shun(&mut self.shunned_zones, zone);
     }
 
+    /// Whether the machine's clone still takes up a slot.
+    pub fn is_cloning(&self) -> bool {
+        self.cloning_at.is_some_and(|at| at.elapsed() < UNSEEN_CLONE_COUNTS_FOR)
+    }
+
     pub fn clone_may_land(&self) -> bool {
         matches!(self.attempt, Attempt::Sent(at) | Attempt::Unknown(at) if at.elapsed() < CLONE_LANDS_WITHIN)
     }
@@ -134,7 +152,7 @@ impl Memory {
     /// Notes a clone call, and gives what its failure leads back to.
     pub fn sending(&mut self, vmid: u32) -> Attempt {
         let after_failure = if self.is_clean(vmid) { Attempt::Refused(vmid) } else { self.attempt };
-        self.attempt = Attempt::Sent(Instant::now());
+        (self.attempt, self.cloning_at) = (Attempt::Sent(Instant::now()), Some(Instant::now()));
         after_failure
     }
 
@@ -159,13 +177,12 @@ impl Memory {
 
     /// The pause after one more failure, jittered so that machines which failed together do not retry together.
     pub fn back_off(&mut self) -> Duration {
-        self.failures += 1;
-        (FIRST_RETRY * (1 << (self.failures - 1).min(10))).min(SLOWEST_RETRY).mul_f64(1.0 - fastrand::f64() / 4.0)
+        self.backoff.next_delay()
     }
 
     /// For a step forward that cannot be taken again, after which failures start afresh.
     pub fn progressed(&mut self) {
-        self.failures = 0;
+        self.backoff.reset();
     }
 }
 

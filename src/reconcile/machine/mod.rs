@@ -11,6 +11,7 @@ mod agent_queue;
 mod claims;
 mod cloud_init;
 mod decide;
+pub mod destroy;
 mod drive;
 mod guest;
 mod hardware;
@@ -28,9 +29,11 @@ mod plan;
 mod reach;
 mod release;
 mod report;
+mod restore;
 mod scene;
 mod slots;
 mod template;
+mod upload;
 mod wake;
 
 use std::collections::HashMap;
@@ -46,12 +49,12 @@ use self::memory::Memory;
 pub use self::outlook::outlook;
 use self::pass::Pass;
 pub use self::reach::Means;
-use self::slots::Outcome;
+use self::slots::{CloneSlots, Outcome};
 pub use self::template::TemplateReconciler;
 use self::wake::Users;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Key, Kind};
-use crate::facts::Estate;
+use crate::facts::{Estate, MachineRecord};
 use crate::sources::News;
 
 pub struct MachineReconciler {
@@ -61,18 +64,22 @@ pub struct MachineReconciler {
     memories: Mutex<HashMap<Key, Box<Memory>>>,
     /// Lock it after the estate, if both are needed.
     ledger: Mutex<Ledger>,
+    clone_slots: Mutex<CloneSlots>,
     users: Users,
     agents: AgentQueue,
 }
 
 impl MachineReconciler {
     pub fn new(context: Arc<Context>) -> MachineReconciler {
-        let ledger = Mutex::new(Ledger::new(context.settings.max_clones));
+        let placed = |it: &Arc<MachineRecord>| Some((it.key.clone(), it.placement.as_ref()?.proxmox.as_str().into()));
+        let unbuilt: Vec<_> = context.kube.estate.read().machines().filter(|it| !it.built).filter_map(placed).collect();
+        let clone_slots = Mutex::new(CloneSlots::new(context.settings.max_clones, unbuilt));
         MachineReconciler {
             context,
             started: Instant::now(),
             memories: Mutex::default(),
-            ledger,
+            ledger: Mutex::default(),
+            clone_slots,
             users: Users::default(),
             agents: AgentQueue::default(),
         }
@@ -81,8 +88,8 @@ impl MachineReconciler {
     async fn pass(&self, key: &Key, object: Option<AnyObject>) -> anyhow::Result<Next> {
         let mut memory = self.memories.lock().remove(key);
         let uid = object.as_ref().map(|object| &object.meta().uid);
-        if let Some(mut stale) = memory.take_if(|memory| Some(&memory.uid) != uid) {
-            self.leave_slot(key, &mut stale, Outcome::Other);
+        if memory.take_if(|memory| Some(&memory.uid) != uid).is_some() || uid.is_none() {
+            self.with_slots(|slots| slots.leave(key, Outcome::Other));
             self.ledger.lock().promises.remove(key);
         }
         let Some(AnyObject::ProxmoxMachine(machine)) = object else {
@@ -103,10 +110,14 @@ impl MachineReconciler {
     }
 
     fn leave_slot(&self, key: &Key, memory: &mut Memory, outcome: Outcome) {
-        if let Some(proxmox) = memory.slot.take() {
-            let admitted = self.ledger.lock().leave_slot(&proxmox, key, outcome);
-            admitted.iter().for_each(|next| self.context.wake(Kind::ProxmoxMachine, next));
-        }
+        memory.cloning_at = None;
+        self.with_slots(|slots| slots.leave(key, outcome));
+    }
+
+    /// Makes a change, and wakes the machines that it has given a slot.
+    fn with_slots(&self, change: impl FnOnce(&mut CloneSlots) -> Vec<Key>) {
+        let admitted = change(&mut self.clone_slots.lock());
+        admitted.iter().for_each(|next| self.context.wake(Kind::ProxmoxMachine, next));
     }
 }
 

@@ -13,11 +13,16 @@ use super::owned::{self, Holder};
 use super::pass::Pass;
 use super::reach::Reach;
 use super::report::{NODE_OFFLINE, NOT_FOUND, Report, State};
+use super::restore::{self, Restored};
 use super::scene::Scene;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names, seconds};
 use crate::facts::inventory::Inventory;
 use crate::placement::Size;
 use crate::proxmox::Error;
+
+fn not_visible(error: Error) -> Report {
+    Report::refused("VMNotVisible", "Finding the VM", &error)
+}
 
 impl Pass<'_> {
     /// An error ends the pass, and need not be bad news.
@@ -50,23 +55,25 @@ impl Pass<'_> {
             reached => reached?,
         };
         self.keep_promise(&scene, &reach, vmid);
+        if self.machines.clone_slots.lock().is_presumed_at(reach.url(), &scene.key()) {
+            self.memory.cloning_at.get_or_insert_with(Instant::now);
+        }
         self.follow_task(&reach).await?;
         self.judge_by_inventory(&scene, &inventory, vmid)?;
 
         let sighting = match self.sighting.take() {
             Some(sighting) => sighting,
-            None => self
-                .look(&scene, &reach, vmid)
-                .await
-                .map_err(|it| Report::refused("VMNotVisible", "Finding the VM", &it))?,
+            None => self.look(&scene, &reach, vmid).await.map_err(not_visible)?,
         };
+        self.count_clone(&reach, &sighting);
         let outcome = self.decide_and_act(&scene, Some(&reach), sighting).await;
         if let (Err(report), Some(snapshot)) = (&outcome, reach.site.snapshot())
             && (report.state == State::Ready || (report.state == State::Blocked && scene.has_booted()))
             && !scene.is_deleting()
         {
             let glance = Glance::of(&snapshot.inventory, vmid, &machine.metadata.name);
-            self.memory.check = Some(Check { glance, at: Instant::now(), report: report.clone() });
+            let generation = machine.metadata.generation;
+            self.memory.check = Some(Check { glance, generation, at: Instant::now(), report: report.clone() });
             self.memory.progressed();
         }
         outcome
@@ -101,8 +108,11 @@ impl Pass<'_> {
         let is_marked =
             self.status.conditions.get(BOOTSTRAP_DATA_REMOVED).is_some() && Mark::of(&scene.machine).is_some();
         let glance = Glance::of(inventory, vmid, &scene.machine.metadata.name);
-        let was_ready = is_marked && self.status.conditions.holds(READY);
-        let check = self.memory.check.as_ref().filter(|check| check.report.is_verdict());
+        let ready = self.status.conditions.get(READY).filter(|ready| is_marked && ready.holds());
+        let has_restarted = ready.is_some_and(|ready| glance.booted_after(seconds(&ready.last_transition_time)));
+        let was_ready = ready.is_some() && !has_restarted;
+        let generation = scene.machine.metadata.generation;
+        let check = self.memory.check.as_ref().filter(|it| it.report.is_verdict() && it.generation == generation);
         let Some(report) = health::judge(&glance, was_ready, check) else { return Ok(()) };
         // A quick node joins before any inventory lists its VM.
         if self.should_unload(scene) && ![NODE_OFFLINE, NOT_FOUND].contains(&report.reason) {
@@ -113,8 +123,10 @@ impl Pass<'_> {
         }
         if report.state == State::Ready && glance.is_well() {
             self.status.proxmox_node = glance.node().map(Into::into);
-            (self.memory.check, self.memory.node) = (None, None);
-            self.is_settled = self.memory.unload_at.is_none();
+            // Only the check remembers that the VM has been looked at since its restart.
+            self.memory.check.take_if(|_| !has_restarted);
+            self.memory.node = None;
+            self.is_settled = self.memory.unload_at.is_none() && !has_restarted;
         }
         self.memory.unload_at.take_if(|at| *at <= Instant::now());
         Err(report)
@@ -125,6 +137,7 @@ impl Pass<'_> {
         let vm = match owned::look(&reach.site, vmid, self.memory.node.take().as_deref()).await {
             Ok(Holder::Nobody) => return Ok(Sighting::Nothing),
             Ok(Holder::Vm(vm)) if vm.is_nameless_clone() && !is_clean => return Ok(Sighting::Nameless(vmid)),
+            Ok(Holder::Vm(vm)) if vm.is_stub() && !is_clean => return Ok(Sighting::Stub(vm)),
             Ok(Holder::Vm(vm)) => vm,
             Ok(Holder::Container) => return Ok(Sighting::Taken),
             Err(Error::Forbidden(_)) if is_clean => return Ok(Sighting::Taken),
@@ -167,6 +180,15 @@ impl Pass<'_> {
         Ok(Sighting::Ours(vm, power))
     }
 
+    async fn look_for_restored(&self, scene: &Scene, reach: &Reach) -> Result<Option<Restored>, Error> {
+        let Some(mark) = Mark::of(&scene.machine).filter(|_| scene.machine.spec.is_built()) else { return Ok(None) };
+        // Unless we destroyed the VM ourselves, it may have gone in the same minute as its backup came back.
+        if !self.memory.is_clean(mark.vmid) {
+            reach.site.refresh_light().await?;
+        }
+        restore::find(&reach.site, &scene.machine, &mark).await
+    }
+
     async fn decide_and_act(&mut self, scene: &Scene, reach: Option<&Reach>, sighting: Sighting) -> Result<(), Report> {
         let (machine, target, means) = (&scene.machine, scene.target(), self.machines.means());
         let is_known_here = |reach: &&Reach| self.memory.seen_at.as_ref() == Some(reach.url());
@@ -186,18 +208,24 @@ impl Pass<'_> {
             }
             _ => true,
         };
+        let restored = match reach.filter(|_| elsewhere.is_none() && !matches!(sighting, Sighting::Ours(..))) {
+            Some(reach) => self.look_for_restored(scene, reach).await.map_err(not_visible)?,
+            None => None,
+        };
         let survey = addresses::survey(&self.context.kube.estate.read(), scene);
         let step = decide(&Situation {
             machine,
             spec: &target.spec,
             sighting: &sighting,
             elsewhere: elsewhere.as_ref(),
+            restored: restored.as_ref(),
             clone_may_land: reach.is_some() && self.memory.clone_may_land(),
             has_booted: scene.has_booted(),
             should_unload: self.should_unload(scene),
             destination_is_open,
             addresses: survey.waiting.is_none().then_some(&survey.addresses),
             holds_claims: !survey.addresses.is_empty() || !survey.surplus.is_empty(),
+            may_tag_address: self.memory.may_tag_address,
             just_grown: self.just_grown,
             just_loaded: self.just_loaded,
         });

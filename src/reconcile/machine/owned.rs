@@ -10,7 +10,7 @@ use crate::facts::inventory::GuestKind;
 use crate::proxmox::{Client, Error, Migration, TaskState, Upid, Vm, VmConfig};
 use crate::sources::proxmox::{Site, Snapshot};
 
-const FIRST_POLL: Duration = Duration::from_millis(30);
+pub const FIRST_POLL: Duration = Duration::from_millis(30);
 const SHORT_TASK: Duration = Duration::from_secs(30);
 
 /// What holds a VMID.
@@ -55,6 +55,19 @@ impl SeenVm {
         self.lock() == Some("clone") && self.config.get("name").is_none()
     }
 
+    /// What is left when a destroy task stops halfway: a configuration with nothing but this lock, so without the mark.
+    pub fn is_stub(&self) -> bool {
+        self.lock() == Some("destroyed")
+    }
+
+    /// Only root can lift a lock.
+    pub fn stub_remedy(&self) -> String {
+        let SeenVm { id, node, .. } = self;
+        format!(
+            "VM {id} is half destroyed. If no task is at it, run `qm unlock {id} && qm destroy {id} --purge` on {node}"
+        )
+    }
+
     pub fn owned_by(self, mark: &Mark) -> Result<OwnedVm, SeenVm> {
         if self.id == mark.vmid && mark.is_on(&self.config) { Ok(OwnedVm(self)) } else { Err(self) }
     }
@@ -65,7 +78,7 @@ impl SeenVm {
         client.set_config(self.address(), &changes).await
     }
 
-    /// The one write to a VM that is not ours yet. It takes the verdict of `adoption`.
+    /// The one write to a VM that is not ours yet. It takes the verdict of `adoption` or `restore`.
     pub(super) async fn put_mark(&self, client: &Client, mark: &Mark) -> Result<(), Error> {
         let description = mark.describe(self.config.get("description").unwrap_or_default());
         self.configure(client, vec![("description".into(), description)]).await
@@ -136,44 +149,32 @@ pub async fn look(site: &Site, vmid: u32, node: Option<&str>) -> Result<Holder, 
 pub async fn find(site: &Site, mark: &Mark, node: Option<&str>) -> Result<Option<OwnedVm>, Error> {
     match look(site, mark.vmid, node).await? {
         Holder::Vm(vm) if vm.is_nameless_clone() => Err(Error::Refused(format!("VM {} is being cloned", vm.id))),
+        Holder::Vm(vm) if vm.is_stub() => Err(Error::Refused(vm.stub_remedy())),
         Holder::Vm(vm) => Ok(vm.owned_by(mark).ok()),
         Holder::Nobody | Holder::Container => Ok(None),
     }
 }
 
-/// Stops and destroys the marked VM, and succeeds only once it is seen to be gone. After an error, try again later.
-pub async fn destroy(site: &Site, mark: &Mark, node: Option<&str>) -> Result<(), Error> {
-    let client = site.client();
-    let Some(mut vm) = find(site, mark, node).await? else { return Ok(()) };
-    if client.status(vm.address()).await?.running {
-        finish(client, Some(vm.stop(client).await?)).await?;
-        let Some(stopped) = find(site, mark, Some(&vm.node)).await? else { return Ok(()) };
-        vm = stopped;
-    }
-    finish(client, Some(vm.destroy(client).await?)).await?;
-    match find(site, mark, Some(&vm.node)).await? {
-        Some(vm) => Err(Error::Refused(format!("VM {} is still there", vm.id))),
-        None => Ok(()),
-    }
-}
-
-/// Deletes `STORAGE:iso/NAME` as `node` sees it. What is not there, or no longer has a place to be, counts as deleted.
+/// Deletes `STORAGE:iso/NAME` as `node` sees it. It counts as deleted if its storage or its node no longer exists, and
+/// not if they are merely out of reach.
 pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> Result<(), Error> {
     let inventory = site.latest()?.inventory;
-    let definition = inventory.storages.get(storage);
-    let is_shared = definition.is_some_and(|definition| definition.shared);
-    let can_reach = |name: &str| {
-        inventory.nodes.get(name).is_some_and(|node| node.is_online()) && definition.is_none_or(|it| it.serves(name))
-    };
-    let stand_in = inventory.nodes.keys().find(|other| is_shared && !can_reach(node) && can_reach(other));
+    let mut others = inventory.nodes.keys().filter(|other| inventory.shares_on(storage, other));
+    let stand_in = others.next().filter(|_| !inventory.shares_on(storage, node));
     let node = stand_in.map_or(node, String::as_str);
     if !inventory.nodes.contains_key(node) {
-        return Ok(());
+        let is_shared = inventory.storages.get(storage).is_some_and(|storage| storage.shared);
+        return if is_shared {
+            Err(Error::Refused(format!("no node can reach the storage {storage}")))
+        } else {
+            Ok(())
+        };
     }
-    let client = site.client();
-    let deletion = async { finish(client, client.delete_volume(node, &format!("{storage}:iso/{name}")).await?).await };
+    let (client, volume) = (site.client(), format!("{storage}:iso/{name}"));
+    let deletion = async { finish(client, client.delete_volume(node, &volume).await?).await };
+    let is_gone = |error: &Error| error.says(&format!("storage '{storage}' does not exist")) || error.says(name);
     match deletion.await {
-        Err(Error::DoesNotExist(_)) => Ok(()),
+        Err(error @ Error::DoesNotExist(_)) if is_gone(&error) => Ok(()),
         outcome => outcome,
     }
 }
@@ -181,7 +182,11 @@ pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> R
 /// Waits for a task that should take moments.
 pub async fn finish(client: &Client, task: Option<Upid>) -> Result<(), Error> {
     let Some(task) = task else { return Ok(()) };
-    match client.wait_for_task(&task, FIRST_POLL, SHORT_TASK).await {
+    finish_within(client, &task, SHORT_TASK).await
+}
+
+pub async fn finish_within(client: &Client, task: &Upid, within: Duration) -> Result<(), Error> {
+    match client.wait_for_task(task, FIRST_POLL, within).await {
         Ok(TaskState::Succeeded) => Ok(()),
         Ok(TaskState::Failed(error)) => Err(error),
         Ok(TaskState::Running) => Err(Error::OutcomeUnknown("its task is still running")),

@@ -11,6 +11,7 @@ use super::launch::QUEUED;
 use super::mark::Mark;
 use super::memory::Memory;
 use super::report::{self, Report, State};
+use super::restore;
 use super::scene::Scene;
 use super::slots::Outcome;
 use crate::api::{AnyObject, Kind, MachineStatus, ProxmoxMachine, READY, VALIDATED, names};
@@ -87,7 +88,7 @@ impl<'a> Pass<'a> {
                 report
             }
         };
-        if self.memory.task.is_none() && report.reason != QUEUED {
+        if !self.memory.is_cloning() && report.reason != QUEUED {
             self.machines.leave_slot(&key, self.memory, Outcome::Other);
         }
         let generation = self.scene.machine.metadata.generation;
@@ -154,7 +155,19 @@ impl<'a> Pass<'a> {
         if scene.has_booted() && scene.machine.spec.is_built() && self.memory.check.is_some() {
             self.status.initialization = crate::api::Initialization::DONE;
         }
-        report.show_in(&mut self.status, meta);
+        match restore::requested_vmid(&scene.machine).filter(|_| report.state == State::Ready) {
+            Some(vmid) => {
+                let message =
+                    format!("virtualMachineID {vmid} is ignored, since the machine still has its VM. Set it back.");
+                Report { message, ..report.clone() }.show_in(&mut self.status, meta);
+            }
+            None => report.show_in(&mut self.status, meta),
+        }
+        // `Ready` keeps quiet about these, so the Event is all that tells.
+        let is_hidden = report.is_failed_write() && self.status.conditions.holds(READY);
+        if is_hidden && self.memory.announced.replace(report.reason) != Some(report.reason) {
+            self.context.event(Kind::ProxmoxMachine, meta, true, report.reason, &report.message).await;
+        }
         let addresses = addresses::held(&self.context.kube.estate.read(), &scene);
         if scene.machine.spec.is_built() && (!addresses.is_empty() || self.status.addresses.is_empty()) {
             report::show_addresses(&mut self.status, &meta.name, &addresses);

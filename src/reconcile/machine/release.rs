@@ -1,20 +1,23 @@
 //! A deletion: what comes before any call to Proxmox, destroying the VM, and letting go once it is gone.
 
+use std::time::Duration;
+
 use tracing::info;
 
 use super::act::Halt;
 use super::addresses;
 use super::decide::Sighting;
+use super::destroy::{self, Destruction, LeftVolume, VOLUME_LEFT};
 use super::drive::Unloading;
 use super::mark::Mark;
 use super::memory::Attempt;
-use super::owned::{self, OwnedVm};
+use super::owned::OwnedVm;
 use super::pass::Pass;
 use super::reach::Reach;
 use super::report::Report;
 use super::scene::Scene;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, given, names};
-use crate::proxmox::Error;
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, given, names, seconds};
+use crate::proxmox::Vm;
 use crate::reconcile::abandoned;
 
 /// The reason of the last report about a machine, which is never written.
@@ -34,7 +37,8 @@ impl Pass<'_> {
         reach: &Reach,
         vm: &OwnedVm,
         unloading: Unloading,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Halt> {
+        self.await_uploads(scene, reach).await?;
         let (mark, placement) = scene.marked();
         // Only the VM tells of these. The one that its placement tells of goes when the machine is released.
         let known = (given(&placement.node), given(&placement.iso_storage), mark.iso_name());
@@ -44,7 +48,12 @@ impl Pass<'_> {
                 self.discard_iso(reach, &vm.node, &storage, &name).await?;
             }
         }
-        owned::destroy(&reach.site, &mark, Some(&vm.node)).await?;
+        let since = seconds(given(&scene.machine.metadata.deletion_timestamp).unwrap_or_default());
+        let Destruction::Done(left) = destroy::destroy(&reach.site, &mark, &vm.node, since).await? else {
+            let message = "The VM is stopped, and waits for its turn to be destroyed.";
+            return Err(Report::working("Deleting", message).pausing(Duration::ZERO).into());
+        };
+        self.report_volumes(left).await;
         info!(vmid = vm.id, node = vm.node, "destroyed");
         (self.sighting, self.power) = (Some(Sighting::Nothing), None);
         (self.memory.attempt, self.memory.node) = (Attempt::Refused(vm.id), None);
@@ -60,7 +69,15 @@ impl Pass<'_> {
             (reach.filter(|_| may_have_iso), Mark::of(machine), &machine.spec.placement)
             && let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage))
         {
+            self.await_uploads(scene, reach).await?;
             self.discard_iso(reach, node, storage, &mark.iso_name()).await?;
+        }
+        // The end of the destroy task may have gone unseen, by this process or an earlier one.
+        if let (Some(reach), Some(id)) = (reach, scene.vmid().filter(|&vmid| !self.memory.is_clean(vmid)))
+            && let Some(node) = given(&self.status.proxmox_node).or(scene.placed_node())
+        {
+            let since = seconds(given(&machine.metadata.deletion_timestamp).unwrap_or_default());
+            self.report_volumes(destroy::left_volumes(&reach.site, Vm { node, id }, since).await?).await;
         }
         if let Some(vmid) = spared {
             let message = format!("VM {vmid} does not carry this machine's ownership mark, and is left alone.");
@@ -71,6 +88,13 @@ impl Pass<'_> {
             kube.delete(Kind::IPAddressClaim, &meta.key(), &meta.uid).await?;
         }
         Ok(self.let_go().await?)
+    }
+
+    async fn report_volumes(&self, left: Vec<LeftVolume>) {
+        let meta = &self.scene.machine.metadata;
+        for volume in left {
+            self.context.event(Kind::ProxmoxMachine, meta, true, VOLUME_LEFT, &volume.to_string()).await;
+        }
     }
 
     /// Removes the finalizer, and ends the pass.

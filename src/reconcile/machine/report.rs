@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::api::{Condition, Initialization, MachineAddress, MachineStatus, Meta, NicAddresses, READY, VM_PROVISIONED};
-use crate::bootstrap::Address;
+use crate::bootstrap::{self, Address};
 use crate::placement::Obstacle;
 use crate::proxmox::Error;
 use crate::sources::KubeError;
@@ -11,6 +11,7 @@ use crate::sources::KubeError;
 /// CAPMOX 0.7's name for [`VM_PROVISIONED`].
 const OLD_VM_PROVISIONED: &str = "VMProvisioned";
 const UNREACHABLE: &str = "ProxmoxUnreachable";
+const KUBERNETES_ERROR: &str = "KubernetesError";
 pub const STOPPED: &str = "VMStopped";
 pub const NOT_FOUND: &str = "VMNotFound";
 pub const NODE_OFFLINE: &str = "NodeOffline";
@@ -59,9 +60,7 @@ impl Report {
     /// `doing` begins the message, as in "Cloning".
     pub fn refused(reason: &'static str, doing: &str, error: &Error) -> Report {
         match error {
-            Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized | Error::NotProxmox(_) => {
-                Report::failed(UNREACHABLE, error.to_string())
-            }
+            _ if error.is_outage() => Report::failed(UNREACHABLE, error.to_string()),
             _ => Report::failed(reason, format!("{doing} failed, and will be tried again: {error}")),
         }
     }
@@ -78,6 +77,11 @@ impl Report {
     /// Whether it says how a provisioned VM is, rather than why that cannot be told.
     pub fn is_verdict(&self) -> bool {
         self.state == State::Ready || [STOPPED, NOT_FOUND, NODE_OFFLINE].contains(&self.reason)
+    }
+
+    /// Whether it is about a write of ours that failed, which says nothing about the VM's health.
+    pub fn is_failed_write(&self) -> bool {
+        [KUBERNETES_ERROR, "AdoptionFailed"].contains(&self.reason)
     }
 
     pub fn show_in(&self, status: &mut MachineStatus, meta: &Meta) {
@@ -100,6 +104,9 @@ impl Report {
             if (self.reason == UNREACHABLE || self.state == State::Working) && status.conditions.get(READY).is_some() {
                 return;
             }
+            if self.is_failed_write() && status.conditions.holds(READY) {
+                return;
+            }
             ready.status = "Unknown".into();
         }
         status.conditions.set(ready, meta.generation);
@@ -111,7 +118,7 @@ impl From<KubeError> for Report {
         if error.is_conflict() {
             return Report::working("Updating", "An object changed meanwhile.").pausing(Duration::from_millis(50));
         }
-        Report::failed("KubernetesError", error.to_string())
+        Report::failed(KUBERNETES_ERROR, error.to_string())
     }
 }
 
@@ -141,10 +148,14 @@ pub fn show_addresses(status: &mut MachineStatus, hostname: &str, addresses: &[A
     }
 
     // A machine that draws on none of the cluster's pools is known by its first NIC.
-    let internal = entries.iter().take(1).flat_map(|entry| entry.ipv4.iter().chain(&entry.ipv6));
+    let mut internal: Vec<_> =
+        entries.iter().take(1).flat_map(|entry| entry.ipv4.iter().chain(&entry.ipv6)).cloned().collect();
+    for address in bootstrap::node_addresses(addresses).map(|own| own.address.to_string()) {
+        internal.extend(Some(address).filter(|address| !internal.contains(address)));
+    }
+    internal.sort_by_key(|address| address.contains(':'));
     let listed =
-        std::iter::once(("Hostname", hostname)).chain(internal.map(|address| ("InternalIP", address.as_str())));
-    status.addresses =
-        listed.map(|(kind, address)| MachineAddress { kind: kind.into(), address: address.into() }).collect();
+        std::iter::once(("Hostname", hostname.to_owned())).chain(internal.into_iter().map(|it| ("InternalIP", it)));
+    status.addresses = listed.map(|(kind, address)| MachineAddress { kind: kind.into(), address }).collect();
     status.ip_addresses = entries;
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 
 use crate::api::MaintenanceSpec;
 use crate::facts::Source;
 use crate::maintenance::Resident;
-use crate::proxmox::{Client, Error, Migration, TaskState, Upid};
+use crate::proxmox::{Migration, TaskState};
 use crate::reconcile::Context;
 use crate::reconcile::machine::mark::Mark;
 use crate::reconcile::machine::owned;
@@ -59,7 +59,7 @@ async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, 
     let (client, vanished) = (site.client(), || Outcome::Vanished(mark.token.clone()));
     let Some(vm) = owned::find(site, mark, Some(node)).await? else {
         if is_unmarked(site, mark).await? {
-            bail!("VM {} has lost the ownership mark in its notes, so migrate it yourself", mark.vmid);
+            bail!("VM {} has lost its ownership mark or its SMBIOS uuid, so migrate it yourself", mark.vmid);
         }
         return Ok(vanished());
     };
@@ -78,7 +78,7 @@ async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, 
     let task = vm.migrate(client, &Migration { target, online: check.running }).await?;
     match client.wait_for_task(&task, FIRST_POLL, LONGEST).await? {
         TaskState::Succeeded => {}
-        TaskState::Failed(error) => return Err(cause(client, &task, error).await),
+        TaskState::Failed(error) => return Err(error.into()),
         TaskState::Running => bail!("its task is still running"),
     }
 
@@ -93,14 +93,5 @@ async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, 
             bail!("Proxmox reported success, but the VM is still on {}", now.node);
         }
         tokio::time::sleep(LOOK_AGAIN).await;
-    }
-}
-
-/// The task's result is only "migration aborted".
-async fn cause(client: &Client, task: &Upid, error: Error) -> anyhow::Error {
-    let log = client.task_log(task).await.unwrap_or_default();
-    match log.iter().find_map(|line| line.split_once("ERROR: ")) {
-        Some((_, first)) => anyhow!("{first}"),
-        None => error.into(),
     }
 }

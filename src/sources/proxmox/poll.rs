@@ -144,7 +144,11 @@ impl Poller {
             (None, None) => return,
         };
         let (resources, read_at) = old.filter(|&(_, at)| at > read_at).unwrap_or((resources, read_at));
-        let inventory = Arc::new(survey::assemble(resources.clone(), &details));
+        let mut inventory = survey::assemble(resources.clone(), &details);
+        if let Some(earlier) = &self.state.borrow().snapshot {
+            inventory.keep_boot_times(&earlier.inventory);
+        }
+        let inventory = Arc::new(inventory);
         let before = self.state.borrow().current();
         self.state.send_modify(|state| {
             let recovered = state.outage.take().is_some();

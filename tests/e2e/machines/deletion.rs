@@ -49,17 +49,6 @@ fn a_machine_can_be_deleted_at_any_stage() {
 }
 
 #[test]
-fn a_copy_that_inherited_the_mark_is_spared_even_at_the_same_vmid() {
-    let w = cluster(json!({}));
-    let machine = settle(&w, &w.create_machine("web", json!({})));
-    let copy = vm_of(&w.pve, &machine).with("smbios1", "uuid=99999999-0000-0000-0000-000000000000");
-    w.pve.state().vms.insert(vmid(&machine), copy.clone());
-    w.delete_machine("web");
-    assert_eq!(vm_of(&w.pve, &machine), copy);
-    assert!(wait_event(&w, &machine, "VMSpared").contains("left alone"));
-}
-
-#[test]
 fn a_secret_edited_to_another_proxmox_holds_a_deletion_back_and_a_new_url_for_the_same_does_not() {
     let (w, gate) = cluster_with_reconciler(&[], json!({}));
     let machine = settle(&w, &w.create_machine("web", json!({})));

@@ -1,5 +1,6 @@
 //! The machine reconciler, against the simulated Proxmox.
 
+mod adoption;
 mod capmox;
 mod cascades;
 mod crashes;
@@ -8,8 +9,11 @@ mod faults;
 mod fields;
 mod guests;
 mod health;
+mod identity;
+mod leftovers;
 mod moving;
 mod placement;
+mod quirks;
 mod takeover;
 mod tenants;
 mod zones;

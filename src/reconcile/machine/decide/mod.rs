@@ -1,13 +1,17 @@
 //! The next step for a machine, as a pure function of what Kubernetes and Proxmox show now.
 
+mod missing;
+
 use std::time::Duration;
 
+use self::missing::without_vm;
 use super::adoption::Verdict;
 use super::drive::{self, Unloading};
 use super::hardware::{self, Changes};
 use super::mark::Mark;
 use super::owned::{OwnedVm, SeenVm};
 use super::report::{NOT_FOUND, Report, STOPPED};
+use super::restore::Restored;
 use crate::api::{MachineSpec, ProxmoxMachine, given};
 use crate::bootstrap::Address;
 
@@ -23,6 +27,8 @@ pub enum Sighting {
     Nameless(u32),
     /// By a container, or by a guest that the token cannot see and that no clone of ours can be.
     Taken,
+    /// What a destroy task left, which may be ours.
+    Stub(SeenVm),
     Unmarked(SeenVm, Verdict),
     Ours(OwnedVm, Power),
 }
@@ -42,6 +48,8 @@ pub struct Situation<'a> {
     pub sighting: &'a Sighting,
     /// Why a VM that this Proxmox lacks need not be gone.
     pub elsewhere: Option<&'a Report>,
+    /// The machine's VM at another VMID. It is looked for only when its own lacks it.
+    pub restored: Option<&'a Restored>,
     /// A clone call went unanswered so recently that its VM may yet appear.
     pub clone_may_land: bool,
     pub has_booted: bool,
@@ -52,6 +60,8 @@ pub struct Situation<'a> {
     /// None until every claim is answered.
     pub addresses: Option<&'a [Address]>,
     pub holds_claims: bool,
+    /// False once the datacenter has refused the tag that shows the address.
+    pub may_tag_address: bool,
     /// Proxmox has just called the disk grown. If it had that size already, the configuration still tells the old one.
     pub just_grown: bool,
     /// The ISO in the drive was made from these very addresses a moment ago.
@@ -68,6 +78,8 @@ pub enum Step<'a> {
         vm: &'a SeenVm,
         token: Option<&'a str>,
     },
+    /// Make a restored VM the machine's, in its mark and in the placement.
+    Rebind(&'a SeenVm),
     Migrate {
         vm: &'a OwnedVm,
         to: &'a str,
@@ -119,6 +131,11 @@ pub fn decide<'a>(situation: &Situation<'a>) -> Step<'a> {
             let message = format!("VM {vmid} is being cloned. If Proxmox shows no such task, run `qm unlock {vmid}`.");
             Err(Report::working("Cloning", message).pausing(LOCK_PAUSE))
         }
+        Sighting::Stub(vm) => {
+            let reason =
+                if machine.spec.is_built() && !machine.metadata.is_deleting() { NOT_FOUND } else { "VMHalfDestroyed" };
+            Err(Report::blocked(reason, vm.stub_remedy() + ".").pausing(LOCK_PAUSE))
+        }
         _ => without_vm(situation),
     };
     step.unwrap_or_else(Step::Stay)
@@ -128,40 +145,6 @@ fn unlocked(vm: &SeenVm) -> Result<(), Report> {
     let Some(lock) = vm.lock() else { return Ok(()) };
     let message = format!("VM {0} is locked ({lock}). If Proxmox shows no such task, run `qm unlock {0}`.", vm.id);
     Err(Report::working("VMLocked", message).pausing(LOCK_PAUSE))
-}
-
-fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
-    let &Situation { machine, sighting, .. } = situation;
-    let is_deleting = machine.metadata.is_deleting();
-    if let Sighting::Unmarked(vm, Verdict::Unproven(why)) = sighting {
-        let was_ours =
-            machine.spec.placement.as_ref().is_some_and(|it| it.uuid.is_some() && it.uuid == vm.config.uuid());
-        // Such a VM would run on with an address that is free again. A mere copy of a machine holds no address.
-        if !is_deleting || was_ours || (machine.spec.is_built() && situation.holds_claims) {
-            let remedy =
-                Mark::of(machine).filter(|_| was_ours).map(|mark| format!(" Its notes had the line `{mark}`."));
-            let mut message = format!("VM {} is not adopted, because {why}.{}", vm.id, remedy.unwrap_or_default());
-            if is_deleting {
-                message += " The deletion waits until it is adopted, or destroyed by hand.";
-            }
-            return Err(Report::blocked("VMNotOwned", message));
-        }
-    }
-    if let Some(report) = situation.elsewhere {
-        return Err(report.clone());
-    }
-    let is_free = *sighting == Sighting::Nothing;
-    if is_deleting {
-        if is_free && situation.clone_may_land && !machine.spec.is_built() {
-            return Err(Report::working("Deleting", "Making sure that no clone is under way.").pausing(LOCK_PAUSE));
-        }
-        return Ok(Step::Release { spared: if let Sighting::Unmarked(vm, _) = sighting { Some(vm.id) } else { None } });
-    }
-    if machine.spec.is_built() || situation.has_booted {
-        let fate = if is_free { "no longer exists" } else { "is gone, and another has its VMID" };
-        return Err(Report::blocked(NOT_FOUND, format!("The VM {fate}. Delete the Machine to have it replaced.")));
-    }
-    Ok(Step::Launch { vmid_is_free: is_free })
 }
 
 fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Result<Step<'a>, Report> {
@@ -215,7 +198,7 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
     if let Some((disk, gib)) = hardware::growth(&vm.config, spec)?.filter(|_| !situation.just_grown) {
         return Ok(Step::Resize { vm, disk, gib });
     }
-    let mut changes = hardware::changes(&vm.config, spec, addresses)?;
+    let mut changes = hardware::changes(&vm.config, spec, if situation.may_tag_address { addresses } else { &[] })?;
     // The ISO names NICs by their MAC addresses, and a new NIC gets one only when Proxmox has added it.
     let macs = hardware::macs(&vm.config, spec);
     if spec.network.devices.iter().any(|nic| !macs.contains_key(&nic.name)) {
@@ -240,7 +223,7 @@ impl Step<'_> {
             Step::Launch { .. } | Step::Record(_) | Step::ClaimAddresses | Step::Stay(_) => {
                 ("CloningFailed", "Cloning")
             }
-            Step::Adopt { .. } => ("AdoptionFailed", "Marking the VM"),
+            Step::Adopt { .. } | Step::Rebind(_) => ("AdoptionFailed", "Marking the VM"),
             Step::Migrate { .. } => ("MigrationFailed", "Moving the clone to its node"),
             Step::Resize { .. } => ("ConfigurationFailed", "Growing the disk"),
             Step::Configure { .. } | Step::Stop(_) => ("ConfigurationFailed", "Configuring the VM"),

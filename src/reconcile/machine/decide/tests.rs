@@ -51,6 +51,8 @@ impl Case {
             spec: &self.machine.spec,
             sighting: &self.sighting,
             elsewhere: None,
+            restored: None,
+            may_tag_address: true,
             clone_may_land: false,
             has_booted: false,
             should_unload: false,

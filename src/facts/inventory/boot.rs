@@ -1,0 +1,58 @@
+//! When a guest was started. It is the one thing in a row that changes when another VM takes its ID and name.
+
+use super::Inventory;
+
+/// Uptimes are gathered every 10 s, so two estimates of one start differ by about as much.
+const TOLERANCE_SECONDS: i64 = 15;
+
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Boot {
+    /// In seconds since 1970, by our clock. It is late by the age of the row, and never early.
+    pub at: i64,
+    uptime: u32,
+}
+
+/// The uptime differs in every read, and is no news.
+impl PartialEq for Boot {
+    fn eq(&self, other: &Boot) -> bool {
+        self.at == other.at
+    }
+}
+
+impl Boot {
+    /// A guest that does not run has the uptime 0.
+    pub fn from_uptime(uptime: u32, now: i64) -> Option<Boot> {
+        (uptime > 0).then(|| Boot { at: now - i64::from(uptime), uptime })
+    }
+
+    /// An uptime that stands still only means that the node has stopped gathering it.
+    fn continues(self, earlier: Boot) -> bool {
+        self.uptime == earlier.uptime || (self.uptime > earlier.uptime && self.at <= earlier.at + TOLERANCE_SECONDS)
+    }
+}
+
+impl Inventory {
+    /// Keeps the time of each start that `earlier` knew of, so that it changes only when a guest starts again.
+    pub fn keep_boot_times(&mut self, earlier: &Inventory) {
+        for (vmid, guest) in &mut self.guests {
+            if let (Some(boot), Some(known)) = (&mut guest.boot, earlier.guests.get(vmid).and_then(|it| it.boot))
+                && boot.continues(known)
+            {
+                boot.at = known.at;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_uptime_that_fell_or_grew_too_little_is_a_new_start() {
+        let boot = |uptime, now| Boot::from_uptime(uptime, now).unwrap();
+        let first = boot(100, 1000);
+        assert!([boot(110, 1010), boot(101, 1010), boot(100, 1200)].iter().all(|later| later.continues(first)));
+        assert!(![boot(5, 1010), boot(500, 5000)].iter().any(|later| later.continues(first)));
+    }
+}
