@@ -98,7 +98,7 @@ impl Soak {
         mend(&pve);
         let seed = self.random.u64(..);
         let inject = |pattern, effect, share| pve.inject(Fault::on(pattern, effect).randomly(share, seed));
-        let (trouble, ()) = match self.random.u8(..14) {
+        let (trouble, ()) = match self.random.u8(..21) {
             0 => ("spells of errors", inject("", Effect::fails(500, "internal error"), 0.2)),
             1 => ("spells of lost replies", inject("WRITE", Effect::LosesReply, 0.3)),
             2 => ("spells of dropped connections", inject("", Effect::Disconnects, 0.2)),
@@ -109,6 +109,14 @@ impl Soak {
             7 => ("spells of tasks with no result", inject("WRITE", Effect::TaskEndsUnknown, 0.3)),
             8 => ("outages of a region", pve.set_down(true)),
             9 => ("losses of quorum", pve.state().quorate = false),
+            10 => ("spells of disks left by a destroy", inject("DELETE /qemu/", Effect::DisksStay, 0.5)),
+            11 => ("spells of half-finished destroys", inject("DELETE /qemu/", Effect::StubStays, 0.3)),
+            12 => ("spells of slow uploads", inject("POST /upload", Effect::TaskTakes(Duration::from_secs(40)), 0.5)),
+            13 => {
+                ("spells of an unreachable storage", _ = pve.state().storage("local").inactive_on.insert("pve2".into()))
+            }
+            14 => ("spells of a node that is slow over SSH", pve.state().node("pve3").slow_over_ssh = true),
+            15 => ("spells of restricted tags", pve.state().only_existing_tags = true),
             _ => ("calm spells", ()),
         };
         self.count(trouble, 1);
@@ -154,7 +162,13 @@ impl Soak {
             let built: BTreeSet<_> = vms.iter().map(|vm| format!("proxmox://{}", vm.uuid())).collect();
             let claimed = machines.iter().filter_map(|it| it["spec"]["providerID"].as_str().map(String::from));
             assert_eq!((vms.len(), built), (machines.len(), claimed.collect()), "VMs and machines differ");
-            assert!(self.regions.iter().all(|pve| pve.state().files.is_empty()), "an ISO is left");
+            let events = self.w.list("Event");
+            let reports: String =
+                events.iter().filter(|it| it["reason"] == "VolumeLeft").map(Value::to_string).collect();
+            for file in self.regions.iter().flat_map(|pve| std::mem::take(&mut pve.state().files)).collect::<Vec<_>>() {
+                assert!(reports.contains(&file.volume), "{} is left, and no Event says so", file.volume);
+                self.count("disks that were left and reported", 1);
+            }
             self.w.wait_all("IPAddressClaim", machines.len(), &|_| true);
             wait_until("an address each", || self.w.list("IPAddress").len() == machines.len());
         }
@@ -168,6 +182,7 @@ impl Soak {
         };
         let start = Instant::now();
         while start.elapsed() < RECOVERY {
+            self.regions.iter().for_each(mend);
             let machines = self.w.list("ProxmoxMachine");
             if machines.len() == count && machines.iter().all(is_settled) {
                 break;
@@ -182,5 +197,10 @@ impl Soak {
 fn mend(pve: &Proxmox) {
     pve.heal();
     pve.set_down(false);
-    pve.state().quorate = true;
+    let mut state = pve.state();
+    (state.quorate, state.only_existing_tags) = (true, false);
+    state.storage("local").inactive_on.clear();
+    state.node("pve3").slow_over_ssh = false;
+    // What the machine's condition asks an administrator to do.
+    state.vms.retain(|_, vm| vm.get("lock") != "destroyed");
 }

@@ -1,6 +1,6 @@
 //! The reconciler is killed at every call of a machine's life in turn.
 
-use lab::proxmox::Moment;
+use lab::proxmox::{Effect, Fault, Moment};
 
 use super::*;
 
@@ -27,6 +27,14 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
         });
     };
 
+    // Every other life also meets a restriction of tags, a slow upload, and a destroy task that leaves its disks.
+    let is_troubled = (spared / LANES + spared).is_multiple_of(2);
+    w.pve.state().only_existing_tags = is_troubled;
+    if is_troubled {
+        w.pve.inject(Fault::on("POST /upload", Effect::TaskTakes(Duration::from_millis(500))));
+        w.pve.inject(Fault::on("DELETE /qemu/", Effect::DisksStay).always());
+    }
+
     // A local template on another node, a disk to grow and a NIC to add take every step that there is.
     let nics = json!([{"name": "net0", "bridge": "vmbr0"}, {"name": "net1", "bridge": "vmbr1"}]);
     let disks = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30}});
@@ -46,6 +54,14 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
 
     w.kube.delete(&w.named("Machine", &name)).ok();
     wait("the machine to go", &|it| it.is_none());
+    let left = std::mem::take(&mut w.pve.state().files);
+    for file in left {
+        let reports_it =
+            |event: &Value| event["reason"] == "VolumeLeft" && event["message"].to_string().contains(&file.volume);
+        wait_until(&format!("an Event about {} ({case})", file.volume), || {
+            w.kube.events(&machine).iter().any(reports_it)
+        });
+    }
     assert_nothing_left(w);
     assert_eq!(*w.pve.state().vm(100), stranger, "{case}");
     let was_cut = trap.is_none();
