@@ -8,10 +8,21 @@ pub const DEPTH: usize = 250;
 pub const ALIAS_VALUES: usize = 2_000_000;
 /// Bytes of text that aliases may add to one file.
 pub const ALIAS_BYTES: usize = 64 << 20;
+/// Values under the anchors of one document.
+pub const ANCHOR_VALUES: usize = 200_000;
 /// Values in one object of a kind that we read.
 pub const OBJECT_VALUES: usize = 100_000;
 /// Bytes of text in one such object: the largest request that the API server takes.
 pub const OBJECT_BYTES: usize = 3 << 20;
+/// The objects of kinds that we read in a file of so many bytes. They stay in memory, at a cost that must be in
+/// proportion to the file, however tersely it is written.
+pub fn file_objects(bytes: usize) -> usize {
+    (bytes / 256).max(50_000)
+}
+/// The values in those objects.
+pub fn file_values(bytes: usize) -> usize {
+    (bytes / 10).max(1_000_000)
+}
 /// Schema findings for one object.
 pub const FINDINGS: usize = 200;
 /// Denials in one report, and as many warnings.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::crd::{self, Identity};
 use super::path::shorten;
-use super::read::{self, Document, Item, Reader, Span, Text, Unreadable};
+use super::read::{Document, Item, Reader, Span, Text, Unreadable};
 use super::report::{Finding, Place, UNREADABLE};
 use super::schema::{Fault, Faults};
 use super::secrets::Secret;
@@ -29,6 +29,33 @@ pub struct Manifests<'a> {
     pub(super) unreadable: Vec<(usize, Finding)>,
     /// Past a full report, reading on would only cost time.
     denials: usize,
+    /// The same for what is kept to be warned about.
+    warnings: usize,
+}
+
+/// How much has been kept of one file, against what its size allows.
+struct Allowance {
+    file_bytes: usize,
+    objects: usize,
+    values: usize,
+}
+
+impl Allowance {
+    fn is_exceeded(&self) -> bool {
+        self.objects > limits::file_objects(self.file_bytes) || self.values > limits::file_values(self.file_bytes)
+    }
+
+    fn spend(&mut self, item: &Item) -> Result<(), Unreadable> {
+        self.objects += 1;
+        self.values += item.node.size().values;
+        if !self.is_exceeded() {
+            return Ok(());
+        }
+        let (objects, values) = (limits::file_objects(self.file_bytes), limits::file_values(self.file_bytes));
+        let message = format!("the file is past the limit, for its size, of {objects} objects or {values} values");
+        Err(Unreadable::new(item.node.span.start, message)
+            .hint("split it: files that are checked together see each other"))
+    }
 }
 
 pub(super) struct File {
@@ -63,11 +90,16 @@ impl<'a> Manifests<'a> {
     /// `namespace` is for the objects that name none.
     pub fn new(policy: &'a Policy, namespace: &'a str) -> Self {
         let (files, subjects, index, secrets, unreadable) = Default::default();
-        Self { policy, namespace, files, subjects, index, secrets, unreadable, denials: 0 }
+        Self { policy, namespace, files, subjects, index, secrets, unreadable, denials: 0, warnings: 0 }
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.denials > limits::REPORT
+    }
+
+    /// Whether something that was worth saying may have been left out.
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.is_full() || self.warnings > limits::REPORT
     }
 
     pub fn add(&mut self, name: String, content: io::Result<Vec<u8>>) {
@@ -76,8 +108,9 @@ impl<'a> Manifests<'a> {
             self.refuse(&name, &Text::default(), None, error);
             Text::default()
         });
+        let mut allowance = Allowance { file_bytes: text.as_str().len(), objects: 0, values: 0 };
         for (document, tree) in Reader::new(text.as_str()) {
-            if self.is_full() {
+            if self.is_full() || allowance.is_exceeded() {
                 break;
             }
             let tree = match tree {
@@ -87,10 +120,15 @@ impl<'a> Manifests<'a> {
                     continue;
                 }
             };
-            for (number, item) in read::items(&tree).iter().enumerate() {
-                if let Err(error) = self.take(item, Origin { file: self.files.len(), document, item: number }) {
+            let mut origin = Origin { file: self.files.len(), document, item: 0 };
+            let read = document.each_item(text.as_str(), &tree, &mut |item| {
+                if let Err(error) = self.take(item, origin, &mut allowance) {
                     self.refuse(&name, &text, None, error);
                 }
+                origin.item += 1;
+            });
+            if let Err(error) = read {
+                self.refuse(&name, &text, None, error);
             }
         }
         self.files.push(File { name, text });
@@ -119,12 +157,13 @@ impl<'a> Manifests<'a> {
         self.unreadable.push((self.files.len(), finding));
     }
 
-    fn take(&mut self, item: &Item, origin: Origin) -> Result<(), Unreadable> {
+    fn take(&mut self, item: &Item, origin: Origin, allowance: &mut Allowance) -> Result<(), Unreadable> {
         let identity = crd::identify(item.api_version, item.kind);
-        if matches!(identity, Identity::Foreign) || self.is_full() {
+        if matches!(identity, Identity::Foreign) || self.is_full() || allowance.is_exceeded() {
             return Ok(());
         }
         within_limits(item)?;
+        allowance.spend(item)?;
         let (faults, slips, unrendered) = Default::default();
         let mut subject =
             Subject { origin, served_as: None, key: self.key_of(item), entry: None, faults, slips, unrendered };
@@ -138,6 +177,10 @@ impl<'a> Manifests<'a> {
             Identity::Foreign => {}
         }
         self.denials += subject.faults.found.len();
+        if self.warnings > limits::REPORT {
+            (subject.slips, subject.unrendered) = Default::default();
+        }
+        self.warnings += subject.slips.len() + subject.unrendered.len();
         self.subjects.push(subject);
         Ok(())
     }
@@ -179,6 +222,11 @@ impl<'a> Manifests<'a> {
             drop_nulls(&mut object);
         }
 
+        // Its report is full, and a list of thousands of empty items takes a hundred times the room once decoded.
+        if subject.faults.found.len() > limits::FINDINGS {
+            return;
+        }
+
         // What the server sets is not the file's to say, and the items of a typed List leave out their version.
         let mut metadata = object["metadata"].take().as_object().cloned().unwrap_or_default();
         metadata
@@ -217,9 +265,8 @@ fn within_limits(item: &Item) -> Result<(), Unreadable> {
         let error = Unreadable::new(at, "kubectl cannot read a bare list of objects");
         return Err(error.hint("separate them with `---`, or make them the `items` of a List"));
     }
-    if size.values > limits::OBJECT_VALUES || size.bytes > limits::OBJECT_BYTES {
-        let (values, mebibytes) = (limits::OBJECT_VALUES, limits::OBJECT_BYTES >> 20);
-        return Err(Unreadable::new(at, format!("the object is past the limit of {values} values or {mebibytes} MiB")));
+    if size.is_cut || size.values > limits::OBJECT_VALUES || size.bytes > limits::OBJECT_BYTES {
+        return Err(Unreadable::too_large(at));
     }
     Ok(())
 }

@@ -199,6 +199,27 @@ fn floods_are_cut_short_and_say_so() {
     assert!(huge.findings[0].message.contains("past the limit of 100000 values"));
 }
 
+#[test]
+fn a_list_that_is_larger_than_any_object_may_be_has_its_findings_in_place() {
+    let item = |object: String| format!("- {}\n", object.trim_end().replace('\n', "\n  "));
+    let foreign = format!("- {{kind: Other, data: [{}]}}\n", "a,".repeat(limits::OBJECT_VALUES));
+    let text = format!("items:\n{}{foreign}{}kind: List", item(good()), item(cluster("b", 11, "10.0.0.29")));
+    let report = report(&[&text]);
+    assert_eq!(brief(&report), ["0:20 deny pool-overlap spec.ipv4Config.addresses"]);
+    assert_eq!(report.findings[0].other_end.as_ref().map(|end| end.line), Some(9));
+}
+
+#[test]
+fn a_terse_file_keeps_no_more_than_its_size_allows() {
+    let list = |items: String| format!(r#"{{"apiVersion": "v1", "kind": "SecretList", "items": [{items}{{}}]}}"#);
+    let large = format!(r#"{{"a": [{}0]}},"#, "0,".repeat(limits::OBJECT_VALUES - 10));
+    for text in [list("{},".repeat(limits::file_objects(0) + 5)), list(large.repeat(11))] {
+        let report = report(&[&text]);
+        assert_eq!(brief(&report), ["0:1 deny unreadable"]);
+        assert!(report.findings[0].message.contains("of 50000 objects or 1000000 values"), "{report:?}");
+    }
+}
+
 fn template(version: &str, name: &str, network: &str) -> String {
     format!(
         "apiVersion: infrastructure.cluster.x-k8s.io/{version}

@@ -1,6 +1,6 @@
 //! Runs the rules on the manifests, and joins their findings with the schema's into a report with positions.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
 
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::known::{Answers, Known};
 use super::manifests::{File, Manifests, Subject};
 use super::path::{is_within, shorten};
-use super::read::{self, Item};
+use super::read::Item;
 use super::report::{Finding, Place, Report, SCHEMA, UNRENDERED};
 use super::schema::Fault;
 use super::{applied, limits, unrendered};
@@ -20,14 +20,14 @@ use crate::rules::{self, Level, Occasion};
 pub fn judge(manifests: &Manifests, known: &Known) -> Report {
     let answers = Answers { known, secrets: &manifests.secrets };
     let facts = Facts { estate: &known.estate, remote: &answers };
-    let mut tally = Tally { truncated: manifests.is_full(), ..Tally::default() };
+    let tally = RefCell::new(Tally { truncated: manifests.is_cut_short(), ..Tally::default() });
     let mut shortages = HashSet::new();
 
-    revisit(manifests, &(0..manifests.subjects.len()).collect::<Vec<_>>(), &mut |index, written| {
-        let subject = &manifests.subjects[index];
+    let faulty = manifests.subjects.iter().enumerate().filter_map(|(index, subject)| {
+        let mut tally = tally.borrow_mut();
         if tally.denials >= limits::REPORT || known.abandoned.is_cancelled() {
             tally.truncated = true;
-            return;
+            return None;
         }
         let mut judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
@@ -43,11 +43,13 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
             && subject.faults.found.is_empty()
             && subject.slips.is_empty()
             && subject.unrendered.is_empty();
-        if let Some(written) = (!is_clean).then(written).flatten() {
-            drafts(manifests, index, &written, judged).into_iter().for_each(|draft| tally.add(draft));
-        }
+        (!is_clean).then_some((index, judged))
+    });
+    revisit(manifests, faulty, |index, judged, written| {
+        drafts(manifests, index, written, judged).into_iter().for_each(|draft| tally.borrow_mut().add(draft));
     });
 
+    let tally = tally.into_inner();
     let mut drafts = tally.drafts;
     say_conflicts_once(&mut drafts, |index| {
         let entry = manifests.subjects[index].entry.as_ref();
@@ -127,25 +129,32 @@ impl Written<'_> {
     }
 }
 
-type Visit<'v> = dyn for<'a> FnMut(usize, &'a dyn Fn() -> Option<Written<'a>>) + 'v;
-
-/// Visits subjects, given in ascending order. A document is parsed once at most, and only if a visit asks for it.
-fn revisit(manifests: &Manifests, subjects: &[usize], visit: &mut Visit) {
-    let origin = |index: &usize| manifests.subjects[*index].origin;
-    for together in
-        subjects.chunk_by(|a, b| (origin(a).file, origin(a).document) == (origin(b).file, origin(b).document))
-    {
-        let first = origin(&together[0]);
+/// Finds subjects in their files again. They are given in ascending order, each with something for `visit`, and are asked
+/// for one at a time. Only the documents that hold one are parsed.
+fn revisit<T>(
+    manifests: &Manifests,
+    subjects: impl Iterator<Item = (usize, T)>,
+    mut visit: impl FnMut(usize, T, &Written),
+) {
+    let mut subjects = subjects.peekable();
+    while let Some(first) = subjects.peek().map(|(index, _)| manifests.subjects[*index].origin) {
         let file = &manifests.files[first.file];
-        let tree = OnceCell::new();
-        let items = OnceCell::new();
-        for index in together {
-            visit(*index, &|| {
-                let tree = tree.get_or_init(|| first.document.reread(file.text.as_str())).as_ref()?;
-                let item = items.get_or_init(|| read::items(tree)).get(origin(index).item)?;
-                Some(Written { file, subject: &manifests.subjects[*index], item, json: OnceCell::new() })
+        let number_of = |(index, _): &(usize, T)| {
+            let origin = manifests.subjects[*index].origin;
+            ((origin.file, origin.document) == (first.file, first.document)).then_some(origin.item)
+        };
+        if let Some(tree) = first.document.reread(file.text.as_str()) {
+            let mut number = 0;
+            // An error was reported when the file was added, and no subject comes after it.
+            let _ = first.document.each_item(file.text.as_str(), &tree, &mut |item| {
+                while let Some((index, given)) = subjects.next_if(|next| number_of(next) == Some(number)) {
+                    let subject = &manifests.subjects[index];
+                    visit(index, given, &Written { file, subject, item, json: OnceCell::new() });
+                }
+                number += 1;
             });
         }
+        while subjects.next_if(|next| number_of(next).is_some()).is_some() {}
     }
 }
 
@@ -204,11 +213,8 @@ fn place_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {
     let mut waiting: Vec<_> =
         drafts.iter_mut().filter_map(|draft| Some((draft.other.take()?, &mut draft.finding))).collect();
     waiting.sort_by_key(|((subject, _), _)| *subject);
-    let subjects: Vec<_> = waiting.iter().map(|((subject, _), _)| *subject).collect();
-    let mut waiting = waiting.into_iter();
-    revisit(manifests, &subjects, &mut |_, written| {
-        if let (Some(((_, field), finding)), Some(written)) = (waiting.next(), written()) {
-            finding.other_end = Some(written.place(&written.respell(&field), false));
-        }
+    let waiting = waiting.into_iter().map(|((subject, field), finding)| (subject, (field, finding)));
+    revisit(manifests, waiting, |_, (field, finding), written| {
+        finding.other_end = Some(written.place(&written.respell(&field), false));
     });
 }

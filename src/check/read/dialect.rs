@@ -13,14 +13,17 @@ use super::tree::Span;
 /// To kubectl, the colon that ends `[fd00::]` is part of the word. Each such colon becomes a character that the
 /// document does not use, which is returned, to be turned back in the words read.
 pub fn mask_colons(text: &mut Cow<str>) -> Option<&'static str> {
-    let ends_a_word = |at: &usize| {
-        text[at + 1..].starts_with([',', ']', '}']) && text[..*at].ends_with(|c: char| c.is_alphanumeric() || c == ':')
+    let next_colon = |text: &str, from: usize| {
+        text[from..].match_indices(':').map(|(at, _)| from + at).find(|at| {
+            text[at + 1..].starts_with([',', ']', '}'])
+                && text[..*at].ends_with(|c: char| c.is_alphanumeric() || c == ':')
+        })
     };
-    let colons: Vec<_> = text.match_indices(':').map(|(at, _)| at).filter(ends_a_word).collect();
-    let mask =
-        ["^", "`", ";", "@", "$", "(", ")"].into_iter().find(|mask| !colons.is_empty() && !text.contains(mask))?;
-    for at in colons {
+    let mut colon = Some(next_colon(text, 0)?);
+    let mask = ["^", "`", ";", "@", "$", "(", ")"].into_iter().find(|mask| !text.contains(mask))?;
+    while let Some(at) = colon {
         text.to_mut().replace_range(at..=at, mask);
+        colon = next_colon(text, at + 1);
     }
     Some(mask)
 }

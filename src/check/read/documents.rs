@@ -3,6 +3,7 @@
 //! kubectl splits at `---` lines before it parses anything. Doing the same keeps one document's syntax error from
 //! hiding the others, and lets a document be parsed again alone when a finding needs its position.
 
+use super::budget::Budget;
 use super::tree::{Node, Span};
 use super::{Unreadable, json, yaml};
 
@@ -20,11 +21,46 @@ impl Document {
     }
 
     fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<Node<'a>, Unreadable> {
+        self.parse_within(text, expansion, &mut Budget::default())
+    }
+
+    fn parse_within<'a>(
+        self,
+        text: &'a str,
+        expansion: &mut yaml::Expansion,
+        budget: &mut Budget,
+    ) -> Result<Node<'a>, Unreadable> {
         if self.is_json {
-            json::parse(text, self.span)
+            json::parse(text, self.span, budget)
         } else {
-            yaml::parse(&text[self.span.start..self.span.end], self.span.start, expansion)
+            yaml::parse(&text[self.span.start..self.span.end], self.span.start, expansion, budget)
         }
+    }
+
+    /// Visits the objects of this document, whose tree is `root`, in order: itself, or the items of a `List`.
+    pub fn each_item(self, text: &str, root: &Node, visit: &mut dyn FnMut(&Item)) -> Result<(), Unreadable> {
+        let whole = Item::new(root);
+        let Some(list) = Some(root).filter(|root| root.as_list().is_some()).or(whole.list()) else {
+            visit(&whole);
+            return Ok(());
+        };
+        let mut outcome = Ok(());
+        let mut take = |node: &Node| match root.as_list() {
+            Some(_) => visit(&Item { in_bare_list: true, ..Item::new(node) }),
+            None if outcome.is_ok() => outcome = flatten(&whole.child(node), visit),
+            None => {}
+        };
+        if list.size().is_cut {
+            let mut budget = Budget::streaming(list.span.start, &mut take);
+            self.parse_within(text, &mut yaml::Expansion::default(), &mut budget)?;
+            // An alias stood in the list's place.
+            if !budget.has_streamed() {
+                return Err(Unreadable::too_large(root.span.start));
+            }
+        } else {
+            list.as_list().unwrap_or_default().iter().for_each(take);
+        }
+        outcome
     }
 }
 
@@ -107,31 +143,38 @@ pub struct Item<'t> {
     pub in_bare_list: bool,
 }
 
-/// The objects of a document, in order: itself, or the items of a `List`.
-pub fn items<'t>(root: &'t Node<'t>) -> Vec<Item<'t>> {
-    let mut found = Vec::new();
-    match root.as_list() {
-        Some(nodes) => found.extend(nodes.iter().map(|node| Item { in_bare_list: true, ..Item::new(node) })),
-        None => flatten(Item::new(root), &mut found),
-    }
-    found
-}
-
 impl<'t> Item<'t> {
     fn new(node: &'t Node<'t>) -> Self {
         let stated = |key| node.string(key).unwrap_or_default();
         Item { node, api_version: stated("apiVersion"), kind: stated("kind"), in_bare_list: false }
     }
-}
 
-fn flatten<'t>(list: Item<'t>, found: &mut Vec<Item<'t>>) {
-    let Some(nodes) = list.node.get("items").and_then(Node::as_list) else { return found.push(list) };
-    for node in nodes {
+    /// Its items, if it is a `List`.
+    fn list(&self) -> Option<&'t Node<'t>> {
+        self.node.get("items").filter(|items| items.as_list().is_some())
+    }
+
+    /// One of its items, to which a typed List lends its kind.
+    fn child<'c>(&'c self, node: &'c Node<'c>) -> Item<'c> {
         let mut item = Item::new(node);
         if item.api_version.is_empty() && item.kind.is_empty() {
-            item.api_version = list.api_version;
-            item.kind = list.kind.strip_suffix("List").unwrap_or(list.kind);
+            item.api_version = self.api_version;
+            item.kind = self.kind.strip_suffix("List").unwrap_or(self.kind);
         }
-        flatten(item, found);
+        item
+    }
+}
+
+fn flatten(item: &Item, visit: &mut dyn FnMut(&Item)) -> Result<(), Unreadable> {
+    match item.list() {
+        // Streaming each inner List too would parse the document once more for every one of them.
+        Some(list) if list.size().is_cut => {
+            Err(Unreadable::too_large(item.node.span.start).hint("take this List out of the List that holds it"))
+        }
+        Some(list) => list.as_list().unwrap_or_default().iter().try_for_each(|node| flatten(&item.child(node), visit)),
+        None => {
+            visit(item);
+            Ok(())
+        }
     }
 }

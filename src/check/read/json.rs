@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 
 use super::Unreadable;
+use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{Content, Entry, Node, Span};
+use super::tree::{Children, Content, Entry, Node, Span};
 use crate::check::limits;
 
 /// Where the JSON value that begins at `start` ends.
@@ -21,8 +22,8 @@ pub fn end_of_value(text: &str, start: usize) -> Result<usize, Unreadable> {
 }
 
 /// Reads a value that [`end_of_value`] has accepted.
-pub fn parse(text: &str, span: Span) -> Result<Node<'_>, Unreadable> {
-    Cursor { text: &text[..span.end], at: span.start }.node(0)
+pub fn parse<'a>(text: &'a str, span: Span, budget: &mut Budget) -> Result<Node<'a>, Unreadable> {
+    Cursor { text: &text[..span.end], at: span.start }.node(0, budget)
 }
 
 struct Cursor<'a> {
@@ -51,26 +52,28 @@ impl<'a> Cursor<'a> {
         Span { start, end: self.at }
     }
 
-    fn node(&mut self, depth: usize) -> Result<Node<'a>, Unreadable> {
+    fn node(&mut self, depth: usize, budget: &mut Budget) -> Result<Node<'a>, Unreadable> {
         let first = self.peek();
         let start = self.at;
         let content = match first {
             Some(b'[' | b'{') if depth >= limits::DEPTH => return Err(Unreadable::too_deep(start)),
             Some(b'[') => {
                 self.at += 1;
-                let mut items = Vec::new();
+                let mut list = budget.open_list(start);
                 while !self.closes() {
-                    items.push(self.node(depth + 1)?);
+                    let item = self.node(depth + 1, budget)?;
+                    budget.add_item(&mut list, item);
                 }
-                return Ok(Node::list(self.since(start), items));
+                return Ok(Node::list(self.since(start), list.items));
             }
             Some(b'{') => {
                 self.at += 1;
-                let mut entries = Vec::new();
+                let mut entries = Children::default();
                 while !self.closes() {
                     let key_start = self.at;
                     let (key, key_span) = (self.string()?, self.since(key_start));
-                    entries.push(Entry { key, key_span, value: self.node(depth + 1)?, merged: false });
+                    let value = self.node(depth + 1, budget)?;
+                    budget.add_entry(&mut entries, Entry { key, key_span, value, merged: false });
                 }
                 return Ok(Node::map(self.since(start), entries));
             }

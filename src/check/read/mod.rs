@@ -1,5 +1,6 @@
 //! Reads manifests as kubectl does, keeping the position of every value.
 
+mod budget;
 mod dialect;
 mod documents;
 pub mod files;
@@ -12,7 +13,7 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
-pub use documents::{Document, Item, Reader, items};
+pub use documents::{Document, Item, Reader};
 pub use text::Text;
 pub use tree::Span;
 
@@ -32,6 +33,12 @@ impl Unreadable {
 
     pub fn hint(self, hint: &'static str) -> Self {
         Self { hint: Some(hint), ..self }
+    }
+
+    /// Of an object, or of a List that cannot be read an item at a time.
+    pub fn too_large(at: usize) -> Self {
+        let (values, mebibytes) = (super::limits::OBJECT_VALUES, super::limits::OBJECT_BYTES >> 20);
+        Self::new(at, format!("the object is past the limit of {values} values or {mebibytes} MiB"))
     }
 
     fn too_deep(at: usize) -> Self {

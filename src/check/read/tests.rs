@@ -97,9 +97,71 @@ fn columns_count_characters_however_far_into_the_file() {
 #[test]
 fn lists_are_flattened_and_lend_their_kind() {
     let text = "kind: List\nitems:\n- {kind: A}\n- {apiVersion: v1, kind: BList, items: [{}]}";
-    let tree = Reader::new(text).next().unwrap().1.unwrap();
-    let kinds: Vec<_> = items(&tree).iter().map(|item| (item.api_version, item.kind)).collect();
-    assert_eq!(kinds, [("", "A"), ("v1", "B")]);
+    assert_eq!(objects(text, |item| format!("{} {}", item.api_version, item.kind)).unwrap(), [" A", "v1 B"]);
+}
+
+/// What `describe` says of each object of the first document.
+fn objects<T>(text: &str, describe: impl Fn(&Item) -> T) -> Result<Vec<T>, Unreadable> {
+    let (document, tree) = Reader::new(text).next().unwrap();
+    let mut found = Vec::new();
+    document.each_item(text, &tree?, &mut |item| found.push(describe(item)))?;
+    Ok(found)
+}
+
+/// The values that are in memory.
+fn held(node: &tree::Node) -> usize {
+    let children = node.as_list().unwrap_or_default().iter().chain(node.entries().iter().map(|entry| &entry.value));
+    1 + children.map(held).sum::<usize>()
+}
+
+/// A list of so many values, in JSON and so in YAML.
+fn zeros(count: usize) -> String {
+    format!("[{}0]", "0,".repeat(count - 1))
+}
+
+/// A comment in front makes YAML of JSON.
+fn in_both_syntaxes(json: &str) -> [String; 2] {
+    [json.to_owned(), format!("#\n{json}")]
+}
+
+#[test]
+fn what_is_past_the_limit_of_an_object_is_counted_but_not_held() {
+    let part = zeros(limits::OBJECT_VALUES * 2 / 3);
+    let kinds = r#""kind": {"kind": 1}, "#.repeat(100);
+    for text in in_both_syntaxes(&format!(r#"{{"a": [{part}, [{part}]], {kinds} "kind": "K"}}"#)) {
+        let found = objects(&text, |item| (item.kind.to_owned(), held(item.node), item.node.size())).unwrap();
+        let [(kind, held, size)] = found.as_slice() else { panic!("{found:?}") };
+        assert!(kind == "K" && size.values > limits::OBJECT_VALUES * 4 / 3, "{found:?}");
+        assert!(*held <= limits::OBJECT_VALUES, "{found:?}");
+    }
+}
+
+#[test]
+fn a_list_past_the_limit_of_an_object_is_read_an_item_at_a_time() {
+    let count = limits::OBJECT_VALUES * 2 / 3;
+    let item = |name| format!(r#"{{"name": "{name}", "a": {}}}"#, zeros(count));
+    let json = format!(r#"{{"items": [{}, {}], "kind": "AList"}}"#, item("x"), item("z"));
+    // The comment needs a mend, after which the parser starts over.
+    let yaml = format!("items:\n- &first {}\n- {{<<: {{name: z}}, a: {}}}# c\nkind: AList", item("x"), zeros(count));
+    for text in [json, yaml] {
+        let describe = |item: &Item| format!("{} {} {}", item.kind, item.node.string("name").unwrap(), held(item.node));
+        assert_eq!(objects(&text, describe).unwrap(), ["x", "z"].map(|name| format!("A {name} {}", count + 3)));
+    }
+}
+
+#[test]
+fn a_large_list_that_cannot_be_read_an_item_at_a_time_is_refused() {
+    let large = zeros(limits::OBJECT_VALUES + 1);
+    for text in [format!(r#"{{"items": [{{"items": {large}}}]}}"#), format!("a: &a {large}\nitems: *a")] {
+        assert!(objects(&text, |_| ()).unwrap_err().message.contains("past the limit of 100000 values"));
+    }
+}
+
+#[test]
+fn anchors_hold_no_more_than_their_limit() {
+    let keys: String = (0..limits::ANCHOR_VALUES / 20).map(|number| format!("k{number},")).collect();
+    let outer = (0..20).fold(format!("{{{keys}}}"), |inner, number| format!("&a{number} [{inner}]"));
+    assert!(refusal(&outer).starts_with("anchors hold more than the limit"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A file's bytes as text, and offsets in it as lines and columns.
 
+use std::str::Utf8Chunk;
 use std::sync::OnceLock;
 
 use super::Unreadable;
@@ -20,10 +21,14 @@ pub struct Text {
 impl Text {
     /// Like kubectl, follows a byte order mark, and reads bytes that are not UTF-8 as U+FFFD.
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Unreadable> {
-        if bytes.len() > limits::FILE_BYTES {
+        let within_limit = |length: usize| {
+            if length <= limits::FILE_BYTES {
+                return Ok(());
+            }
             let message = format!("the file is larger than the limit of {} MiB", limits::FILE_BYTES >> 20);
-            return Err(Unreadable::new(0, message).hint("split it: files that are checked together see each other"));
-        }
+            Err(Unreadable::new(0, message).hint("split it: files that are checked together see each other"))
+        };
+        within_limit(bytes.len())?;
         let refuse = |encoding| {
             Err(Unreadable::new(0, format!("the file is {encoding}, which kubectl cannot read"))
                 .hint("save it as UTF-8 text"))
@@ -40,6 +45,9 @@ impl Text {
                 if bytes.starts_with("\u{FEFF}".as_bytes()) {
                     bytes.drain(..3);
                 }
+                // Each stray byte grows to the three of U+FFFD.
+                let decoded = |chunk: Utf8Chunk| chunk.valid().len() + 3 * chunk.invalid().len().min(1);
+                within_limit(bytes.utf8_chunks().map(decoded).sum())?;
                 String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
             }
         };

@@ -8,6 +8,9 @@ use serde_json::{Number, Value};
 
 use crate::check::path;
 
+/// Far longer than the path of any real field.
+const LONGEST_PATH: usize = 1000;
+
 /// Byte offsets in a file's decoded text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Span {
@@ -41,7 +44,20 @@ pub enum Content<'a> {
 #[derive(Debug)]
 pub struct Children<T> {
     pub all: Vec<T>,
-    size: Size,
+    pub(super) size: Size,
+}
+
+impl<T> Default for Children<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), size: Size { values: 1, bytes: 0, depth: 1, is_cut: false } }
+    }
+}
+
+impl<T> Children<T> {
+    fn close(mut self) -> Rc<Self> {
+        self.all.shrink_to_fit();
+        Rc::new(self)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -59,38 +75,34 @@ pub struct Size {
     pub values: usize,
     pub bytes: usize,
     pub depth: usize,
+    /// Some of its values were past the limit, and are counted here but missing from the tree.
+    pub is_cut: bool,
 }
 
 impl Size {
-    const EMPTY_COLLECTION: Size = Size { values: 1, bytes: 0, depth: 1 };
-
-    fn with_child(self, key: &str, child: &Node) -> Size {
-        let child = child.size();
-        Size {
-            values: self.values + child.values,
-            bytes: self.bytes + key.len() + child.bytes,
-            depth: self.depth.max(child.depth + 1),
-        }
+    pub(super) fn add(&mut self, key: &str, child: Size) {
+        self.values += child.values;
+        self.bytes += key.len() + child.bytes;
+        self.depth = self.depth.max(child.depth + 1);
+        self.is_cut |= child.is_cut;
     }
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn list(span: Span, all: Vec<Node<'a>>) -> Self {
-        let size = all.iter().fold(Size::EMPTY_COLLECTION, |size, item| size.with_child("", item));
-        Node { span, content: Content::List(Rc::new(Children { all, size })) }
+    pub(super) fn list(span: Span, items: Children<Node<'a>>) -> Self {
+        Node { span, content: Content::List(items.close()) }
     }
 
-    pub(super) fn map(span: Span, all: Vec<Entry<'a>>) -> Self {
-        let size = all.iter().fold(Size::EMPTY_COLLECTION, |size, entry| size.with_child(&entry.key, &entry.value));
-        Node { span, content: Content::Map(Rc::new(Children { all, size })) }
+    pub(super) fn map(span: Span, entries: Children<Entry<'a>>) -> Self {
+        Node { span, content: Content::Map(entries.close()) }
     }
 
     pub fn size(&self) -> Size {
         match &self.content {
             Content::List(items) => items.size,
             Content::Map(entries) => entries.size,
-            Content::String(text) => Size { values: 1, bytes: text.len(), depth: 0 },
-            _ => Size { values: 1, bytes: 0, depth: 0 },
+            Content::String(text) => Size { values: 1, bytes: text.len(), depth: 0, is_cut: false },
+            _ => Size { values: 1, bytes: 0, depth: 0, is_cut: false },
         }
     }
 
@@ -184,7 +196,7 @@ impl<'a> Node<'a> {
             if seen.insert(entry.key.as_ref()) {
                 entry.value.find_repeated(&trail.key(&entry.key), found);
             } else if found.len() < crate::check::limits::FINDINGS {
-                found.push(trail.key(&entry.key).to_string());
+                found.push(path::shorten(&trail.key(&entry.key).to_string(), LONGEST_PATH));
             }
         }
     }

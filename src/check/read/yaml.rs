@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
+use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{Content, Entry, Node, Span};
+use super::tree::{Children, Content, Entry, Node, Span};
 use super::{Unreadable, dialect};
 use crate::check::limits;
 
@@ -21,7 +22,12 @@ pub struct Expansion {
 }
 
 /// Reads the document that is `text`, which begins at `offset` of its file.
-pub fn parse<'a>(text: &'a str, offset: usize, expansion: &mut Expansion) -> Result<Node<'a>, Unreadable> {
+pub fn parse<'a>(
+    text: &'a str,
+    offset: usize,
+    expansion: &mut Expansion,
+    budget: &mut Budget,
+) -> Result<Node<'a>, Unreadable> {
     if let Some((at, character)) = text.char_indices().find(|(_, character)| !is_printable(*character)) {
         let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
         return Err(Unreadable::new(offset + at, message).hint("delete it"));
@@ -36,9 +42,10 @@ pub fn parse<'a>(text: &'a str, offset: usize, expansion: &mut Expansion) -> Res
     let unmask = |word: Cow<str>| Cow::Owned(mask.map_or_else(|| word.to_string(), |mask| word.replace(mask, ":")));
     let mut mends = 0;
     loop {
+        budget.rewind();
         let (tree, failure) = match &patched {
-            Cow::Borrowed(text) => Builder::run(text, offset, expansion, &|word| word),
-            Cow::Owned(text) => Builder::run(text, offset, expansion, &unmask),
+            Cow::Borrowed(text) => Builder::run(text, offset, expansion, budget, &|word| word),
+            Cow::Owned(text) => Builder::run(text, offset, expansion, budget, &unmask),
         };
         let Some(error) = failure else { return tree };
         let at = error.marker().byte_offset().unwrap_or(0);
@@ -71,7 +78,7 @@ fn explain(error: &ScanError, text: &str, at: usize) -> Unreadable {
 }
 
 /// Reads text that lives for `'s` into a tree that lives for `'a`.
-struct Builder<'s, 'a, 'e> {
+struct Builder<'s, 'a, 'e, 'v> {
     text: &'s str,
     offset: usize,
     parser: Parser<'s, StrInput<'s>>,
@@ -80,22 +87,37 @@ struct Builder<'s, 'a, 'e> {
     /// Borrows a word from the file, or copies it out of a patched text.
     keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
     anchors: HashMap<usize, Node<'a>>,
+    /// The values that were read under an anchor, and so are held until the document ends.
+    anchored: usize,
     expansion: &'e mut Expansion,
+    budget: &'e mut Budget<'v>,
 }
 
-impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
+impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
     /// The tree, and the parser's own error if that is what stopped it.
     fn run(
         text: &'s str,
         offset: usize,
         expansion: &'e mut Expansion,
+        budget: &'e mut Budget<'v>,
         keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
     ) -> (Result<Node<'a>, Unreadable>, Option<ScanError>) {
         let mut options = parser::Options::default();
         options.set_emit_comments(false);
         options.bom_inside_document_as_content = true;
         let (parser, lint) = (Parser::new_from_str_with_options(text, options), dialect::Lint::default());
-        let mut builder = Self { text, offset, parser, failure: None, lint, keep, anchors: HashMap::new(), expansion };
+        let mut builder = Self {
+            text,
+            offset,
+            parser,
+            failure: None,
+            lint,
+            keep,
+            anchors: HashMap::new(),
+            anchored: 0,
+            expansion,
+            budget,
+        };
         (builder.root(), builder.failure)
     }
 
@@ -130,6 +152,7 @@ impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
     }
 
     fn node(&mut self, event: Event<'s>, span: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+        let read_before = self.budget.read();
         let (anchor, node) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let scalar = resolve((self.keep)(text), style, tag.as_deref(), span)?;
@@ -142,6 +165,12 @@ impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
             _ => return Err(Unreadable::new(span.start, "not valid YAML: expected a value")),
         };
         if anchor != 0 {
+            self.anchored += 1 + (self.budget.read() - read_before).min(limits::OBJECT_VALUES);
+            if self.anchored > limits::ANCHOR_VALUES {
+                let message =
+                    format!("anchors hold more than the limit of {} values for one document", limits::ANCHOR_VALUES);
+                return Err(Unreadable::new(span.start, message));
+            }
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
@@ -165,17 +194,20 @@ impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
     }
 
     fn list(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
-        let mut items = Vec::new();
+        let mut list = self.budget.open_list(open.start);
         loop {
             match self.next()? {
-                (Event::SequenceEnd, close) => return Ok(Node::list(Span { end: close.end, ..open }, items)),
-                (event, span) => items.push(self.node(event, span, depth)?),
+                (Event::SequenceEnd, close) => return Ok(Node::list(Span { end: close.end, ..open }, list.items)),
+                (event, span) => {
+                    let item = self.node(event, span, depth)?;
+                    self.budget.add_item(&mut list, item);
+                }
             }
         }
     }
 
     fn map(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
-        let mut entries = Vec::new();
+        let mut entries = Children::default();
         loop {
             let (event, key_span) = self.next()?;
             if event == Event::MappingEnd {
@@ -186,8 +218,8 @@ impl<'s, 'a, 'e> Builder<'s, 'a, 'e> {
             let is_alias = event.is_alias();
             let value = self.node(event, span, depth)?;
             match key {
-                Some(key) => entries.push(Entry { key, key_span, value, merged: false }),
-                None => merge(&mut entries, &value, is_alias)?,
+                Some(key) => self.budget.add_entry(&mut entries, Entry { key, key_span, value, merged: false }),
+                None => merge(&mut entries, &value, is_alias, self.budget)?,
             }
         }
     }
@@ -236,13 +268,19 @@ fn is_merge_key(event: &Event) -> bool {
 }
 
 /// A merge overrides the keys written above it, and of several merged maps the first wins.
-fn merge<'a>(entries: &mut Vec<Entry<'a>>, value: &Node<'a>, is_alias: bool) -> Result<(), Unreadable> {
+fn merge<'a>(
+    entries: &mut Children<Entry<'a>>,
+    value: &Node<'a>,
+    is_alias: bool,
+    budget: &mut Budget,
+) -> Result<(), Unreadable> {
+    entries.size.is_cut |= value.size().is_cut;
     let sources = value.as_list().filter(|_| !is_alias).unwrap_or(std::slice::from_ref(value));
     for source in sources.iter().rev() {
         if !matches!(source.content, Content::Map(_)) {
             return Err(Unreadable::new(source.span.start, "`<<` takes a map or a list of maps"));
         }
-        entries.extend(source.entries().iter().map(|entry| Entry { merged: true, ..entry.clone() }));
+        source.entries().iter().for_each(|entry| budget.add_entry(entries, Entry { merged: true, ..entry.clone() }));
     }
     Ok(())
 }
