@@ -48,8 +48,10 @@ async fn catch_up(context: &Context, key: &Key) -> Result<(), KubeError> {
         Err(error) => return Err(error),
     };
     let version = pool["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse().ok()).unwrap_or(0);
-    let is_seen =
-        || context.kube.estate.read().entry(Kind::InClusterIPPool, key).is_some_and(|seen| seen.version() >= version);
+    let is_seen = || {
+        let (estate, kind) = (context.kube.estate.read(), Kind::InClusterIPPool);
+        estate.entry(kind, key).is_some_and(|seen| seen.version() >= version) || estate.unreadable(kind, key).is_some()
+    };
     let seen = async {
         while !is_seen() {
             sleep(WATCH_POLL).await;
