@@ -113,7 +113,8 @@ fn a_copy_is_not_taken_while_the_machine_has_its_vm_nor_under_another_name_and_u
     let twin = Vm { running: false, cloned_from: None, ..vm_of(&w.pve, &machine) };
     let derived = twin.clone().with("name", "reports").with("smbios1", OTHER_UUID);
     w.pve.state().vms.extend([(300, twin.clone()), (301, derived.clone())]);
-    let says = |text: &str| w.kube.wait(&machine, text, |it| condition(it, "Ready")["message"].to_string().contains(text));
+    let says =
+        |text: &str| w.kube.wait(&machine, text, |it| condition(it, "Ready")["message"].to_string().contains(text));
     point_at(&w, &machine, 300);
     assert_eq!(condition(&says("is ignored"), "Ready")["status"], "True");
 

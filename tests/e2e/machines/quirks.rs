@@ -51,7 +51,10 @@ fn an_upload_that_another_node_drops_is_explained() {
     let w = slow_pve2();
     w.provision_cluster(json!({"allowedNodes": ["pve2"]}));
     let message = wait_reason(&w, &w.create_machine("web", json!({})), "BootstrapDataFailed");
-    assert!(message.contains("`time pvesm status --storage local` on pve2") && message.contains("endpoints"), "{message}");
+    assert!(
+        message.contains("`time pvesm status --storage local` on pve2") && message.contains("endpoints"),
+        "{message}"
+    );
 }
 
 #[test]
