@@ -15,7 +15,7 @@ use super::{limits, unrendered};
 use crate::api::{Key, Kind};
 use crate::defaults;
 use crate::facts::Entry;
-use crate::rules::{Level, Policy};
+use crate::rules::{Level, Mode, Policy};
 
 pub struct Manifests<'a> {
     pub(super) policy: &'a Policy,
@@ -216,7 +216,10 @@ impl<'a> Manifests<'a> {
                 }
             }
             subject.unrendered = unrendered::find(&object);
-            defaults::apply(kind, &mut object, &self.policy.storage_root);
+            // CAPMOX has no default for the port.
+            if !(kind == Kind::ProxmoxCluster && self.policy.mode == Mode::Guard) {
+                defaults::apply(kind, &mut object, &self.policy.storage_root);
+            }
             schema.validate(&mut object, &mut subject.faults);
         } else {
             drop_nulls(&mut object);

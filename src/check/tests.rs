@@ -12,7 +12,7 @@ fn cluster(name: &str, host: u8, addresses: &str) -> String {
 kind: ProxmoxCluster
 metadata: {{name: {name}}}
 spec:
-  controlPlaneEndpoint: {{host: 10.0.0.{host}}}
+  controlPlaneEndpoint: {{host: 10.0.0.{host}, port: 6443}}
   dnsServers: [10.0.0.2]
   ipv4Config:
     addresses: [{addresses}]

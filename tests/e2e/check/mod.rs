@@ -201,6 +201,9 @@ fn guard_mode_finds_what_capmox_cannot_take_even_if_it_is_applied_already() {
 
     objects[1]["spec"]["dnsServers"] = json!([w.ip(3)]);
     assert_eq!(guard(&objects), verdict(1, &denied), "an edit must not turn an old fault into a warning");
+    objects[1]["spec"]["controlPlaneEndpoint"] = json!({"host": "api.example.com"});
+    let no_port = verdict(1, &["deny capmox-refuses spec.controlPlaneEndpoint.port"]);
+    assert_eq!(check(&["--mode", "guard"], &list(&objects[..2])).verdict(), no_port);
 
     // A built machine has no manifest but what the API server prints.
     w.kube.wait_provisioned(&w.named("ProxmoxCluster", "demo"));
