@@ -53,7 +53,15 @@ pub(super) fn read(state: &mut State, request: &Request) -> Answer {
         ("description", _) => (key, json!(format!("{}\n", value.trim_end()))),
         _ => (key, json!(value)),
     });
-    Ok(typed.chain([("digest".into(), vm.digest().into())]).collect())
+    let parent = vm.snapshots.last().map(|snapshot| ("parent".into(), json!(snapshot)));
+    Ok(typed.chain(parent).chain([("digest".into(), vm.digest().into())]).collect())
+}
+
+/// The list ends with the present state, which is no snapshot.
+pub(super) fn snapshots(state: &mut State, request: &Request) -> Answer {
+    state.need(request, &request.vm_path(), &["VM.Audit"])?;
+    let vm = state.vm_on(request.node(), request.vmid())?;
+    Ok(vm.snapshots.iter().map(String::as_str).chain(["current"]).map(|name| json!({"name": name})).collect())
 }
 
 pub(super) fn pending(state: &mut State, request: &Request) -> Answer {

@@ -181,12 +181,19 @@ pub(super) fn network(state: &mut State, request: &Request) -> Answer {
         rows.extend(node.bridges.iter().filter(is_visible).map(|bridge| {
             let address = (bridge == "vmbr0").then_some(&node.address);
             let cidr = address.map(|address| format!("{address}/24"));
-            row(json!({"iface": bridge, "type": "bridge", "active": 1, "autostart": 1, "address": address, "cidr": cidr}))
+            row(json!({
+                "iface": bridge, "type": "bridge", "active": 1, "autostart": 1, "address": address, "cidr": cidr,
+                "mtu": node.mtus.get(bridge).map(u32::to_string),
+            }))
         }));
     }
     if request.get("type") == Some("any_bridge") {
         rows.extend(
-            state.vnets.keys().filter(is_visible).map(|vnet| json!({"iface": vnet, "type": "vnet", "active": "1"})),
+            state
+                .vnets
+                .keys()
+                .filter(is_visible)
+                .map(|vnet| json!({"iface": vnet, "type": "vnet", "active": "1", "vlanaware": u8::from(state.vlan_aware.contains(vnet))})),
         );
     }
     Ok(rows.into())

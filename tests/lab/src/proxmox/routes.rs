@@ -53,6 +53,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
         clone::start,
     ),
     ("GET VM/config", "current:bool snapshot", config::read),
+    ("GET VM/snapshot", "", config::snapshots),
     ("GET VM/pending", "", config::pending),
     ("PUT VM/config", "*", config::write),
     ("POST VM/config", "*", config::write),

@@ -26,6 +26,8 @@ pub struct State {
     pub uploads: Vec<File>,
     /// SDN vnets, each with its zone.
     pub vnets: BTreeMap<String, String>,
+    /// Those of the vnets that take a NIC with a VLAN.
+    pub vlan_aware: BTreeSet<String>,
     pub pools: BTreeSet<String>,
     pub vms: BTreeMap<u32, Vm>,
     pub tokens: BTreeMap<String, Token>,
@@ -75,6 +77,8 @@ pub struct Node {
     pub bridges: BTreeSet<String>,
     /// Bridges from `/etc/network/interfaces.d`, which work but are in no list.
     pub unlisted_bridges: BTreeSet<String>,
+    /// Of the bridges that are configured with one.
+    pub mtus: BTreeMap<String, u32>,
     /// It takes over 5 s to answer `pvesm status` over SSH, so an upload that another node takes for it is dropped.
     pub slow_over_ssh: bool,
     pub fingerprint: String,
@@ -148,6 +152,7 @@ impl Node {
             hastate: None,
             bridges: set("vmbr0,vmbr1"),
             unlisted_bridges: BTreeSet::new(),
+            mtus: BTreeMap::new(),
             slow_over_ssh: false,
             fingerprint: ["00"; 32].join(":"),
         }
@@ -225,6 +230,7 @@ impl State {
             files: Vec::new(),
             uploads: Vec::new(),
             vnets: [("tenants".into(), "lab".into())].into(),
+            vlan_aware: set("tenants"),
             pools: set("k8s"),
             vms: vms.into(),
             tokens: [(TOKEN.into(), Token::new(SECRET).grant("/", PRIVILEGES))].into(),
