@@ -17,11 +17,11 @@ pub mod fuzz;
 mod generated;
 mod maintenance;
 mod net;
-mod placement;
 mod proxmox;
 mod reconcile;
 mod rules;
 mod runtime;
+mod scheduler;
 mod sources;
 
 pub use cli::main;

@@ -1,4 +1,4 @@
-//! What rules and placement may know.
+//! What the rules and the scheduler may know.
 //!
 //! A fact is present, absent or unknown. Kubernetes objects are in the [`Estate`]; whatever takes a request to learn is
 //! behind [`Remote`].
@@ -6,12 +6,14 @@
 mod entry;
 mod estate;
 mod holdings;
+mod identity;
 pub mod inventory;
+mod ownership;
 mod remote;
-mod targets;
 
 pub use entry::{Entry, MachineRecord, Relation, Unreadable};
 pub use estate::{Change, Coverage, Estate};
 pub use holdings::Holdings;
+pub use identity::{ProxmoxIdentity, ProxmoxSet, same_proxmox};
+pub use ownership::{Domain, infrastructure_of};
 pub use remote::{Credentials, Facts, Remote, Sight, Source};
-pub use targets::{Target, infrastructure_of, targets};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Estate;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, VmDetails};
 use crate::api::{ClusterSpec, Key, Kind, Zone, given};
 
 /// Where the URL and token of a Proxmox come from.
@@ -33,13 +33,19 @@ impl Source {
             Some((Source::Region(given(&zone.region)?.to_owned()), format!("zoneConfig[{index}].region")))
         });
         let mut sources: Vec<_> = regional.collect();
-        let all_regional = !sources.is_empty() && cluster.failure_domains().count() == sources.len();
         match Source::of_cluster(namespace, cluster, None) {
-            Source::Process if all_regional => {}
+            _ if !Source::has_own(cluster) => {}
             own @ Source::Region(_) => sources.insert(0, (own, "region".to_owned())),
             own => sources.insert(0, (own, "credentialsRef".to_owned())),
         }
         sources
+    }
+
+    /// Whether a cluster has a Proxmox outside its zones.
+    pub fn has_own(cluster: &ClusterSpec) -> bool {
+        let mut domains = cluster.failure_domains().peekable();
+        let all_regional = domains.peek().is_some() && domains.all(|zone| given(&zone.region).is_some());
+        !all_regional || Source::of_cluster("", cluster, None) != Source::Process
     }
 
     pub fn region(&self) -> Option<&str> {
@@ -84,6 +90,11 @@ pub trait Remote {
     fn credentials(&self, source: &Source) -> Credentials;
 
     fn sight(&self, source: &Source) -> Sight;
+
+    /// A VM that the source's inventory lists.
+    fn vm(&self, _source: &Source, _vmid: u32) -> Option<Arc<VmDetails>> {
+        None
+    }
 
     /// The estate lacks an object that may have been created a moment ago. An empty name stands for any in the namespace.
     fn missed(&self, _kind: Kind, _key: &Key) {}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::api::{ClusterSpec, FailureDomain, Zone};
 use crate::facts::inventory::Inventory;
-use crate::placement::Cordon;
+use crate::scheduler::{Cordon, why_closed};
 
 /// How a zone's Proxmox is doing.
 #[derive(Clone)]
@@ -44,10 +44,9 @@ pub fn failure_domains(
 
 /// Whether none of a zone's nodes takes a new VM.
 pub(super) fn is_closed(cluster: &ClusterSpec, zone: &Zone, inventory: Option<&Inventory>, cordon: &Cordon) -> bool {
-    let is_shut = |name: &String| {
-        let is_down =
-            |inventory: &Inventory| inventory.nodes.get(name).is_none_or(|it| !it.is_online() || it.maintenance);
-        cordon.closing(name).is_some() || inventory.is_some_and(is_down)
+    let is_shut = |name: &String| match inventory {
+        Some(inventory) => why_closed(name, inventory.nodes.get(name), cordon).is_some(),
+        None => cordon.closing(name).is_some(),
     };
     let listed = if zone.nodes.is_empty() { &cluster.allowed_nodes } else { &zone.nodes };
     match inventory {

@@ -3,6 +3,7 @@
 mod domains;
 mod group;
 mod migrate;
+mod reason;
 mod replace;
 mod scope;
 #[cfg(test)]
@@ -13,13 +14,14 @@ use std::sync::Arc;
 
 pub use domains::{Standing, failure_domains};
 pub use group::can_spare;
+pub use reason::Reason;
 pub use scope::{Resident, is_silent, is_url_of, likely_sources, lives_in};
 
 use crate::api::foreign::Machine;
-use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMaintenance, Strategy};
-use crate::facts::inventory::Inventory;
+use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
+use crate::facts::inventory::{Inventory, VmDetails};
 use crate::facts::{Facts, Sight, Source};
-use crate::placement::{Cordon, is_same_proxmox};
+use crate::scheduler::{Cordon, Reservations, Waivers};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -27,6 +29,8 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// The groups whose replacement machines have yet to join.
     pub replacing: Vec<MachineGroup>,
+    /// Those that it began with, and one for each of its moves.
+    pub reservations: Reservations,
 }
 
 #[derive(Debug)]
@@ -53,8 +57,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub struct Obstacle {
-    /// For the condition.
-    pub reason: &'static str,
+    pub reason: Reason,
     /// Completes a sentence whose subject is the machine.
     pub problem: String,
     pub remedy: &'static str,
@@ -65,8 +68,10 @@ pub struct Obstacle {
 pub struct Progress {
     /// The UIDs of the Machines that it has deleted.
     pub deleted: BTreeSet<String>,
-    /// Each machine with its target.
-    pub migrating: BTreeMap<Key, String>,
+    /// Of the VMs that are being built or migrated.
+    pub reservations: Reservations,
+    /// Those of [`vms_to_read`] that could be read.
+    pub vms: BTreeMap<u32, Arc<VmDetails>>,
     /// The machines whose last migration or deletion failed, and why. They are not tried again while they are listed.
     pub failed: BTreeMap<Key, String>,
     /// The machines whose VM turned out to be gone, each with the token of its mark.
@@ -78,15 +83,21 @@ struct Scene<'a> {
     facts: Facts<'a>,
     maintenance: &'a ProxmoxMaintenance,
     progress: &'a Progress,
+    waivers_of: &'a dyn Fn(&ProxmoxMachine) -> Waivers,
     /// The region's.
     inventory: Option<Arc<Inventory>>,
 }
 
 /// The maintenance need not be stored yet.
-pub fn plan(maintenance: &ProxmoxMaintenance, facts: Facts, progress: &Progress) -> Plan {
+pub fn plan(
+    maintenance: &ProxmoxMaintenance,
+    facts: Facts,
+    progress: &Progress,
+    waivers_of: &dyn Fn(&ProxmoxMachine) -> Waivers,
+) -> Plan {
     let inventory = seen(facts, &Source::Region(maintenance.spec.region.clone()));
     let residents = scope::residents(facts, &maintenance.spec, inventory.as_deref());
-    let scene = Scene { facts, maintenance, progress, inventory };
+    let scene = Scene { facts, maintenance, progress, waivers_of, inventory };
     match maintenance.spec.strategy {
         Strategy::Migrate => migrate::plan(&scene, residents),
         Strategy::Replace => replace::plan(&scene, residents),
@@ -95,9 +106,22 @@ pub fn plan(maintenance: &ProxmoxMaintenance, facts: Facts, progress: &Progress)
                 let step = if resident.record.deleting { Step::Underway } else { Step::Stay };
                 Move { resident, step, wait: None }
             };
-            Plan { moves: residents.into_iter().map(stay).collect(), replacing: Vec::new() }
+            Plan { moves: residents.into_iter().map(stay).collect(), ..Plan::default() }
         }
     }
+}
+
+/// The VMIDs whose own hardware the plan should go by. Somebody may have given a VM a device or a NIC by hand.
+pub fn vms_to_read(spec: &MaintenanceSpec, facts: Facts) -> Vec<u32> {
+    let inventory = seen(facts, &Source::Region(spec.region.clone())).filter(|_| spec.strategy == Strategy::Migrate);
+    let Some(inventory) = inventory else { return Vec::new() };
+    let residents = scope::residents(facts, spec, Some(&inventory)).into_iter();
+    let reachable =
+        residents.filter(|it| it.record.built && !it.record.deleting && !is_silent(Some(&inventory), &it.node));
+    // Another VM may have taken the ID.
+    let is_listed =
+        |it: &Resident, vmid: &u32| inventory.guests.get(vmid).is_some_and(|guest| *guest.name == it.record.key.name);
+    reachable.filter_map(|it| it.record.known_vmid().filter(|vmid| is_listed(&it, vmid))).collect()
 }
 
 /// The nodes that a maintenance names and Proxmox does not have, each with its place in the list. A node that died may
@@ -117,7 +141,7 @@ impl Scene<'_> {
         let (name, spec) = (&self.maintenance.metadata.name, &self.maintenance.spec);
         let mut cordon = Cordon::on(source, self.facts);
         cordon.0.retain(|(other, _)| other != name);
-        if is_same_proxmox(source, &Source::Region(spec.region.clone()), self.facts.remote) {
+        if self.facts.same_proxmox(source, &Source::Region(spec.region.clone())) == Some(true) {
             cordon.0.push((name.clone(), spec.clone()));
         }
         cordon

@@ -1,15 +1,15 @@
 //! The plan for `Replace`: Machines are deleted in turn, and Cluster API drains each and makes another.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::group::{self, Group};
-use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Resident, Scene, Step, domains, seen};
+use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Reason, Resident, Scene, Step, domains, seen};
 use crate::api::foreign::{Cluster, Machine};
-use crate::api::{Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
+use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
 use crate::facts::inventory::GuestStatus;
-use crate::facts::{self, Relation, Source, Target};
-use crate::placement::{self, Crowd, Request};
+use crate::facts::{ProxmoxIdentity, Relation};
+use crate::scheduler::{self, Action, Request, Reservation, Reservations, Target, Waivers};
 
 pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
     let with_machine = |resident: Resident| {
@@ -22,22 +22,24 @@ pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
     let staying = residents.iter().filter(|(resident, machine)| !is_passing(scene, resident, *machine));
     let doomed = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
 
-    let mut planner = Planner { scene, doomed, groups: BTreeMap::new(), crowds: HashMap::new(), free_turns: 0 };
+    let reservations = scene.progress.reservations.clone();
+    let mut planner = Planner { scene, doomed, groups: BTreeMap::new(), reservations, free_turns: 0 };
     for id in &scene.maintenance.status.replacing {
         planner.enrol(id.clone()).is_begun = true;
     }
     for machine in residents.iter().filter_map(|(_, machine)| *machine).filter(|machine| scene.is_leaving(machine)) {
         group_of(machine).into_iter().for_each(|id| planner.enrol(id).is_begun = true);
     }
-    let begun = planner.groups.values().filter(|ledger| ledger.is_begun && ledger.shortfall > 0);
-    let replacing = begun.clone().map(|ledger| ledger.group.id.clone()).collect();
-    planner.free_turns = scene.max_unavailable().saturating_sub(begun.map(|ledger| ledger.shortfall).sum());
+    let begun = planner.groups.values().filter(|progress| progress.is_begun && progress.shortfall > 0);
+    let replacing = begun.clone().map(|progress| progress.group.id.clone()).collect();
+    planner.free_turns = scene.max_unavailable().saturating_sub(begun.map(|progress| progress.shortfall).sum());
 
     let decide = |(resident, machine): (Resident, Option<&Arc<Machine>>)| {
         let (step, wait) = planner.decide(&resident, machine).unwrap_or_else(|obstacle| (Step::Stuck(obstacle), None));
         Move { resident, step, wait }
     };
-    Plan { moves: residents.into_iter().map(decide).collect(), replacing }
+    let moves = residents.into_iter().map(decide).collect();
+    Plan { moves, replacing, reservations: planner.reservations }
 }
 
 /// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well
@@ -66,13 +68,13 @@ struct Planner<'a> {
     scene: &'a Scene<'a>,
     /// The UIDs of the Machines that are to be replaced.
     doomed: BTreeSet<&'a str>,
-    groups: BTreeMap<[String; 3], Ledger>,
-    /// What the plan so far sends to each Proxmox.
-    crowds: HashMap<Source, Crowd>,
+    groups: BTreeMap<[String; 3], GroupProgress>,
+    /// With the replacements that the plan so far asks for.
+    reservations: Reservations,
     free_turns: usize,
 }
 
-struct Ledger {
+struct GroupProgress {
     group: Group,
     /// Counting the deletions that this plan starts.
     shortfall: usize,
@@ -80,6 +82,12 @@ struct Ledger {
     is_begun: bool,
     /// Whether this plan starts a deletion in it.
     is_chosen: bool,
+}
+
+/// The machine that is to replace the one with this key.
+struct Successor<'a> {
+    key: &'a Key,
+    waivers: Waivers,
 }
 
 /// Whether a replacement can be built.
@@ -90,10 +98,10 @@ enum Prospect {
 }
 
 impl Planner<'_> {
-    fn enrol(&mut self, id: MachineGroup) -> &mut Ledger {
+    fn enrol(&mut self, id: MachineGroup) -> &mut GroupProgress {
         self.groups.entry([id.namespace.clone(), id.kind.clone(), id.name.clone()]).or_insert_with(|| {
             let group = Group::find(self.scene, id);
-            Ledger { shortfall: group.shortfall(&self.doomed), group, is_begun: false, is_chosen: false }
+            GroupProgress { shortfall: group.shortfall(&self.doomed), group, is_begun: false, is_chosen: false }
         })
     }
 
@@ -111,33 +119,39 @@ impl Planner<'_> {
         }
         let Some((machine, id)) = machine.and_then(|machine| Some((machine, group_of(machine)?))) else {
             let problem = "belongs to no MachineDeployment or control plane, so nothing would replace it".into();
-            return Err(Obstacle { reason: "NotReplaceable", problem, remedy: "delete it yourself, or use Migrate" });
+            return Err(Obstacle {
+                reason: Reason::NotReplaceable,
+                problem,
+                remedy: "delete it yourself, or use Migrate",
+            });
         };
-        let ledger = self.enrol(id.clone());
-        let must_settle = is_control_plane(machine) && (guard_quorum(&ledger.group, machine)? || ledger.is_chosen);
-        let rivals: Vec<_> = ledger.group.others(machine).filter_map(|it| it.spec.failure_domain.clone()).collect();
+        let progress = self.enrol(id.clone());
+        let must_settle = is_control_plane(machine) && (guard_quorum(&progress.group, machine)? || progress.is_chosen);
+        let rivals: Vec<_> = progress.group.others(machine).filter_map(|it| it.spec.failure_domain.clone()).collect();
 
-        let (meta, spec) = successor(&resident.record.object(), machine);
-        let targets = facts::targets(Kind::ProxmoxMachine, &meta, &spec, scene.facts);
+        let old = resident.record.object();
+        let (meta, spec) = successor(&old, machine);
+        let new = Successor { key: &resident.record.key, waivers: (scene.waivers_of)(&old) };
+        let targets = scheduler::targets(Kind::ProxmoxMachine, &meta, &spec, scene.facts);
         let (prospect, stale_zone) = if is_control_plane(machine) {
             (
-                self.room_in_each(&likeliest_domains(scene, &targets, &rivals)),
+                self.room_in_each(&new, &likeliest_domains(scene, &targets, &rivals)),
                 offered_though_closed(scene, &targets, machine),
             )
         } else {
-            (self.room_in_any(&targets), None)
+            (self.room_in_any(&new, &targets), None)
         };
         if let Prospect::None(why) = prospect {
             let remedy = "make room, or let its control plane or MachineDeployment use another node or zone";
-            return Err(Obstacle { reason: "NowhereToGo", problem: format!("has nowhere to go: {why}"), remedy });
+            return Err(Obstacle { reason: Reason::NowhereToGo, problem: format!("has nowhere to go: {why}"), remedy });
         }
 
-        let is_paused = resident.is_paused(scene.facts.estate, &resident.record.object())
+        let is_paused = resident.is_paused(scene.facts.estate, &old)
             || machine.metadata.annotation(names::PAUSED).is_some()
             || scene.is_paused(&id);
         let has_turn = self.free_turns > 0;
-        let ledger = self.enrol(id);
-        let step = Step::Replace(machine.clone(), ledger.group.id.clone());
+        let progress = self.enrol(id);
+        let step = Step::Replace(machine.clone(), progress.group.id.clone());
         let wait = if is_paused {
             PAUSED.into()
         } else if matches!(prospect, Prospect::Unknown) {
@@ -148,12 +162,12 @@ impl Planner<'_> {
             retry
         } else if must_settle {
             "for the rest of its control plane to settle".into()
-        } else if !ledger.is_chosen && ledger.shortfall >= scene.max_unavailable() {
-            format!("for its {} to be whole again ({} unavailable)", ledger.group.id.kind, ledger.shortfall)
-        } else if !has_turn || ledger.shortfall >= scene.max_unavailable() {
+        } else if !progress.is_chosen && progress.shortfall >= scene.max_unavailable() {
+            format!("for its {} to be whole again ({} unavailable)", progress.group.id.kind, progress.shortfall)
+        } else if !has_turn || progress.shortfall >= scene.max_unavailable() {
             ITS_TURN.into()
         } else {
-            (ledger.shortfall, ledger.is_chosen) = (ledger.shortfall + 1, true);
+            (progress.shortfall, progress.is_chosen) = (progress.shortfall + 1, true);
             self.free_turns -= 1;
             return Ok((step, None));
         };
@@ -161,10 +175,10 @@ impl Planner<'_> {
     }
 
     /// We choose a worker's zone, so one with room is enough.
-    fn room_in_any(&mut self, targets: &[Target]) -> Prospect {
+    fn room_in_any(&mut self, new: &Successor, targets: &[Target]) -> Prospect {
         let (mut is_certain, mut reasons) = (!targets.is_empty(), Vec::new());
         for target in targets {
-            match self.room_in(target, true) {
+            match self.room_in(new, target, true) {
                 Prospect::Room => return Prospect::Room,
                 Prospect::Unknown => is_certain = false,
                 Prospect::None(why) => reasons.push(why),
@@ -174,10 +188,10 @@ impl Planner<'_> {
     }
 
     /// The control plane provider chooses among these, and knows nothing of room.
-    fn room_in_each(&mut self, targets: &[&Target]) -> Prospect {
+    fn room_in_each(&mut self, new: &Successor, targets: &[&Target]) -> Prospect {
         let mut prospect = if targets.is_empty() { Prospect::Unknown } else { Prospect::Room };
         for (index, target) in targets.iter().enumerate() {
-            match self.room_in(target, index == 0) {
+            match self.room_in(new, target, index == 0) {
                 Prospect::Room => {}
                 Prospect::Unknown => prospect = Prospect::Unknown,
                 none @ Prospect::None(_) => return none,
@@ -186,27 +200,23 @@ impl Planner<'_> {
         prospect
     }
 
-    fn room_in(&mut self, target: &Target, reserve: bool) -> Prospect {
+    fn room_in(&mut self, new: &Successor, target: &Target, reserve: bool) -> Prospect {
         let place = target.zone_name().map_or(String::new(), |zone| format!("in zone {}: ", zone.escape_debug()));
         let cordon = self.scene.cordon(&target.source);
         if let Some((name, _)) = cordon.0.iter().find(|(_, maintenance)| maintenance.nodes.is_empty()) {
             return Prospect::None(format!("{place}the ProxmoxMaintenance {name} closes the whole region"));
         }
         let Some(inventory) = seen(self.scene.facts, &target.source) else { return Prospect::Unknown };
-        let crowd = self.crowds.entry(target.source.clone()).or_default();
-        let request = Request {
-            spec: &target.spec,
-            allowed_nodes: target.nodes.as_deref(),
-            memory_adjustment: target.placement_adjustment(),
-            cordon: &cordon,
-            crowd,
-            shunned: &[],
-        };
-        match placement::choose(&inventory, &request) {
+        let (inventory, estate, source) = (&*inventory, self.scene.facts.estate, target.source.clone());
+        let loads =
+            self.reservations.loads(new.key, estate, &ProxmoxIdentity::of(source.clone(), self.scene.facts), inventory);
+        let request =
+            Request { target, action: Action::Clone, inventory, estate, cordon: &cordon, waivers: &new.waivers };
+        match scheduler::evaluate(request, &loads).choose(&[]) {
             Ok(choice) if reserve => {
-                let promised = crowd.promised.entry(choice.node).or_default();
-                promised.memory_mib += choice.size.memory_mib;
-                promised.cpus += choice.size.cpus;
+                let zone = target.zone_name().map(Into::into);
+                let reservation = Reservation { source, zone, node: choice.node, size: choice.size, vmid: None };
+                self.reservations.builds.insert(new.key.clone(), reservation);
                 Prospect::Room
             }
             Ok(_) => Prospect::Room,
@@ -226,7 +236,7 @@ fn guard_quorum(group: &Group, machine: &Machine) -> Result<bool, Obstacle> {
     } else {
         return Ok(false);
     };
-    Err(Obstacle { reason: "QuorumAtRisk", problem: format!("{problem}, which would lose its quorum"), remedy })
+    Err(Obstacle { reason: Reason::QuorumAtRisk, problem: format!("{problem}, which would lose its quorum"), remedy })
 }
 
 /// The ProxmoxMachine that Cluster API would make in place of this one.

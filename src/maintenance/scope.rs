@@ -1,14 +1,12 @@
 //! Which machines and which credentials a maintenance concerns. It names a region, but is about the hardware.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::seen;
 use crate::api::foreign::Cluster;
-use crate::api::{Key, MaintenanceSpec, ProxmoxMachine, ProxmoxRegion, given, names};
+use crate::api::{MaintenanceSpec, ProxmoxMachine, given, names};
 use crate::facts::inventory::{Guest, Inventory};
-use crate::facts::{Credentials, Estate, Facts, MachineRecord, Source, infrastructure_of};
-use crate::placement::is_same_proxmox;
+use crate::facts::{Estate, Facts, MachineRecord, ProxmoxIdentity, Source, infrastructure_of};
 
 /// A machine of ours on a node under maintenance.
 #[derive(Debug)]
@@ -26,54 +24,32 @@ impl Resident {
     }
 }
 
-/// None if that cannot be told now.
-fn same_proxmox(facts: Facts, one: &Source, other: &Source) -> Option<bool> {
-    if is_same_proxmox(one, other, facts.remote) {
-        return Some(true);
-    }
-    seen(facts, one)?.same_cluster(&*seen(facts, other)?)
-}
-
 /// Whether an API URL is one of a region's own.
 pub fn is_url_of(facts: Facts, region: &str, url: &str) -> bool {
-    urls(facts, &Source::Region(region.to_owned())).contains(&bare(url))
-}
-
-fn urls(facts: Facts, source: &Source) -> Vec<String> {
-    let region = source.region().and_then(|name| facts.estate.get::<ProxmoxRegion>(&Key::global(name)));
-    let mut urls: Vec<_> = region.iter().flat_map(|region| &region.spec.endpoints).map(|url| bare(url)).collect();
-    if let Credentials::Found { url } = facts.remote.credentials(source) {
-        urls.push(bare(&url));
-    }
-    urls
-}
-
-fn bare(url: &str) -> String {
-    url.trim_end_matches('/').trim_end_matches("/api2/json").to_ascii_lowercase()
+    ProxmoxIdentity::of(Source::Region(region.to_owned()), facts).has_url(url)
 }
 
 /// Tells of many machines whether their VMs are in one region.
 struct Census<'a> {
-    facts: Facts<'a>,
-    region: Source,
-    urls: Vec<String>,
+    estate: &'a Estate,
+    proxmox: ProxmoxIdentity<'a>,
     inventory: Option<&'a Inventory>,
-    verdicts: HashMap<Source, Option<bool>>,
 }
 
 impl<'a> Census<'a> {
     fn new(facts: Facts<'a>, region: &str, inventory: Option<&'a Inventory>) -> Census<'a> {
-        let region = Source::Region(region.to_owned());
-        Census { facts, urls: urls(facts, &region), region, inventory, verdicts: HashMap::new() }
+        Census {
+            estate: facts.estate,
+            proxmox: ProxmoxIdentity::of(Source::Region(region.to_owned()), facts),
+            inventory,
+        }
     }
 
-    fn counts(&mut self, record: &MachineRecord) -> bool {
-        if record.placement.as_ref().is_some_and(|placement| self.urls.contains(&bare(&placement.proxmox))) {
+    fn counts(&self, record: &MachineRecord) -> bool {
+        if record.placement.as_ref().is_some_and(|placement| self.proxmox.has_url(&placement.proxmox)) {
             return true;
         }
-        let verdict = source_of(self.facts.estate, record).and_then(|source| {
-            *self.verdicts.entry(source).or_insert_with_key(|source| same_proxmox(self.facts, source, &self.region))
-        });
+        let verdict = source_of(self.estate, record).and_then(|source| self.proxmox.is_behind(&source));
         // Its own credentials may be failing, and that must not make a node look empty.
         verdict.unwrap_or_else(|| self.guest(record).is_some_and(|guest| *guest.name == record.key.name))
     }
@@ -98,18 +74,18 @@ fn recorded_node(record: &MachineRecord) -> Option<&str> {
 
 /// The node that a machine's VM is on, if that is in the region.
 pub fn lives_in(facts: Facts, region: &str, inventory: Option<&Inventory>, record: &MachineRecord) -> Option<String> {
-    locate(&mut Census::new(facts, region, inventory), record, |_| true)
+    locate(&Census::new(facts, region, inventory), record, |_| true)
 }
 
-fn locate(census: &mut Census, record: &MachineRecord, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+fn locate(census: &Census, record: &MachineRecord, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
     let node = census.guest(record).map(|guest| &*guest.node).or(recorded_node(record))?;
     (is_wanted(node) && census.counts(record)).then(|| node.to_owned())
 }
 
 pub(super) fn residents(facts: Facts, spec: &MaintenanceSpec, inventory: Option<&Inventory>) -> Vec<Resident> {
-    let mut census = Census::new(facts, &spec.region, inventory);
+    let census = Census::new(facts, &spec.region, inventory);
     let resident = |record: &Arc<MachineRecord>| {
-        let node = locate(&mut census, record, |node| spec.covers(node))?;
+        let node = locate(&census, record, |node| spec.covers(node))?;
         Some(Resident { record: record.clone(), node, source: source_of(facts.estate, record) })
     };
     facts.estate.machines().filter_map(resident).collect()

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::{FailureDomain, Kind, ProxmoxCluster, names};
-use crate::facts::inventory::{Guest, GuestStatus, NodeStatus, fixture};
+use crate::facts::inventory::{Device, Disk, Guest, GuestStatus, Hardware, Nic, NodeStatus, fixture};
 use crate::facts::{Coverage, Credentials, Entry, Estate, Remote};
 
 const REGIONS: [&str; 3] = ["east", "west", "north"];
@@ -120,6 +120,7 @@ impl World {
             &serde_json::from_value(maintenance).unwrap(),
             Facts { estate: &self.estate, remote: self },
             &self.progress,
+            &|_| Waivers::default(),
         )
     }
 
@@ -136,7 +137,7 @@ fn summary(plan: &Plan) -> Vec<String> {
             Step::Underway => "underway",
             Step::Migrate(nodes) => &nodes[0],
             Step::Replace(..) => "replace",
-            Step::Stuck(obstacle) => obstacle.reason,
+            Step::Stuck(obstacle) => obstacle.reason.as_str(),
         };
         let name = &resident.record.key.name;
         if wait.is_some() { format!("{name} ({step})") } else { format!("{name} {step}") }
@@ -180,6 +181,44 @@ fn a_migration_needs_room_within_the_zone() {
     world.inventories.get_mut("east").unwrap().nodes.get_mut("pve2").unwrap().memory_mib = Some(12_000);
     assert_eq!(world.steps(migrate(1)), ["md-0 pve2", "md-1 NowhereToGo"]);
     assert_eq!(world.steps(json!({"strategy": "Migrate"})), ["md-0 NowhereToGo", "md-1 NowhereToGo"]);
+}
+
+#[test]
+fn a_migration_goes_by_the_vms_own_hardware_or_else_by_its_templates() {
+    let mut world = World::new();
+    world.group("MachineDeployment", "md", &["east/pve1"]);
+    let template = world.inventories.get_mut("east").unwrap().templates.get_mut(&9000).unwrap();
+    let plain = Hardware::clone(template.hardware.as_ref().unwrap());
+    let mut on_vmbr9 = plain.clone();
+    on_vmbr9.nics.insert("net0".into(), Nic { bridge: Some("vmbr9".into()), vlan: None });
+    let with_gpu =
+        Hardware { devices: [("hostpci0".into(), Device { mapping: Some("gpu".into()) })].into(), ..plain.clone() };
+    let mut linked = plain.clone();
+    linked
+        .disks
+        .insert("scsi0".into(), Disk { volume: "fast:base-9000-disk-0/vm-201-disk-0".into(), ..Disk::default() });
+
+    let vmid = world.estate.machine(&Key::new("n", "md-0")).unwrap().known_vmid().unwrap();
+    let mut step = |template: &Hardware, vm: Option<VmDetails>| {
+        world.inventories.get_mut("east").unwrap().templates.get_mut(&9000).unwrap().hardware =
+            Some(Arc::new(template.clone()));
+        world.progress.vms = vm.map(|vm| (vmid, Arc::new(vm))).into_iter().collect();
+        world.steps(migrate(1)).concat()
+    };
+    let read = |hardware: &Hardware| VmDetails { hardware: hardware.clone(), ..VmDetails::default() };
+    assert_eq!(step(&on_vmbr9, None), "md-0 NowhereToGo");
+    assert_eq!(step(&on_vmbr9, Some(read(&plain))), "md-0 pve2");
+    assert_eq!(step(&plain, Some(read(&on_vmbr9))), "md-0 NowhereToGo");
+    assert_eq!(step(&plain, Some(read(&linked))), "md-0 NotMigratable");
+    assert_eq!(step(&with_gpu, None), "md-0 NotMigratable");
+    assert_eq!(
+        step(&plain, Some(VmDetails { local_devices: vec!["hostpci0".into()], ..read(&with_gpu) })),
+        "md-0 NotMigratable"
+    );
+    assert_eq!(
+        step(&with_gpu, Some(VmDetails { barred_nodes: ["pve2".into()].into(), ..read(&with_gpu) })),
+        "md-0 pve3"
+    );
 }
 
 #[test]

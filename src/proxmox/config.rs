@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::facts::inventory::{Disk, Hardware, Nic};
+use crate::facts::inventory::{Device, Disk, Hardware, Nic};
 
 /// A value such as `ceph:vm-1-disk-0,size=8G` or `virtio=BC:24:11:00:00:01,bridge=vmbr0`.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +69,8 @@ impl VmConfig {
                 .map(|(slot, drive)| (slot, disk(drive)))
                 .collect(),
             nics: self.slots(&["net"]).map(|(slot, device)| (slot, nic(device))).collect(),
+            devices: self.slots(&["hostpci", "usb"]).filter_map(|(slot, it)| Some((slot, device(it)?))).collect(),
+            snapshots: None,
         }
     }
 
@@ -87,6 +89,12 @@ fn disk(drive: Properties<'_>) -> Disk {
         bytes: drive.get("size").and_then(parse_size),
         cdrom: drive.get("media") == Some("cdrom"),
     }
+}
+
+/// None for a SPICE port, which leads to the viewer and not to the host.
+fn device(device: Properties<'_>) -> Option<Device> {
+    let is_spice = device.main("host").is_some_and(|host| host.eq_ignore_ascii_case("spice"));
+    (!is_spice).then(|| Device { mapping: device.get("mapping").map(Into::into) })
 }
 
 fn nic(device: Properties<'_>) -> Nic {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::runtime::events::EventType;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 use tracing::{debug, info};
@@ -17,6 +18,7 @@ use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names}
 use crate::facts::Source;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
+use crate::scheduler::Reservations;
 use crate::sources::Proxmoxes;
 use crate::sources::{Judge, Kube, KubeError, Reader};
 
@@ -33,6 +35,8 @@ pub struct Context {
     pub kube: Kube,
     pub proxmoxes: Arc<Proxmoxes>,
     pub settings: Settings,
+    /// Lock it after the estate, if both are needed.
+    pub reservations: Mutex<Reservations>,
     judge: Arc<Judge>,
     events: Events,
     ledger: Ledger,
@@ -42,7 +46,16 @@ pub struct Context {
 impl Context {
     pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) -> Context {
         let events = Events::new(kube.clone());
-        Context { kube, proxmoxes, settings, judge, events, ledger: Ledger::default(), queues: Default::default() }
+        Context {
+            kube,
+            proxmoxes,
+            settings,
+            reservations: Mutex::default(),
+            judge,
+            events,
+            ledger: Ledger::default(),
+            queues: Default::default(),
+        }
     }
 
     pub fn policy(&self) -> &Policy {

@@ -49,6 +49,7 @@ const SUBJECTS: &[&[Rule]] = &[
     inventory::template::RULES,
     inventory::storage::RULES,
     inventory::network::RULES,
+    inventory::pool::RULES,
     inventory::capacity::RULES,
     inventory::capmox::RULES,
     capmox_refuses::RULES,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use rangemap::RangeInclusiveMap;
 
@@ -10,7 +9,7 @@ use super::endpoint::HOST;
 use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
-use crate::facts::{Credentials, Source};
+use crate::facts::{Credentials, ProxmoxSet, Source};
 use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
@@ -46,13 +45,9 @@ fn neighbours<'a>(
             let zones = cluster.spec.zone_config.iter().map(|zone| Side(cluster, Some(zone)));
             zones.chain([Side::whole(cluster)]).flat_map(Side::sources).collect()
         };
-        let ours = review.get().map(sources).unwrap_or_default();
-        let our_urls = urls(review, &meta.namespace, &ours);
-        let is_near = |other: &&ProxmoxCluster| {
-            let theirs = sources(other);
-            !ours.is_disjoint(&theirs)
-                || (!ours.is_empty() && !our_urls.is_disjoint(&urls(review, &other.metadata.namespace, &theirs)))
-        };
+        let ours = proxmoxes(review, &meta.namespace, review.get().map(sources).unwrap_or_default());
+        let is_near =
+            |other: &&'a ProxmoxCluster| ours.intersects(&proxmoxes(review, &other.metadata.namespace, sources(other)));
         let (near, elsewhere): (Vec<_>, Vec<_>) = clusters.into_iter().partition(is_near);
         clusters = near.into_iter().chain(elsewhere.into_iter().take(MAX_NEIGHBOURS)).collect();
     }
@@ -118,20 +113,22 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The URLs behind those of the sources that a namespace may use.
-fn urls(review: &Review, namespace: &str, sources: &BTreeSet<Source>) -> BTreeSet<Arc<str>> {
-    let permitted = |source: &&Source| access::permit(source, namespace, review.estate, review.policy).is_ok();
-    let url = |source| {
-        if let Credentials::Found { url } = review.facts.remote.credentials(source) { Some(url) } else { None }
-    };
-    sources.iter().filter(permitted).filter_map(url).collect()
+/// Credentials that the namespace may not use lead nowhere.
+fn proxmoxes<'a, 'r>(
+    review: &'r Review<'a>,
+    namespace: &'r str,
+    sources: BTreeSet<Source>,
+) -> ProxmoxSet<impl Fn(&Source) -> Credentials + use<'a, 'r>> {
+    ProxmoxSet::new(sources, move |source| match access::permit(source, namespace, review.estate, review.policy) {
+        Ok(()) => review.facts.remote.credentials(source),
+        Err(_) => Credentials::Unknown,
+    })
 }
 
 /// Whether two sides are certainly on one Proxmox, and so most likely on one network.
 pub(super) fn share_proxmox(review: &Review, ours: Side, theirs: Side) -> bool {
-    let (our_sources, their_sources) = (ours.sources(), theirs.sources());
-    let urls = |side: Side, sources| urls(review, &side.0.metadata.namespace, sources);
-    !our_sources.is_disjoint(&their_sources) || !urls(ours, &our_sources).is_disjoint(&urls(theirs, &their_sources))
+    let [ours, theirs] = [ours, theirs].map(|side| proxmoxes(review, &side.0.metadata.namespace, side.sources()));
+    ours.intersects(&theirs)
 }
 
 /// Up to `most` of the overlaps that deny and as many of the rest, so that warnings cannot crowd out a denial. Each comes

@@ -1,16 +1,20 @@
 //! ProxmoxStorage and ProxmoxMaintenance.
 
 use super::text::{listed, quoted, suggest};
-use super::{Level, Report, Review, Rule, Scope};
-use crate::api::{ALL_CONTENT, Kind, MaintenanceSpec, ProxmoxMaintenance, ProxmoxStorage, Strategy};
+use super::{Level, Report, Review, Rule, Scope, waivers};
+use crate::api::{
+    ALL_CONTENT, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, ProxmoxStorage, Strategy,
+};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Sight, Source};
 use crate::maintenance::{self, Move, Plan, Progress, Step};
 
-pub const RULES: &[Rule] = &[STORAGE_TYPE_CONTENT, MAINTENANCE_UNSAFE];
+pub const RULES: &[Rule] = &[STORAGE_TYPE_CONTENT, MAINTENANCE_UNSAFE, MAINTENANCE_PLAN];
 
 /// The API server cuts warnings short once they add up to 4096 characters.
 const MAX_MOVES_SHOWN: usize = 15;
+/// A review has 2 s for Proxmox. Any further VM is taken to be what its spec and its template make.
+const MAX_VMS_READ: usize = 64;
 
 const STORAGE_TYPE_CONTENT: Rule = Rule {
     name: "storage-type-content",
@@ -50,10 +54,9 @@ const MAINTENANCE_UNSAFE: Rule = Rule {
     level: Level::Deny,
     scope: Scope::Inventory,
     summary: "A ProxmoxMaintenance could not finish, or would do harm.",
-    about: "`Migrate` and `Replace` are refused if a machine has nowhere to go, or a control plane would lose its quorum. \
+    about: "`Migrate` and `Replace` are refused if a machine cannot move, or a control plane would lose its quorum. \
             `Abandon` is refused for hardware that answers. So is a node that does not exist, which would be reported as \
-            drained at once. With a waiver, the machines that can move do, and the others stay. A server-side dry run \
-            shows the plan as warnings.",
+            drained at once. With a waiver, the machines that can move do, and the others stay.",
     bad: "
 kind: ProxmoxRegion
 ---
@@ -71,7 +74,7 @@ fn maintenance_unsafe(review: &Review, report: &mut Report) {
     let Some(object) = review.get::<ProxmoxMaintenance>() else { return };
     let spec = &object.spec;
     match review.sight(&Source::Region(spec.region.clone())) {
-        Sight::Seen(inventory) => judge_nodes(spec, &inventory, report),
+        Sight::Seen(inventory) => check_nodes(spec, &inventory, report),
         Sight::Unreachable(why) if spec.strategy != Strategy::Abandon => {
             report
                 .fault("region", &spec.region, format!("it could not be checked against Proxmox: {why}"))
@@ -80,11 +83,10 @@ fn maintenance_unsafe(review: &Review, report: &mut Report) {
         }
         _ => {}
     }
-    if !review.is_dry_run() && matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
+    if matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
         return;
     }
-    let plan = maintenance::plan(object, review.facts, &Progress::default());
-    for Move { resident, step, .. } in &plan.moves {
+    for Move { resident, step, .. } in &plan(review, object).moves {
         let Step::Stuck(obstacle) = step else { continue };
         let value = format!("{:?} {}", spec.strategy, resident.record.key);
         report
@@ -92,12 +94,17 @@ fn maintenance_unsafe(review: &Review, report: &mut Report) {
             .related(Kind::ProxmoxMachine, &resident.record.key, "spec")
             .hint(obstacle.remedy);
     }
-    if review.is_dry_run() {
-        show(spec, &plan, report);
-    }
 }
 
-fn judge_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Report) {
+fn plan(review: &Review, object: &ProxmoxMaintenance) -> Plan {
+    let (facts, region) = (review.facts, Source::Region(object.spec.region.clone()));
+    let vms = maintenance::vms_to_read(&object.spec, facts).into_iter().take(MAX_VMS_READ);
+    let vms = vms.filter_map(|vmid| Some((vmid, facts.remote.vm(&region, vmid)?))).collect();
+    let waivers_of = |machine: &ProxmoxMachine| waivers::scheduler_waivers(machine, facts, review.policy);
+    maintenance::plan(object, facts, &Progress { vms, ..Progress::default() }, &waivers_of)
+}
+
+fn check_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Report) {
     let nodes = inventory.nodes.keys().map(String::as_str);
     for (index, node) in maintenance::unknown_nodes(spec, inventory) {
         report
@@ -118,7 +125,45 @@ fn judge_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Repor
     }
 }
 
-fn show(spec: &MaintenanceSpec, plan: &Plan, report: &mut Report) {
+const MAINTENANCE_PLAN: Rule = Rule {
+    name: "maintenance-plan",
+    level: Level::Warn,
+    scope: Scope::Inventory,
+    summary: "Not a fault: what a ProxmoxMaintenance would do, in a server-side dry run.",
+    about: "A dry run can answer only with warnings, so its plan has this name. What makes a plan unsafe is reported as \
+            `maintenance-unsafe`. There is no plan for a region that does not exist, or has not been read.",
+    bad: "
+kind: ProxmoxRegion
+---
+kind: ProxmoxMaintenance
+metadata: {annotations: {example/dry-run: ''}}
+spec: {region: mistyped, nodes: [pve1], strategy: Migrate}",
+    good: "
+kind: ProxmoxRegion
+---
+kind: ProxmoxMaintenance
+spec: {region: demo, nodes: [pve1], strategy: Migrate}",
+    check: maintenance_plan,
+};
+
+fn maintenance_plan(review: &Review, report: &mut Report) {
+    let Some(object) = review.get::<ProxmoxMaintenance>().filter(|_| review.is_dry_run()) else { return };
+    let spec = &object.spec;
+    // Without Proxmox, the nodes would look empty. Only `Abandon` expects none.
+    let is_known = review.estate.entry(Kind::ProxmoxRegion, &Key::global(&spec.region)).is_some();
+    let is_read = matches!(review.sight(&Source::Region(spec.region.clone())), Sight::Seen(_));
+    if !(is_read || is_known && spec.strategy == Strategy::Abandon) {
+        let (why, hint) = match is_known {
+            true => ("has not been read", "see the ProxmoxRegion's Ready condition"),
+            false => ("does not exist", "use a name from `kubectl get proxmoxregions`"),
+        };
+        report
+            .fault("region", &spec.region, format!("no plan: the region {} {why}", quoted(&spec.region)))
+            .hint(hint)
+            .warn_if(true);
+        return;
+    }
+    let plan = plan(review, object);
     let mut summary = format!("plan: machines on these nodes: {}", plan.moves.len());
     if matches!(spec.strategy, Strategy::Migrate | Strategy::Replace) {
         summary += &format!(", to be moved {} at a time", spec.max_unavailable.unwrap_or(1));

@@ -37,6 +37,7 @@ pub use finding::{Finding, Level, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use precedence::{has_pool, judge_new_addresses};
 pub use review::{Occasion, Review};
+pub use waivers::scheduler_waivers;
 
 /// How many faulty entries of one list a rule looks into, where each costs a search. An answer shows fewer still.
 const MAX_FAULTS: usize = 32;

@@ -1,14 +1,14 @@
-//! Text that must have a certain shape: DNS servers, and the names of zones, disks, storages and NICs.
+//! Text that must have a certain shape: DNS servers, and the names of zones, nodes, disks, storages and NICs.
 
 use std::net::IpAddr;
 
 use super::pools::address_in;
-use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
-use crate::api::{ProxmoxStorage, given, names};
+use super::text::{listed, quoted};
+use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
+use crate::api::{ProxmoxMaintenance, ProxmoxStorage, given, names};
 use crate::net::is_dns_name;
 
-pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, DISK, STORAGE, NIC];
+pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, NODE, DISK, STORAGE, NIC];
 
 const DNS_SERVER: Rule = Rule {
     name: "dns-server-invalid",
@@ -99,6 +99,83 @@ fn zone(review: &Review, report: &mut Report) {
             continue;
         };
         report.fault(format_args!("zoneConfig[{index}].zone"), name, message).hint(hint);
+    }
+}
+
+const NODE: Rule = Rule {
+    name: "node-name-invalid",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "A node's name is not one that Proxmox could have, such as a list in one string.",
+    about: "A node is called by its short host name: letters, digits and inner hyphens. It covers `sourceNode`, \
+            `allowedNodes`, and the `nodes` of a zone, a ProxmoxStorage and a ProxmoxMaintenance.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  allowedNodes: ['pve1,pve2,pve3']",
+    good: "
+kind: ProxmoxCluster
+spec:
+  allowedNodes: [pve1, pve2, pve3]",
+    check: node,
+};
+
+fn is_node_name(name: &str) -> bool {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_plain && !name.is_empty() && !name.starts_with('-') && !name.ends_with('-')
+}
+
+fn node(review: &Review, report: &mut Report) {
+    if let Some(machine) = review.machine() {
+        source_node(format_args!("sourceNode"), &machine.source_node, report);
+        node_list(format_args!("allowedNodes"), &machine.allowed_nodes, report);
+    }
+    if let Some(cluster) = review.cluster() {
+        node_list(format_args!("allowedNodes"), &cluster.allowed_nodes, report);
+        for (index, zone) in cluster.zone_config.iter().enumerate() {
+            node_list(format_args!("zoneConfig[{index}].nodes"), &zone.nodes, report);
+            if let Some(overrides) = &zone.machine_overrides {
+                let field = format_args!("zoneConfig[{index}].machineOverrides.sourceNode");
+                source_node(field, &overrides.source_node, report);
+            }
+        }
+    }
+    let of_storage = review.get::<ProxmoxStorage>().map(|it| &it.spec.nodes);
+    if let Some(nodes) = of_storage.or(review.get::<ProxmoxMaintenance>().map(|it| &it.spec.nodes)) {
+        node_list(format_args!("nodes"), nodes, report);
+    }
+}
+
+fn source_node(field: std::fmt::Arguments, name: &Option<String>, report: &mut Report) {
+    if let Some(name) = given(name).filter(|name| !is_node_name(name)) {
+        report.fault(field, name, not_a_node(name)).hint(short_name_hint(name)).warn_if(is_variable(name));
+    }
+}
+
+fn node_list(field: std::fmt::Arguments, names: &[String], report: &mut Report) {
+    for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_node_name(name)).take(MAX_FAULTS) {
+        let parts: Vec<_> = name.split([',', ';', ' ', '[', ']']).filter(|part| !part.is_empty()).collect();
+        let hint = match parts.len() > 1 && parts.iter().all(|part| is_node_name(part)) {
+            true => format!("give each node a list item of its own: [{}]", listed(parts)),
+            false => short_name_hint(name),
+        };
+        report.fault(format_args!("{field}[{index}]"), name, not_a_node(name)).hint(hint).warn_if(is_variable(name));
+    }
+}
+
+/// In a repository, a tool may yet replace it with a good name.
+fn is_variable(name: &str) -> bool {
+    name.contains("${") || name.contains("{{")
+}
+
+fn not_a_node(name: &str) -> String {
+    format!("{} is not the name of a Proxmox node", quoted(name))
+}
+
+fn short_name_hint(name: &str) -> String {
+    match name.trim().split('.').next().filter(|label| is_node_name(label) && name.parse::<IpAddr>().is_err()) {
+        Some(label) => format!("write just {}", quoted(label)),
+        None => "use one node's name as under Datacenter in Proxmox, such as pve1".to_owned(),
     }
 }
 

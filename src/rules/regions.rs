@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::text::{quoted, suggest};
+use super::text::{listed, quoted, suggest};
 use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
 use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
 use crate::facts::{Source, infrastructure_of};
 
-pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_IN_USE, ZONE_QUORUM];
+pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_REGION_CONFLICT, ZONE_IN_USE, ZONE_QUORUM];
 
 const REGION_UNKNOWN: Rule = Rule {
     name: "region-unknown",
@@ -111,6 +111,48 @@ fn zone_unknown(review: &Review, report: &mut Report) {
                 .hint(suggest(name, zones.clone()).unwrap_or_else(|| "add it to the cluster's zoneConfig".into()));
         }
     }
+}
+
+const ZONE_REGION_CONFLICT: Rule = Rule {
+    name: "zone-region-conflict",
+    level: Level::Warn,
+    scope: Scope::Neighbours,
+    summary: "`region` is not that of a failure domain which the machine can be given.",
+    about: "A machine is never built outside its failure domain: a control plane would look spread, and sit in one \
+            region. It waits with the reason `ZoneRegionConflict`, and no waiver changes that. Of `allowedZones`, those \
+            in other regions are passed over.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: a, region: east}, {zone: b, region: west}]
+---
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {region: east, allowedZones: [a, b]}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  zoneConfig: [{zone: a, region: east}, {zone: b, region: west}]
+---
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec: {allowedZones: [a, b]}",
+    check: zone_region_conflict,
+};
+
+fn zone_region_conflict(review: &Review, report: &mut Report) {
+    let Some(region) = review.machine().and_then(|machine| given(&machine.region)) else { return };
+    let mut conflicts = review.targets().iter().filter(|target| target.conflicting_region().is_some()).peekable();
+    let Some(cluster) = conflicts.peek().and_then(|target| target.cluster) else { return };
+    let zones = listed(conflicts.filter_map(|target| target.zone_name()));
+    let message =
+        format!("a machine that is given the failure domain {zones} cannot be built in region {}", quoted(region));
+    report
+        .fault("region", region, message)
+        .related(Kind::ProxmoxCluster, &cluster.metadata.key(), "spec.zoneConfig")
+        .hint("remove region, so that each failure domain's applies");
 }
 
 const ZONE_IN_USE: Rule = Rule {

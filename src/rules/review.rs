@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 
 use super::{Policy, access};
 use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Typed};
-use crate::facts::{self, Credentials, Estate, Facts, Sight, Source, Target};
+use crate::facts::{self, Credentials, Estate, Facts, Sight, Source};
 use crate::net::Pool;
+use crate::scheduler::{self, Target};
 
 #[derive(Clone, Copy)]
 pub enum Occasion<'a> {
@@ -93,7 +94,7 @@ impl<'a> Review<'a> {
 
     /// Every place that a machine, or one from a template, may land in.
     pub fn targets(&self) -> &[Target<'a>] {
-        let find = || self.machine().map(|spec| facts::targets(self.kind(), self.meta(), spec, self.facts));
+        let find = || self.machine().map(|spec| scheduler::targets(self.kind(), self.meta(), spec, self.facts));
         self.targets.get_or_init(|| find().unwrap_or_default())
     }
 
@@ -105,6 +106,11 @@ impl<'a> Review<'a> {
     /// Unknown if this object's namespace may not use the source.
     pub fn sight(&self, source: &Source) -> Sight {
         if self.may_use(source) { self.facts.remote.sight(source) } else { Sight::Unknown }
+    }
+
+    /// None if that cannot be told, as when this object's namespace may not use one of them.
+    pub fn same_proxmox(&self, one: &Source, other: &Source) -> Option<bool> {
+        facts::same_proxmox(one, other, |source| self.credentials(source), |source| self.sight(source))
     }
 
     /// Whether the estate certainly lacks an object. If so, the watch is given a moment to catch up.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Level, Report, Review, Rule, Scope};
 use crate::api::{ClusterSpec, Kind, ProxmoxCluster, ProxmoxRegion, given};
-use crate::facts::{Credentials, MachineRecord, Sight, Source};
+use crate::facts::{MachineRecord, Source};
 
 pub const RULES: &[Rule] = &[PROXMOX_CHANGED];
 
@@ -55,7 +55,7 @@ fn proxmox_changed(review: &Review, report: &mut Report) {
         (_, Some(old)) => region_moves(review, old).into_iter().collect(),
         _ => return,
     };
-    for (field, _, to) in moves.into_iter().filter(|(_, from, to)| are_different(review, from, to)) {
+    for (field, _, to) in moves.into_iter().filter(|(_, from, to)| review.same_proxmox(from, to) == Some(false)) {
         report
             .fault(field, &to, format!("{to} leads to another Proxmox cluster than the one that holds the machines' VMs"))
             .hint("keep the credentials that lead to the VMs; to move, add a zone in the other region and replace the machines");
@@ -100,13 +100,6 @@ fn region_moves(review: &Review, old: &ProxmoxRegion) -> Option<Move> {
     let is_here = |machine: &Arc<MachineRecord>| machine.placed_region() == Some(name);
     (secret != old.spec.credentials_ref.key("") && review.estate.machines().any(is_here))
         .then(|| ("credentialsRef".into(), Source::Region(name.clone()), Source::Secret(secret)))
-}
-
-fn are_different(review: &Review, from: &Source, to: &Source) -> bool {
-    if matches!(review.credentials(from), found @ Credentials::Found { .. } if found == review.credentials(to)) {
-        return false;
-    }
-    matches!((review.sight(from), review.sight(to)), (Sight::Seen(a), Sight::Seen(b)) if a.same_cluster(&b) == Some(false))
 }
 
 #[cfg(test)]

@@ -1,9 +1,13 @@
 //! The annotation that turns an object's denials into warnings.
 
+use std::sync::Arc;
+
 use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Policy, Report, Review, Rule, Scope};
 use crate::api::foreign::Cluster;
-use crate::api::{AnyObject, Key, Kind, names};
+use crate::api::{AnyObject, Key, Kind, ProxmoxMachine, names};
+use crate::facts::Facts;
+use crate::scheduler::{Enforcement, Waivers};
 
 pub const RULES: &[Rule] = &[UNKNOWN];
 
@@ -27,17 +31,52 @@ fn annotations(object: &AnyObject) -> impl Iterator<Item = (&'static str, &str)>
 
 /// The rules waived on the object, or on a template that it was cloned from: Cluster API does not copy the annotation.
 pub(super) fn in_force(review: &Review) -> Vec<&'static str> {
-    let template = if review.cluster().is_some() { Kind::ProxmoxClusterTemplate } else { Kind::ProxmoxMachineTemplate };
+    waived_on(review.object, review.facts)
+}
+
+/// What the scheduler is to let pass for a machine. Otherwise a waiver would admit a machine that is then never built.
+pub fn scheduler_waivers(machine: &ProxmoxMachine, facts: Facts, policy: &Policy) -> Waivers {
+    let annotations = [names::WAIVE, names::CLONED_FROM];
+    let waived = match annotations.iter().any(|name| machine.metadata.annotation(name).is_some()) {
+        true => waived_on(&AnyObject::ProxmoxMachine(Arc::new(machine.clone())), facts),
+        false => Vec::new(),
+    };
+    for_scheduler(waived, policy)
+}
+
+/// A rule that is waived or off rules no node out. One that is turned down to a warning makes its nodes the last resort.
+pub(super) fn for_scheduler(mut off: Vec<&'static str>, policy: &Policy) -> Waivers {
+    let mut lowered = Vec::new();
+    for rule in super::all().filter(|rule| (rule.scope, rule.level) == (Scope::Inventory, Level::Deny)) {
+        match policy.level(rule) {
+            None => off.push(rule.name),
+            Some(Level::Warn) => lowered.push(rule.name),
+            Some(Level::Deny) => {}
+        }
+    }
+    if off.is_empty() && lowered.is_empty() {
+        return Waivers::default();
+    }
+    Waivers::new(move |unfit| match super::inventory::rule_of(unfit) {
+        Some(rule) if off.contains(&rule.name) => Enforcement::Off,
+        Some(rule) if lowered.contains(&rule.name) => Enforcement::Preferred,
+        _ => Enforcement::Required,
+    })
+}
+
+fn waived_on(object: &AnyObject, facts: Facts) -> Vec<&'static str> {
+    let template =
+        if object.cluster_spec().is_some() { Kind::ProxmoxClusterTemplate } else { Kind::ProxmoxMachineTemplate };
     let parent = |object: &AnyObject| {
         let (meta, name) = (object.meta(), object.meta().annotation(names::CLONED_FROM)?);
-        let cluster = meta.cluster_key().and_then(|key| review.estate.get::<Cluster>(&key));
+        let cluster = meta.cluster_key().and_then(|key| facts.estate.get::<Cluster>(&key));
         let namespaces = [Some(meta.namespace.as_str()), cluster.and_then(|it| it.spec.class_namespace())];
         namespaces.into_iter().flatten().map(|namespace| Key::new(namespace, name)).find_map(|key| {
-            review.facts.remote.relies_on(template, &key);
-            review.estate.entry(template, &key).map(|entry| entry.object())
+            facts.remote.relies_on(template, &key);
+            facts.estate.entry(template, &key).map(|entry| entry.object())
         })
     };
-    let line: Vec<_> = std::iter::successors(Some(review.object.clone()), parent).take(MAX_GENERATIONS).collect();
+    let line: Vec<_> = std::iter::successors(Some(object.clone()), parent).take(MAX_GENERATIONS).collect();
     let names = line.iter().flat_map(annotations).flat_map(|(_, text)| names_in(text));
     names.filter_map(super::find).map(|rule| rule.name).collect()
 }

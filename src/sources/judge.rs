@@ -19,6 +19,7 @@ use tracing::warn;
 use super::proxmox::Proxmoxes;
 use super::{Kube, watch};
 use crate::api::{AnyObject, Key, Kind};
+use crate::facts::inventory::VmDetails;
 use crate::facts::{Credentials, Facts, Remote, Sight, Source};
 use crate::rules::{self, Finding, Level, Occasion, Policy, Scope};
 
@@ -48,8 +49,12 @@ enum Want {
     Credentials(Source),
     Inventory(Source),
     Refresh(Source),
+    Vm(Source, u32),
     Object(Kind, Key),
 }
+
+/// The VMs that were read for one review, by source and VMID.
+type Vms = Mutex<HashMap<(Source, u32), Arc<VmDetails>>>;
 
 pub struct Judge {
     pub policy: Policy,
@@ -67,9 +72,10 @@ impl Judge {
         let start = Instant::now();
         // Each want that was tried, and whether it was met.
         let mut tried: Vec<(Want, bool)> = Vec::new();
+        let vms = Vms::default();
         let (mut round, mut doubted) = (0, Vec::<Finding>::new());
         loop {
-            let (mut findings, wants) = self.pass(object, occasion, reader, &tried);
+            let (mut findings, wants) = self.pass(object, occasion, reader, &tried, &vms);
             round += 1;
             let refreshes = wants.iter().any(|want| matches!(want, Want::Refresh(_)));
             if wants.is_empty() || round == MAX_ROUNDS {
@@ -92,7 +98,7 @@ impl Judge {
                 doubted = findings.into_iter().filter(|it| it.denies() && rests_on_inventory(it)).collect();
             }
             // Boxed, so that a review which needs none of this does not carry its state.
-            let met = Box::pin(join_all(wants.iter().map(|want| self.fetch(want, reader, start)))).await;
+            let met = Box::pin(join_all(wants.iter().map(|want| self.fetch(want, reader, start, &vms)))).await;
             tried.extend(wants.into_iter().zip(met));
         }
     }
@@ -104,8 +110,9 @@ impl Judge {
         occasion: Occasion,
         reader: Reader,
         tried: &[(Want, bool)],
+        vms: &Vms,
     ) -> (Vec<Finding>, Vec<Want>) {
-        let view = View { judge: self, reader, tried, wants: RefCell::default(), doubts: RefCell::default() };
+        let view = View { judge: self, reader, tried, vms, wants: RefCell::default(), doubts: RefCell::default() };
         let findings =
             rules::judge(object, occasion, Facts { estate: &self.kube.estate.read(), remote: &view }, &self.policy);
         let mut wants = view.wants.take();
@@ -121,13 +128,20 @@ impl Judge {
         (findings, credentials.into_iter().chain(others.into_iter().take(MAX_WANTS)).collect())
     }
 
-    async fn fetch(&self, want: &Want, reader: Reader<'_>, start: Instant) -> bool {
-        let bound =
-            if matches!(want, Want::Inventory(_) | Want::Refresh(_)) { PROXMOX_BOUND } else { KUBERNETES_BOUND };
+    async fn fetch(&self, want: &Want, reader: Reader<'_>, start: Instant, vms: &Vms) -> bool {
+        let bound = if matches!(want, Want::Inventory(_) | Want::Refresh(_) | Want::Vm(..)) {
+            PROXMOX_BOUND
+        } else {
+            KUBERNETES_BOUND
+        };
         let fetch = async {
             match want {
                 Want::Access(kind, key) => return self.may_read(reader, *kind, key).await,
                 Want::Refresh(source) => return self.proxmoxes.refresh(source, start).await,
+                Want::Vm(source, vmid) => {
+                    let vm = self.proxmoxes.read_vm(source, *vmid).await;
+                    vms.lock().extend(vm.map(|vm| ((source.clone(), *vmid), vm)));
+                }
                 Want::Credentials(source) => self.proxmoxes.fetch_credentials(source).await,
                 Want::Inventory(source) => self.proxmoxes.fetch(source).await,
                 Want::Object(kind, key) => watch::catch_up(&self.kube, *kind, key).await,
@@ -182,6 +196,7 @@ struct View<'a> {
     judge: &'a Judge,
     reader: Reader<'a>,
     tried: &'a [(Want, bool)],
+    vms: &'a Vms,
     wants: RefCell<BTreeSet<Want>>,
     /// What to read again if the pass ends in a denial.
     doubts: RefCell<BTreeSet<Want>>,
@@ -230,6 +245,11 @@ impl Remote for View<'_> {
                 None => Sight::Unknown,
             },
         }
+    }
+
+    fn vm(&self, source: &Source, vmid: u32) -> Option<Arc<VmDetails>> {
+        self.ask(Want::Vm(source.clone(), vmid))?;
+        self.vms.lock().get(&(source.clone(), vmid)).cloned()
     }
 
     fn missed(&self, kind: Kind, key: &Key) {

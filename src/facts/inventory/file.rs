@@ -2,10 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Inventory;
+use super::{Inventory, Privilege};
 
 /// Raised only for a change that an older reader would misread. New keys do not count.
 const FORMAT_VERSION: u64 = 1;
+
+/// The privileges that were looked for when files did not say so yet.
+const FIRST_PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
+    Pool.Audit SDN.Audit SDN.Use Sys.Audit VM.Allocate VM.Audit VM.Clone VM.Config.CDROM VM.Config.CPU VM.Config.Disk \
+    VM.Config.Memory VM.Config.Network VM.Config.Options VM.GuestAgent.Audit VM.GuestAgent.Unrestricted VM.Migrate \
+    VM.Monitor VM.PowerMgmt";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -21,12 +27,15 @@ pub enum FileError {
 #[serde(rename_all = "camelCase")]
 struct File<T> {
     format_version: Option<u64>,
+    /// Those that were looked for. Of any other, the file cannot tell whether the token holds it.
+    privileges: Option<Vec<String>>,
     inventory: T,
 }
 
 impl Inventory {
     pub fn to_json(&self) -> String {
-        let file = File { format_version: Some(FORMAT_VERSION), inventory: self };
+        let privileges = Privilege::ALL.iter().filter(|&&it| self.records(it)).map(|it| it.name().into()).collect();
+        let file = File { format_version: Some(FORMAT_VERSION), privileges: Some(privileges), inventory: self };
         serde_json::to_string_pretty(&file).expect("every map key is a string or a number")
     }
 
@@ -36,7 +45,10 @@ impl Inventory {
             Some(other) => return Err(FileError::Version(other)),
             None => return Err(FileError::Unmarked),
         }
-        let mut inventory = serde_json::from_slice::<File<Self>>(text)?.inventory;
+        let File::<Self> { mut inventory, privileges, .. } = serde_json::from_slice(text)?;
+        let recorded = privileges.unwrap_or_else(|| FIRST_PRIVILEGES.split(' ').map(Into::into).collect());
+        let unrecorded = Privilege::ALL.iter().filter(|it| !recorded.iter().any(|name| name == it.name()));
+        inventory.unrecorded_privileges = unrecorded.copied().collect();
         inventory.tally();
         Ok(inventory)
     }

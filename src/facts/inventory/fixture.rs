@@ -75,6 +75,8 @@ fn add_template(inventory: &mut Inventory, id: u32, node: &str, storage: &str, t
         memory_mib: 2048,
         disks: [("scsi0".into(), disk)].into(),
         nics: [("net0".into(), Nic { bridge: Some("vmbr0".into()), vlan: None })].into(),
+        devices: BTreeMap::new(),
+        snapshots: Some(BTreeSet::new()),
     };
     let name = format!("template-{id}");
     let guest = Guest { kind: GuestKind::Template, status: GuestStatus::Stopped, memory_mib: 2048, ..Guest::default() };

@@ -4,6 +4,7 @@
 //! token holds the privilege that would have shown it. No lookup that succeeds walks the guests.
 
 mod boot;
+mod device;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fixture;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use boot::Boot;
+pub use device::{Device, VmDetails};
 pub use needs::{MACHINE_PRIVILEGES, Need};
-pub use node::{BridgeKind, Load, Node, NodeStatus};
+pub use node::{BridgeKind, BridgeSettings, Load, Node, NodeStatus};
 pub use permissions::{Permissions, Privilege};
 pub use storage::{Space, Storage};
 pub use template::{Disk, Hardware, Nic, Template, split_tags};
@@ -60,6 +62,8 @@ pub struct Inventory {
     pub quorate: Option<bool>,
     /// Always complete: any token sees every node.
     pub nodes: BTreeMap<String, Node>,
+    /// The nodes that the credentials' URLs are known to lead to.
+    pub endpoint_nodes: BTreeSet<String>,
     pub storages: BTreeMap<String, Storage>,
     pub templates: BTreeMap<u32, Template>,
     /// Every visible holder of a VMID: VMs, containers and templates.
@@ -67,6 +71,9 @@ pub struct Inventory {
     /// `None` if the list could not be read.
     pub pools: Option<BTreeSet<String>>,
     pub permissions: Arc<Permissions>,
+    /// Those that the release which wrote an inventory file did not look for.
+    #[serde(skip)]
+    pub unrecorded_privileges: Vec<Privilege>,
     pub usage: Usage,
 }
 
@@ -130,6 +137,16 @@ impl Inventory {
         })
     }
 
+    /// The storage that a disk is on, if that is listed.
+    pub fn storage_of(&self, disk: &Disk) -> Option<&Storage> {
+        self.storages.get(disk.storage()?)
+    }
+
+    /// Whether the permissions can tell that the token lacks this privilege.
+    pub fn records(&self, privilege: Privilege) -> bool {
+        !self.unrecorded_privileges.contains(&privilege)
+    }
+
     /// Whether every storage is listed, as far as the permissions tell.
     pub fn sees_all_storages(&self) -> bool {
         let privileges = [Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace];
@@ -185,9 +202,22 @@ impl Inventory {
 
     /// Equality, leaving [`Usage`] aside.
     pub fn same_facts(&self, other: &Self) -> bool {
-        let Self { version, cluster_name, quorate, nodes, storages, templates, guests, pools, permissions, usage: _ } =
-            self;
+        let Self {
+            version,
+            cluster_name,
+            quorate,
+            nodes,
+            endpoint_nodes,
+            unrecorded_privileges: _,
+            storages,
+            templates,
+            guests,
+            pools,
+            permissions,
+            usage: _,
+        } = self;
         (version, cluster_name, quorate) == (&other.version, &other.cluster_name, &other.quorate)
+            && *endpoint_nodes == other.endpoint_nodes
             && (nodes, storages, templates) == (&other.nodes, &other.storages, &other.templates)
             && (guests, pools, permissions) == (&other.guests, &other.pools, &other.permissions)
     }

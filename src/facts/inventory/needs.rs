@@ -53,11 +53,16 @@ impl Inventory {
             ("/storage", &[DatastoreAllocate, DatastoreAllocateTemplate], "upload and delete bootstrap ISOs"),
             ("/sdn/zones", &[SdnUse], "attach NICs"),
         ];
-        let mut hardware = self.templates.values().filter_map(|template| template.hardware.as_ref());
+        let hardware = self.templates.values().filter_map(|template| template.hardware.as_ref());
         let cloud_init: Option<(_, &[Privilege], _)> = hardware
+            .clone()
             .any(|hardware| hardware.disks.values().any(Disk::is_cloud_init))
             .then_some(("/vms", &[VmConfigCloudinit], "replace a template's cloud-init drive with the bootstrap ISO"));
-        let needs = needs.into_iter().chain(cloud_init);
+        let mapping: Option<(_, &[Privilege], _)> = hardware
+            .flat_map(|hardware| hardware.mapping_paths())
+            .next()
+            .map(|_| ("/mapping", &[MappingUse][..], "clone a template with a mapped device"));
+        let needs = needs.into_iter().chain(cloud_init).chain(mapping);
         needs.map(|(path, privileges, purpose)| Need { path, privileges: privileges.into(), purpose }).collect()
     }
 
@@ -106,6 +111,18 @@ mod tests {
         assert!(lacks(&inventory, VmGuestAgentAudit) && !lacks(&inventory, VmMonitor) && !lacks(&inventory, VmAudit));
         inventory.version = "8.4.1".into();
         assert!(lacks(&inventory, VmMonitor) && !lacks(&inventory, VmGuestAgentAudit));
+    }
+
+    #[test]
+    fn a_mapped_device_in_a_template_needs_its_privilege() {
+        let mut inventory = fixture::inventory();
+        let others: Vec<_> = Privilege::ALL.iter().copied().filter(|&privilege| privilege != MappingUse).collect();
+        inventory.permissions = fixture::granted(&[("/", &others)]);
+        assert_eq!(inventory.lacks_to_build(), []);
+        let hardware = std::sync::Arc::make_mut(inventory.templates.get_mut(&9000).unwrap().hardware.as_mut().unwrap());
+        hardware.devices.insert("hostpci0".into(), super::super::Device { mapping: Some("gpu".into()) });
+        let lacking: Vec<_> = inventory.lacks_to_build().into_iter().map(|need| (need.path, need.privileges)).collect();
+        assert_eq!(lacking, [("/mapping", vec![MappingUse])]);
     }
 
     #[test]

@@ -21,6 +21,10 @@ pub struct Node {
     pub fingerprint: Option<String>,
     /// `None` if the node did not answer.
     pub bridges: Option<BTreeMap<String, BridgeKind>>,
+    /// Of those bridges and vnets that state any.
+    pub bridge_settings: BTreeMap<String, BridgeSettings>,
+    /// Those that are enabled here and do not answer. Empty while the node is offline.
+    pub inactive_storages: BTreeSet<String>,
     /// Configured memory of the visible VMs and containers here, stopped ones too.
     #[serde(skip)]
     pub committed_mib: u64,
@@ -44,7 +48,16 @@ pub enum BridgeKind {
     Vnet,
 }
 
-/// What a node really uses, as opposed to what it has promised.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BridgeSettings {
+    /// None if it is not configured. The bridge may then have the MTU of its ports.
+    pub mtu: Option<u32>,
+    /// Of a vnet only. A plain bridge carries a VLAN either way.
+    pub vlan_aware: Option<bool>,
+}
+
+/// What a node really uses, as opposed to what its guests are configured with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     #[serde(rename = "memoryMiB")]

@@ -1,11 +1,11 @@
 //! VM templates: finding them, and what can be cloned from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Guest, GuestKind, GuestStatus, Inventory, Lookup, Privilege};
+use super::{Device, Guest, GuestKind, GuestStatus, Inventory, Lookup, Privilege};
 use crate::api::MatchPolicy;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,10 @@ pub struct Hardware {
     pub disks: BTreeMap<String, Disk>,
     /// By slot (`net0`).
     pub nics: BTreeMap<String, Nic>,
+    /// By slot (`hostpci0`, `usb0`).
+    pub devices: BTreeMap<String, Device>,
+    /// `None` if they were not read.
+    pub snapshots: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +68,15 @@ fn surplus<'a>(policy: MatchPolicy, wanted: &[String], tags: impl Iterator<Item 
 }
 
 impl Disk {
+    pub fn is_iso(&self) -> bool {
+        self.cdrom && !self.is_cloud_init()
+    }
+
+    /// Whether its volume names a template's as its base. One on LVM-thin does not, and needs no base to migrate.
+    pub fn is_linked_clone(&self) -> bool {
+        !self.cdrom && self.volume.contains("base-") && self.volume.contains("/vm-")
+    }
+
     /// Whether it is the drive that Proxmox generates, as opposed to an ISO that happens to have such a name.
     pub fn is_cloud_init(&self) -> bool {
         self.cdrom && self.volume.contains("-cloudinit") && !self.volume.contains(":iso/")

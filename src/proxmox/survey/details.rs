@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::Resources;
-use crate::facts::inventory::{BridgeKind, Hardware, Node, Permissions, Storage};
+use crate::facts::inventory::{BridgeKind, BridgeSettings, Hardware, Node, Permissions, Storage};
 use crate::proxmox::call::Call;
 use crate::proxmox::wire::Row;
 use crate::proxmox::{Client, Error, Vm};
@@ -29,6 +29,7 @@ pub struct Details {
     pub(super) permissions: Arc<Permissions>,
     /// Only addresses, fingerprint and bridges are set.
     pub(super) nodes: BTreeMap<String, Node>,
+    pub(super) endpoint_nodes: BTreeSet<String>,
     pub(super) templates: BTreeMap<u32, Arc<Hardware>>,
     /// An online node did not answer, or not for all of its templates.
     pub incomplete: bool,
@@ -65,6 +66,7 @@ impl Details {
                 (details.cluster_name, details.quorate) = (row["name"].some_text(), Some(row["quorate"].flag()));
             } else {
                 details.node(&row["name"].text()).addresses.extend(address(row, "ip"));
+                details.endpoint_nodes.extend(row["name"].some_text().filter(|_| row["local"].flag()));
             }
         }
         Ok(details)
@@ -89,7 +91,11 @@ impl Details {
             let addresses = interfaces.iter().flat_map(|row| [address(row, "address"), address(row, "address6")]);
             node.addresses.extend(addresses.flatten());
             node.bridges = Some(interfaces.iter().filter_map(bridge).collect());
+            node.bridge_settings = interfaces.iter().filter_map(bridge_settings).collect();
         }
+        let hosts: Vec<_> = client.access().urls.iter().filter_map(|url| host(url)).collect();
+        let dialled = self.nodes.iter().filter(|(name, node)| hosts.iter().any(|host| is_host_of(host, name, node)));
+        self.endpoint_nodes.extend(dialled.map(|(name, _)| name.clone()));
     }
 
     fn node(&mut self, name: &str) -> &mut Node {
@@ -103,16 +109,41 @@ impl Visit {
         let call = Call::get("network", &["nodes", node, "network"]).with("type", "any_bridge");
         let Ok(interfaces) = optional(client, call).await else { return false };
         self.interfaces = interfaces;
-        let configs = stream::iter(templates).map(|id| async move { (id, client.config(Vm { node, id }).await) });
+        let configs = stream::iter(templates).map(|id| async move { (id, hardware(client, Vm { node, id }).await) });
         let mut configs = configs.buffer_unordered(CALLS_PER_NODE);
         let mut complete = true;
         while let Some((id, config)) = configs.next().await {
             match config {
-                Ok(config) => self.templates.push((id, Arc::new(config.hardware()))),
+                Ok(hardware) => self.templates.push((id, Arc::new(hardware))),
                 Err(error) => complete &= is_refusal(&error),
             }
         }
         complete
+    }
+}
+
+async fn hardware(client: &Client, template: Vm<'_>) -> Result<Hardware, Error> {
+    let config = client.config(template).await?;
+    // The configuration of a VM with snapshots names the last as its parent, so the usual template needs no second call.
+    let mut snapshots = Some(BTreeSet::new());
+    if config.get("parent").is_some() {
+        let call = Call::get("snapshots", &["nodes", template.node, "qemu", &template.id.to_string(), "snapshot"]);
+        let names = |rows: Vec<Row>| {
+            rows.iter().filter_map(|row| row["name"].some_text()).filter(|it| it != "current").collect()
+        };
+        snapshots = optional(client, call).await?.map(names);
+    }
+    Ok(Hardware { snapshots, ..config.hardware() })
+}
+
+fn host(url: &str) -> Option<String> {
+    Some(reqwest::Url::parse(url).ok()?.host_str()?.trim_matches(['[', ']']).to_owned())
+}
+
+fn is_host_of(host: &str, name: &str, node: &Node) -> bool {
+    match host.parse() {
+        Ok(address) => node.addresses.contains(&address),
+        Err(_) => host.split('.').next().is_some_and(|label| label.eq_ignore_ascii_case(name)),
     }
 }
 
@@ -168,4 +199,11 @@ fn bridge(row: &Row) -> Option<(String, BridgeKind)> {
         _ => return None,
     };
     Some((row["iface"].some_text()?, kind))
+}
+
+fn bridge_settings(row: &Row) -> Option<(String, BridgeSettings)> {
+    let (name, kind) = bridge(row)?;
+    let is_stated = kind == BridgeKind::Vnet && row["vlanaware"].some_text().is_some();
+    let settings = BridgeSettings { mtu: row["mtu"].small(), vlan_aware: is_stated.then(|| row["vlanaware"].flag()) };
+    (settings != BridgeSettings::default()).then_some((name, settings))
 }

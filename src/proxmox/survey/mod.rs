@@ -3,12 +3,14 @@
 
 mod details;
 mod resources;
+mod vm;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use details::Details;
 pub use resources::Resources;
+pub use vm::read_vm;
 
 use super::{Client, Error};
 use crate::facts::inventory::{GuestKind, GuestStatus, Inventory};
@@ -50,8 +52,10 @@ pub fn assemble(resources: Resources, details: &Details) -> Inventory {
             node.addresses.clone_from(&known.addresses);
             node.fingerprint.clone_from(&known.fingerprint);
             node.bridges.clone_from(&known.bridges);
+            node.bridge_settings.clone_from(&known.bridge_settings);
         }
     }
+    inventory.endpoint_nodes.clone_from(&details.endpoint_nodes);
     for (&vmid, hardware) in &details.templates {
         // A row without statistics, as after a migration, has no `template` flag.
         let Some(guest) = inventory.guests.get_mut(&vmid) else { continue };

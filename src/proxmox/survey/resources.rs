@@ -65,11 +65,16 @@ impl Resources {
     fn from_rows(rows: Vec<ResourceRow>) -> Self {
         let mut seen = Inventory::default();
         let mut node_names: HashMap<String, Arc<str>> = HashMap::new();
+        let mut inactive = Vec::new();
         for row in rows {
             let Some(node) = row.node.some_text() else { continue };
             match (&*row.r#type.text(), row.vmid.small()) {
                 ("node", _) => add_node(&mut seen, node, &row),
-                ("storage", _) => add_storage(&mut seen, node, &row),
+                ("storage", _) => {
+                    let id = row.storage.some_text().filter(|_| row.status.text() == "unknown");
+                    inactive.extend(id.map(|id| (node.clone(), id)));
+                    add_storage(&mut seen, node, &row);
+                }
                 ("qemu" | "lxc", Some(vmid)) => {
                     let node = node_names.entry(node).or_insert_with_key(|name| name.as_str().into());
                     let guest = guest(node.clone(), &row);
@@ -79,6 +84,11 @@ impl Resources {
                     seen.guests.insert(vmid, guest);
                 }
                 _ => {}
+            }
+        }
+        for (name, id) in inactive {
+            if let Some(node) = seen.nodes.get_mut(&name).filter(|node| node.is_online()) {
+                node.inactive_storages.insert(id);
             }
         }
         Self(seen)

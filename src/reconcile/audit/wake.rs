@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
 use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate};
-use crate::facts::inventory::{Inventory, Node};
+use crate::facts::inventory::Inventory;
 use crate::facts::{Change, Entry, Estate, Relation, Source, infrastructure_of};
 use crate::sources::News;
 
@@ -39,15 +39,17 @@ fn clusters_using(sources: &[Source], estate: &Estate) -> BTreeSet<Key> {
 }
 
 /// Guests come and go all day, and no rule on a cluster looks at them.
-fn same_hypervisors(before: &Inventory, after: &Inventory) -> bool {
-    let nodes = |inventory: &Inventory| {
-        let outline = |node: &Node| (node.status, node.maintenance, node.addresses.clone(), node.bridges.clone());
-        inventory.nodes.iter().map(|(name, node)| (name.clone(), outline(node))).collect::<Vec<_>>()
-    };
+fn same_hypervisors<'a>(before: &'a Inventory, after: &'a Inventory) -> bool {
+    fn nodes(inventory: &Inventory) -> impl Iterator<Item = impl PartialEq> {
+        inventory.nodes.iter().map(|(name, node)| {
+            let network = (&node.addresses, &node.bridges, &node.bridge_settings);
+            (name, node.status, node.maintenance, network, &node.inactive_storages)
+        })
+    }
     // A zone's overrides name storages, templates and pools.
     (&before.storages, &before.templates, &before.pools) == (&after.storages, &after.templates, &after.pools)
         && (before.quorate, &before.permissions) == (after.quorate, &after.permissions)
-        && nodes(before) == nodes(after)
+        && nodes(before).eq(nodes(after))
 }
 
 fn is_relevant(change: &Change) -> bool {

@@ -8,8 +8,8 @@ use futures::future::join_all;
 use crate::api::{FailureDomain, Key, ProxmoxCluster, Zone};
 use crate::facts::{Estate, Facts, Source};
 use crate::maintenance::{self, Standing};
-use crate::placement::Cordon;
 use crate::reconcile::Context;
+use crate::scheduler::Cordon;
 use crate::sources::NoAccess;
 
 /// Cluster API takes no more.

@@ -18,8 +18,8 @@ use super::scene::Scene;
 use super::upload::Uploads;
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, names};
 use crate::bootstrap::Address;
-use crate::placement;
 use crate::proxmox::{Client, Error, Migration};
+use crate::scheduler;
 
 /// Why a step ended the pass.
 pub enum Halt {
@@ -180,7 +180,8 @@ impl Pass<'_> {
                 token: mark.token,
                 vmid: Some(vm.id.into()),
                 node: Some(vm.node.clone()),
-                iso_storage: loaded.or_else(|| placement::iso_storage(&inventory, &scene.machine.spec, &vm.node).ok()),
+                iso_storage: loaded
+                    .or_else(|| scheduler::iso_storage(&inventory, &scene.machine.spec, &vm.node).map(Into::into)),
                 uuid: vm.config.uuid(),
             };
             let patch = json!({"metadata": {"labels": zone_label(scene)}, "spec": {"placement": placement}});

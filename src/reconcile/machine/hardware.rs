@@ -6,8 +6,8 @@ use super::report::Report;
 use crate::api::{MachineSpec, Nic, NicModel, given};
 use crate::bootstrap::{Address, is_mac};
 use crate::facts::inventory::split_tags;
-use crate::placement::Size;
 use crate::proxmox::{Properties, VmConfig};
+use crate::scheduler::Size;
 
 /// The beginning of the tag that shows a VM's IPv4 address, as in CAPMOX.
 pub const ADDRESS_TAG: &str = "ip_net0_";

@@ -27,7 +27,7 @@ const POLL_AT_MOST: Duration = Duration::from_secs(3);
 
 impl Pass<'_> {
     pub async fn launch(&mut self, scene: &Scene, vmid_is_free: bool) -> Result<(), Halt> {
-        let (key, machine, ledger) = (scene.key(), &scene.machine, &self.machines.ledger);
+        let (key, machine) = (scene.key(), &scene.machine);
         let queued = || Report::working(QUEUED, "Too many clones are under way on this Proxmox; see --max-clones.");
         scene.bootstrap_secret()?;
         hardware::check(&machine.spec)?;
@@ -38,14 +38,14 @@ impl Pass<'_> {
             if vmid_is_free {
                 self.memory.saw_free(vmid);
             } else {
-                ledger.lock().note_taken(&placement.proxmox.as_str().into(), vmid);
+                self.machines.hidden_vmids.lock().note(&placement.proxmox.as_str().into(), vmid);
             }
         }
 
         // The plan comes first because its obstacles say more than the audit's denial of the same fault.
         let plan = self.plan(scene, vmid_is_free).await?;
         if let Some(denial) = &self.denial {
-            ledger.lock().promises.remove(&key);
+            self.context.reservations.lock().builds.remove(&key);
             return Err(Report::blocked("ValidationFailed", denial).into());
         }
         hardware::check(&plan.spec)?;

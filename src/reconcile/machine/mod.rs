@@ -16,9 +16,9 @@ mod drive;
 mod guest;
 mod hardware;
 mod health;
+mod hidden_vmids;
 mod iso;
 mod launch;
-mod ledger;
 pub mod mark;
 mod memory;
 mod observe;
@@ -44,7 +44,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use self::agent_queue::AgentQueue;
-use self::ledger::Ledger;
+use self::hidden_vmids::HiddenVmids;
 use self::memory::Memory;
 pub use self::outlook::outlook;
 use self::pass::Pass;
@@ -62,8 +62,7 @@ pub struct MachineReconciler {
     started: Instant,
     /// A settled machine has no entry. A pass takes its machine's out.
     memories: Mutex<HashMap<Key, Box<Memory>>>,
-    /// Lock it after the estate, if both are needed.
-    ledger: Mutex<Ledger>,
+    hidden_vmids: Mutex<HiddenVmids>,
     clone_slots: Mutex<CloneSlots>,
     users: Users,
     agents: AgentQueue,
@@ -78,7 +77,7 @@ impl MachineReconciler {
             context,
             started: Instant::now(),
             memories: Mutex::default(),
-            ledger: Mutex::default(),
+            hidden_vmids: Mutex::default(),
             clone_slots,
             users: Users::default(),
             agents: AgentQueue::default(),
@@ -90,7 +89,7 @@ impl MachineReconciler {
         let uid = object.as_ref().map(|object| &object.meta().uid);
         if memory.take_if(|memory| Some(&memory.uid) != uid).is_some() || uid.is_none() {
             self.with_slots(|slots| slots.leave(key, Outcome::Other));
-            self.ledger.lock().promises.remove(key);
+            self.context.reservations.lock().builds.remove(key);
         }
         let Some(AnyObject::ProxmoxMachine(machine)) = object else {
             self.context.forget_audit(Kind::ProxmoxMachine, key);

@@ -6,7 +6,6 @@ use super::addresses;
 use super::adoption;
 use super::decide::{Power, Sighting, Situation, decide};
 use super::health::{self, Glance};
-use super::ledger::Promise;
 use super::mark::Mark;
 use super::memory::{Attempt, Check};
 use super::owned::{self, Holder};
@@ -17,8 +16,8 @@ use super::restore::{self, Restored};
 use super::scene::Scene;
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names, seconds};
 use crate::facts::inventory::Inventory;
-use crate::placement::Size;
 use crate::proxmox::Error;
+use crate::scheduler::{Reservation, Size};
 
 fn not_visible(error: Error) -> Report {
     Report::refused("VMNotVisible", "Finding the VM", &error)
@@ -54,7 +53,7 @@ impl Pass<'_> {
             }
             reached => reached?,
         };
-        self.keep_promise(&scene, &reach, vmid);
+        self.keep_reservation(&scene, &reach, vmid);
         if self.machines.clone_slots.lock().is_presumed_at(reach.url(), &scene.key()) {
             self.memory.cloning_at.get_or_insert_with(Instant::now);
         }
@@ -79,13 +78,13 @@ impl Pass<'_> {
         outcome
     }
 
-    /// After a restart, the ledger has to learn of the machines that are half built.
-    fn keep_promise(&self, scene: &Scene, reach: &Reach, vmid: u32) {
+    /// After a restart, the machines that are half built have to reserve their room again.
+    fn keep_reservation(&self, scene: &Scene, reach: &Reach, vmid: u32) {
         let Some(node) = scene.placed_node().filter(|_| !scene.machine.spec.is_built() && !scene.is_deleting()) else {
             return;
         };
-        self.machines.ledger.lock().promises.entry(scene.key()).or_insert_with(|| Promise {
-            proxmox: reach.url().clone(),
+        self.context.reservations.lock().builds.entry(scene.key()).or_insert_with(|| Reservation {
+            source: reach.source.clone(),
             zone: scene.zone_name().map(Into::into),
             node: node.into(),
             size: Size::of(&scene.machine.spec, None),
@@ -119,7 +118,7 @@ impl Pass<'_> {
             return Ok(());
         }
         if !glance.contradicts(&report) {
-            self.machines.ledger.lock().promises.remove(&scene.key());
+            self.context.reservations.lock().builds.remove(&scene.key());
         }
         if report.state == State::Ready && glance.is_well() {
             self.status.proxmox_node = glance.node().map(Into::into);

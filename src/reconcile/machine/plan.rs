@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::act::Halt;
-use super::ledger::{Ledger, Promise};
 use super::mark::{self, Mark};
 use super::memory::Attempt;
 use super::pass::Pass;
@@ -15,8 +14,9 @@ use super::report::Report;
 use super::scene::Scene;
 use crate::api::{MachineSpec, Placement, Zone, given};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Estate, Target};
-use crate::placement::{self, Choice, Cordon, Request, VMIDS};
+use crate::facts::{Estate, Facts, ProxmoxIdentity};
+use crate::rules::scheduler_waivers;
+use crate::scheduler::{self, Action, Choice, Cordon, Request, Reservation, Reservations, Target, VMIDS, ZoneScore};
 
 /// How long one of several zones may take to show its inventory.
 const ZONE_PATIENCE: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ pub struct Plan {
 }
 
 /// A zone whose Proxmox answers.
-struct Candidate<'a> {
+struct OpenZone<'a> {
     target: Target<'a>,
     reach: Reach,
     inventory: Arc<Inventory>,
@@ -49,38 +49,38 @@ impl Pass<'_> {
         let unplaced = MachineSpec { placement: None, ..scene.machine.spec.clone() };
         let zones = if is_pinned { vec![scene.zone()] } else { scene.open_zones()? };
         let candidates =
-            join_all(zones.iter().map(|&zone| self.candidate(scene, &unplaced, zone, zones.len() > 1))).await;
+            join_all(zones.iter().map(|&zone| self.open_zone(scene, &unplaced, zone, zones.len() > 1))).await;
 
         let (candidate, choice) = {
-            let (estate, mut ledger) = (self.context.kube.estate.read(), self.machines.ledger.lock());
-            let chosen = self.choose(scene, &zones, candidates, &estate, &ledger);
-            let (candidate, choice) = chosen.inspect_err(|_| drop(ledger.promises.remove(&key)))?;
-            let (proxmox, zone) = (candidate.reach.url().clone(), candidate.target.zone_name().map(Into::into));
-            let promise = Promise { proxmox, zone, node: choice.node.clone(), size: choice.size, vmid: None };
-            ledger.promises.insert(key.clone(), promise);
+            let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
+            let chosen = self.choose(scene, &zones, candidates, &estate, &reservations);
+            let (candidate, choice) = chosen.inspect_err(|_| drop(reservations.builds.remove(&key)))?;
+            let (source, zone) = (candidate.reach.source.clone(), candidate.target.zone_name().map(Into::into));
+            let reservation = Reservation { source, zone, node: choice.node.clone(), size: choice.size, vmid: None };
+            reservations.builds.insert(key.clone(), reservation);
             (candidate, choice)
         };
-        let Candidate { target, reach, .. } = &candidate;
-        let is_same_proxmox = old.is_some_and(|old| old.proxmox == **reach.url());
-        if is_pinned && !is_same_proxmox {
+        let OpenZone { target, reach, .. } = &candidate;
+        let is_same_url = old.is_some_and(|old| old.proxmox == **reach.url());
+        if is_pinned && !is_same_url {
             return Err(Report::working("Cloning", "Making sure that no clone is under way.")
                 .pausing(ZONE_PATIENCE)
                 .into());
         }
-        let in_range = |vmid: &u32| is_pinned || placement::vmid_range(&target.spec).is_none_or(|it| it.contains(vmid));
-        let kept = old_mark.as_ref().map(|mark| mark.vmid).filter(|_| is_same_proxmox && vmid_is_free).filter(in_range);
+        let in_range = |vmid: &u32| is_pinned || scheduler::vmid_range(&target.spec).is_none_or(|it| it.contains(vmid));
+        let kept = old_mark.as_ref().map(|mark| mark.vmid).filter(|_| is_same_url && vmid_is_free).filter(in_range);
         let vmid = match kept {
             Some(vmid) => vmid,
             None => {
                 let vmid = self.free_vmid(scene, &candidate).await.inspect_err(|_| {
-                    self.machines.ledger.lock().promises.remove(&key);
+                    self.context.reservations.lock().builds.remove(&key);
                     self.memory.shun_zone(target.zone_name());
                 })?;
                 self.memory.attempt = Attempt::Unsent(vmid);
                 vmid
             }
         };
-        self.machines.ledger.lock().promises.entry(key.clone()).and_modify(|promise| promise.vmid = Some(vmid));
+        self.context.reservations.lock().builds.entry(key.clone()).and_modify(|it| it.vmid = Some(vmid));
 
         let mark =
             Mark { machine: key, vmid, token: old_mark.map_or_else(mark::new_token, |mark| mark.token), uuid: None };
@@ -97,13 +97,13 @@ impl Pass<'_> {
         Ok(Plan { reach: reach.clone(), spec: target.spec.clone().into_owned(), choice, placement, mark })
     }
 
-    async fn candidate<'a>(
+    async fn open_zone<'a>(
         &self,
         scene: &'a Scene,
         spec: &'a MachineSpec,
         zone: Option<&'a Zone>,
         has_rivals: bool,
-    ) -> Result<Candidate<'a>, Report> {
+    ) -> Result<OpenZone<'a>, Report> {
         let (target, means) = (scene.target_in(spec, zone), self.machines.means());
         self.machines.users.note([target.source.clone()], scene.cluster_key());
         let namespace = &scene.machine.metadata.namespace;
@@ -113,7 +113,7 @@ impl Pass<'_> {
         };
         let cordon = means.cordon(&reach.source).await;
         let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
-        Ok(Candidate { target, reach, inventory, cordon })
+        Ok(OpenZone { target, reach, inventory, cordon })
     }
 
     /// The healthy zone with room and the fewest siblings. A place that was chosen and not yet tried is kept.
@@ -121,39 +121,30 @@ impl Pass<'_> {
         &self,
         scene: &Scene,
         zones: &[Option<&Zone>],
-        candidates: Vec<Result<Candidate<'a>, Report>>,
+        candidates: Vec<Result<OpenZone<'a>, Report>>,
         estate: &Estate,
-        ledger: &Ledger,
-    ) -> Result<(Candidate<'a>, Choice), Report> {
+        reservations: &Reservations,
+    ) -> Result<(OpenZone<'a>, Choice), Report> {
         let (key, memory) = (scene.key(), &*self.memory);
         let untried = scene.machine.spec.placement.as_ref().filter(|_| matches!(memory.attempt, Attempt::Unsent(_)));
-        let place = |candidate: Candidate<'a>| {
-            let Candidate { target, reach, inventory, cordon } = &candidate;
+        let facts = Facts { estate, remote: &*self.context.proxmoxes };
+        let waivers = &scheduler_waivers(&scene.machine, facts, self.context.policy());
+        let place = |candidate: OpenZone<'a>| {
+            let OpenZone { target, reach, inventory, cordon } = &candidate;
             let zone = target.zone_name();
-            if reach.source.region().is_some() {
-                placement::require_template(inventory, &target.spec)?;
-            }
-            let request = Request {
-                spec: &target.spec,
-                allowed_nodes: target.nodes.as_deref(),
-                memory_adjustment: target.placement_adjustment(),
-                cordon,
-                crowd: &ledger.crowd(estate, &key, reach.url(), inventory),
-                shunned: &memory.shunned_nodes,
-            };
-            let chosen = untried.filter(|it| given(&it.zone) == zone).and_then(|it| given(&it.node));
+            let loads = reservations.loads(&key, estate, &ProxmoxIdentity::of(reach.source.clone(), facts), inventory);
+            let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+            let evaluation = scheduler::evaluate(request, &loads);
             let kept =
-                chosen.filter(|node| target.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))).and_then(|node| {
-                    let choice =
-                        placement::choose(inventory, &Request { allowed_nodes: Some(&[node]), ..request }).ok()?;
-                    (target.nodes.is_some() || choice.template_node == node).then_some(choice)
-                });
-            let is_new = kept.is_none();
-            let choice = kept.map_or_else(|| placement::choose(inventory, &request), Ok)?;
-            let is_doubtful =
-                inventory.quorate == Some(false) || memory.shunned_zones.iter().any(|it| Some(&**it) == zone);
-            let rank = (is_doubtful, is_new, ledger.siblings_in(estate, &key, zone));
-            Ok::<_, Report>((rank, candidate, choice))
+                untried.filter(|it| given(&it.zone) == zone).and_then(|it| evaluation.choice_on(given(&it.node)?));
+            let score = ZoneScore {
+                is_doubtful: inventory.quorate == Some(false)
+                    || memory.shunned_zones.iter().any(|it| Some(&**it) == zone),
+                is_new: kept.is_none(),
+                siblings: reservations.siblings_in(&key, estate, zone),
+            };
+            let choice = kept.map_or_else(|| evaluation.choose(&memory.shunned_nodes), Ok)?;
+            Ok::<_, Report>((score, candidate, choice))
         };
 
         let (mut fitting, mut reports) = (Vec::new(), Vec::new());
@@ -166,29 +157,28 @@ impl Pass<'_> {
                 }
             }
         }
-        let best = fitting.into_iter().min_by_key(|(rank, ..)| *rank);
+        let best = fitting.into_iter().min_by_key(|(score, ..)| *score);
         best.map(|(_, candidate, choice)| (candidate, choice))
             .ok_or_else(|| Report::blocked("NoZoneFits", reports.join(" ")))
     }
 
     /// Proxmox reserves nothing, so a stranger can still take it first.
-    async fn free_vmid(&self, scene: &Scene, candidate: &Candidate<'_>) -> Result<u32, Halt> {
-        let Candidate { target, reach, inventory, .. } = candidate;
+    async fn free_vmid(&self, scene: &Scene, candidate: &OpenZone<'_>) -> Result<u32, Halt> {
+        let OpenZone { target, reach, inventory, .. } = candidate;
         let (key, client) = (scene.key(), reach.site.client());
         // Proxmox's own answer respects the datacenter's lower bound.
-        let (range, known_free) = match placement::vmid_range(&target.spec) {
+        let (range, known_free) = match scheduler::vmid_range(&target.spec) {
             Some(range) => (range, None),
             None => client.next_id().await.map(|next| (next..=*VMIDS.end(), Some(next)))?,
         };
         for _ in 0..MAX_PROBES {
             let vmid = {
-                let (estate, mut ledger) = (self.context.kube.estate.read(), self.machines.ledger.lock());
-                let vmid = placement::first_free_vmid(
-                    inventory,
-                    range.clone(),
-                    &ledger.taken_vmids(&estate, &key, reach.url()),
-                );
-                ledger.promises.entry(key.clone()).and_modify(|promise| promise.vmid = vmid);
+                let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
+                let facts = Facts { estate: &estate, remote: &*self.context.proxmoxes };
+                let mut taken = reservations.vmids(&key, &estate, &ProxmoxIdentity::of(reach.source.clone(), facts));
+                taken.extend(self.machines.hidden_vmids.lock().on(reach.url()));
+                let vmid = scheduler::first_free_vmid(inventory, range.clone(), &taken);
+                reservations.builds.entry(key.clone()).and_modify(|it| it.vmid = vmid);
                 vmid
             };
             let Some(vmid) = vmid else {
@@ -199,7 +189,7 @@ impl Pass<'_> {
             if known_free == Some(vmid) || inventory.sees_all_guests() || client.id_is_free(vmid).await? {
                 return Ok(vmid);
             }
-            self.machines.ledger.lock().note_taken(reach.url(), vmid);
+            self.machines.hidden_vmids.lock().note(reach.url(), vmid);
         }
         Err(Report::working("Cloning", "Looking for a free VMID.").pausing(Duration::from_millis(100)).into())
     }

@@ -10,9 +10,9 @@ use super::report::Report;
 use super::scene::Scene;
 use crate::api::ProxmoxMaintenance;
 use crate::facts::{Credentials, Facts, Source};
-use crate::placement::Cordon;
 use crate::reconcile::Context;
 use crate::rules::{Policy, access};
+use crate::scheduler::Cordon;
 use crate::sources::Kube;
 use crate::sources::proxmox::{NoAccess, Proxmoxes, Site};
 

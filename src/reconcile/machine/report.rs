@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::api::{Condition, Initialization, MachineAddress, MachineStatus, Meta, NicAddresses, READY, VM_PROVISIONED};
 use crate::bootstrap::{self, Address};
-use crate::placement::Obstacle;
 use crate::proxmox::Error;
+use crate::scheduler::Obstacle;
 use crate::sources::KubeError;
 
 /// CAPMOX 0.7's name for [`VM_PROVISIONED`].
@@ -124,7 +124,7 @@ impl From<KubeError> for Report {
 
 impl From<Obstacle> for Report {
     fn from(obstacle: Obstacle) -> Report {
-        Report::blocked(obstacle.reason, obstacle.message)
+        Report::blocked(obstacle.reason.as_str(), obstacle.message)
     }
 }
 

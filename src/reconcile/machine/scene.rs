@@ -6,8 +6,9 @@ use super::mark::Mark;
 use super::report::Report;
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Zone, given, names};
-use crate::facts::{Estate, Source, Target, infrastructure_of};
+use crate::facts::{Estate, Source, infrastructure_of};
 use crate::reconcile::context::paused;
+use crate::scheduler::{self, Target};
 
 pub struct Scene {
     pub machine: ProxmoxMachine,
@@ -66,7 +67,7 @@ impl Scene {
 
     /// The VMID to look at: the one that we chose, or else CAPMOX's.
     pub fn vmid(&self) -> Option<u32> {
-        let theirs = || self.machine.spec.vmid?.try_into().ok().filter(|vmid| crate::placement::VMIDS.contains(vmid));
+        let theirs = || self.machine.spec.vmid?.try_into().ok().filter(|vmid| scheduler::VMIDS.contains(vmid));
         Mark::of(&self.machine).map(|mark| mark.vmid).or_else(theirs)
     }
 
@@ -109,27 +110,16 @@ impl Scene {
 
     /// The zones that a new VM may go to, where `None` is the cluster outside its zones. Never empty.
     pub fn open_zones(&self) -> Result<Vec<Option<&Zone>>, Report> {
-        let spec = &self.machine.spec;
-        let names: Vec<&str> = match self.owner.as_ref().and_then(|owner| given(&owner.spec.failure_domain)) {
-            Some(domain) => vec![domain],
-            None if !spec.allowed_zones.is_empty() => spec.allowed_zones.iter().map(String::as_str).collect(),
-            None => vec![given(&spec.network.zone).unwrap_or(names::DEFAULT_ZONE)],
-        };
-        let cluster = &self.infrastructure()?.spec;
-        let find = |&name: &&str| if name == names::DEFAULT_ZONE { Some(None) } else { cluster.zone(name).map(Some) };
-        let zones: Vec<_> = names.iter().filter_map(find).collect();
-        if zones.is_empty() {
+        let domain = self.owner.as_ref().and_then(|owner| given(&owner.spec.failure_domain));
+        scheduler::open_zones(&self.machine.spec, &self.infrastructure()?.spec, domain).map_err(|names| {
             let message = format!("The ProxmoxCluster has no zone {}. Add it to zoneConfig.", names.join(" or "));
-            return Err(Report::blocked("ZoneNotFound", message));
-        }
-        Ok(zones)
+            Report::blocked("ZoneNotFound", message)
+        })
     }
 
     /// The name of the zone that the VM is in.
     pub fn zone_name(&self) -> Option<&str> {
-        let spec = &self.machine.spec;
-        let name = given(spec.placement.as_ref().map_or(&spec.network.zone, |placement| &placement.zone));
-        name.filter(|&name| name != names::DEFAULT_ZONE)
+        scheduler::placed_zone(&self.machine.spec)
     }
 
     pub fn zone(&self) -> Option<&Zone> {
@@ -138,7 +128,7 @@ impl Scene {
 
     /// What holds where the machine has been placed.
     pub fn target(&self) -> Target<'_> {
-        self.target_in(&self.machine.spec, self.zone())
+        Target::placed(&self.machine.metadata.namespace, &self.machine.spec, self.infrastructure.as_deref())
     }
 
     pub fn target_in<'a>(&'a self, spec: &'a MachineSpec, zone: Option<&'a Zone>) -> Target<'a> {

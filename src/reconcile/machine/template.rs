@@ -6,9 +6,10 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachineTemplate, VALIDATED};
-use crate::facts::{self, Estate, Facts, Remote, Sight, Target};
-use crate::placement::{self, Size};
+use crate::facts::inventory::Lookup;
+use crate::facts::{Estate, Facts, Remote, Sight};
 use crate::reconcile::{Context, Next, Reconciler, audit};
+use crate::scheduler::{self, Size, Target};
 use crate::sources::News;
 
 const KIND: Kind = Kind::ProxmoxMachineTemplate;
@@ -46,10 +47,12 @@ impl TemplateReconciler {
         let size_in = |target: &Target| {
             context.permit(&target.source, &meta.namespace).ok().filter(|()| target.certain)?;
             let Sight::Seen(inventory) = remote.sight(&target.source) else { return None };
-            let templates = placement::templates_for(&inventory, &target.spec).ok()?;
+            let Lookup::Present(templates) = scheduler::matching_templates(&inventory, &target.spec) else {
+                return None;
+            };
             Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))
         };
-        let targets = facts::targets(KIND, meta, spec, Facts { estate: &estate, remote });
+        let targets = scheduler::targets(KIND, meta, spec, Facts { estate: &estate, remote });
         let mut sizes: Vec<_> = targets.iter().filter_map(size_in).collect();
         if sizes.is_empty() {
             // Without the template, its sockets are a guess, which must not replace what was known.

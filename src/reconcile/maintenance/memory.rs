@@ -2,10 +2,13 @@
 //! harmless: by the time a new process has listed Kubernetes and Proxmox, they show the same.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::api::Key;
+use crate::facts::inventory::VmDetails;
 use crate::maintenance::Progress;
+use crate::scheduler::Reservations;
 
 /// How long a note counts: time for a watch to show a deletion, and the pause before another try at a step.
 pub const NOTE_TIME: Duration = Duration::from_secs(30);
@@ -16,20 +19,30 @@ const VANISHED_TIME: Duration = Duration::from_secs(24 * 3600);
 pub struct Memory {
     /// By the Machine's UID.
     pub deleted: BTreeMap<String, Instant>,
-    pub migrating: BTreeMap<Key, String>,
+    /// By region and VMID. None if it could not be read.
+    pub vms: BTreeMap<(String, u32), (Instant, Option<Arc<VmDetails>>)>,
     pub failed: BTreeMap<Key, (Instant, String)>,
     /// With the token of its mark.
     pub vanished: BTreeMap<(Key, String), Instant>,
 }
 
 impl Memory {
-    pub fn progress(&mut self) -> Progress {
+    /// Those of the VMs that have not been read lately.
+    pub fn unread(&mut self, region: &str, mut vmids: Vec<u32>) -> Vec<u32> {
+        self.vms.retain(|_, (when, _)| when.elapsed() < NOTE_TIME);
+        vmids.retain(|&vmid| !self.vms.contains_key(&(region.to_owned(), vmid)));
+        vmids
+    }
+
+    pub fn progress(&mut self, region: &str, reservations: Reservations) -> Progress {
         self.deleted.retain(|_, when| when.elapsed() < NOTE_TIME);
         self.failed.retain(|_, (when, _)| when.elapsed() < NOTE_TIME);
         self.vanished.retain(|_, when| when.elapsed() < VANISHED_TIME);
+        let vms = self.vms.iter().filter(|((of, _), _)| of == region);
         Progress {
             deleted: self.deleted.keys().cloned().collect(),
-            migrating: self.migrating.clone(),
+            reservations,
+            vms: vms.filter_map(|((_, vmid), (_, vm))| Some((*vmid, vm.clone()?))).collect(),
             failed: self.failed.iter().map(|(key, (_, why))| (key.clone(), why.clone())).collect(),
             vanished: self.vanished.keys().cloned().collect(),
         }

@@ -18,10 +18,11 @@ use self::migration::Outcome;
 use self::replacement::{Deletion, Replacement};
 use self::report::DRAINED;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Key, Kind, MaintenanceSpec, ProxmoxMaintenance, Strategy};
+use crate::api::{AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Estate, Facts, Sight, Source};
-use crate::maintenance::{self, Move, Plan, Progress, Resident, Step};
+use crate::maintenance::{self, Move, Plan, Progress, Reason, Resident, Step};
+use crate::rules::scheduler_waivers;
 use crate::sources::News;
 
 const KIND: Kind = Kind::ProxmoxMaintenance;
@@ -72,12 +73,14 @@ impl MaintenanceReconciler {
         if inventory.as_ref().is_ok_and(|inventory| !inventory.sees_all_guests()) {
             self.read_other_credentials(spec).await;
         }
+        self.read_vms(spec).await;
         let began = Instant::now();
         let Some((plan, progress)) = self.take_turns(object) else { return Ok(Next::OnChange) };
         let rest = SPACING.max(began.elapsed() * 10);
 
-        let drained =
+        let (reason, message) =
             report::drained(spec, inventory.as_deref().map_err(String::as_str), &plan, &progress, was_drained);
+        let drained = Condition::new(DRAINED, reason == Reason::Drained, reason.as_str(), message);
         let mut status = object.status.clone();
         status.conditions.set(drained.clone(), meta.generation);
         status.remaining = i32::try_from(plan.moves.len()).ok();
@@ -105,7 +108,7 @@ impl MaintenanceReconciler {
         for replacement in doomed {
             is_held_back |= !self.replace(object, replacement).await?;
         }
-        context.announce(KIND, meta, &object.status.conditions, &drained, report::is_trouble(&drained)).await;
+        context.announce(KIND, meta, &object.status.conditions, &drained, reason.is_trouble()).await;
         tokio::time::sleep(rest).await;
         Ok(match drained.holds() {
             true => Next::OnChange,
@@ -138,16 +141,32 @@ impl MaintenanceReconciler {
         join_all(unread.iter().map(|(source, _)| proxmoxes.site(source))).await;
     }
 
+    /// Reads the hardware of the VMs that are to migrate.
+    async fn read_vms(&self, spec: &MaintenanceSpec) {
+        let (context, region) = (&self.context, &spec.region);
+        let wanted =
+            maintenance::vms_to_read(spec, Facts { estate: &context.kube.estate.read(), remote: &*context.proxmoxes });
+        let unread = self.memory.lock().unread(region, wanted);
+        let source = Source::Region(region.clone());
+        let vms = join_all(unread.iter().map(|&vmid| context.proxmoxes.read_vm(&source, vmid))).await;
+        let notes = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.clone(), vmid), (Instant::now(), vm)));
+        self.memory.lock().vms.extend(notes);
+    }
+
     /// Plans, and notes the steps that start now, in one go. None if the object has changed while Proxmox was read.
     fn take_turns(&self, object: &ProxmoxMaintenance) -> Option<(Plan, Progress)> {
         let mut memory = self.memory.lock();
-        let (progress, estate) = (memory.progress(), self.context.kube.estate.read());
+        let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
+        let progress = memory.progress(&object.spec.region, reservations.clone());
         estate.get::<ProxmoxMaintenance>(&object.metadata.key()).filter(|now| now.metadata == object.metadata)?;
-        let plan = maintenance::plan(object, Facts { estate: &estate, remote: &*self.context.proxmoxes }, &progress);
+        let facts = Facts { estate: &estate, remote: &*self.context.proxmoxes };
+        let waivers_of = |machine: &ProxmoxMachine| scheduler_waivers(machine, facts, self.context.policy());
+        let plan = maintenance::plan(object, facts, &progress, &waivers_of);
         for Move { resident, step, .. } in plan.moves.iter().filter(|it| it.wait.is_none()) {
             match step {
-                Step::Migrate(targets) => {
-                    drop(memory.migrating.insert(resident.record.key.clone(), targets[0].clone()))
+                Step::Migrate(_) => {
+                    let planned = plan.reservations.migrations.get_key_value(&resident.record.key);
+                    reservations.migrations.extend(planned.map(|(key, it)| (key.clone(), it.clone())));
                 }
                 Step::Replace(machine, _) => drop(memory.deleted.insert(machine.metadata.uid.clone(), Instant::now())),
                 _ => {}
@@ -176,7 +195,7 @@ impl MaintenanceReconciler {
         migrations.spawn(async move {
             let outcome = migration::migrate(&context, &object.spec, &resident, &targets).await;
             let (key, mut memory) = (&resident.record.key, memory.lock());
-            memory.migrating.remove(key);
+            context.reservations.lock().migrations.remove(key);
             match outcome {
                 Ok(Outcome::Left) => tracing::info!(machine = %key, node = resident.node, "its VM has left the node"),
                 Ok(Outcome::Vanished(token)) => drop(memory.vanished.insert((key.clone(), token), Instant::now())),

@@ -2,50 +2,45 @@
 
 use std::fmt::Write;
 
-use crate::api::{Condition, MaintenanceSpec, Strategy};
+use crate::api::{MaintenanceSpec, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::maintenance::{self, Move, Plan, Progress, Step};
+use crate::maintenance::{self, Move, Plan, Progress, Reason, Step};
 use crate::rules::text::listed;
 
 pub const DRAINED: &str = "Drained";
 const MAX_NAMED: usize = 5;
 
-/// Whether a reason needs someone to act, as opposed to being the normal course.
-pub fn is_trouble(drained: &Condition) -> bool {
-    ![DRAINED, "Migrating", "Replacing", "Cordoned", "AwaitingDeletion"].contains(&drained.reason.as_str())
-}
-
+/// Its reason and its message.
 pub fn drained(
     spec: &MaintenanceSpec,
     inventory: Result<&Inventory, &str>,
     plan: &Plan,
     progress: &Progress,
     was_drained: bool,
-) -> Condition {
-    let pending = |reason, message: String| Condition::new(DRAINED, false, reason, message);
+) -> (Reason, String) {
     let unknown = inventory.map(|inventory| maintenance::unknown_nodes(spec, inventory)).unwrap_or_default();
     // Without Proxmox, a misspelt node would look empty. But hardware that has been emptied may be switched off.
     let needs_proxmox = spec.strategy != Strategy::Abandon && !(was_drained && plan.moves.is_empty());
     match inventory {
-        Err(why) if needs_proxmox => return pending("ProxmoxUnreachable", why.to_owned()),
+        Err(why) if needs_proxmox => return (Reason::ProxmoxUnreachable, why.to_owned()),
         _ if !unknown.is_empty() => {
-            return pending("NodeUnknown", format!("Proxmox has no node {}.", listed(unknown.iter().map(|it| it.1))));
+            return (Reason::NodeUnknown, format!("Proxmox has no node {}.", listed(unknown.iter().map(|it| it.1))));
         }
         _ if plan.moves.is_empty() => {
-            return Condition::new(DRAINED, true, DRAINED, "No machine of ours is left there.");
+            return (Reason::Drained, "No machine of ours is left there.".into());
         }
         _ => {}
     }
 
     let has_failed = |it: &Move| it.wait.is_some() && progress.failed.contains_key(&it.resident.record.key);
     let stuck = |it: &Move| if let Step::Stuck(obstacle) = &it.step { Some(obstacle.reason) } else { None };
-    let failure = if spec.strategy == Strategy::Replace { "DeletionRefused" } else { "MigrationFailed" };
+    let failure = if spec.strategy == Strategy::Replace { Reason::DeletionRefused } else { Reason::MigrationFailed };
     let trouble = plan.moves.iter().find_map(stuck).or(plan.moves.iter().any(has_failed).then_some(failure));
     let reason = trouble.unwrap_or(match spec.strategy {
-        Strategy::Cordon => "Cordoned",
-        Strategy::Migrate => "Migrating",
-        Strategy::Replace => "Replacing",
-        Strategy::Abandon => "AwaitingDeletion",
+        Strategy::Cordon => Reason::Cordoned,
+        Strategy::Migrate => Reason::Migrating,
+        Strategy::Replace => Reason::Replacing,
+        Strategy::Abandon => Reason::AwaitingDeletion,
     });
 
     let mut moves: Vec<_> = plan.moves.iter().collect();
@@ -57,7 +52,7 @@ pub fn drained(
     if moves.len() > MAX_NAMED {
         _ = write!(message, "{} more remain.", moves.len() - MAX_NAMED);
     }
-    pending(reason, message.trim_end().to_owned())
+    (reason, message.trim_end().to_owned())
 }
 
 fn doing(spec: &MaintenanceSpec, inventory: Option<&Inventory>, Move { resident, step, wait }: &Move) -> String {

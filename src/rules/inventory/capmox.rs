@@ -8,6 +8,7 @@ use crate::facts::{Estate, Relation};
 use crate::net::Family;
 use crate::rules::text::{listed, quoted};
 use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::scheduler::Field;
 
 pub const RULES: &[Rule] = &[LOCAL_CLONE, TALOS_CHECK, DEFAULT_FLAG];
 
@@ -34,11 +35,11 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         let message =
             format!("templates {} all match, and CAPMOX needs exactly one", listed(ids.iter().map(String::as_str)));
         let hint = "keep one template on shared storage, or use one machine template for each node, by templateID";
-        faults.note(&LOCAL_CLONE, "templateSelector.matchTags", ids.join(","), message).hint(hint).blocks_all();
+        faults.note(&LOCAL_CLONE, Field::MatchTags, ids.join(","), message).hint(hint).blocks_all();
         return;
     }
 
-    let elsewhere = place.nodes_where(|node| node != template.node);
+    let elsewhere: Vec<_> = place.nodes.iter().copied().filter(|&node| node != template.node).collect();
     if elsewhere.is_empty() {
         return;
     }
@@ -50,10 +51,12 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         faults.note(&LOCAL_CLONE, field, storage, message).hint(hint).blocks_all();
     };
     if let Lookup::Present(storage) = place.inventory.local_storage_of(template) {
-        note(place.source_field(), format!("template {} uses", template.id), storage);
+        note(Field::source(place.spec), format!("template {} uses", template.id), storage);
     }
-    if let Some(id) = place.disk_storage().filter(|&id| place.inventory.storages.get(id).is_some_and(|it| !it.shared)) {
-        note("storage", "the disks go to".into(), id);
+    if let Some(id) =
+        place.target.disk_storage().filter(|&id| place.inventory.storages.get(id).is_some_and(|it| !it.shared))
+    {
+        note(Field::Storage, "the disks go to".into(), id);
     }
 }
 

@@ -1,15 +1,18 @@
-//! Bridges, resource pools, and the hypervisors' own addresses.
+//! Bridges, what NICs ask of them, and the hypervisors' own addresses.
 
 use super::{Faults, Place, report};
-use crate::api::{DeclaredPool, FIRST_NIC, Zone, given};
+use crate::api::{DeclaredPool, Zone};
+use crate::facts::inventory::Inventory;
 use crate::facts::{Sight, Source};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::scheduler::{Field, NetworkUnfit, Unfit};
 
-pub const RULES: &[Rule] = &[BRIDGE_NOT_FOUND, RESOURCE_POOL_NOT_FOUND, ADDRESS_IS_HYPERVISOR];
+pub const RULES: &[Rule] = &[BRIDGE_NOT_FOUND, NIC_UNSUPPORTED, ADDRESS_IS_HYPERVISOR];
 
 /// More than a cluster can have failure domains.
 const MAX_PROXMOXES: usize = 128;
+const MAX_QUEUES: i32 = 64;
 
 const BRIDGE_NOT_FOUND: Rule = Rule {
     name: "bridge-not-found",
@@ -17,7 +20,8 @@ const BRIDGE_NOT_FOUND: Rule = Rule {
     scope: Scope::Inventory,
     summary: "There is no such bridge or SDN vnet.",
     about: "Proxmox accepts any name, and then cannot start the VM. A vnet counts once the SDN configuration is applied. \
-            If some of the allowed nodes have the bridge, it is a warning.",
+            If some of the allowed nodes have the bridge, it is a warning. Proxmox does not list a bridge that is \
+            defined in `/etc/network/interfaces.d`: waive this rule for one.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -31,79 +35,85 @@ spec:
     check: report,
 };
 
-const RESOURCE_POOL_NOT_FOUND: Rule = Rule {
-    name: "resource-pool-not-found",
+const NIC_UNSUPPORTED: Rule = Rule {
+    name: "nic-unsupported",
     level: Level::Deny,
     scope: Scope::Inventory,
-    summary: "There is no such Proxmox resource pool.",
-    about: "`pool` is a resource pool, which groups VMs for permissions. It is neither a storage nor an IP pool.",
+    summary: "A NIC has more than 64 queues, an MTU above its bridge's, or a VLAN on a vnet that is not VLAN-aware.",
+    about: "Proxmox refuses that many queues, so they are denied even without an inventory. It accepts the other two, and \
+            then cannot start the VM: they are warnings, and machines pass such a node over. An MTU is compared only \
+            with a bridge that is configured with one.",
     bad: "
 kind: ProxmoxMachine
-spec: {pool: kubernetes}",
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, queues: 128}]}",
     good: "
 kind: ProxmoxMachine
-spec: {pool: k8s}",
-    check: report,
+spec:
+  network: {networkDevices: [{name: net0, bridge: vmbr0, queues: 8}]}",
+    check: nic_unsupported,
 };
 
+fn nic_unsupported(review: &Review, report: &mut Report) {
+    for (index, nic) in crate::rules::network::nics(review) {
+        let Some(queues) = nic.queues.filter(|&queues| queues > MAX_QUEUES) else { continue };
+        report
+            .fault(
+                Field::Queues(index),
+                queues,
+                format!("Proxmox gives a NIC at most {MAX_QUEUES} queues, not {queues}"),
+            )
+            .hint(format!("use as many queues as the machine has vCPUs, up to {MAX_QUEUES}"));
+    }
+    super::report(review, report);
+}
+
+pub(super) fn rule_of(cause: &NetworkUnfit) -> &'static Rule {
+    match cause {
+        NetworkUnfit::BridgeNowhere { .. } | NetworkUnfit::BridgeAbsent { .. } => &BRIDGE_NOT_FOUND,
+        NetworkUnfit::MtuTooHigh { .. } | NetworkUnfit::NotVlanAware { .. } => &NIC_UNSUPPORTED,
+    }
+}
+
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
-    let network = &place.spec.network;
-    for (index, nic) in place.nics() {
-        if let Some(name) = given(&nic.bridge) {
-            bridge(place, name, Some(index), faults);
-        }
-    }
-    if let (true, [template]) = (network.keeps_template_nic(), place.templates())
-        && let Some(name) = template.hardware.as_ref().and_then(|hardware| given(&hardware.nics.get(FIRST_NIC)?.bridge))
-    {
-        bridge(place, name, None, faults);
-    }
-
-    if let Some(pool) = given(&place.spec.pool).filter(|pool| place.inventory.pool(pool).is_absent()) {
-        let pools = place.inventory.pools.iter().flatten().map(String::as_str);
-        let hint = suggest(pool, pools).unwrap_or("remove pool, or create it with `pveum pool add`".into());
-        let message = format!("Proxmox has no resource pool {}", quoted(pool));
-        faults.note(&RESOURCE_POOL_NOT_FOUND, "pool", pool, message).hint(hint).blocks_all();
+    for group in place.unfit(|unfit| if let Unfit::Network(cause) = unfit { Some(cause) } else { None }) {
+        let (value, (message, hint)) = match group.cause() {
+            NetworkUnfit::BridgeNowhere { bridge, nic, .. } => {
+                let online = place.inventory.nodes.iter().filter(|(_, node)| node.is_online());
+                let online: Vec<_> = online.map(|(name, _)| name.as_str()).collect();
+                (bridge.to_owned(), absent_bridge(place.inventory, bridge, nic.is_none(), &online))
+            }
+            NetworkUnfit::BridgeAbsent { bridge, nic, .. } => {
+                let nodes: Vec<_> = group.nodes().collect();
+                (bridge.to_owned(), absent_bridge(place.inventory, bridge, nic.is_none(), &nodes))
+            }
+            NetworkUnfit::MtuTooHigh { bridge, mtu, limit, .. } => {
+                let message =
+                    format!("an MTU of {mtu} is above the {limit} of {} on {}", quoted(bridge), group.listed());
+                (format!("{bridge} {mtu}"), (message, "set mtu: 1 for the bridge's, or raise the bridge's".into()))
+            }
+            NetworkUnfit::NotVlanAware { bridge, vlan, .. } => {
+                let message =
+                    format!("the vnet {} is not VLAN-aware, so a VM with a VLAN cannot start", quoted(bridge));
+                (format!("{bridge} {vlan}"), (message, "remove vlan, or make the vnet VLAN-aware".into()))
+            }
+        };
+        faults.note_unfit(place, rule_of(&group.cause()), &group, value, message).hint(hint);
     }
 }
 
-pub(super) fn bridge_field(index: usize) -> String {
-    format!("network.networkDevices[{index}].bridge")
-}
-
-/// `index` is that of the NIC; none for the one that the machine keeps from its template.
-fn bridge(place: &Place, name: &str, index: Option<usize>, faults: &mut Faults) {
-    let inventory = place.inventory;
-    let lacks = |node: &str| inventory.bridge(node, name).is_absent();
-    let mut barred = place.nodes_where(lacks);
-    if place.nodes.is_empty() {
-        // Wherever the machine will go, a bridge that no node has is a mistake.
-        let online = inventory.nodes.iter().filter(|(_, node)| node.is_online()).map(|(node, _)| node.as_str());
-        barred.extend(online.clone().all(lacks).then_some(online).into_iter().flatten());
-    }
-    let Some(bridges) = barred.first().and_then(|&node| inventory.nodes.get(node)?.bridges.as_ref()) else { return };
-
-    let has =
-        |node: &&String| inventory.nodes[*node].bridges.as_ref().is_some_and(|bridges| bridges.contains_key(name));
-    let elsewhere = listed(inventory.nodes.keys().filter(has).map(String::as_str));
-    let mut hint = suggest(name, bridges.keys().map(String::as_str)).unwrap_or("create the bridge".into());
-    if !elsewhere.is_empty() {
-        hint = format!(
-            "keep allowedNodes within [{elsewhere}], or use one of {}",
-            listed(bridges.keys().map(String::as_str))
-        );
-    }
-    let mut message = format!("there is no bridge or vnet {} on {}", quoted(name), listed(barred.iter().copied()));
-    if index.is_none() {
-        message += ", and the template's net0 uses it";
-    }
-    let field = index.map_or("network.networkDevices".into(), bridge_field);
-    let fault = faults.note(&BRIDGE_NOT_FOUND, &field, name, message).hint(hint);
-    if place.nodes.is_empty() {
-        fault.blocks_all_if(barred.len() == inventory.nodes.len());
-    } else {
-        fault.blocks(place, &barred);
-    }
+/// What is wrong, and what to do.
+fn absent_bridge(inventory: &Inventory, name: &str, is_the_templates: bool, nodes: &[&str]) -> (String, String) {
+    let bridges = nodes.first().and_then(|&node| inventory.nodes.get(node)?.bridges.as_ref());
+    let choices = bridges.into_iter().flat_map(|bridges| bridges.keys()).map(String::as_str);
+    let having =
+        inventory.nodes.iter().filter(|(_, node)| node.bridges.as_ref().is_some_and(|it| it.contains_key(name)));
+    let hint = match listed(having.map(|(node, _)| node.as_str())) {
+        nowhere if nowhere.is_empty() => suggest(name, choices).unwrap_or("create the bridge".into()),
+        elsewhere => format!("keep allowedNodes within [{elsewhere}], or use one of {}", listed(choices)),
+    };
+    let user = if is_the_templates { ", and the template's net0 uses it" } else { "" };
+    (format!("there is no bridge or vnet {} on {}{user}", quoted(name), listed(nodes.iter().copied())), hint)
 }
 
 const ADDRESS_IS_HYPERVISOR: Rule = Rule {

@@ -8,6 +8,7 @@ use crate::facts::inventory::{Inventory, Node, Template};
 use crate::facts::{Sight, Source};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
+use crate::scheduler::{Field, NodeUnfit, Unfit};
 
 pub const RULES: &[Rule] = &[NODE_UNKNOWN];
 
@@ -31,7 +32,7 @@ fn node_unknown(review: &Review, report: &mut Report) {
     super::report(review, report);
     let Some(cluster) = review.cluster() else { return };
     let (namespace, is_template) = (&review.meta().namespace, review.kind() == Kind::ProxmoxClusterTemplate);
-    let mut judge = |field: &str, names: &[String], sources: &[Source]| {
+    let mut check = |field: &str, names: &[String], sources: &[Source]| {
         // A patch may yet give a template's clusters their credentials.
         if names.is_empty() || (is_template && sources.contains(&Source::Process)) {
             return;
@@ -47,10 +48,10 @@ fn node_unknown(review: &Review, report: &mut Report) {
             }
         }
     };
-    judge("allowedNodes", &cluster.allowed_nodes, &sources_of_allowed_nodes(namespace, cluster));
+    check("allowedNodes", &cluster.allowed_nodes, &sources_of_allowed_nodes(namespace, cluster));
     for (index, zone) in cluster.zone_config.iter().enumerate().filter(|(_, zone)| !zone.nodes.is_empty()) {
         let source = Source::of_cluster(namespace, cluster, Some(zone));
-        judge(&format!("zoneConfig[{index}].nodes"), &zone.nodes, &[source]);
+        check(&format!("zoneConfig[{index}].nodes"), &zone.nodes, &[source]);
     }
 }
 
@@ -89,7 +90,7 @@ pub(super) fn examine_source(place: &Place, faults: &mut Faults) {
     if let ([template], false) = (place.templates(), exists) {
         hint = format!("use {}, where template {} is", quoted(&template.node), template.id);
     }
-    faults.note(&NODE_UNKNOWN, "sourceNode", name, message).hint(hint).blocks_all_if(!exists);
+    faults.note(&NODE_UNKNOWN, Field::SourceNode, name, message).hint(hint).blocks_all_if(!exists);
 }
 
 /// Proxmox clones on the template's node, so some copy must be on one that answers.
@@ -98,31 +99,37 @@ fn selected_offline(place: &Place, faults: &mut Faults) {
     if let Some(template) = place.templates().first().filter(|_| !place.templates().iter().any(is_online)) {
         let message = format!("template {} is on {}, which is not online", template.id, quoted(&template.node));
         faults
-            .note(&NODE_UNKNOWN, "templateSelector", &template.node, message)
+            .note(&NODE_UNKNOWN, Field::TemplateSelector, &template.node, message)
             .hint("bring the node back, or select another template");
+    }
+}
+
+pub(super) fn rule_of(cause: &NodeUnfit) -> Option<&'static Rule> {
+    match cause {
+        NodeUnfit::NoneAllowed | NodeUnfit::Absent | NodeUnfit::Offline => Some(&NODE_UNKNOWN),
+        // `zone-region-conflict` needs no inventory, and a maintenance is no fault of the machine's.
+        NodeUnfit::RegionConflict { .. } | NodeUnfit::HaMaintenance | NodeUnfit::Cordoned { .. } => None,
     }
 }
 
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
     examine_source(place, faults);
     let (Some(allowed), own) = (&place.target.nodes, &place.spec.allowed_nodes) else { return };
-    if allowed.is_empty() {
+    if place.evaluation.unfit.contains(&Unfit::Node(NodeUnfit::NoneAllowed)) {
         let zone_nodes = place.target.zone.into_iter().flat_map(|zone| &zone.nodes).map(String::as_str);
         let message = "none of the allowed nodes belongs to the machine's zone".into();
         let hint = format!("allow one of {}, or remove allowedNodes", listed(zone_nodes));
-        faults.note(&NODE_UNKNOWN, "allowedNodes", own.join(","), message).hint(hint).blocks_all().quiet();
+        faults.note(&NODE_UNKNOWN, Field::AllowedNodes, own.join(","), message).hint(hint).blocks_all().quiet();
     } else if own.is_empty() && place.nodes.is_empty() {
         // The cluster's own findings name each node of its list.
         let message = format!("the cluster allows only nodes that do not exist: {}", listed(allowed.iter().copied()));
         let hint = format!("set allowedNodes to some of {}", listed(place.inventory.nodes.keys().map(String::as_str)));
-        faults.note(&NODE_UNKNOWN, "allowedNodes", allowed.join(","), message).hint(hint).blocks_all();
+        faults.note(&NODE_UNKNOWN, Field::AllowedNodes, allowed.join(","), message).hint(hint).blocks_all();
     }
-    let troubles =
-        own.iter().enumerate().filter_map(|(index, name)| Some((index, name, trouble(place.inventory, name)?)));
+    let in_zone = own.iter().enumerate().filter(|(_, name)| place.evaluation.candidate(name).is_some());
+    let troubles = in_zone.filter_map(|(index, name)| Some((index, name, trouble(place.inventory, name)?)));
     for (index, name, (message, hint)) in troubles.take(MAX_FAULTS) {
-        if place.target.zone.is_none_or(|zone| zone.nodes.is_empty() || zone.nodes.contains(name)) {
-            let field = format!("allowedNodes[{index}]");
-            faults.note(&NODE_UNKNOWN, &field, name, message).hint(hint).blocks_all_if(place.nodes.is_empty());
-        }
+        let fault = faults.note(&NODE_UNKNOWN, Field::AllowedNode(index), name, message);
+        fault.hint(hint).blocks_all_if(place.nodes.is_empty());
     }
 }

@@ -1,10 +1,15 @@
-//! One place that a machine may land in, resolved against its Proxmox.
+//! One place that a machine may land in, with the scheduler's answer for it.
 
-use crate::api::{AnyObject, MachineSpec, Nic, given};
+use std::collections::{BTreeMap, HashMap};
+use std::mem::discriminant;
+
+use crate::api::{AnyObject, Kind, MachineSpec, Nic};
+use crate::facts::Facts;
 use crate::facts::inventory::{Hardware, Inventory, Lookup, Template};
-use crate::facts::{Facts, Target};
 use crate::rules::network::MAX_NICS;
+use crate::rules::text::listed;
 use crate::rules::{Mode, Review};
+use crate::scheduler::{Cause, Evaluation, Target, Unfit};
 
 pub struct Place<'a> {
     /// What is being judged.
@@ -16,79 +21,90 @@ pub struct Place<'a> {
     /// With the zone's overrides.
     pub spec: &'a MachineSpec,
     pub inventory: &'a Inventory,
-    /// The template, or all that the selector picks. Unknown, too, if the spec names none.
-    pub source: Lookup<Vec<&'a Template>>,
+    pub evaluation: &'a Evaluation<'a>,
     /// The existing nodes that it may run on. Empty if that cannot be told.
     pub nodes: Vec<&'a str>,
+    /// The templates that some node would use, if their hardware is known.
+    pub hardware: Vec<(&'a Template, &'a Hardware)>,
+}
+
+/// One reason, as it was found on each of several nodes, or once for the whole zone. Never empty.
+pub struct Group<'a, C> {
+    pub found: Vec<(Option<&'a str>, C)>,
+}
+
+impl<'a, C: Copy> Group<'a, C> {
+    /// The first, which stands for the others.
+    pub fn cause(&self) -> C {
+        self.found[0].1
+    }
+
+    pub fn causes(&self) -> impl Iterator<Item = C> {
+        self.found.iter().map(|(_, cause)| *cause)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &'a str> {
+        self.found.iter().filter_map(|(node, _)| *node)
+    }
+
+    pub fn listed(&self) -> String {
+        listed(self.nodes())
+    }
 }
 
 impl<'a> Place<'a> {
-    pub fn new(review: &'a Review, target: &'a Target<'a>, inventory: &'a Inventory) -> Self {
-        let spec = &*target.spec;
-        let source = match (&spec.template_selector, template_id(spec).map(|id| inventory.template(id))) {
-            (Some(selector), _) => inventory.templates_tagged(&selector.match_tags, selector.match_policy),
-            (None, Some(Lookup::Present(template))) => Lookup::Present(vec![template]),
-            (None, Some(Lookup::Absent)) => Lookup::Absent,
-            (None, _) => Lookup::Unknown,
+    pub fn new(review: &'a Review, evaluation: &'a Evaluation<'a>) -> Self {
+        let (target, inventory) = (evaluation.request.target, evaluation.request.inventory);
+        let existing = || evaluation.candidates.iter().filter(|candidate| candidate.node.is_some());
+        let nodes: Vec<_> = existing().map(|candidate| candidate.name).collect();
+        let used: BTreeMap<u32, &Template> = match &evaluation.templates {
+            Lookup::Present(all) if nodes.is_empty() => all.iter().map(|&it| (it.id, it)).collect(),
+            _ => existing().filter_map(|candidate| candidate.source?.template).map(|it| (it.id, it)).collect(),
         };
-        let mut nodes: Vec<&str> = match (&target.nodes, &source) {
-            (Some(listed), _) => listed.clone(),
-            (None, Lookup::Present(templates)) => templates.iter().map(|template| template.node.as_str()).collect(),
-            (None, _) => given(&spec.source_node).into_iter().collect(),
-        };
-        nodes.retain(|&node| inventory.nodes.contains_key(node));
-        nodes.sort_unstable();
-        nodes.dedup();
-        let is_guard = review.policy.mode == Mode::Guard;
-        Self { object: review.object, facts: review.facts, is_guard, target, spec, inventory, source, nodes }
+        Self {
+            object: review.object,
+            facts: review.facts,
+            is_guard: review.policy.mode == Mode::Guard,
+            target,
+            spec: &target.spec,
+            inventory,
+            evaluation,
+            nodes,
+            hardware: used.into_values().filter_map(|it| Some((it, it.hardware.as_deref()?))).collect(),
+        }
     }
 
+    /// The template, or all that the selector picks.
     pub fn templates(&self) -> &[&'a Template] {
-        if let Lookup::Present(templates) = &self.source { templates } else { &[] }
+        if let Lookup::Present(templates) = &self.evaluation.templates { templates } else { &[] }
     }
 
-    /// What a VM on `node` may be cloned from: the node's own copy if it has one, else any.
-    pub fn templates_for(&self, node: &'a str) -> impl Iterator<Item = &'a Template> + Clone {
-        let has_own = self.templates().iter().any(|template| template.node == node);
-        self.templates().iter().copied().filter(move |template| !has_own || template.node == node)
-    }
-
-    /// Those of the templates that some node would use, if their hardware is known.
-    pub fn hardware(&self) -> impl Iterator<Item = (&'a Template, &'a Hardware)> + Clone {
-        let is_used = |template: &Template| {
-            let uses = |&node| self.templates_for(node).any(|used| used.id == template.id);
-            self.nodes.is_empty() || self.nodes.iter().any(uses)
-        };
-        let used = self.templates().iter().copied().filter(move |template| is_used(template));
-        used.filter_map(|template| Some((template, template.hardware.as_deref()?)))
+    /// The reasons of one filter. Those that differ only in their node, or its copy of the template, form a group.
+    pub fn unfit<C: Cause>(&self, of_filter: impl Fn(Unfit<'a>) -> Option<C>) -> Vec<Group<'a, C>> {
+        let of_zone = self.evaluation.unfit.iter().map(|unfit| (None, unfit));
+        let candidates = self.evaluation.candidates.iter();
+        let of_nodes = candidates.flat_map(|it| it.unfit.iter().map(|unfit| (Some(it.name), unfit)));
+        let (mut groups, mut indexes) = (Vec::<Group<C>>::new(), HashMap::new());
+        for (node, unfit) in of_zone.chain(of_nodes) {
+            let Some(cause) = of_filter(*unfit) else { continue };
+            let key = (discriminant(&cause), cause.field(self.spec), unfit.cause().subject());
+            let index = *indexes.entry(key).or_insert_with(|| {
+                groups.push(Group { found: Vec::new() });
+                groups.len() - 1
+            });
+            groups[index].found.push((node, cause));
+        }
+        groups
     }
 
     /// The NICs that the machine lists, with their places.
     pub fn nics(&self) -> impl Iterator<Item = (usize, &'a Nic)> + use<'a> {
         self.spec.network.devices.iter().enumerate().take(MAX_NICS)
     }
-
-    pub fn nodes_where(&self, condition: impl Fn(&'a str) -> bool) -> Vec<&'a str> {
-        self.nodes.iter().copied().filter(|&node| condition(node)).collect()
-    }
-
-    /// The nodes for which every template that they could use has a fault.
-    pub fn nodes_left_with(&self, has_fault: impl Fn(&'a Template, &'a str) -> bool) -> Vec<&'a str> {
-        let known = !self.templates().is_empty();
-        self.nodes_where(|node| known && self.templates_for(node).all(|template| has_fault(template, node)))
-    }
-
-    /// The storage for the disks, if the spec chooses one and may.
-    pub fn disk_storage(&self) -> Option<&'a str> {
-        given(&self.spec.storage).filter(|_| self.spec.is_full_clone())
-    }
-
-    /// The field that chooses the template.
-    pub fn source_field(&self) -> &'static str {
-        if self.spec.template_selector.is_some() { "templateSelector" } else { "templateID" }
-    }
 }
 
-pub fn template_id(spec: &MachineSpec) -> Option<u32> {
-    spec.template_id.and_then(|id| id.try_into().ok())
+/// The places where a VM may yet be built. What a machine was built from no longer matters.
+pub fn open_targets<'a, 'b>(review: &'b Review<'a>) -> &'b [Target<'a>] {
+    let is_built = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
+    if is_built { &[] } else { review.targets() }
 }

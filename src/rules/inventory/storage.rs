@@ -1,11 +1,12 @@
 //! A machine's two storages: `storage` for its disks, and `snippetStorage` for its bootstrap ISO.
 
+use super::place::Group;
 use super::{Faults, Place, report};
-use crate::api::{Key, Kind, ProxmoxStorage, StorageSpec};
-use crate::facts::Coverage;
-use crate::facts::inventory::{Disk, Lookup, Storage, Template};
+use crate::api::{Key, Kind};
+use crate::facts::inventory::{Disk, Storage};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, Rule, Scope};
+use crate::scheduler::{Cause, Field, StorageUnfit, Unfit};
 
 pub const RULES: &[Rule] = &[
     STORAGE_NOT_FOUND,
@@ -15,8 +16,6 @@ pub const RULES: &[Rule] = &[
     SNIPPET_STORAGE_NOT_DIR,
     SNIPPET_STORAGE_NO_ISO,
 ];
-
-const SNIPPET_FIELD: &str = "snippetStorage.name";
 
 const STORAGE_NOT_FOUND: Rule = Rule {
     name: "storage-not-found",
@@ -53,9 +52,10 @@ const STORAGE_UNAVAILABLE: Rule = Rule {
     name: "storage-unavailable",
     level: Level::Deny,
     scope: Scope::Inventory,
-    summary: "A storage is disabled, or restricted to other nodes.",
+    summary: "A storage is disabled, restricted to other nodes, or not active.",
     about: "It covers `storage` and `snippetStorage`. If some of the allowed nodes have the storage, it is a warning, and \
-            machines go to those. The template's node needs `storage` too, since the clone is made there.",
+            machines go to those. The template's node needs `storage` too, since the clone is made there. A storage that \
+            is not active on a node, as when its server is down, is only ever a warning; machines pass that node over.",
     bad: "
 kind: ProxmoxMachine
 spec: {storage: fast, allowedNodes: [pve2, pve3]}",
@@ -115,141 +115,108 @@ spec:
     check: report,
 };
 
+pub(super) fn rule_of(cause: &StorageUnfit) -> Option<&'static Rule> {
+    match cause {
+        StorageUnfit::Absent { .. } => Some(&STORAGE_NOT_FOUND),
+        StorageUnfit::NoImages { .. } => Some(&STORAGE_NO_IMAGES),
+        StorageUnfit::SnippetsNotDir { .. } => Some(&SNIPPET_STORAGE_NOT_DIR),
+        StorageUnfit::SnippetsNoIso { .. } | StorageUnfit::NoIsoStorage { .. } => Some(&SNIPPET_STORAGE_NO_ISO),
+        StorageUnfit::Disabled { .. }
+        | StorageUnfit::NotOnNode { .. }
+        | StorageUnfit::NotAtSource { .. }
+        | StorageUnfit::Inactive { .. }
+        | StorageUnfit::InactiveAtSource { .. } => Some(&STORAGE_UNAVAILABLE),
+        StorageUnfit::Declared { .. } | StorageUnfit::LinkedLocally { .. } => None,
+    }
+}
+
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
-    let Some(id) = place.disk_storage() else { return template_storage(place, faults) };
-    let choices = || suitable(place, |storage| storage.holds("images"));
-    match place.inventory.storage(id) {
-        Lookup::Present(storage) if storage.holds("images") => {
-            availability(place, "storage", id, storage, &choices, faults);
-            availability_at_source(place, id, storage, faults);
-            format(place, id, storage, faults);
-        }
-        Lookup::Unknown => {}
-        _ if declarations(place, id).any(|declared| declared.content.iter().any(|it| it == "images")) => {}
-        Lookup::Absent if declarations(place, id).next().is_none() => {
-            let hint = suggest(id, choices()).unwrap_or("create it in Proxmox, with the content `images`".into());
+    for group in place.unfit(|unfit| if let Unfit::Storage(cause) = unfit { Some(cause) } else { None }) {
+        let cause = group.cause();
+        let Some((rule, (message, hint))) = rule_of(&cause).zip(explain(place, &group)) else { continue };
+        let value = if cause.subject().is_empty() { group.listed() } else { cause.subject().to_owned() };
+        faults.note_unfit(place, rule, &group, value, message).hint(hint);
+    }
+    format(place, faults);
+}
+
+/// What is wrong, and what to do.
+fn explain(place: &Place, group: &Group<StorageUnfit>) -> Option<(String, String)> {
+    let (cause, nodes) = (group.cause(), group.listed());
+    let name = quoted(cause.subject());
+    let choices = || match cause.field(place.spec) {
+        Field::Storage => suitable(place, |storage| storage.holds("images")),
+        _ => suitable(place, |storage| storage.kind == "dir" && storage.holds("iso")),
+    };
+    Some(match cause {
+        StorageUnfit::Absent { id, .. } => {
             // A ProxmoxStorage may be in the same file, and on its way through the watch.
             place.facts.remote.missed(Kind::ProxmoxStorage, &Key::global(""));
-            let certain = place.facts.estate.coverage(Kind::ProxmoxStorage) != Coverage::Syncing;
-            let message = format!("Proxmox has no storage {}", quoted(id));
-            faults.note(&STORAGE_NOT_FOUND, "storage", id, message).hint(hint).blocks_all_if(certain);
+            let hint = suggest(id, choices()).unwrap_or("create it in Proxmox, with the content `images`".into());
+            (format!("Proxmox has no storage {name}"), hint)
         }
-        found => {
-            let message = format!("storage {} holds no VM disks: its content lacks `images`", quoted(id));
-            let hint = either(&choices(), "add `images` (Disk image) to its content");
-            faults.note(&STORAGE_NO_IMAGES, "storage", id, message).hint(hint).blocks_all_if(!found.is_absent());
+        StorageUnfit::NoImages { .. } => (
+            format!("storage {name} holds no VM disks: its content lacks `images`"),
+            either(&choices(), "add `images` (Disk image) to its content"),
+        ),
+        StorageUnfit::Disabled { .. } => (format!("storage {name} is disabled"), either(&choices(), "enable it")),
+        StorageUnfit::SnippetsNotDir { storage, .. } => (
+            format!("storage {name} is of type {}, and must be of type dir", quoted(&storage.kind)),
+            either(&choices(), "use a new name to have a directory storage created"),
+        ),
+        StorageUnfit::SnippetsNoIso { .. } => (
+            format!("storage {name} takes no ISOs, and bootstrap data is uploaded as one"),
+            either(&choices(), "add `iso` (ISO image) to its content, or use a new name to have one created"),
+        ),
+        StorageUnfit::NotOnNode { field: Field::Storage, .. } if place.target.disk_storage().is_none() => (
+            format!("the template's storage {name} is not available on {nodes}"),
+            "set storage to one that those nodes have, or narrow allowedNodes".into(),
+        ),
+        StorageUnfit::NotOnNode { storage, .. } => (
+            format!("storage {name} is on {}, and not on {nodes}", listed(storage.nodes.iter().map(String::as_str))),
+            either(&choices(), "keep allowedNodes to the nodes that have it"),
+        ),
+        StorageUnfit::NotAtSource { template, node, .. } => (
+            format!("storage {name} is not on {}, where template {template} is cloned", quoted(node)),
+            format!("use a template on {nodes}, or a storage that both nodes have"),
+        ),
+        StorageUnfit::Inactive { .. } => (
+            format!("storage {name} is not active on {nodes}, so no machine is built there"),
+            "find out why with `pvesm status` there, or keep allowedNodes to the other nodes".into(),
+        ),
+        StorageUnfit::InactiveAtSource { template, node, .. } => (
+            format!("storage {name} is not active on {}, where template {template} is cloned", quoted(node)),
+            "find out why with `pvesm status` there".into(),
+        ),
+        // `privilege-missing` reports a token that may not see them all.
+        StorageUnfit::NoIsoStorage { .. } if !place.inventory.sees_all_storages() => return None,
+        StorageUnfit::NoIsoStorage { .. } => {
+            let create = if place.is_guard { "" } else { ", or set snippetStorage.name to have one created" };
+            (
+                format!("no storage on {nodes} takes ISOs, and bootstrap data is uploaded as one"),
+                format!("add `iso` (ISO image) to a storage's content{create}"),
+            )
         }
-    }
+        StorageUnfit::Declared { .. } | StorageUnfit::LinkedLocally { .. } => return None,
+    })
 }
 
-/// Without `storage`, the disks go to the storages that the template's are on.
-fn template_storage<'a>(place: &Place<'a>, faults: &mut Faults) {
-    fn storages<'a>(place: &Place<'a>, template: &'a Template) -> impl Iterator<Item = (&'a str, &'a Storage)> {
-        let disks = template.hardware.iter().flat_map(|hardware| hardware.disks.values()).filter(|disk| !disk.cdrom);
-        disks.filter_map(Disk::storage).filter_map(|id| Some((id, place.inventory.storages.get(id)?)))
-    }
-    if !place.spec.is_full_clone() {
+fn format(place: &Place, faults: &mut Faults) {
+    let Some(format) = place.spec.format.map(|format| format.as_str()).filter(|_| place.spec.is_full_clone()) else {
         return;
-    }
-    if let Some((id, storage)) = place.hardware().find_map(|(template, _)| storages(place, template).next()) {
-        format(place, id, storage, faults);
-    }
-    let lacking =
-        |node: &str, template: &'a Template| storages(place, template).find(|(_, storage)| !storage.serves(node));
-    let barred = place.nodes_left_with(|template, node| lacking(node, template).is_some());
-    if let Some((id, _)) = barred.first().and_then(|&node| lacking(node, place.templates_for(node).next()?)) {
-        let message =
-            format!("the template's storage {} is not available on {}", quoted(id), listed(barred.iter().copied()));
-        let hint = "set storage to one that those nodes have, or narrow allowedNodes";
-        faults.note(&STORAGE_UNAVAILABLE, "storage", id, message).hint(hint).blocks(place, &barred);
-    }
-}
-
-pub(super) fn examine_snippets(place: &Place, faults: &mut Faults) {
-    let Some(id) = place.spec.snippet_storage.as_ref().map(|snippets| snippets.name.as_str()) else {
-        return any_iso_storage(place, faults);
     };
-    let Some(storage) = place.inventory.storages.get(id) else { return };
-    let choices = || suitable(place, |storage| storage.kind == "dir" && storage.holds("iso"));
-    if storage.kind != "dir" {
-        let message = format!("storage {} is of type {}, and must be of type dir", quoted(id), quoted(&storage.kind));
-        let hint = either(&choices(), "use a new name to have a directory storage created");
-        faults.note(&SNIPPET_STORAGE_NOT_DIR, SNIPPET_FIELD, id, message).hint(hint).blocks_all();
-    } else if !storage.holds("iso") {
-        let message = format!("storage {} takes no ISOs, and bootstrap data is uploaded as one", quoted(id));
-        let hint = either(&choices(), "add `iso` (ISO image) to its content, or use a new name to have one created");
-        let certain = declarations(place, id).next().is_none();
-        faults.note(&SNIPPET_STORAGE_NO_ISO, SNIPPET_FIELD, id, message).hint(hint).blocks_all_if(certain);
-    } else {
-        availability(place, SNIPPET_FIELD, id, storage, &choices, faults);
-    }
-}
-
-fn any_iso_storage(place: &Place, faults: &mut Faults) {
-    let storages = &place.inventory.storages;
-    let barred =
-        place.nodes_where(|node| !storages.values().any(|storage| storage.holds("iso") && storage.serves(node)));
-    if barred.is_empty() || !place.inventory.sees_all_storages() {
-        return;
-    }
-    let nodes = listed(barred.iter().copied());
-    let message = format!("no storage on {nodes} takes ISOs, and bootstrap data is uploaded as one");
-    let create = if place.is_guard { "" } else { ", or set snippetStorage.name to have one created" };
-    let declared = place.facts.estate.all::<ProxmoxStorage>().any(|it| it.spec.content.iter().any(|it| it == "iso"));
-    let fault = faults.note(&SNIPPET_STORAGE_NO_ISO, "snippetStorage", nodes, message);
-    fault.hint(format!("add `iso` (ISO image) to a storage's content{create}"));
-    fault.blocks(place, if declared { &[] } else { &barred });
-}
-
-fn availability<'a>(
-    place: &Place,
-    field: &str,
-    id: &str,
-    storage: &Storage,
-    choices: &dyn Fn() -> Vec<&'a str>,
-    faults: &mut Faults,
-) {
-    let barred = place.nodes_where(|node| !storage.serves(node));
-    if storage.disabled {
-        let (message, hint) = (format!("storage {} is disabled", quoted(id)), either(&choices(), "enable it"));
-        faults.note(&STORAGE_UNAVAILABLE, field, id, message).hint(hint).blocks_all();
-    } else if !barred.is_empty() {
-        let able = listed(storage.nodes.iter().map(String::as_str));
-        let message = format!("storage {} is on {able}, and not on {}", quoted(id), listed(barred.iter().copied()));
-        let hint = either(&choices(), "keep allowedNodes to the nodes that have it");
-        // A ProxmoxStorage corrects the nodes of its storage.
-        let certain = declarations(place, id).next().is_none();
-        faults
-            .note(&STORAGE_UNAVAILABLE, field, id, message)
-            .hint(hint)
-            .blocks(place, if certain { &barred } else { &[] });
-    }
-}
-
-/// The clone call runs on the template's node, and needs the storage there as well.
-fn availability_at_source(place: &Place, id: &str, storage: &Storage, faults: &mut Faults) {
-    let barred = place.nodes_left_with(|template, node| storage.serves(node) && !storage.serves(&template.node));
-    let Some(template) = barred.first().and_then(|&node| place.templates_for(node).next()) else { return };
-    let message = format!(
-        "storage {} is not on {}, where template {} is cloned",
-        quoted(id),
-        quoted(&template.node),
-        template.id
-    );
-    let hint = format!("use a template on {}, or a storage that both nodes have", listed(barred.iter().copied()));
-    let certain = declarations(place, id).next().is_none();
-    faults
-        .note(&STORAGE_UNAVAILABLE, "storage", id, message)
-        .hint(hint)
-        .blocks(place, if certain { &barred } else { &[] });
-}
-
-fn format(place: &Place, id: &str, storage: &Storage, faults: &mut Faults) {
-    let Some(format) = place.spec.format.map(|format| format.as_str()) else { return };
-    if storage.holds_format(format) == Some(false) {
+    let known = |id| place.inventory.storages.get_key_value::<str>(id);
+    let found = match place.target.disk_storage() {
+        Some(id) => known(id).filter(|(_, storage)| storage.holds("images")),
+        None => {
+            let disks = place.hardware.iter().flat_map(|(_, hardware)| hardware.disks.values());
+            disks.filter(|disk| !disk.cdrom).filter_map(Disk::storage).find_map(known)
+        }
+    };
+    if let Some((id, storage)) = found.filter(|(_, storage)| storage.holds_format(format) == Some(false)) {
         let message =
             format!("storage {} ({}) cannot hold {format}, so Proxmox will use raw", quoted(id), storage.kind);
-        faults.note(&STORAGE_FORMAT_IGNORED, "format", format, message).hint("remove format, or set it to raw");
+        faults.note(&STORAGE_FORMAT_IGNORED, Field::Format, format, message).hint("remove format, or set it to raw");
     }
 }
 
@@ -267,11 +234,4 @@ fn either(choices: &[&str], otherwise: &str) -> String {
         [only] => format!("use {}, or {otherwise}", quoted(only)),
         _ => format!("use one of {}; or {otherwise}", listed(choices.iter().copied())),
     }
-}
-
-/// The ProxmoxStorages that may be about to make or change this storage. A Secret may lead to any region's Proxmox.
-fn declarations<'a>(place: &Place<'a>, id: &'a str) -> impl Iterator<Item = &'a StorageSpec> {
-    let region = place.target.source.region();
-    let all = place.facts.estate.all::<ProxmoxStorage>().map(|declared| &declared.spec);
-    all.filter(move |declared| declared.storage_id == id && region.is_none_or(|region| region == declared.region))
 }

@@ -1,14 +1,21 @@
 //! The template to clone, and its boot disk.
 
-use super::place::template_id;
+use super::place::Group;
 use super::{Faults, Place, report};
-use crate::api::{Kind, MatchPolicy, TemplateSelector, given, names};
-use crate::facts::inventory::{Disk, GuestKind, GuestStatus, Inventory, Lookup, Template};
+use crate::api::{Kind, MatchPolicy, given, names};
+use crate::facts::inventory::{GuestStatus, Inventory, Template};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, Rule, Scope};
+use crate::scheduler::{Field, Permanence, TemplateUnfit, Unfit, template_id};
 
-pub const RULES: &[Rule] =
-    &[TEMPLATE_NOT_FOUND, TEMPLATE_AMBIGUOUS, CLONE_IMPOSSIBLE, BOOT_DISK_NOT_FOUND, BOOT_DISK_TOO_SMALL];
+pub const RULES: &[Rule] = &[
+    TEMPLATE_NOT_FOUND,
+    TEMPLATE_AMBIGUOUS,
+    SNAPSHOT_NOT_FOUND,
+    CLONE_IMPOSSIBLE,
+    BOOT_DISK_NOT_FOUND,
+    BOOT_DISK_TOO_SMALL,
+];
 
 const NEAR_MISSES: usize = 3;
 
@@ -18,9 +25,9 @@ const TEMPLATE_NOT_FOUND: Rule = Rule {
     scope: Scope::Inventory,
     summary: "There is no such template on `sourceNode`, or none matches the selector.",
     about: "The default `matchPolicy`, `exact`, wants every tag of the template to be listed. A stopped VM that is no \
-            template is only a warning: Proxmox can clone it, and takes up to 10 s to report that it was converted. \
-            For a machine that Cluster API creates, a template that has moved to another node is a warning too, except \
-            in guard mode.",
+            template is only a warning, since Proxmox can clone it, but a region never does and so denies it. Proxmox \
+            takes up to 10 s to report that a VM was converted. For a machine that Cluster API creates, a template that \
+            has moved to another node is a warning too, except in guard mode.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -38,7 +45,7 @@ const TEMPLATE_AMBIGUOUS: Rule = Rule {
     scope: Scope::Inventory,
     summary: "Several templates on one node match the selector.",
     about: "Nobody could tell which image a machine gets. One match on each of several nodes is fine: those count as \
-            copies, and a machine uses its own node's.",
+            copies, and a machine uses its own node's. With a waiver it is the one with the lowest VMID that fits.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -50,14 +57,31 @@ spec:
     check: report,
 };
 
-const CLONE_IMPOSSIBLE: Rule = Rule {
+const SNAPSHOT_NOT_FOUND: Rule = Rule {
+    name: "snapshot-not-found",
+    level: Level::Deny,
+    scope: Scope::Inventory,
+    summary: "The template has no snapshot called `snapName`.",
+    about: "Proxmox makes no template of a VM with snapshots, and takes none of a template, so few templates have any. \
+            The snapshots of an ordinary VM are not read.",
+    bad: "
+kind: ProxmoxMachine
+spec: {sourceNode: pve1, templateID: 9000, snapName: golden}",
+    good: "
+kind: ProxmoxMachine
+spec: {sourceNode: pve1, templateID: 9000}",
+    check: report,
+};
+
+pub(super) const CLONE_IMPOSSIBLE: Rule = Rule {
     name: "clone-impossible",
     level: Level::Deny,
     scope: Scope::Inventory,
-    summary: "The template's storage cannot make a linked clone, or no clone can get to an allowed node.",
+    summary: "Proxmox cannot make this clone, grow its disk, or get it to an allowed node.",
     about: "A linked clone (`full: false`) keeps reading the template's disks. Thick LVM and iSCSI cannot do that, and a \
             node-local storage can only on the template's own node. A node-local ISO in the template's drive keeps \
-            any clone there.",
+            any clone there. No API token may clone a template with a PCI or USB device that is not attached through \
+            a resource mapping. A `vmdk` disk cannot grow to `bootVolume.sizeGb`.",
     bad: "
 kind: ProxmoxMachine
 spec: {sourceNode: pve1, templateID: 9001, full: false, allowedNodes: [pve3]}",
@@ -111,79 +135,150 @@ spec:
     check: report,
 };
 
+pub(super) fn rule_of(cause: &TemplateUnfit) -> Option<&'static Rule> {
+    match cause {
+        TemplateUnfit::Absent { .. } | TemplateUnfit::NoMatch { .. } | TemplateUnfit::NotATemplate { .. } => {
+            Some(&TEMPLATE_NOT_FOUND)
+        }
+        TemplateUnfit::Ambiguous { .. } => Some(&TEMPLATE_AMBIGUOUS),
+        TemplateUnfit::SnapshotAbsent { .. } => Some(&SNAPSHOT_NOT_FOUND),
+        TemplateUnfit::BootDiskAbsent { .. } => Some(&BOOT_DISK_NOT_FOUND),
+        TemplateUnfit::BootDiskLarger { .. } => Some(&BOOT_DISK_TOO_SMALL),
+        TemplateUnfit::BootDiskVmdk { .. } | TemplateUnfit::CannotLink { .. } | TemplateUnfit::LocalIso { .. } => {
+            Some(&CLONE_IMPOSSIBLE)
+        }
+        // `source-missing` and `node-unknown` find these from the spec.
+        TemplateUnfit::Unnamed | TemplateUnfit::SourceOffline { .. } => None,
+    }
+}
+
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
-    match (&place.spec.template_selector, template_id(place.spec)) {
-        (Some(selector), _) => by_tags(place, selector, faults),
-        (None, Some(id)) => by_id(place, id, faults),
-        (None, None) => return,
-    }
-    linked_clone(place, faults);
-    local_iso(place, faults);
-    boot_disk(place, faults);
-}
-
-fn by_id(place: &Place, id: u32, faults: &mut Faults) {
-    let inventory = place.inventory;
-    let choices = || {
-        let mut templates: Vec<_> = inventory.templates.values().collect();
-        templates.sort_by_key(|template| strsim::osa_distance(&template.id.to_string(), &id.to_string()));
-        let describe = |template: &Template| format!("{} ({})", template.id, template.name);
-        nearest(&templates, describe)
-            .map_or("create it; the token sees no template".into(), |near| format!("use one of {near}"))
-    };
-    match (&place.source, inventory.guests.get(&id), given(&place.spec.source_node)) {
-        (Lookup::Absent, ..) => {
-            let message = format!("Proxmox has no VM template {id}");
-            faults.note(&TEMPLATE_NOT_FOUND, "templateID", id, message).hint(choices()).blocks_all();
-        }
-        (_, Some(guest), Some(node)) if *guest.node != *node && inventory.nodes.contains_key(node) => {
-            let message = format!("template {id} is on {}, not on {}", quoted(&guest.node), quoted(node));
-            let hint = format!("set sourceNode to {}; allowedNodes says where machines run", quoted(&guest.node));
-            // We find a template wherever it is, so moving one must not stop a running cluster's repairs.
-            let is_clone = place.object.kind() == Kind::ProxmoxMachine
-                && place.object.meta().annotation(names::CLONED_FROM).is_some();
-            faults
-                .note(&TEMPLATE_NOT_FOUND, "sourceNode", node, message)
-                .hint(hint)
-                .blocks_all_if(place.is_guard || !is_clone);
-        }
-        (_, Some(guest), _) if guest.kind == GuestKind::Vm && guest.status != GuestStatus::Unknown => {
-            let running = guest.status == GuestStatus::Running;
-            let message = format!("{id} is a {} VM, not a template", if running { "running" } else { "stopped" });
-            let fault = faults.note(&TEMPLATE_NOT_FOUND, "templateID", id, message).hint(choices());
-            fault.blocks_all_if(running && !place.is_guard);
-        }
-        _ => {}
+    source_node(place, faults);
+    for group in place.unfit(|unfit| if let Unfit::Template(cause) = unfit { Some(cause) } else { None }) {
+        let cause = group.cause();
+        let Some((rule, (value, message, hint))) = rule_of(&cause).zip(explain(place, &group)) else { continue };
+        let capmox_clones_it = place.is_guard && matches!(cause, TemplateUnfit::NotATemplate { .. });
+        faults.note_unfit(place, rule, &group, value, message).hint(hint).warn_if(capmox_clones_it);
     }
 }
 
-fn by_tags(place: &Place, selector: &TemplateSelector, faults: &mut Faults) {
-    const FIELD: &str = "templateSelector.matchTags";
-    let (inventory, wanted) = (place.inventory, &selector.match_tags);
-    let tags = || listed(wanted.iter().map(String::as_str));
-    let templates = place.templates();
-    let twinned =
-        templates.iter().find(|one| templates.iter().any(|other| other.node == one.node && other.id != one.id));
-    if let Some(first) = twinned {
-        let twins: Vec<_> = templates.iter().copied().filter(|template| template.node == first.node).collect();
-        let twins = nearest(&twins, with_tags).unwrap_or_default();
-        let message = format!("several templates on {} match: {twins}", quoted(&first.node));
-        let hint = "add a tag that only one of them has, or use sourceNode and templateID";
-        faults.note(&TEMPLATE_AMBIGUOUS, FIELD, wanted.join(","), message).hint(hint).blocks_all();
-    } else if place.source.is_absent() {
-        let exactly = if selector.match_policy == MatchPolicy::Exact { "exactly " } else { "" };
-        let message = format!("no template has {exactly}the tags [{}]", tags());
-        faults
-            .note(&TEMPLATE_NOT_FOUND, FIELD, wanted.join(","), message)
-            .hint(near_misses(inventory, wanted))
-            .blocks_all();
-    } else if templates.is_empty()
-        && let Some((id, _)) = inventory.maybe_template_tagged(wanted, selector.match_policy)
-    {
-        let message = format!("only VM {id} has the tags [{}], and Proxmox does not show it as a template", tags());
-        let hint = format!("if it should be one, run `qm template {id}`, or bring its node back");
-        faults.note(&TEMPLATE_NOT_FOUND, FIELD, wanted.join(","), message).hint(hint);
+/// The scheduler finds a template wherever it is, so this is only about the spec being right.
+fn source_node(place: &Place, faults: &mut Faults) {
+    let (inventory, Some(id)) = (place.inventory, template_id(place.spec)) else { return };
+    let Some((guest, node)) = inventory.guests.get(&id).zip(given(&place.spec.source_node)) else { return };
+    if *guest.node == *node || !inventory.nodes.contains_key(node) || place.evaluation.templates.is_absent() {
+        return;
     }
+    let message = format!("template {id} is on {}, not on {}", quoted(&guest.node), quoted(node));
+    let hint = format!("set sourceNode to {}; allowedNodes says where machines run", quoted(&guest.node));
+    // Moving a template must not stop a running cluster's repairs.
+    let is_clone =
+        place.object.kind() == Kind::ProxmoxMachine && place.object.meta().annotation(names::CLONED_FROM).is_some();
+    faults
+        .note(&TEMPLATE_NOT_FOUND, Field::SourceNode, node, message)
+        .hint(hint)
+        .blocks_all_if(place.is_guard || !is_clone);
+}
+
+/// The value at fault, what is wrong, and what to do.
+fn explain(place: &Place, group: &Group<TemplateUnfit>) -> Option<(String, String, String)> {
+    let (inventory, cause) = (place.inventory, group.cause());
+    let boot_gib = place.spec.disks.boot_volume.as_ref().map_or(0, |boot| boot.size_gb);
+    Some(match cause {
+        TemplateUnfit::Absent { id, permanence: Permanence::Permanent } => {
+            (id.to_string(), format!("Proxmox has no VM template {id}"), nearest_ids(inventory, id))
+        }
+        TemplateUnfit::NotATemplate { id, status, through_region } => {
+            let message = match (status, through_region) {
+                (GuestStatus::Running, _) => format!("{id} is a running VM, not a template"),
+                (GuestStatus::Stopped, false) => format!("{id} is a stopped VM, not a template"),
+                (GuestStatus::Stopped, true) => format!("{id} is a stopped VM, and a region clones only templates"),
+                (GuestStatus::Unknown, true) if inventory.guests.contains_key(&id) => {
+                    format!("Proxmox does not show {id} as a template, and a region clones no other VM")
+                }
+                (GuestStatus::Unknown, _) => return None,
+            };
+            (id.to_string(), message, nearest_ids(inventory, id))
+        }
+        TemplateUnfit::NoMatch { tags, permanence } => {
+            let (policy, shown) =
+                (place.spec.template_selector.as_ref()?.match_policy, listed(tags.iter().map(String::as_str)));
+            let (message, hint) = if permanence == Permanence::Permanent {
+                let exactly = if policy == MatchPolicy::Exact { "exactly " } else { "" };
+                (format!("no template has {exactly}the tags [{shown}]"), near_misses(inventory, tags))
+            } else {
+                let (id, _) = inventory.maybe_template_tagged(tags, policy)?;
+                (
+                    format!("only VM {id} has the tags [{shown}], and Proxmox does not show it as a template"),
+                    format!("if it should be one, run `qm template {id}`, or bring its node back"),
+                )
+            };
+            (tags.join(","), message, hint)
+        }
+        TemplateUnfit::Ambiguous { tags, first, .. } => {
+            let twins: Vec<_> = place.templates().iter().copied().filter(|it| it.node == first.node).collect();
+            let twins = nearest(&twins, with_tags).unwrap_or_default();
+            let message = format!("several templates on {} match: {twins}", quoted(&first.node));
+            (tags.join(","), message, "add a tag that only one of them has, or use sourceNode and templateID".into())
+        }
+        TemplateUnfit::SnapshotAbsent { template, name } => {
+            let snapshots = template.hardware.iter().flat_map(|it| it.snapshots.iter().flatten()).map(String::as_str);
+            let hint = suggest(name, snapshots).unwrap_or("remove snapName".into());
+            (name.into(), format!("template {} has no snapshot {}", template.id, quoted(name)), hint)
+        }
+        TemplateUnfit::BootDiskAbsent { template, disk, .. } => {
+            let is_plain = |slot: &&str| !slot.starts_with("efidisk") && !slot.starts_with("tpmstate");
+            let disks = template.hardware.iter().flat_map(|hardware| &hardware.disks).filter(|(_, disk)| !disk.cdrom);
+            let hint = suggest(disk, disks.map(|(slot, _)| slot.as_str()).filter(is_plain));
+            let message = format!("template {} has no disk {}", template.id, quoted(disk));
+            (disk.into(), message, hint.unwrap_or("give the template a disk".into()))
+        }
+        TemplateUnfit::BootDiskLarger { .. } => {
+            let size = |it| if let TemplateUnfit::BootDiskLarger { gib, id, .. } = it { Some((gib, id)) } else { None };
+            let (gib, id) = group.causes().filter_map(size).max()?;
+            let message =
+                format!("{boot_gib} GiB is less than the {gib} GiB of template {id}, and disks cannot shrink");
+            (boot_gib.to_string(), message, format!("set sizeGb to {gib} or more"))
+        }
+        TemplateUnfit::BootDiskVmdk { id, .. } => {
+            let message =
+                format!("a clone of template {id} gets a vmdk disk, which Proxmox cannot grow to {boot_gib} GiB");
+            (format!("vmdk {boot_gib}"), message, "set format to qcow2 or raw, or remove bootVolume".into())
+        }
+        TemplateUnfit::CannotLink { template } => {
+            let (message, hint) = cannot_link(inventory, template, &group.listed());
+            (template.id.to_string(), message, hint)
+        }
+        // In guard mode this is a case of `capmox-local-clone`.
+        TemplateUnfit::LocalIso { .. } if place.is_guard => return None,
+        TemplateUnfit::LocalIso { template } => {
+            let (id, nodes) = (template.id, group.listed());
+            let message = format!("template {id} has a node-local ISO in its drive, so no clone can get to {nodes}");
+            let hint = format!("eject the ISO, or keep allowedNodes within [{}]", listed([&*template.node]));
+            (id.to_string(), message, hint)
+        }
+        TemplateUnfit::Absent { .. } | TemplateUnfit::Unnamed | TemplateUnfit::SourceOffline { .. } => return None,
+    })
+}
+
+fn cannot_link(inventory: &Inventory, template: &Template, nodes: &str) -> (String, String) {
+    let id = template.id;
+    if let Some(storage) = inventory.unlinkable_disk(template).and_then(|(_, disk)| disk.storage()) {
+        let message = format!("template {id} is on storage {}, whose type cannot make linked clones", quoted(storage));
+        return (message, "set full: true".into());
+    }
+    let able = inventory.nodes.keys().filter(|node| inventory.can_link(template, node) != Some(false));
+    (
+        format!("a linked clone of template {id} cannot run on {nodes}, which cannot reach its disks"),
+        format!("set full: true, or keep allowedNodes within [{}]", listed(able.map(String::as_str))),
+    )
+}
+
+fn nearest_ids(inventory: &Inventory, id: u32) -> String {
+    let mut templates: Vec<_> = inventory.templates.values().collect();
+    templates.sort_by_cached_key(|template| strsim::osa_distance(&template.id.to_string(), &id.to_string()));
+    let near = nearest(&templates, |template| format!("{} ({})", template.id, template.name));
+    near.map_or("create it; the token sees no template".into(), |near| format!("use one of {near}"))
 }
 
 fn near_misses(inventory: &Inventory, wanted: &[String]) -> String {
@@ -211,75 +306,4 @@ fn nearest(templates: &[&Template], describe: impl Fn(&Template) -> String) -> O
     let shown: Vec<_> = templates.iter().take(NEAR_MISSES).map(|template| describe(template)).collect();
     let more = if templates.len() > NEAR_MISSES { ", ..." } else { "" };
     (!shown.is_empty()).then(|| listed(shown.iter().map(String::as_str)) + more)
-}
-
-fn linked_clone(place: &Place, faults: &mut Faults) {
-    if place.spec.is_full_clone() {
-        return;
-    }
-    let inventory = place.inventory;
-    let barred = place.nodes_left_with(|template, node| inventory.can_link(template, node) == Some(false));
-    let Some(template) = barred.first().and_then(|&node| place.templates_for(node).next()) else { return };
-    let id = template.id;
-    let (message, hint) = match inventory.unlinkable_disk(template).and_then(|(_, disk)| disk.storage()) {
-        Some(storage) => (
-            format!("template {id} is on storage {}, whose type cannot make linked clones", quoted(storage)),
-            "set full: true".to_owned(),
-        ),
-        None => {
-            let able = inventory.nodes.keys().filter(|node| inventory.can_link(template, node) != Some(false));
-            let barred = listed(barred.iter().copied());
-            (
-                format!("a linked clone of template {id} cannot run on {barred}, which cannot reach its disks"),
-                format!("set full: true, or keep allowedNodes within [{}]", listed(able.map(String::as_str))),
-            )
-        }
-    };
-    faults.note(&CLONE_IMPOSSIBLE, "full", id, message).hint(hint).blocks(place, &barred);
-}
-
-/// In guard mode this is a case of `capmox-local-clone`.
-fn local_iso(place: &Place, faults: &mut Faults) {
-    let is_local_iso = |disk: &Disk| {
-        let storage = disk.storage().and_then(|id| place.inventory.storages.get(id));
-        disk.cdrom && !disk.volume.contains("-cloudinit") && storage.is_some_and(|storage| !storage.shared)
-    };
-    let is_tied = |template: &Template| template.hardware.iter().flat_map(|it| it.disks.values()).any(is_local_iso);
-    let barred = place.nodes_left_with(|template, node| !place.is_guard && template.node != node && is_tied(template));
-    let Some(template) = barred.first().and_then(|&node| place.templates_for(node).next()) else { return };
-    let (id, nodes) = (template.id, listed(barred.iter().copied()));
-    let message = format!("template {id} has a node-local ISO in its drive, so no clone can get to {nodes}");
-    let hint = format!("eject the ISO, or keep allowedNodes within [{}]", listed([&*template.node]));
-    faults.note(&CLONE_IMPOSSIBLE, place.source_field(), id, message).hint(hint).blocks(place, &barred);
-}
-
-fn boot_disk(place: &Place, faults: &mut Faults) {
-    let Some(boot) = &place.spec.disks.boot_volume else { return };
-    let gib = |template: &Template| {
-        let disk = template.hardware.as_ref()?.disks.get(&boot.disk).filter(|disk| !disk.cdrom);
-        Some(disk.map(|disk| disk.bytes.unwrap_or_default().div_ceil(1 << 30)))
-    };
-    let lacks = |template: &Template| gib(template) == Some(None);
-    let is_larger = |template: &Template| gib(template).flatten().is_some_and(|size| size as i64 > boot.size_gb.into());
-    let blocked = |has_fault: &dyn Fn(&Template) -> bool| match given(&place.spec.snap_name) {
-        Some(_) => Vec::new(),
-        None => place.nodes_left_with(|template, _| has_fault(template)),
-    };
-
-    if let Some((template, hardware)) = place.hardware().find(|(template, _)| lacks(template)) {
-        let is_plain = |slot: &&str| !slot.starts_with("efidisk") && !slot.starts_with("tpmstate");
-        let slots =
-            hardware.disks.iter().filter(|(_, disk)| !disk.cdrom).map(|(slot, _)| slot.as_str()).filter(is_plain);
-        let message = format!("template {} has no disk {}", template.id, quoted(&boot.disk));
-        let hint = suggest(&boot.disk, slots).unwrap_or("give the template a disk".into());
-        let fault = faults.note(&BOOT_DISK_NOT_FOUND, "disks.bootVolume.disk", &boot.disk, message).hint(hint);
-        fault.blocks(place, &blocked(&lacks));
-    }
-    let larger = place.hardware().map(|(template, _)| template).filter(|template| is_larger(template));
-    if let Some((size, id)) = larger.filter_map(|template| Some((gib(template)??, template.id))).max() {
-        let message =
-            format!("{} GiB is less than the {size} GiB of template {id}, and disks cannot shrink", boot.size_gb);
-        let fault = faults.note(&BOOT_DISK_TOO_SMALL, "disks.bootVolume.sizeGb", boot.size_gb, message);
-        fault.hint(format!("set sizeGb to {size} or more")).blocks(place, &blocked(&is_larger));
-    }
 }

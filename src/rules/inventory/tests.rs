@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::{Key, Kind, names};
-use crate::facts::inventory::{Disk, Inventory, Privilege, fixture};
+use crate::facts::inventory::{BridgeSettings, Device, Disk, GuestStatus, Hardware, Inventory, Privilege, fixture};
 use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
 use crate::rules::network::MAX_NICS;
 use crate::rules::{DEFAULT_STORAGE_ROOT, Finding, MAX_FAULTS, Mode, Occasion, Policy, Review, Scope, examples, judge};
@@ -70,6 +70,10 @@ impl Scene {
     /// Each finding as `level rule field`.
     fn machine(&self, changes: Value) -> Vec<String> {
         brief(self.machine_findings(changes))
+    }
+
+    fn hardware(&mut self, template: u32) -> &mut Hardware {
+        Arc::make_mut(self.inventory.templates.get_mut(&template).unwrap().hardware.as_mut().unwrap())
     }
 
     fn cluster(&self) -> Vec<String> {
@@ -176,7 +180,7 @@ fn a_template_id_that_is_elsewhere_or_no_template() {
     let mut scene = scene(json!({}));
     assert_eq!(scene.machine(json!({"templateID": 9002})), ["deny template-not-found .sourceNode"]);
     assert_eq!(scene.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
-    scene.inventory.guests.get_mut(&100).unwrap().status = crate::facts::inventory::GuestStatus::Stopped;
+    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
     assert_eq!(scene.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
 }
 
@@ -360,4 +364,159 @@ fn every_finding_fits_a_warning() {
     ] {
         assert_eq!(scene.machine(changes.clone()).len(), 1, "{changes}");
     }
+}
+
+#[test]
+fn a_region_denies_a_stopped_vm_as_the_source() {
+    let mut scene = scene(json!({"region": "east"}));
+    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
+    assert_eq!(scene.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
+    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Unknown;
+    assert_eq!(scene.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
+}
+
+#[test]
+fn a_storage_that_is_not_active_only_warns() {
+    let mut scene = scene(json!({"allowedNodes": ["pve2"]}));
+    scene.inventory.nodes.get_mut("pve2").unwrap().inactive_storages = ["ceph".into(), "local".into()].into();
+    assert_eq!(
+        scene.machine(json!({})),
+        ["warn storage-unavailable .storage", "warn storage-unavailable .snippetStorage"]
+    );
+    assert_eq!(scene.machine(json!({"storage": "nas", "snippetStorage": {"name": "seeds"}})), NOTHING);
+}
+
+#[test]
+fn a_snapshot_is_absent_only_if_the_templates_were_read() {
+    let (mut scene, spec) = (scene(json!({})), json!({"snapName": "golden"}));
+    assert_eq!(scene.machine(spec.clone()), ["deny snapshot-not-found .snapName"]);
+    for snapshots in [Some(["golden".into()].into()), None] {
+        scene.hardware(9000).snapshots = snapshots;
+        assert_eq!(scene.machine(spec.clone()), NOTHING);
+    }
+}
+
+#[test]
+fn a_raw_device_cannot_be_cloned_and_a_mapped_one_needs_its_privilege() {
+    let mut scene = scene(json!({}));
+    scene.hardware(9000).devices.insert("usb0".into(), Device { mapping: None });
+    assert_eq!(scene.machine(json!({})), ["deny clone-impossible .templateID"]);
+    scene.hardware(9000).devices.insert("usb0".into(), Device { mapping: Some("key".into()) });
+    assert_eq!(scene.machine(json!({})), NOTHING);
+    scene.inventory.permissions = fixture::granted(&[("/", Privilege::ALL), ("/mapping/usb/key", &[])]);
+    let [finding] = &scene.machine_findings(json!({}))[..] else { panic!() };
+    assert!(finding.message.contains("Mapping.Use on \"/mapping/usb/key\""), "{finding:?}");
+}
+
+#[test]
+fn a_cloud_init_drive_needs_its_privilege_unless_the_inventory_is_too_old_to_tell() {
+    let (mut scene, drive) =
+        (scene(json!({})), Disk { volume: "ceph:vm-9000-cloudinit".into(), bytes: None, cdrom: true });
+    let others: Vec<_> = Privilege::ALL.iter().copied().filter(|&it| it != Privilege::VmConfigCloudinit).collect();
+    scene.inventory.permissions = fixture::granted(&[("/", &others)]);
+    assert_eq!(scene.machine(json!({})), NOTHING);
+    scene.hardware(9000).disks.insert("ide2".into(), drive.clone());
+    let [finding] = &scene.machine_findings(json!({}))[..] else { panic!() };
+    assert!(finding.rule.name == "privilege-missing" && finding.message.contains("VM.Config.Cloudinit"), "{finding:?}");
+
+    scene.inventory = Inventory::from_json(include_bytes!("../../facts/inventory/format-1.json")).unwrap();
+    scene.hardware(9000).disks.insert("ide2".into(), drive);
+    assert_eq!(scene.machine(json!({"snapName": "golden"})), NOTHING);
+}
+
+#[test]
+fn a_vmdk_disk_is_refused_only_if_it_has_to_grow() {
+    let mut scene = scene(json!({}));
+    let sized = |gib: u32, mut spec: Value| {
+        spec["disks"] = json!({"bootVolume": {"disk": "scsi0", "sizeGb": gib}});
+        spec
+    };
+    assert_eq!(
+        scene.machine(sized(21, json!({"storage": "nas", "format": "vmdk"}))),
+        ["deny clone-impossible .format"]
+    );
+    assert_eq!(scene.machine(sized(20, json!({"storage": "nas", "format": "vmdk"}))), NOTHING);
+    assert_eq!(scene.machine(sized(21, json!({"format": "vmdk"}))), ["warn storage-format-ignored .format"]);
+
+    scene.hardware(9000).disks.get_mut("scsi0").unwrap().volume = "nas:9000/base-9000-disk-0.vmdk".into();
+    assert_eq!(scene.machine(sized(21, json!({}))), ["deny clone-impossible .disks.bootVolume.sizeGb"]);
+    for other_format in [json!({"format": "qcow2"}), json!({"storage": "ceph"}), json!({"full": false})] {
+        assert_eq!(scene.machine(sized(21, other_format)), NOTHING);
+    }
+}
+
+#[test]
+fn a_nic_is_held_to_what_proxmox_and_its_bridge_can_do() {
+    let mut scene = scene(json!({}));
+    scene.inventory.nodes.get_mut("pve1").unwrap().bridge_settings = [
+        ("vmbr1".into(), BridgeSettings { mtu: Some(1500), vlan_aware: None }),
+        ("tenant1".into(), BridgeSettings { mtu: None, vlan_aware: Some(false) }),
+    ]
+    .into();
+    let found = |nic: Value| scene.machine(json!({"network": {"networkDevices": [nic]}})).concat();
+    assert_eq!(
+        found(json!({"bridge": "vmbr0", "queues": 65})),
+        "deny nic-unsupported .network.networkDevices[0].queues"
+    );
+    assert_eq!(found(json!({"bridge": "vmbr1", "mtu": 1501})), "warn nic-unsupported .network.networkDevices[0].mtu");
+    assert_eq!(found(json!({"bridge": "tenant1", "vlan": 7})), "warn nic-unsupported .network.networkDevices[0].vlan");
+    assert_eq!(found(json!({"bridge": "vmbr0", "queues": 64, "mtu": 9000, "vlan": 7})), "");
+    assert_eq!(found(json!({"bridge": "vmbr1", "mtu": 1500})), "");
+}
+
+#[test]
+fn a_machine_that_no_node_takes_now_is_told_so() {
+    let mut scene = scene(json!({"allowedNodes": ["pve2", "pve4"]}));
+    assert_eq!(scene.machine(json!({})), NOTHING);
+    scene.inventory.nodes.get_mut("pve2").unwrap().maintenance = true;
+    assert_eq!(scene.machine(json!({})), ["warn capacity-low .allowedNodes"]);
+}
+
+#[test]
+fn a_waived_rule_does_not_make_another_one_deny() {
+    let scene = |waiver: &str| {
+        let nics = "{networkDevices: [{bridge: vmbr9}]}";
+        format!(
+            "kind: ProxmoxMachine\nmetadata: {{annotations: {{{}: '{waiver}'}}}}\n\
+             spec: {{sourceNode: pve2, templateID: 9002, full: false, allowedNodes: [pve1, pve2], network: {nics}}}",
+            names::WAIVE
+        )
+    };
+    assert_eq!(examples::found("clone-impossible", &scene("")), ["deny spec.full"]);
+    assert_eq!(examples::found("clone-impossible", &scene("bridge-not-found")), ["warn spec.full"]);
+}
+
+#[test]
+fn a_node_name_is_a_short_host_name() {
+    let found = |name: &str| {
+        let scene = format!("kind: ProxmoxMachine\nspec: {{allowedNodes: [pve1, '{name}']}}");
+        examples::findings_of("node-name-invalid", &scene).iter().map(|it| format!("{it:?}")).collect::<String>()
+    };
+    assert!(
+        found("pve2, pve3").starts_with("deny spec.allowedNodes[1]") && found("pve2,pve3").ends_with("[pve2, pve3]")
+    );
+    assert!(found("pve2.example.com").ends_with("write just \"pve2\""));
+    assert!(found("10.0.0.2").ends_with("such as pve1"));
+    assert_eq!(found("PVE-02") + &found("7"), "");
+}
+
+#[test]
+fn a_region_conflicts_only_with_failure_domains_that_its_machines_can_be_given() {
+    let found = |user: &str| {
+        let scene = format!(
+            "kind: ProxmoxCluster\nspec: {{zoneConfig: [{{zone: a, region: east}}, {{zone: b, region: west}}]}}\n---\n{user}\
+             kind: ProxmoxMachineTemplate\nspec: {{template: {{spec: {{region: east}}}}}}"
+        );
+        examples::found("zone-region-conflict", &scene).concat()
+    };
+    let reference = "infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}";
+    let workers = |domain: &str| {
+        format!(
+            "kind: MachineDeployment\nspec: {{clusterName: demo, template: {{spec: {{failureDomain: '{domain}', {reference}}}}}}}\n---\n"
+        )
+    };
+    let control_plane =
+        format!("kind: KubeadmControlPlane\nspec: {{machineTemplate: {{spec: {{{reference}}}}}}}\n---\n");
+    assert_eq!([found(&control_plane), found(&workers("b"))], ["warn spec.template.spec.region"; 2]);
+    assert_eq!([found(""), found(&workers("")), found(&workers("a"))], [""; 3]);
 }

@@ -1,16 +1,17 @@
 //! Whether Proxmox answers the token, and lets it see and build enough.
 
+use std::collections::BTreeSet;
 use std::fmt::{Arguments, Write};
 
-use super::place::template_id;
-use super::verdict::open_targets;
-use super::{Faults, Place, capmox, network, report};
+use super::place::open_targets;
+use super::{Faults, Place, capmox, report};
 use crate::api::given;
 use crate::facts::inventory::Privilege::{self, *};
-use crate::facts::inventory::{BridgeKind, Lookup, MACHINE_PRIVILEGES, Template};
+use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
 use crate::facts::{Sight, Source};
 use crate::rules::text::{listed, quoted};
 use crate::rules::{Level, Report, Review, Rule, Scope, access};
+use crate::scheduler::{Field, template_id};
 
 pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
 
@@ -66,8 +67,9 @@ const PRIVILEGE_MISSING: Rule = Rule {
     scope: Scope::Inventory,
     summary: "The token lacks a privilege that building this machine needs, or cannot see what the machine names.",
     about: "Proxmox hides what a token may not audit, so such a name can be neither confirmed nor refused. In guard mode, \
-            where the token may be read-only, only this second kind is reported. `proxgate inventory` prints the `pveum` \
-            commands that grant what is missing.",
+            where the token may be read-only, only this second kind is reported. A template with a cloud-init drive \
+            needs `VM.Config.Cloudinit`, and one with a mapped device `Mapping.Use`. `proxgate inventory` prints the \
+            `pveum` commands that grant what is missing.",
     bad: "
 kind: Secret
 stringData: {url: 'https://pve.example.com:8006', token: viewer@pve!read-only, secret: ...}
@@ -98,6 +100,7 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
     needs.for_seeing();
     if !place.is_guard {
         needs.for_the_vm();
+        needs.for_devices();
         needs.for_storage();
         needs.for_bridges();
     }
@@ -117,12 +120,12 @@ impl Needs<'_> {
         self.place.inventory.permissions.holds(&self.path, privilege)
     }
 
-    fn require(&mut self, field: &str, path: Arguments, privileges: &[Privilege], purpose: &str) {
+    fn require(&mut self, field: Field, path: Arguments, privileges: &[Privilege], purpose: &str) {
         let lacking: Vec<_> = privileges.iter().copied().filter(|&privilege| !self.holds(path, privilege)).collect();
         self.note(field, path, &lacking, purpose);
     }
 
-    fn note(&mut self, field: &str, path: Arguments, lacking: &[Privilege], purpose: &str) {
+    fn note(&mut self, field: Field, path: Arguments, lacking: &[Privilege], purpose: &str) {
         const SHOWN: usize = 4;
         if lacking.is_empty() {
             return;
@@ -139,23 +142,23 @@ impl Needs<'_> {
     /// Where a name could be neither found nor ruled out.
     fn for_seeing(&mut self) {
         let (place, spec, inventory) = (self.place, self.place.spec, self.place.inventory);
-        match (&place.source, &spec.template_selector, template_id(spec)) {
+        match (&place.evaluation.templates, &spec.template_selector, template_id(spec)) {
             (Lookup::Unknown, Some(_), _) if !inventory.sees_all_guests() => {
-                self.note("templateSelector", format_args!("/vms"), &[VmAudit], "see all templates");
+                self.note(Field::TemplateSelector, format_args!("/vms"), &[VmAudit], "see all templates");
             }
             (Lookup::Unknown, None, Some(id)) => {
-                self.require("templateID", format_args!("/vms/{id}"), &[VmAudit], "see the template");
+                self.require(Field::TemplateId, format_args!("/vms/{id}"), &[VmAudit], "see the template");
             }
             _ => {}
         }
         let snippets = spec.snippet_storage.as_ref().map(|snippets| snippets.name.as_str());
-        for (field, id) in [("storage", place.disk_storage()), ("snippetStorage.name", snippets)] {
+        for (field, id) in [(Field::Storage, place.target.disk_storage()), (Field::SnippetStorageName, snippets)] {
             if let Some(id) = id.filter(|id| inventory.storage(id) == Lookup::Unknown) {
                 self.note(field, format_args!("/storage/{id}"), &[DatastoreAudit], "see the storage");
             }
         }
         if let Some(pool) = given(&spec.pool).filter(|pool| inventory.pool(pool) == Lookup::Unknown) {
-            self.require("pool", format_args!("/pool/{pool}"), &[PoolAudit], "see the pool");
+            self.require(Field::Pool, format_args!("/pool/{pool}"), &[PoolAudit], "see the pool");
         }
         for (index, nic) in place.nics() {
             let Some(bridge) = given(&nic.bridge) else { continue };
@@ -163,37 +166,35 @@ impl Needs<'_> {
                 inventory.nodes[*node].bridges.is_some() && inventory.bridge(node, bridge) == Lookup::Unknown
             };
             if place.nodes.iter().any(is_hidden) {
-                self.note(&network::bridge_field(index), format_args!("/sdn/zones"), &[SdnAudit], "see all bridges");
+                self.note(Field::Bridge(index), format_args!("/sdn/zones"), &[SdnAudit], "see all bridges");
             }
         }
         let unmeasured =
             |node: &&&str| inventory.nodes[**node].is_online() && inventory.nodes[**node].memory_mib.is_none();
         if let Some(node) = place.nodes.iter().find(unmeasured) {
-            self.require("", format_args!("/nodes/{node}"), &[SysAudit], "see the node's memory");
+            self.require(Field::Spec, format_args!("/nodes/{node}"), &[SysAudit], "see the node's memory");
         }
     }
 
     fn for_the_vm(&mut self) {
         let (place, spec, inventory) = (self.place, self.place.spec, self.place.inventory);
-        let by_id = template_id(spec).filter(|_| place.source == Lookup::Unknown && spec.template_selector.is_none());
+        let by_id = template_id(spec).filter(|_| place.evaluation.templates == Lookup::Unknown);
         for id in place.templates().iter().map(|template| template.id).chain(by_id) {
-            self.require(place.source_field(), format_args!("/vms/{id}"), &[VmClone], "clone the template");
+            self.require(Field::source(place.spec), format_args!("/vms/{id}"), &[VmClone], "clone the template");
         }
 
         let agent = match spec.checks.skip_qemu_guest_agent {
             true => &[],
             false => inventory.agent_privileges(!spec.checks.skip_cloud_init_status),
         };
-        let leaves_home = |template: &Template, node: &str| {
-            let local_target =
-                place.disk_storage().and_then(|id| inventory.storages.get(id)).is_some_and(|it| !it.shared);
-            template.node != node
-                && (local_target || matches!(inventory.local_storage_of(template), Lookup::Present(_)))
-        };
-        let migrates = spec.is_full_clone() && !place.nodes_left_with(leaves_home).is_empty();
+        let migrates = place.evaluation.candidates.iter().any(|it| it.migrates && it.hardware.is_some());
+        let has_cloud_init =
+            place.hardware.iter().any(|(_, hardware)| hardware.disks.values().any(Disk::is_cloud_init));
+        let optional = [(migrates, VmMigrate), (has_cloud_init, VmConfigCloudinit)];
+        let optional = optional.iter().filter(|(is_needed, it)| *is_needed && inventory.records(*it));
         let pool = given(&spec.pool);
         let mut lacking = Vec::new();
-        for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(migrates.then_some(&VmMigrate)) {
+        for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(optional.map(|(_, privilege)| privilege)) {
             let held = inventory.permissions.holds_below("/vms", privilege)
                 || pool.is_some_and(|pool| self.holds(format_args!("/pool/{pool}"), privilege));
             if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.facts.estate)) {
@@ -201,17 +202,33 @@ impl Needs<'_> {
             }
         }
         match pool {
-            Some(pool) => self.note("pool", format_args!("/pool/{pool}"), &lacking, "build the VM"),
-            None => self.note("", format_args!("/vms"), &lacking, "build the VM"),
+            Some(pool) => self.note(Field::Pool, format_args!("/pool/{pool}"), &lacking, "build the VM"),
+            None => self.note(Field::Spec, format_args!("/vms"), &lacking, "build the VM"),
+        }
+    }
+
+    /// The clone call checks each mapped device of the template.
+    fn for_devices(&mut self) {
+        let devices = self.place.hardware.iter().flat_map(|(_, hardware)| hardware.mapping_paths());
+        for path in devices.collect::<BTreeSet<_>>() {
+            self.require(
+                Field::source(self.place.spec),
+                format_args!("{path}"),
+                &[MappingUse],
+                "clone the template's device",
+            );
         }
     }
 
     fn for_storage(&mut self) {
         let (place, inventory) = (self.place, self.place.inventory);
-        let of_template =
-            || place.hardware().flat_map(|(_, hardware)| hardware.linked_disks()).find_map(|(_, disk)| disk.storage());
-        let (field, id) =
-            place.disk_storage().map_or_else(|| (place.source_field(), of_template()), |id| ("storage", Some(id)));
+        let of_template = || {
+            place.hardware.iter().flat_map(|(_, hardware)| hardware.linked_disks()).find_map(|(_, disk)| disk.storage())
+        };
+        let (field, id) = place
+            .target
+            .disk_storage()
+            .map_or_else(|| (Field::source(place.spec), of_template()), |id| (Field::Storage, Some(id)));
         if let Some(id) = id.filter(|id| !inventory.storage(id).is_absent()) {
             self.require(field, format_args!("/storage/{id}"), &[DatastoreAllocateSpace], "allocate the disks");
         }
@@ -220,13 +237,13 @@ impl Needs<'_> {
         if let Some(id) = place.spec.snippet_storage.as_ref().map(|snippets| &snippets.name) {
             if inventory.storage(id).is_absent() {
                 self.require(
-                    "snippetStorage.name",
+                    Field::SnippetStorageName,
                     format_args!("/storage"),
                     &[DatastoreAllocate],
                     "create the storage",
                 );
             }
-            return self.require("snippetStorage.name", format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose);
+            return self.require(Field::SnippetStorageName, format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose);
         }
         let takers = inventory
             .storages
@@ -236,9 +253,14 @@ impl Needs<'_> {
         let mut is_open =
             |id| ISO_PRIVILEGES.iter().all(|&privilege| self.holds(format_args!("/storage/{id}"), privilege));
         match (takers.clone().any(&mut is_open), takers.clone().next()) {
-            (false, Some(id)) => self.require("", format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose),
+            (false, Some(id)) => self.require(Field::Spec, format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose),
             (false, None) if !inventory.sees_all_storages() => {
-                self.note("", format_args!("/storage"), &[DatastoreAudit], "find a storage for the bootstrap ISO");
+                self.note(
+                    Field::Spec,
+                    format_args!("/storage"),
+                    &[DatastoreAudit],
+                    "find a storage for the bootstrap ISO",
+                );
             }
             _ => {}
         }
@@ -249,14 +271,15 @@ impl Needs<'_> {
         let place = self.place;
         for (index, nic) in place.nics() {
             if let Some(path) = given(&nic.bridge).and_then(|bridge| self.closed_bridge(bridge, nic.vlan)) {
-                self.note(&network::bridge_field(index), format_args!("{path}"), &[SdnUse], "attach the NIC");
+                self.note(Field::Bridge(index), format_args!("{path}"), &[SdnUse], "attach the NIC");
             }
         }
         let own = |bridge: &str| place.spec.network.devices.iter().any(|nic| given(&nic.bridge) == Some(bridge));
-        let nics = place.hardware().flat_map(|(_, hardware)| hardware.nics.values());
-        let mut others = nics.filter_map(|nic| Some((given(&nic.bridge).filter(|bridge| !own(bridge))?, nic.vlan)));
+        let nics = place.hardware.iter().flat_map(|(_, hardware)| hardware.nics.values());
+        let others = nics.filter_map(|nic| Some((given(&nic.bridge).filter(|bridge| !own(bridge))?, nic.vlan)));
+        let mut others = others.collect::<BTreeSet<_>>().into_iter();
         if let Some(path) = others.find_map(|(bridge, vlan)| self.closed_bridge(bridge, vlan.map(Into::into))) {
-            self.note(place.source_field(), format_args!("{path}"), &[SdnUse], "clone the template's NIC");
+            self.note(Field::source(place.spec), format_args!("{path}"), &[SdnUse], "clone the template's NIC");
         }
     }
 

@@ -1,226 +1,176 @@
 //! Weighs the faults of every place: deny when the machine can be built nowhere, warn when only somewhere.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use super::{Place, capacity, capmox, network, nodes, storage, template, token};
-use crate::api::{Key, Kind, MachineSpec, Zone};
-use crate::facts::{Sight, Source, Target};
-use crate::rules::text::listed;
-use crate::rules::{Level, Report, Review, Rule};
+use super::faults::{Blocks, Fault, Faults, Origin};
+use super::place::{Place, open_targets};
+use super::{capacity, capmox, devices, network, nodes, pool, storage, template, token};
+use crate::api::{MachineSpec, Zone, names};
+use crate::facts::{Sight, Source};
+use crate::rules::{Level, Review, waivers};
+use crate::scheduler::{self, Action, Cordon, Field, NodeLoads, Request, Target, Waivers};
 
 type Examine = fn(&Place, &mut Faults);
 
 const OF_A_MACHINE: &[Examine] = &[
     nodes::examine,
     template::examine,
+    devices::examine,
     storage::examine,
-    storage::examine_snippets,
     network::examine,
+    pool::examine,
     capacity::examine,
     token::examine,
     capmox::examine,
 ];
 /// Those that make sense of a zone's overrides, without a machine.
-const OF_OVERRIDES: &[Examine] = &[nodes::examine_source, template::examine, storage::examine, network::examine];
+const OF_OVERRIDES: &[Examine] =
+    &[nodes::examine_source, template::examine, devices::examine, storage::examine, network::examine, pool::examine];
 
-pub struct Fault {
-    rule: &'static Rule,
-    field: String,
-    value: String,
-    message: String,
-    hint: String,
-    blocks: Blocks,
-    /// Somebody else's choice, and normal while the machine has somewhere else to go.
-    quiet: bool,
-    denies: bool,
-    /// The zones where it holds, if not everywhere.
-    zones: Vec<String>,
-    /// The ProxmoxCluster and its field, if the value comes from a zone's overrides.
-    origin: Option<(Key, String)>,
-}
-
-#[derive(PartialEq)]
-enum Blocks {
-    Nothing,
-    Nodes(Vec<String>),
-    Everything,
-}
-
+/// What is wrong with one place.
 #[derive(Default)]
-pub struct Faults(Vec<Fault>);
-
-impl Faults {
-    /// Notes a fault that blocks nothing yet, and so only warns.
-    pub fn note(&mut self, rule: &'static Rule, field: &str, value: impl ToString, message: String) -> &mut Fault {
-        self.0.push_mut(Fault {
-            rule,
-            field: field.into(),
-            value: value.to_string(),
-            message,
-            hint: String::new(),
-            blocks: Blocks::Nothing,
-            quiet: false,
-            denies: false,
-            zones: Vec::new(),
-            origin: None,
-        })
-    }
-}
-
-impl Fault {
-    pub fn hint(&mut self, hint: impl Into<String>) -> &mut Self {
-        self.hint = hint.into();
-        self
-    }
-
-    /// If `certain`, it keeps the machine from being built on any node of this place.
-    pub fn blocks_all_if(&mut self, certain: bool) -> &mut Self {
-        self.blocks = if certain { Blocks::Everything } else { Blocks::Nothing };
-        self
-    }
-
-    pub fn blocks_all(&mut self) -> &mut Self {
-        self.blocks_all_if(true)
-    }
-
-    pub fn blocks(&mut self, place: &Place, nodes: &[&str]) -> &mut Self {
-        self.blocks = match nodes.len() {
-            0 => Blocks::Nothing,
-            count if count == place.nodes.len() => Blocks::Everything,
-            _ => Blocks::Nodes(nodes.iter().map(|&node| node.into()).collect()),
-        };
-        self
-    }
-
-    /// Keeps it unsaid unless the machine can be built nowhere.
-    pub fn quiet(&mut self) -> &mut Self {
-        self.quiet = true;
-        self
-    }
-}
-
-/// The `check` of every rule that an `examine` notes.
-pub fn report(review: &Review, report: &mut Report) {
-    let faults = review
-        .faults
-        .get_or_init(|| if review.cluster().is_some() { of_overrides(review) } else { of_machine(review) });
-    for fault in faults.iter().filter(|fault| fault.rule.name == report.rule.name) {
-        let message = match fault.zones.len() {
-            0 => fault.message.clone(),
-            1 => format!("in zone {}, {}", listed(fault.zones.iter().map(String::as_str)), fault.message),
-            _ => format!("in zones {}: {}", listed(fault.zones.iter().map(String::as_str)), fault.message),
-        };
-        let finding = report.fault(&fault.field, &fault.value, message).hint(&fault.hint).warn_if(!fault.denies);
-        if let Some((cluster, field)) = &fault.origin {
-            finding.message += "; it comes from machineOverrides";
-            finding.related(Kind::ProxmoxCluster, cluster, format!("spec.{field}"));
-        }
-    }
-}
-
-/// The places where a VM may yet be built. What a machine was built from no longer matters.
-pub fn open_targets<'a, 'b>(review: &'b Review<'a>) -> &'b [Target<'a>] {
-    let is_built = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
-    if is_built { &[] } else { review.targets() }
+struct Examined {
+    faults: Vec<Fault>,
+    /// How many of its nodes exist.
+    nodes: usize,
+    /// Whether the scheduler finds no node for the VM right now.
+    is_closed: bool,
+    /// What to say about that, if nothing else is said.
+    standstill: Option<Fault>,
 }
 
 pub(super) fn of_machine(review: &Review) -> Vec<Fault> {
-    let (targets, mut all, mut nowhere) = (open_targets(review), Vec::<Fault>::new(), true);
-    for target in targets {
-        let (faults, blocked) = examine(review, target, OF_A_MACHINE);
-        nowhere &= blocked;
-        for mut fault in faults {
-            fault.origin = origin(target, &fault.field);
-            let zone = target.zone_name().unwrap_or(crate::api::names::DEFAULT_ZONE).to_owned();
-            let is_same = |other: &&mut Fault| {
-                (other.rule.name, &other.field, &other.message) == (fault.rule.name, &fault.field, &fault.message)
+    let targets = open_targets(review);
+    if targets.is_empty() {
+        return Vec::new();
+    }
+    let waived = waivers::in_force(review);
+    let waivers = waivers::for_scheduler(waived.clone(), review.policy);
+    let mut places: Vec<_> = targets.iter().map(|target| examine(review, target, &waivers, OF_A_MACHINE)).collect();
+
+    // A rule that is turned down or waived must not make another one deny. The engine lowers a waived rule's own denial,
+    // and must still see it, to know it as an old fault when the waiver is taken off.
+    let is_denying = |fault: &Fault| review.policy.level(fault.rule) == Some(Level::Deny);
+    let is_waived = |fault: &Fault| waived.contains(&fault.rule.name);
+    weigh(&mut places, targets, is_denying, is_waived);
+    let nowhere = weigh(&mut places, targets, |it| is_denying(it) && !is_waived(it), |it| !is_waived(it));
+
+    let is_said = |fault: &Fault| (nowhere || !fault.quiet) && !is_waived(fault);
+    if places.iter().all(|place| place.is_closed && !place.faults.iter().any(is_said)) {
+        places.iter_mut().for_each(|place| place.faults.extend(place.standstill.take()));
+    }
+    let mut all = merged(places, targets);
+    all.retain(|fault| nowhere || !fault.quiet);
+    all
+}
+
+/// Decides for the `concerned` faults whether they deny, given those that are `counted`. Tells whether no place is left.
+fn weigh(
+    places: &mut [Examined],
+    targets: &[Target],
+    counted: impl Fn(&Fault) -> bool,
+    concerned: impl Fn(&Fault) -> bool,
+) -> bool {
+    let closure = |place: &Examined| {
+        let blocks = || place.faults.iter().filter(|fault| counted(fault)).map(|fault| &fault.blocks);
+        let outright = blocks().any(|blocks| *blocks == Blocks::Everything);
+        let closed: BTreeSet<_> =
+            blocks().flat_map(|blocks| if let Blocks::Nodes(nodes) = blocks { &nodes[..] } else { &[] }).collect();
+        (outright, !outright && !closed.is_empty() && closed.len() == place.nodes)
+    };
+    let closures: Vec<_> = places.iter().map(closure).collect();
+    let nowhere = closures.iter().all(|&(outright, together)| outright || together);
+    for ((place, target), (_, together)) in places.iter_mut().zip(targets).zip(closures) {
+        for fault in place.faults.iter_mut().filter(|fault| concerned(fault)) {
+            let is_decisive = match fault.blocks {
+                // It is for the operator to raise a warning's level.
+                _ if fault.rule.level == Level::Warn => true,
+                Blocks::Nothing => false,
+                Blocks::Nodes(_) => together && nowhere,
+                // CAPMOX picks a node blindly, so one that cannot work is one too many.
+                Blocks::Everything => nowhere || fault.rule.name == capmox::LOCAL_CLONE.name,
             };
-            match all.iter_mut().find(is_same) {
-                Some(same) => same.zones.push(zone),
-                None => all.push(Fault { zones: vec![zone], ..fault }),
-            }
+            fault.denies = is_decisive && target.certain;
         }
     }
-    all.retain_mut(|fault| {
-        // CAPMOX picks a node blindly, so one that cannot work is one too many.
-        fault.denies &= nowhere || fault.rule.level == Level::Warn || fault.rule.name == capmox::LOCAL_CLONE.name;
+    nowhere
+}
+
+/// A fault that several zones share is said once.
+fn merged(places: Vec<Examined>, targets: &[Target]) -> Vec<Fault> {
+    let (mut all, mut indexes) = (Vec::<Fault>::new(), HashMap::new());
+    for (place, target) in places.into_iter().zip(targets) {
+        for fault in place.faults {
+            let key = (fault.rule.name, fault.field, fault.message.clone());
+            let index = *indexes.entry(key).or_insert_with(|| {
+                all.push(Fault { origin: origin(target, fault.field), ..fault });
+                all.len() - 1
+            });
+            all[index].zones.push(target.zone_name().unwrap_or(names::DEFAULT_ZONE).to_owned());
+        }
+    }
+    for fault in &mut all {
         if fault.zones.len() >= targets.len() {
             fault.zones.clear();
         }
         fault.zones.dedup();
-        nowhere || !fault.quiet
-    });
+    }
     all
 }
 
 /// Only warnings: the cluster's other zones still work, and a template is often made after its cluster.
-fn of_overrides(review: &Review) -> Vec<Fault> {
+pub(super) fn of_overrides(review: &Review) -> Vec<Fault> {
     let Some(cluster) = review.cluster() else { return Vec::new() };
     let mut all = Vec::new();
     for (index, zone) in cluster.zone_config.iter().enumerate().filter(|(_, zone)| zone.machine_overrides.is_some()) {
         let (namespace, blank) = (&review.meta().namespace, MachineSpec::default());
         let source = Source::of_cluster(namespace, cluster, Some(zone));
         let target = Target { source, ..Target::new(namespace, &blank, None, Some(zone)) };
-        for fault in examine(review, &target, OF_OVERRIDES).0 {
-            if let Some(field) = overriding(zone, &fault.field) {
-                all.push(Fault {
-                    field: format!("zoneConfig[{index}].machineOverrides.{field}"),
-                    denies: false,
-                    ..fault
-                });
-            }
+        for fault in examine(review, &target, &Waivers::default(), OF_OVERRIDES).faults {
+            let Some(path) = override_path(index, zone, fault.field) else { continue };
+            all.push(Fault { origin: Some(Origin { cluster: None, path }), ..fault });
         }
     }
     all
 }
 
-/// The faults of one place, and whether they leave it no node. Each `denies` as if there were no other place.
-fn examine(review: &Review, target: &Target, examiners: &[Examine]) -> (Vec<Fault>, bool) {
-    let Sight::Seen(inventory) = review.sight(&target.source) else { return (Vec::new(), false) };
-    let (place, mut faults) = (Place::new(review, target, &inventory), Faults::default());
+/// Maintenances and other machines' reservations are left out: they pass, and say nothing about a manifest.
+fn examine(review: &Review, target: &Target, waivers: &Waivers, examiners: &[Examine]) -> Examined {
+    let Sight::Seen(inventory) = review.sight(&target.source) else { return Examined::default() };
+    let (inventory, estate, cordon) = (&*inventory, review.estate, &Cordon::default());
+    let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+    let evaluation = scheduler::evaluate(request, &NodeLoads::default());
+    let (place, mut faults) = (Place::new(review, &evaluation), Faults::default());
     examiners.iter().for_each(|examine| examine(&place, &mut faults));
-
-    // A rule that the operator has turned down must not make another one deny.
-    let counted = || faults.0.iter().filter(|fault| review.policy.level(fault.rule) == Some(Level::Deny));
-    let outright = counted().any(|fault| fault.blocks == Blocks::Everything);
-    let closed: BTreeSet<&String> =
-        counted().flat_map(|fault| if let Blocks::Nodes(nodes) = &fault.blocks { &nodes[..] } else { &[] }).collect();
-    let together = !outright && !closed.is_empty() && closed.len() == place.nodes.len();
-    for fault in &mut faults.0 {
-        let decisive = match fault.blocks {
-            // It is for the operator to raise a warning's level.
-            _ if fault.rule.level == Level::Warn => true,
-            Blocks::Nothing => false,
-            Blocks::Nodes(_) => together,
-            Blocks::Everything => true,
-        };
-        fault.denies = decisive && target.certain;
-    }
-    (faults.0, outright || together)
+    let is_closed = evaluation.feasible().next().is_none();
+    let standstill = is_closed.then(|| capacity::standstill(&place)).flatten();
+    Examined { faults: faults.0, nodes: place.nodes.len(), is_closed, standstill }
 }
 
 /// The field of the ProxmoxCluster that supplies a machine's field in this place, if one does.
-fn origin(target: &Target, field: &str) -> Option<(Key, String)> {
-    let (cluster, zone) = target.cluster.zip(target.zone)?;
-    let name = overriding(zone, field)?;
-    let main_nic = target.spec.network.devices.iter().position(|nic| nic.name == target.spec.network.main_nic());
-    if name == "bridge" && Some(field) != main_nic.map(network::bridge_field).as_deref() {
+fn origin(target: &Target, field: Field) -> Option<Origin> {
+    let (cluster, zone, network) = (target.cluster?, target.zone?, &target.spec.network);
+    if let Field::Bridge(nic) | Field::Vlan(nic) = field
+        && network.devices.iter().position(|nic| nic.name == network.main_nic()) != Some(nic)
+    {
         return None;
     }
     let index = cluster.spec.zone_config.iter().position(|other| other.zone == zone.zone)?;
-    Some((cluster.metadata.key(), format!("zoneConfig[{index}].machineOverrides.{name}")))
+    Some(Origin { cluster: Some(cluster.metadata.key()), path: override_path(index, zone, field)? })
 }
 
 /// The override that a zone sets for a machine's field.
-fn overriding(zone: &Zone, field: &str) -> Option<&'static str> {
+fn override_path(index: usize, zone: &Zone, field: Field) -> Option<String> {
     let overrides = zone.machine_overrides.as_ref()?;
-    let set = [
-        ("sourceNode", overrides.source_node.is_some()),
-        ("templateID", overrides.template_id.is_some()),
-        ("templateSelector", overrides.template_selector.is_some()),
-        ("storage", overrides.storage.is_some()),
-        ("pool", overrides.pool.is_some()),
-        ("bridge", overrides.bridge.is_some()),
-    ];
-    set.into_iter().find(|&(name, is_set)| is_set && field.split('.').any(|part| part == name)).map(|(name, _)| name)
+    let (name, is_set) = match field {
+        Field::SourceNode => ("sourceNode", overrides.source_node.is_some()),
+        Field::TemplateId => ("templateID", overrides.template_id.is_some()),
+        Field::TemplateSelector | Field::MatchTags => ("templateSelector", overrides.template_selector.is_some()),
+        Field::Storage => ("storage", overrides.storage.is_some()),
+        Field::Pool => ("pool", overrides.pool.is_some()),
+        Field::Bridge(_) => ("bridge", overrides.bridge.is_some()),
+        Field::Vlan(_) => ("vlan", overrides.vlan.is_some()),
+        _ => return None,
+    };
+    is_set.then(|| format!("zoneConfig[{index}].machineOverrides.{name}"))
 }

@@ -25,9 +25,9 @@ pub use self::site::Site;
 pub use self::state::Snapshot;
 use super::{Kube, News};
 use crate::api::{Key, Kind, ProxmoxRegion};
-use crate::facts::inventory::Inventory;
+use crate::facts::inventory::{Inventory, VmDetails};
 use crate::facts::{Credentials, Remote, Sight, Source};
-use crate::proxmox::{Access, Client, Gate};
+use crate::proxmox::{Access, Client, Gate, Vm, survey};
 
 /// Past this, the source that was used longest ago is forgotten.
 const MAX_SOURCES: usize = 4096;
@@ -102,6 +102,15 @@ impl Proxmoxes {
             Ok(site) => site.confirm(since).await,
             Err(_) => false,
         }
+    }
+
+    /// Reads a VM that the source's inventory lists. None if that fails, or takes too long.
+    pub async fn read_vm(&self, source: &Source, vmid: u32) -> Option<Arc<VmDetails>> {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let site = self.site(source).await.ok()?;
+        let node = site.snapshot()?.inventory.guests.get(&vmid)?.node.clone();
+        let read = survey::read_vm(site.client(), Vm { node: &node, id: vmid });
+        tokio::time::timeout(PATIENCE, read).await.ok()?.ok().map(Arc::new)
     }
 
     /// For reconcilers. It waits for the first read of a new site, which may have failed: see [`Site::latest`].

@@ -14,6 +14,7 @@ mod leftovers;
 mod moving;
 mod placement;
 mod quirks;
+mod scheduling;
 mod takeover;
 mod tenants;
 mod zones;

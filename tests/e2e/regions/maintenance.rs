@@ -100,7 +100,8 @@ fn migration_keeps_to_max_unavailable_across_a_restart() {
     let window = maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"], "maxUnavailable": 2}));
     let plan =
         wait_for("a plan", || Some(w.kube.dry_run().create(&window)).filter(|it| it.to_string().contains("to pve")));
-    plan.warned("maintenance-unsafe");
+    plan.warned("maintenance-plan");
+    assert!(!plan.mentions("maintenance-unsafe"), "{plan}");
     let sent_to = |node: &str| {
         plan.warnings.iter().filter(|it| it.contains(&format!("from pve1 to {node} (ProxmoxMachine"))).count()
     };
@@ -127,6 +128,54 @@ fn migration_keeps_to_max_unavailable_across_a_restart() {
 }
 
 #[test]
+fn a_vm_with_a_passed_through_device_is_not_planned_to_migrate() {
+    let w = workload();
+    let (region, pve) = cluster_in_a_region(&w);
+    w.create_machine("gpu", json!({}));
+    wait_settled(&w, 1);
+    let (vmid, vm) = pve.state().clones().pop_first().unwrap();
+    pve.state().vm(vmid).config.insert("hostpci0".into(), "0000:03:00.0".into());
+
+    let mut window = maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": [vm.node]}));
+    assert!(refusal_of(&w, &window, "spec.strategy").contains("hostpci0"));
+    window["metadata"]["annotations"] = json!({"proxgate.cluster.x-k8s.io/waive": "maintenance-unsafe"});
+    let stuck = w.kube.wait_condition(&w.kube.create(&window).ok(), "Drained", "NotMigratable");
+    assert!(message(&stuck, "Drained").contains("hostpci0 ties it to its node; use Replace"), "{}", stuck["status"]);
+}
+
+#[test]
+fn a_migration_needs_the_bridge_of_a_nic_kept_from_the_template_unless_that_is_waived() {
+    let w = workload();
+    let (region, pve) = w.create_region("east");
+    {
+        let mut state = pve.state();
+        state.node("pve1").bridges.insert("vmbr5".into());
+        state.node("pve2").unlisted_bridges.insert("vmbr5".into());
+        state.vm(9000).config.insert("net0".into(), "virtio=BC:24:11:00:00:01,bridge=vmbr5".into());
+    }
+    w.provision_cluster(json!({"credentialsRef": null, "region": region, "allowedNodes": ["pve1", "pve2"]}));
+    let machine = w.create_machine("web", json!({"network": {"networkDevices": []}}));
+    wait_settled(&w, 1);
+
+    let window = maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"]}));
+    assert!(refusal_of(&w, &window, "spec.strategy").contains("pve2: has no bridge vmbr5"));
+    let waiver = json!({"metadata": {"annotations": {"proxgate.cluster.x-k8s.io/waive": "bridge-not-found"}}});
+    w.kube.patch(&machine, waiver).ok();
+    let window = wait_for("the waiver to count", || Some(w.kube.create(&window)).filter(|reply| reply.is_ok())).ok();
+    w.kube.wait_condition(&window, "Drained", "True");
+    assert_eq!(vms_on(&pve, "pve2"), ["web"]);
+}
+
+#[test]
+fn a_mistyped_region_gets_no_plan() {
+    let w = workload();
+    let reply =
+        w.kube.dry_run().create(&maintenance(&w, "mistyped", json!({"strategy": "Migrate", "nodes": ["pve1"]})));
+    assert!(!reply.to_string().contains("machines on these nodes"), "{reply}");
+    assert!(reply.warned("maintenance-plan").contains("does not exist"));
+}
+
+#[test]
 fn a_failed_migration_says_why_and_holds_up_no_other() {
     let w = workload();
     let (region, pve) = w.create_region("east");
@@ -147,7 +196,7 @@ fn a_failed_migration_says_why_and_holds_up_no_other() {
 
     let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Migrate", "nodes": ["pve1"]}))).ok();
     let stuck = w.kube.wait(&window, "two machines that failed", |window| {
-        window["status"]["remaining"] == 2 && message(window, "Drained").contains("lost the ownership mark")
+        window["status"]["remaining"] == 2 && message(window, "Drained").contains("lost its ownership mark")
     });
     assert_eq!(condition(&stuck, "Drained")["reason"], "MigrationFailed");
     assert!(message(&stuck, "Drained").contains("no route to the target"), "{}", stuck["status"]);

@@ -1,7 +1,7 @@
 //! The nodes that take no new VM.
 
 use crate::api::{MaintenanceSpec, ProxmoxMaintenance};
-use crate::facts::{Credentials, Facts, Remote, Sight, Source};
+use crate::facts::{Facts, Source};
 
 /// The ProxmoxMaintenances that concern one Proxmox cluster, each with its name.
 #[derive(Clone, Debug, Default)]
@@ -11,7 +11,8 @@ impl Cordon {
     /// For the Proxmox behind `source`, whichever region the maintenances reach it through.
     pub fn on(source: &Source, facts: Facts) -> Cordon {
         let current = facts.estate.all::<ProxmoxMaintenance>().filter(|it| !it.metadata.is_deleting());
-        let here = current.filter(|it| is_same_proxmox(source, &Source::Region(it.spec.region.clone()), facts.remote));
+        let here =
+            current.filter(|it| facts.same_proxmox(source, &Source::Region(it.spec.region.clone())) == Some(true));
         Cordon(here.map(|it| (it.metadata.name.clone(), it.spec.clone())).collect())
     }
 
@@ -19,15 +20,4 @@ impl Cordon {
     pub fn closing(&self, node: &str) -> Option<&str> {
         self.0.iter().find(|(_, spec)| spec.covers(node)).map(|(name, _)| name.as_str())
     }
-}
-
-/// Whether two sources certainly lead to one Proxmox cluster.
-pub fn is_same_proxmox(a: &Source, b: &Source, remote: &dyn Remote) -> bool {
-    let same_url =
-        || matches!(remote.credentials(a), found @ Credentials::Found { .. } if found == remote.credentials(b));
-    let same_nodes = || match (remote.sight(a), remote.sight(b)) {
-        (Sight::Seen(a), Sight::Seen(b)) => a.same_cluster(&b) == Some(true),
-        _ => false,
-    };
-    a == b || same_url() || same_nodes()
 }

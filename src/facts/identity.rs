@@ -1,0 +1,93 @@
+//! Is this the same Proxmox? Several credentials, and several URLs, can lead to one.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::{Credentials, Facts, Sight, Source};
+use crate::api::{Key, ProxmoxRegion};
+
+/// None if that cannot be told. The lookups are the caller's, since not everybody may see behind every source.
+pub fn same_proxmox(
+    one: &Source,
+    other: &Source,
+    credentials: impl Fn(&Source) -> Credentials,
+    sight: impl Fn(&Source) -> Sight,
+) -> Option<bool> {
+    if one == other || matches!(credentials(one), found @ Credentials::Found { .. } if found == credentials(other)) {
+        return Some(true);
+    }
+    match (sight(one), sight(other)) {
+        (Sight::Seen(one), Sight::Seen(other)) => one.same_cluster(&other),
+        _ => None,
+    }
+}
+
+impl Facts<'_> {
+    /// None if that cannot be told.
+    pub fn same_proxmox(self, one: &Source, other: &Source) -> Option<bool> {
+        same_proxmox(one, other, |source| self.remote.credentials(source), |source| self.remote.sight(source))
+    }
+}
+
+/// The Proxmoxes behind several sources, known by their URLs alone. That is for comparing a cluster with its neighbours,
+/// whose Proxmoxes it must not make us read.
+pub struct ProxmoxSet<C> {
+    sources: BTreeSet<Source>,
+    credentials: C,
+    urls: OnceCell<BTreeSet<Arc<str>>>,
+}
+
+impl<C: Fn(&Source) -> Credentials> ProxmoxSet<C> {
+    pub fn new(sources: BTreeSet<Source>, credentials: C) -> Self {
+        ProxmoxSet { sources, credentials, urls: OnceCell::new() }
+    }
+
+    /// Whether the two certainly have a Proxmox in common.
+    pub fn intersects(&self, other: &Self) -> bool {
+        !self.sources.is_disjoint(&other.sources)
+            || (!self.sources.is_empty() && !self.urls().is_disjoint(other.urls()))
+    }
+
+    fn urls(&self) -> &BTreeSet<Arc<str>> {
+        let url = |source| if let Credentials::Found { url } = (self.credentials)(source) { Some(url) } else { None };
+        self.urls.get_or_init(|| self.sources.iter().filter_map(url).collect())
+    }
+}
+
+/// One Proxmox, to be compared with the sources and URLs of many machines.
+pub struct ProxmoxIdentity<'a> {
+    facts: Facts<'a>,
+    source: Source,
+    urls: Vec<String>,
+    answers: RefCell<HashMap<Source, Option<bool>>>,
+}
+
+impl<'a> ProxmoxIdentity<'a> {
+    pub fn of(source: Source, facts: Facts<'a>) -> ProxmoxIdentity<'a> {
+        let region = source.region().and_then(|name| facts.estate.get::<ProxmoxRegion>(&Key::global(name)));
+        let mut urls: Vec<_> = region.iter().flat_map(|region| &region.spec.endpoints).cloned().collect();
+        if let Credentials::Found { url } = facts.remote.credentials(&source) {
+            urls.push(url.to_string());
+        }
+        ProxmoxIdentity { facts, source, urls, answers: RefCell::default() }
+    }
+
+    /// Whether these credentials lead to it. None if that cannot be told.
+    pub fn is_behind(&self, source: &Source) -> Option<bool> {
+        if *source == self.source {
+            return Some(true);
+        }
+        let mut answers = self.answers.borrow_mut();
+        *answers.entry(source.clone()).or_insert_with(|| self.facts.same_proxmox(source, &self.source))
+    }
+
+    /// Whether an API URL is that of its credentials, or one of its region's endpoints.
+    pub fn has_url(&self, url: &str) -> bool {
+        self.urls.iter().any(|own| bare(own).eq_ignore_ascii_case(bare(url)))
+    }
+}
+
+fn bare(url: &str) -> &str {
+    url.trim_end_matches('/').trim_end_matches("/api2/json")
+}

@@ -1,0 +1,101 @@
+//! The node has the CPUs and the memory: at all, and right now.
+
+use std::fmt;
+
+use super::Filter;
+use crate::api::MachineSpec;
+use crate::facts::inventory::Node;
+use crate::scheduler::size::sockets_and_cores;
+use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
+
+/// No VM runs with this many times its node's memory, whatever the adjustment.
+const MAX_OVERCOMMIT: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CapacityUnfit {
+    TooManyCpus { sockets: u64, cores: u64, cpus: u32 },
+    TooMuchMemory { mib: u64, allocatable: u64, free: u64, permanence: Permanence },
+    MemoryShort { mib: u64, allocatable: u64, free: u64, permanence: Permanence },
+}
+
+impl CapacityUnfit {
+    /// Whether it holds whatever share of the node's memory guests may be given.
+    pub fn is_beyond_adjustment(&self) -> bool {
+        match *self {
+            Self::TooManyCpus { .. } => true,
+            Self::TooMuchMemory { mib, allocatable, .. } => is_beyond_adjustment(mib, allocatable),
+            Self::MemoryShort { .. } => false,
+        }
+    }
+}
+
+fn is_beyond_adjustment(mib: u64, allocatable: u64) -> bool {
+    mib > allocatable.saturating_mul(MAX_OVERCOMMIT)
+}
+
+pub(super) struct CapacityFilter;
+
+impl Filter for CapacityFilter {
+    fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, node: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
+        let (sockets, cores) = match request.is_clone() {
+            true => sockets_and_cores(request.spec(), at.hardware),
+            false => (1, Some(at.size.cpus)),
+        };
+        let cores = cores.unwrap_or(1);
+        if let Some(cpus) = node.cpus.filter(|&cpus| sockets * cores > cpus.into()) {
+            unfit.push(Unfit::Capacity(CapacityUnfit::TooManyCpus { sockets, cores, cpus }));
+        }
+        unfit.extend(memory(request, at, node).map(Unfit::Capacity));
+    }
+}
+
+fn memory(request: &Request, at: &Candidate, node: &Node) -> Option<CapacityUnfit> {
+    let (target, mib) = (request.target, at.size.memory_mib);
+    let adjustment = target.memory_adjustment();
+    let reserved = if adjustment == 0 { 0 } else { at.load.reserved.memory_mib };
+    let (allocatable, free) = (node.allocatable_mib(adjustment)?, node.free_mib(adjustment)?.saturating_sub(reserved));
+    if mib > allocatable {
+        // Without the cluster, its adjustment is not known.
+        let is_certain = target.cluster.is_some() || is_beyond_adjustment(mib, allocatable);
+        let permanence = Permanence::permanent_or(is_certain, Permanence::Passing);
+        return Some(CapacityUnfit::TooMuchMemory { mib, allocatable, free, permanence });
+    }
+    let permanence =
+        if request.is_clone() && target.may_overcommit() { Permanence::Unknown } else { Permanence::Passing };
+    (mib > free).then_some(CapacityUnfit::MemoryShort { mib, allocatable, free, permanence })
+}
+
+impl Cause for CapacityUnfit {
+    fn field(&self, spec: &MachineSpec) -> Field {
+        match self {
+            Self::TooManyCpus { .. } if spec.num_cores.is_none() && spec.num_sockets.is_some() => Field::NumSockets,
+            Self::TooManyCpus { .. } => Field::NumCores,
+            Self::TooMuchMemory { .. } | Self::MemoryShort { .. } => Field::MemoryMib,
+        }
+    }
+
+    fn permanence(&self) -> Permanence {
+        match *self {
+            Self::TooManyCpus { .. } => Permanence::Permanent,
+            Self::TooMuchMemory { permanence, .. } | Self::MemoryShort { permanence, .. } => permanence,
+        }
+    }
+
+    /// Silencing a warning must not overcommit a hypervisor. `memoryAdjustment` is there for that.
+    fn is_waivable(&self) -> bool {
+        !matches!(self, Self::MemoryShort { .. })
+    }
+}
+
+impl fmt::Display for CapacityUnfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooManyCpus { sockets, cores, cpus } => {
+                write!(f, "has {cpus} CPUs, and the VM needs {}", sockets * cores)
+            }
+            Self::TooMuchMemory { mib, free, .. } | Self::MemoryShort { mib, free, .. } => {
+                write!(f, "has {free} MiB of memory left to give, and the VM needs {mib}")
+            }
+        }
+    }
+}

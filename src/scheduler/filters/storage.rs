@@ -1,0 +1,314 @@
+//! The node has the storages for the VM's disks, and one for its bootstrap ISO.
+
+use std::fmt;
+
+use super::{Filter, Scope};
+use crate::api::{Kind, MachineSpec, ProxmoxStorage, StorageSpec};
+use crate::facts::Coverage;
+use crate::facts::inventory::{Disk, Inventory, Lookup, Node, Privilege, Storage};
+use crate::scheduler::{Candidate, Cause, Field, Permanence, Reason, Request, Unfit};
+
+/// `field` is the one that names the storage, or would.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StorageUnfit<'a> {
+    Absent {
+        id: &'a str,
+        permanence: Permanence,
+    },
+    /// A ProxmoxStorage is about to create it, or to let it hold disks.
+    Declared {
+        id: &'a str,
+        exists: bool,
+    },
+    NoImages {
+        id: &'a str,
+        exists: bool,
+    },
+    Disabled {
+        id: &'a str,
+        field: Field,
+    },
+    SnippetsNotDir {
+        id: &'a str,
+        storage: &'a Storage,
+    },
+    SnippetsNoIso {
+        id: &'a str,
+        permanence: Permanence,
+    },
+    /// The disk is a linked clone on node-local storage, which Proxmox does not migrate.
+    LinkedLocally {
+        id: &'a str,
+    },
+    NotOnNode {
+        id: &'a str,
+        field: Field,
+        storage: &'a Storage,
+        permanence: Permanence,
+    },
+    NotAtSource {
+        id: &'a str,
+        template: u32,
+        node: &'a str,
+        permanence: Permanence,
+    },
+    Inactive {
+        id: &'a str,
+        field: Field,
+    },
+    InactiveAtSource {
+        id: &'a str,
+        template: u32,
+        node: &'a str,
+    },
+    NoIsoStorage {
+        permanence: Permanence,
+    },
+}
+
+pub(super) struct StorageFilter;
+
+impl Filter for StorageFilter {
+    fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+        let found = match request.is_clone() {
+            true => [disk_storage(request), snippet_storage(request)],
+            false => [linked_locally(request), None],
+        };
+        unfit.extend(found.into_iter().flatten().map(Unfit::Storage));
+    }
+
+    fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, node: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
+        unfit.extend(disks_on(request, at, node).map(Unfit::Storage));
+        if request.is_clone() {
+            unfit.extend(iso_on(request, at.name, node).map(Unfit::Storage));
+        }
+    }
+}
+
+fn disk_storage<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
+    let id = request.target.disk_storage()?;
+    let found = request.inventory.storage(id);
+    let exists = matches!(found, Lookup::Present(_));
+    match found {
+        Lookup::Present(storage) if storage.holds("images") => {
+            storage.disabled.then_some(StorageUnfit::Disabled { id, field: Field::Storage })
+        }
+        Lookup::Unknown => None,
+        _ if declarations(request, id).any(|it| it.content.iter().any(|content| content == "images")) => {
+            Some(StorageUnfit::Declared { id, exists })
+        }
+        Lookup::Absent if declarations(request, id).next().is_none() => {
+            let is_certain = request.estate.coverage(Kind::ProxmoxStorage) != Coverage::Syncing;
+            Some(StorageUnfit::Absent { id, permanence: Permanence::permanent_or(is_certain, Permanence::Passing) })
+        }
+        Lookup::Present(_) | Lookup::Absent => Some(StorageUnfit::NoImages { id, exists }),
+    }
+}
+
+/// One that does not exist is fine: it gets created.
+fn snippet_storage<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
+    let id = request.spec().snippet_storage.as_ref()?.name.as_str();
+    let storage = request.inventory.storages.get(id)?;
+    if storage.kind != "dir" {
+        Some(StorageUnfit::SnippetsNotDir { id, storage })
+    } else if !storage.holds("iso") {
+        Some(StorageUnfit::SnippetsNoIso { id, permanence: unless_declared(request, id) })
+    } else {
+        storage.disabled.then_some(StorageUnfit::Disabled { id, field: Field::SnippetStorageName })
+    }
+}
+
+fn linked_locally<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
+    let is_local = |disk: &&Disk| request.inventory.storage_of(disk).is_some_and(|storage| !storage.shared);
+    let disk = request.vm()?.hardware.disks.values().filter(|disk| disk.is_linked_clone()).find(is_local)?;
+    Some(StorageUnfit::LinkedLocally { id: disk.storage()? })
+}
+
+/// The first thing that keeps the VM's disks from the node.
+fn disks_on<'a>(request: &Request<'a>, at: &Candidate<'a>, node: &Node) -> Option<StorageUnfit<'a>> {
+    let (inventory, field) = (request.inventory, Field::Storage);
+    let known = |id: &'a str| Some((id, inventory.storages.get(id)?));
+    let present = || {
+        let disks = at.hardware.into_iter().flat_map(|hardware| hardware.disks.values());
+        disks.filter(|disk| !disk.cdrom).filter_map(Disk::storage).filter_map(known)
+    };
+    // Without `storage`, the disks stay on the storages that they are on.
+    let chosen = request.target.disk_storage().filter(|_| request.vm().is_none());
+    // What is wrong with a chosen one on every node has been said for the zone.
+    let is_sound =
+        |(_, storage): &(&str, &Storage)| !request.is_clone() || (storage.holds("images") && !storage.disabled);
+    let wanted = || chosen.and_then(known).filter(is_sound).into_iter().chain(present().filter(|_| chosen.is_none()));
+
+    // The template filter knows where a linked clone can run.
+    let is_linked = request.is_clone() && !request.spec().is_full_clone();
+    if let Some((id, storage)) = wanted().find(|(_, storage)| !storage.serves(at.name)) {
+        let permanence = unless_declared(request, id);
+        return (!is_linked).then_some(StorageUnfit::NotOnNode { id, field, storage, permanence });
+    }
+    if let Some((id, _)) = wanted().find(|(id, _)| node.inactive_storages.contains(*id)) {
+        return Some(StorageUnfit::Inactive { id, field });
+    }
+
+    // The clone call runs on the template's node, where it reads the template's disks and writes the new ones.
+    let source = at.source.filter(|_| request.is_clone())?;
+    let (template, home) = (source.id, source.node);
+    if let Some((id, _)) = wanted().find(|(_, storage)| !storage.serves(home)) {
+        return Some(StorageUnfit::NotAtSource { id, template, node: home, permanence: unless_declared(request, id) });
+    }
+    let inactive = &inventory.nodes.get(home)?.inactive_storages;
+    let (id, _) = wanted().chain(present()).find(|(id, _)| inactive.contains(*id))?;
+    Some(StorageUnfit::InactiveAtSource { id, template, node: home })
+}
+
+fn iso_on<'a>(request: &Request<'a>, name: &str, node: &Node) -> Option<StorageUnfit<'a>> {
+    let inventory = request.inventory;
+    if let Some(id) = request.spec().snippet_storage.as_ref().map(|wanted| wanted.name.as_str()) {
+        let field = Field::SnippetStorageName;
+        let storage = inventory.storages.get(id).filter(|storage| storage.holds("iso") && !storage.disabled)?;
+        if !storage.serves(name) {
+            return Some(StorageUnfit::NotOnNode { id, field, storage, permanence: unless_declared(request, id) });
+        }
+        return node.inactive_storages.contains(id).then_some(StorageUnfit::Inactive { id, field });
+    }
+    if iso_storages(inventory, name).any(|(id, _)| !node.inactive_storages.contains(id)) {
+        return None;
+    }
+    if let Some((id, _)) = iso_storages(inventory, name).next() {
+        return Some(StorageUnfit::Inactive { id, field: Field::SnippetStorage });
+    }
+    let is_declared = request.estate.all::<ProxmoxStorage>().any(|it| it.spec.content.iter().any(|it| it == "iso"));
+    let is_certain = !is_declared && inventory.sees_all_storages();
+    Some(StorageUnfit::NoIsoStorage { permanence: Permanence::permanent_or(is_certain, Permanence::Passing) })
+}
+
+fn iso_storages<'a>(inventory: &'a Inventory, node: &str) -> impl Iterator<Item = (&'a str, &'a Storage)> {
+    let takers = inventory.storages.iter().filter(move |(_, storage)| storage.holds("iso") && storage.serves(node));
+    takers.map(|(id, storage)| (id.as_str(), storage))
+}
+
+/// The storage for the bootstrap ISO of a VM on this node.
+pub fn iso_storage<'a>(inventory: &'a Inventory, spec: &'a MachineSpec, node: &str) -> Option<&'a str> {
+    if let Some(wanted) = &spec.snippet_storage {
+        return Some(&wanted.name);
+    }
+    // A shared ISO storage is often a read-only library, and more people can read it. But an upload to the local storage
+    // of a node that is no endpoint is relayed over SSH, and fails if that node is slow.
+    let prefers_shared = !inventory.endpoint_nodes.is_empty() && !inventory.endpoint_nodes.contains(node);
+    let best = iso_storages(inventory, node).min_by_key(|(id, storage)| {
+        let is_inactive = inventory.nodes.get(node).is_some_and(|node| node.inactive_storages.contains(*id));
+        let holds = |privilege| inventory.permissions.holds(&format!("/storage/{id}"), privilege);
+        let (can_upload, can_delete) =
+            (holds(Privilege::DatastoreAllocateTemplate), holds(Privilege::DatastoreAllocate));
+        (is_inactive, !can_upload, !can_delete, storage.shared != prefers_shared)
+    });
+    best.map(|(id, _)| id)
+}
+
+/// The ProxmoxStorages that may be about to make or change this storage. A Secret may lead to any region's Proxmox.
+fn declarations<'a>(request: &Request<'a>, id: &'a str) -> impl Iterator<Item = &'a StorageSpec> + use<'a> {
+    let region = request.target.source.region();
+    let all = request.estate.all::<ProxmoxStorage>().map(|declared| &declared.spec);
+    all.filter(move |declared| declared.storage_id == id && region.is_none_or(|region| region == declared.region))
+}
+
+/// A ProxmoxStorage corrects the nodes and the content of its storage.
+fn unless_declared<'a>(request: &Request<'a>, id: &'a str) -> Permanence {
+    Permanence::permanent_or(declarations(request, id).next().is_none(), Permanence::Passing)
+}
+
+impl Cause for StorageUnfit<'_> {
+    fn field(&self, _: &MachineSpec) -> Field {
+        match *self {
+            Self::Disabled { field, .. } | Self::NotOnNode { field, .. } | Self::Inactive { field, .. } => field,
+            Self::SnippetsNotDir { .. } | Self::SnippetsNoIso { .. } => Field::SnippetStorageName,
+            Self::NoIsoStorage { .. } => Field::SnippetStorage,
+            Self::LinkedLocally { .. } => Field::Full,
+            Self::Absent { .. }
+            | Self::Declared { .. }
+            | Self::NoImages { .. }
+            | Self::NotAtSource { .. }
+            | Self::InactiveAtSource { .. } => Field::Storage,
+        }
+    }
+
+    fn permanence(&self) -> Permanence {
+        match *self {
+            Self::Absent { permanence, .. }
+            | Self::SnippetsNoIso { permanence, .. }
+            | Self::NotOnNode { permanence, .. }
+            | Self::NotAtSource { permanence, .. }
+            | Self::NoIsoStorage { permanence } => permanence,
+            Self::NoImages { exists, .. } => Permanence::permanent_or(exists, Permanence::Passing),
+            Self::Declared { .. } | Self::Inactive { .. } | Self::InactiveAtSource { .. } => Permanence::Passing,
+            Self::Disabled { .. } | Self::SnippetsNotDir { .. } | Self::LinkedLocally { .. } => Permanence::Permanent,
+        }
+    }
+
+    fn subject(&self) -> &str {
+        match self {
+            Self::Absent { id, .. }
+            | Self::Declared { id, .. }
+            | Self::NoImages { id, .. }
+            | Self::Disabled { id, .. }
+            | Self::SnippetsNotDir { id, .. }
+            | Self::SnippetsNoIso { id, .. }
+            | Self::LinkedLocally { id }
+            | Self::NotOnNode { id, .. }
+            | Self::NotAtSource { id, .. }
+            | Self::Inactive { id, .. }
+            | Self::InactiveAtSource { id, .. } => id,
+            Self::NoIsoStorage { .. } => "",
+        }
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Absent { .. } | Self::Declared { exists: false, .. } | Self::NoImages { exists: false, .. } => {
+                Reason::StorageNotFound
+            }
+            Self::Declared { exists: true, .. } | Self::NoImages { exists: true, .. } => Reason::StorageUnusable,
+            Self::LinkedLocally { .. } => Reason::NotMigratable,
+            Self::Disabled { .. }
+            | Self::SnippetsNotDir { .. }
+            | Self::SnippetsNoIso { .. }
+            | Self::NotOnNode { .. }
+            | Self::NotAtSource { .. }
+            | Self::Inactive { .. }
+            | Self::InactiveAtSource { .. }
+            | Self::NoIsoStorage { .. } => Reason::NoNodeFits,
+        }
+    }
+
+    fn is_waivable(&self) -> bool {
+        self.reason() != Reason::StorageNotFound && !matches!(self, Self::NoIsoStorage { .. })
+    }
+}
+
+impl fmt::Display for StorageUnfit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let id = self.subject().escape_debug();
+        match *self {
+            Self::Absent { .. } | Self::Declared { exists: false, .. } | Self::NoImages { exists: false, .. } => {
+                write!(f, "Storage {id} does not exist. Create it; no machine will.")
+            }
+            Self::Declared { exists: true, .. } | Self::NoImages { exists: true, .. } => {
+                write!(f, "Storage {id} holds no VM disks. Add `images` to its content.")
+            }
+            Self::Disabled { .. } => write!(f, "Storage {id} is disabled. Enable it."),
+            Self::SnippetsNotDir { .. } => write!(f, "Storage {id} is not of type dir. Name another snippetStorage."),
+            Self::SnippetsNoIso { .. } => write!(f, "Storage {id} takes no ISOs. Add `iso` to its content."),
+            Self::LinkedLocally { .. } => write!(f, "it is a linked clone on the node-local storage {id}"),
+            Self::NotOnNode { .. } => write!(f, "lacks the storage {id}"),
+            Self::NotAtSource { template, node, .. } => {
+                write!(f, "storage {id} is not available on {}, where template {template} is", node.escape_debug())
+            }
+            Self::Inactive { .. } => write!(f, "storage {id} is not active there"),
+            Self::InactiveAtSource { template, node, .. } => {
+                write!(f, "storage {id} is not active on {node}, where template {template} is")
+            }
+            Self::NoIsoStorage { .. } => {
+                f.write_str("shows no storage for ISOs; set snippetStorage to have one created")
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Where can this machine run? The rules, the machine reconciler and maintenance all ask here.
+//!
+//! [`targets`] says which zones and credentials apply. For each, [`evaluate`] runs the filters over the nodes, and gives
+//! each node a score or the reasons why not. What the token cannot see rules nothing out, and is left for Proxmox to refuse.
+
+mod candidate;
+mod cordon;
+mod evaluation;
+mod filters;
+mod request;
+mod reservations;
+mod score;
+mod size;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod unfit;
+mod vmid;
+
+pub use candidate::Candidate;
+pub use cordon::Cordon;
+pub use evaluation::{Choice, Evaluation, Obstacle, evaluate};
+pub use filters::capacity::CapacityUnfit;
+pub use filters::devices::DeviceUnfit;
+pub use filters::network::NetworkUnfit;
+pub use filters::node::{NodeUnfit, why_closed};
+pub use filters::pool::PoolUnfit;
+pub use filters::storage::{StorageUnfit, iso_storage};
+pub use filters::template::TemplateUnfit;
+pub use request::{Action, Request, matching_templates, template_id};
+pub use reservations::{NodeLoads, Reservation, Reservations};
+pub use score::ZoneScore;
+pub use size::Size;
+pub use targets::{Target, open_zones, placed_zone, targets};
+pub use unfit::{Cause, Enforcement, Field, Permanence, Reason, Unfit, Waivers};
+pub use vmid::{VMIDS, first_free_vmid, vmid_range};

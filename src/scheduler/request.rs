@@ -1,0 +1,88 @@
+//! What the scheduler is asked.
+
+use super::{Cordon, Size, Target, Waivers};
+use crate::api::{MachineSpec, given};
+use crate::facts::Estate;
+use crate::facts::inventory::{Hardware, Inventory, Lookup, Template, VmDetails};
+
+/// A place for one machine in one zone.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub target: &'a Target<'a>,
+    pub action: Action<'a>,
+    /// That of the target's Proxmox.
+    pub inventory: &'a Inventory,
+    pub estate: &'a Estate,
+    pub cordon: &'a Cordon,
+    pub waivers: &'a Waivers,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action<'a> {
+    Clone,
+    /// Without `vm`, it is taken to be what its spec and its template make.
+    Migrate {
+        size: Size,
+        vm: Option<&'a VmDetails>,
+    },
+}
+
+/// A VM that clones are made from.
+#[derive(Clone, Copy, Debug)]
+pub struct CloneSource<'a> {
+    pub id: u32,
+    pub node: &'a str,
+    /// None for an ordinary VM, and for one that the token cannot see.
+    pub template: Option<&'a Template>,
+}
+
+impl<'a> CloneSource<'a> {
+    pub fn hardware(&self) -> Option<&'a Hardware> {
+        self.template?.hardware.as_deref()
+    }
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn spec(&self) -> &'a MachineSpec {
+        &self.target.spec
+    }
+
+    pub(super) fn is_clone(&self) -> bool {
+        matches!(self.action, Action::Clone)
+    }
+
+    /// The VM that is to migrate, if it has been read.
+    pub(super) fn vm(&self) -> Option<&'a VmDetails> {
+        if let Action::Migrate { vm, .. } = self.action { vm } else { None }
+    }
+
+    /// The template, or its copies on several nodes.
+    pub(super) fn clone_sources(&self, templates: &Lookup<Vec<&'a Template>>) -> Vec<CloneSource<'a>> {
+        let spec = self.spec();
+        match (templates, template_id(spec)) {
+            (Lookup::Present(templates), _) => {
+                templates.iter().map(|&it| CloneSource { id: it.id, node: &it.node, template: Some(it) }).collect()
+            }
+            (Lookup::Unknown, Some(id)) => {
+                let node = self.inventory.guests.get(&id).map(|guest| &*guest.node).or(given(&spec.source_node));
+                node.map(|node| CloneSource { id, node, template: None }).into_iter().collect()
+            }
+            (Lookup::Unknown | Lookup::Absent, _) => Vec::new(),
+        }
+    }
+}
+
+/// The template, or all that the selector picks. Unknown, too, if the spec names none.
+pub fn matching_templates<'a>(inventory: &'a Inventory, spec: &MachineSpec) -> Lookup<Vec<&'a Template>> {
+    match (&spec.template_selector, template_id(spec).map(|id| inventory.template(id))) {
+        (Some(selector), _) => inventory.templates_tagged(&selector.match_tags, selector.match_policy),
+        (None, Some(Lookup::Present(template))) => Lookup::Present(vec![template]),
+        (None, Some(Lookup::Absent)) => Lookup::Absent,
+        (None, Some(Lookup::Unknown) | None) => Lookup::Unknown,
+    }
+}
+
+/// The VMID to clone, unless a selector chooses.
+pub fn template_id(spec: &MachineSpec) -> Option<u32> {
+    spec.template_id.filter(|_| spec.template_selector.is_none())?.try_into().ok()
+}

@@ -1,0 +1,134 @@
+//! What machines that are not yet built, or are on the move, will take. No inventory shows it yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Size;
+use crate::api::{Key, given};
+use crate::facts::inventory::Inventory;
+use crate::facts::{Estate, MachineRecord, ProxmoxIdentity, Source};
+
+#[derive(Clone, Debug)]
+pub struct Reservation {
+    /// Any credentials that lead to the Proxmox.
+    pub source: Source,
+    pub zone: Option<String>,
+    pub node: String,
+    pub size: Size,
+    pub vmid: Option<u32>,
+}
+
+/// By machine. The machine reconciler writes the one map and maintenance the other, and each counts both.
+#[derive(Clone, Debug, Default)]
+pub struct Reservations {
+    pub builds: BTreeMap<Key, Reservation>,
+    pub migrations: BTreeMap<Key, Reservation>,
+}
+
+/// What the inventory does not tell about a node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeLoad {
+    /// Other machines of the same control plane or MachineDeployment.
+    pub siblings: usize,
+    pub reserved: Size,
+}
+
+/// By node.
+#[derive(Clone, Debug, Default)]
+pub struct NodeLoads(BTreeMap<String, NodeLoad>);
+
+impl NodeLoads {
+    pub(super) fn of(&self, node: &str) -> NodeLoad {
+        self.0.get(node).copied().unwrap_or_default()
+    }
+
+    pub(super) fn entry(&mut self, node: &str) -> &mut NodeLoad {
+        self.0.entry(node.into()).or_default()
+    }
+}
+
+impl Reservations {
+    fn of(&self, machine: &Key) -> Option<&Reservation> {
+        self.migrations.get(machine).or_else(|| self.builds.get(machine))
+    }
+
+    /// Those of all machines but this one, on one Proxmox.
+    fn of_others(&self, machine: &Key, proxmox: &ProxmoxIdentity) -> impl Iterator<Item = &Reservation> {
+        let builds = self.builds.iter().filter(|(key, _)| !self.migrations.contains_key(key));
+        let others = builds.chain(&self.migrations).filter(move |(key, _)| *key != machine).map(|(_, it)| it);
+        others.filter(|it| proxmox.is_behind(&it.source) == Some(true))
+    }
+
+    /// What a machine has to reckon with on the nodes of one Proxmox.
+    pub fn loads(&self, machine: &Key, estate: &Estate, proxmox: &ProxmoxIdentity, inventory: &Inventory) -> NodeLoads {
+        let mut loads = NodeLoads::default();
+        for node in siblings(estate, machine).filter_map(|other| self.node_of(other, proxmox, inventory)) {
+            loads.entry(node).siblings += 1;
+        }
+        for reservation in self.of_others(machine, proxmox) {
+            // A clone is listed with no size at first, and then with its template's.
+            let listed = reservation.vmid.and_then(|vmid| inventory.guests.get(&vmid));
+            let (memory, cpus) =
+                listed.filter(|it| *it.node == reservation.node).map_or((0, 0), |it| (it.memory_mib, it.cpus));
+            let reserved = &mut loads.entry(&reservation.node).reserved;
+            reserved.memory_mib += reservation.size.memory_mib.saturating_sub(memory.into());
+            reserved.cpus = reserved.cpus.saturating_add(reservation.size.cpus.saturating_sub(cpus.into()));
+        }
+        loads
+    }
+
+    /// The node of this Proxmox on which a machine is, or is about to be.
+    fn node_of<'a>(
+        &'a self,
+        record: &'a MachineRecord,
+        proxmox: &ProxmoxIdentity,
+        inventory: &'a Inventory,
+    ) -> Option<&'a str> {
+        if let Some(reservation) = self.of(&record.key) {
+            return (proxmox.is_behind(&reservation.source) == Some(true)).then_some(&reservation.node);
+        }
+        // VMIDs repeat between regions, so the name must agree too.
+        let guest = record.known_vmid().and_then(|vmid| inventory.guests.get(&vmid));
+        if let Some(guest) = guest.filter(|guest| record.built && *guest.name == record.key.name) {
+            return Some(&guest.node);
+        }
+        match &record.placement {
+            Some(placement) if !proxmox.has_url(&placement.proxmox) => None,
+            Some(placement) => record.node.as_deref().filter(|_| record.built).or(given(&placement.node)),
+            // One that CAPMOX built has no placement until it is adopted.
+            None => record.node.as_deref(),
+        }
+    }
+
+    /// How many other machines of the same control plane or MachineDeployment a zone has, or is about to have.
+    pub fn siblings_in(&self, machine: &Key, estate: &Estate, zone: Option<&str>) -> usize {
+        let is_there = |other: &&Arc<MachineRecord>| match (self.of(&other.key), &other.placement) {
+            (Some(reservation), _) => reservation.zone.as_deref() == zone,
+            (None, Some(placement)) => given(&placement.zone) == zone,
+            (None, None) => other.node.is_some() && other.zone.as_deref() == zone,
+        };
+        siblings(estate, machine).filter(is_there).count()
+    }
+
+    /// The VMIDs of other machines on one Proxmox, whether or not an inventory lists them.
+    pub fn vmids(&self, machine: &Key, estate: &Estate, proxmox: &ProxmoxIdentity) -> BTreeSet<u32> {
+        let recorded = estate.machines().filter_map(|other| match &other.placement {
+            Some(placement) => placement.vmid.filter(|_| other.key != *machine && proxmox.has_url(&placement.proxmox)),
+            None => other.vmid,
+        });
+        let reserved = self.of_others(machine, proxmox).filter_map(|reservation| reservation.vmid);
+        reserved.chain(recorded.filter_map(|vmid| vmid.try_into().ok())).collect()
+    }
+}
+
+fn siblings<'a>(estate: &'a Estate, machine: &Key) -> impl Iterator<Item = &'a Arc<MachineRecord>> + use<'a> {
+    let own = estate.machine(machine);
+    let family = own.and_then(|own| own.cluster_key()).into_iter().flat_map(|cluster| estate.machines_of(&cluster));
+    family.filter(move |other| {
+        own.is_some_and(|own| {
+            (own.control_plane, &own.deployment) == (other.control_plane, &other.deployment)
+                && !other.deleting
+                && other.key != own.key
+        })
+    })
+}

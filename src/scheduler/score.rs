@@ -1,0 +1,51 @@
+//! Which of the places that fit is best: spreading, then room. Lower is better, and the first field that differs decides.
+
+use std::cmp::Reverse;
+
+use super::{Candidate, Enforcement, Request};
+
+/// The number of vCPUs per CPU that counts as much as full memory does.
+const FULL_VCPU_RATIO: f64 = 8.0;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ZoneScore {
+    /// Its Proxmox has no quorum, or this machine has failed there.
+    pub is_doubtful: bool,
+    /// False for a place that was chosen before and not yet tried, which is kept.
+    pub is_new: bool,
+    /// Machines of the same control plane or MachineDeployment.
+    pub siblings: usize,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NodeScore {
+    /// It breaks a rule that the operator has turned down to a warning.
+    is_last_resort: bool,
+    has_failed: bool,
+    siblings: usize,
+    migrates: bool,
+    /// In billionths.
+    room: Reverse<i64>,
+}
+
+impl NodeScore {
+    pub fn of(request: &Request, candidate: &Candidate, avoided: &[String]) -> NodeScore {
+        NodeScore {
+            is_last_resort: candidate.unfit.iter().any(|it| request.waivers.enforcement(it) == Enforcement::Preferred),
+            has_failed: avoided.iter().any(|node| node == candidate.name),
+            siblings: candidate.load.siblings,
+            migrates: candidate.migrates,
+            room: Reverse((room(request, candidate) * 1e9) as i64),
+        }
+    }
+}
+
+/// Higher is emptier. Memory weighs most, since it is what runs out.
+fn room(request: &Request, candidate: &Candidate) -> f64 {
+    let (Some(node), reserved) = (candidate.node, candidate.load.reserved) else { return f64::MIN };
+    let share = |used: u64, total: Option<u64>| total.map_or(1.0, |total| used as f64 / total.max(1) as f64);
+    let memory = share(node.committed_mib + reserved.memory_mib, node.memory_mib);
+    let vcpus = share(node.committed_cpus.saturating_add(reserved.cpus), node.cpus.map(u64::from)) / FULL_VCPU_RATIO;
+    let busy = request.inventory.usage.nodes.get(candidate.name).map_or(0.0, |load| load.cpu);
+    1.0 - memory - vcpus.max(busy) / 2.0
+}

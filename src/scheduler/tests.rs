@@ -1,0 +1,234 @@
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster};
+use crate::facts::inventory::{Inventory, Load, Storage, fixture};
+use crate::facts::{Credentials, Estate, Facts, ProxmoxIdentity, Remote, Sight, Source};
+
+struct Case {
+    inventory: Inventory,
+    allowed: Vec<&'static str>,
+    adjustment: u64,
+    cordon: Cordon,
+    loads: NodeLoads,
+    shunned: Vec<String>,
+    waivers: Waivers,
+}
+
+/// Every source but the region `west` leads to the same Proxmox, each by a URL of its own.
+impl Remote for Case {
+    fn may_read(&self, _: Kind, _: &Key) -> bool {
+        true
+    }
+
+    fn credentials(&self, source: &Source) -> Credentials {
+        Credentials::Found { url: format!("https://{}", source.region().unwrap_or("own")).into() }
+    }
+
+    fn sight(&self, source: &Source) -> Sight {
+        let name = if source.region() == Some("west") { "west" } else { "east" };
+        Sight::Seen(Arc::new(Inventory { cluster_name: Some(name.into()), ..self.inventory.clone() }))
+    }
+}
+
+impl Case {
+    fn on(nodes: &[&'static str]) -> Case {
+        Case {
+            inventory: fixture::inventory(),
+            allowed: nodes.to_vec(),
+            adjustment: 100,
+            cordon: Cordon::default(),
+            loads: NodeLoads::default(),
+            waivers: Waivers::default(),
+            shunned: Vec::new(),
+        }
+    }
+
+    fn choose(&self, spec: Value) -> Result<Choice, Obstacle> {
+        let mut spec: MachineSpec = serde_json::from_value(spec).unwrap();
+        spec.template_id = spec.template_id.or(spec.template_selector.is_none().then_some(9000));
+        let cluster =
+            json!({"spec": {"allowedNodes": self.allowed, "schedulerHints": {"memoryAdjustment": self.adjustment}}});
+        let cluster: ProxmoxCluster = serde_json::from_value(cluster).unwrap();
+        let (target, estate) = (&Target::new("n", &spec, Some(&cluster), None), &Estate::default());
+        let Case { inventory, cordon, waivers, .. } = self;
+        let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+        evaluate(request, &self.loads).choose(&self.shunned)
+    }
+
+    fn node(&self, spec: Value) -> String {
+        self.choose(spec).unwrap().node
+    }
+}
+
+fn tagged(tags: &[&str]) -> Value {
+    json!({"templateSelector": {"matchTags": tags}})
+}
+
+#[test]
+fn siblings_count_before_room_and_room_before_the_name() {
+    let mut case = Case::on(&["pve1", "pve2", "pve3"]);
+    assert_eq!(case.node(json!({})), "pve2", "pve1 holds a stranger's VM");
+    case.inventory.usage.nodes.insert("pve2".into(), Load { memory_mib: 0, cpu: 0.9 });
+    assert_eq!(case.node(json!({})), "pve3");
+    ["pve2", "pve3"].into_iter().for_each(|node| case.loads.entry(node).siblings = 1);
+    assert_eq!(case.node(json!({})), "pve1");
+    case.shunned = vec!["pve1".into()];
+    assert_eq!(case.node(json!({})), "pve3");
+}
+
+#[test]
+fn without_allowed_nodes_a_vm_stays_with_its_template() {
+    assert_eq!(Case::on(&[]).node(json!({})), "pve1");
+    assert_eq!(Case::on(&[]).node(tagged(&["local", "v1.34"])), "pve2");
+}
+
+#[test]
+fn clones_in_flight_take_up_memory_unless_the_limit_is_off() {
+    let mut case = Case::on(&["pve2"]);
+    case.loads.entry("pve2").reserved = Size { memory_mib: 60 << 10, cpus: 1 };
+    assert!(case.choose(json!({"memoryMiB": 4096})).is_ok(), "an exact fit is a fit");
+    let obstacle = case.choose(json!({"memoryMiB": 8192})).unwrap_err();
+    assert!(obstacle.message.contains("pve2: has 4096 MiB of memory left to give, and the VM needs 8192"));
+    case.adjustment = 0;
+    assert!(case.choose(json!({"memoryMiB": 8192})).is_ok());
+}
+
+#[test]
+fn a_local_template_is_used_where_it_is_and_migrated_elsewhere() {
+    let route = |node: &'static str, spec: Value| {
+        Case::on(&[node]).choose(spec).map(|choice| (choice.template, choice.migrates))
+    };
+    assert_eq!(route("pve2", tagged(&["local", "v1.34"])), Ok((9002, false)));
+    assert_eq!(route("pve3", tagged(&["local", "v1.34"])), Ok((9001, true)));
+    assert_eq!(route("pve3", json!({})), Ok((9000, false)));
+    assert_eq!(route("pve3", json!({"storage": "local-lvm"})), Ok((9000, true)));
+    assert_eq!(route("pve3", json!({"full": false})), Ok((9000, false)));
+    assert!(route("pve3", json!({"templateID": 9001, "full": false})).unwrap_err().message.contains("linked clone"));
+}
+
+#[test]
+fn when_nothing_fits_each_node_says_why() {
+    let mut case = Case::on(&["pve1", "pve2", "pve3", "pve4", "pve5"]);
+    case.inventory.nodes.get_mut("pve3").unwrap().maintenance = true;
+    case.cordon.0.push(("kernel".into(), MaintenanceSpec { nodes: vec!["pve1".into()], ..MaintenanceSpec::default() }));
+    let obstacle = case.choose(json!({"network": {"networkDevices": [{"bridge": "vmbr9"}]}})).unwrap_err();
+    assert_eq!(obstacle.reason.as_str(), "NoNodeFits");
+    assert_eq!(
+        obstacle.message,
+        "No node can take the VM. pve1: is closed by the ProxmoxMaintenance kernel. pve2: has no bridge vmbr9. \
+         pve3: is in HA maintenance mode. pve4: is not online. pve5: does not exist."
+    );
+}
+
+#[test]
+fn what_is_wrong_on_every_node_has_a_reason_of_its_own() {
+    let reason = |spec: Value| Case::on(&["pve1"]).choose(spec).unwrap_err().reason.as_str();
+    assert_eq!(reason(json!({"templateID": 7777})), "TemplateNotFound");
+    assert_eq!(reason(tagged(&["none"])), "TemplateNotFound");
+    assert_eq!(reason(tagged(&["twin"])), "TemplateAmbiguous");
+    assert_eq!(reason(json!({"storage": "absent"})), "StorageNotFound");
+    assert_eq!(reason(json!({"storage": "local"})), "StorageUnusable");
+    assert_eq!(reason(json!({"numCores": 17})), "NoNodeFits");
+    assert_eq!(reason(json!({"snippetStorage": {"name": "snips"}})), "NoNodeFits");
+}
+
+#[test]
+fn what_the_token_cannot_see_rules_nothing_out() {
+    let mut case = Case::on(&["pve2"]);
+    case.inventory.permissions = fixture::granted(&[]);
+    let spec = json!({
+        "sourceNode": "pve2", "templateID": 7777, "storage": "hidden",
+        "network": {"networkDevices": [{"bridge": "hidden"}]},
+    });
+    assert_eq!(case.node(spec), "pve2");
+}
+
+#[test]
+fn a_vmid_is_one_that_nobody_holds_or_has_spoken_for() {
+    let (inventory, taken) = (fixture::inventory(), [101, 102].into());
+    assert_eq!(first_free_vmid(&inventory, VMIDS, &taken), Some(103));
+    assert_eq!(first_free_vmid(&inventory, 100..=102, &taken), None);
+}
+
+#[test]
+fn a_node_without_a_copy_is_served_by_one_that_has_the_boot_disk() {
+    let mut case = Case::on(&["pve1", "pve3"]);
+    Arc::make_mut(case.inventory.templates.get_mut(&9001).unwrap().hardware.as_mut().unwrap()).disks.clear();
+    let mut spec = tagged(&["local", "v1.34"]);
+    spec["disks"] = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30}});
+    assert_eq!(case.choose(spec).map(|choice| (choice.node, choice.template)), Ok(("pve3".into(), 9002)));
+}
+
+#[test]
+fn a_storage_must_be_active_on_the_node_and_where_the_clone_is_made() {
+    let mut case = Case::on(&["pve2", "pve3"]);
+    let mut fail = |node: &str, storage: &str| {
+        case.inventory.nodes.get_mut(node).unwrap().inactive_storages.insert(storage.into());
+        case.choose(json!({"storage": "nas"})).map(|choice| choice.node).map_err(|obstacle| obstacle.message)
+    };
+    assert_eq!(fail("pve2", "nas"), Ok("pve3".into()));
+    let message = fail("pve1", "ceph").unwrap_err();
+    assert!(message.contains("pve3: storage ceph is not active on pve1, where template 9000 is"), "{message}");
+}
+
+#[test]
+fn a_lowered_rule_makes_a_node_the_last_resort_and_a_waived_one_does_not_count() {
+    let spec = json!({"network": {"networkDevices": [{"bridge": "vmbr9"}]}});
+    let node = |nodes: &[&'static str], enforcement| {
+        let case = Case { waivers: Waivers::new(move |_| enforcement), ..Case::on(nodes) };
+        case.choose(spec.clone()).ok().map(|choice| choice.node)
+    };
+    assert_eq!(node(&["pve2"], Enforcement::Required), None);
+    assert_eq!(node(&["pve2"], Enforcement::Preferred).unwrap(), "pve2");
+    assert_eq!(node(&["pve1", "pve2"], Enforcement::Preferred).unwrap(), "pve1");
+    assert_eq!(node(&["pve1", "pve2"], Enforcement::Off).unwrap(), "pve2");
+}
+
+#[test]
+fn no_waiver_opens_a_closed_node_overcommits_one_or_lets_a_region_clone_a_vm() {
+    let waived = |nodes| Case { waivers: Waivers::new(|_| Enforcement::Off), ..Case::on(nodes) };
+    let reason = |nodes, spec| waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
+    assert_eq!(reason(&["pve4"], json!({})), Err(Reason::NoNodeFits));
+    assert_eq!(reason(&["pve1"], json!({"memoryMiB": 65536})), Err(Reason::NoNodeFits));
+    assert_eq!(reason(&["pve1"], json!({"templateID": 100})), Ok(()));
+    assert_eq!(reason(&["pve1"], json!({"templateID": 100, "region": "east"})), Err(Reason::TemplateNotFound));
+}
+
+#[test]
+fn the_iso_goes_to_shared_storage_only_for_a_node_that_is_no_endpoint() {
+    let mut case = Case::on(&["pve2"]);
+    case.inventory
+        .storages
+        .insert("isos".into(), Storage { content: ["iso".into()].into(), ..Storage::of_type("nfs") });
+    let mut storage = |endpoints: &[&str], spec: Value| {
+        case.inventory.endpoint_nodes = endpoints.iter().map(|&node| node.into()).collect();
+        case.choose(spec).unwrap().iso_storage
+    };
+    assert_eq!(storage(&["pve1"], json!({})), "isos");
+    assert_eq!(storage(&["pve1"], json!({"snippetStorage": {"name": "local"}})), "local");
+    assert_eq!(storage(&["pve1", "pve2"], json!({})), "local");
+    assert_eq!(storage(&[], json!({})), "local");
+}
+
+#[test]
+fn builds_and_migrations_count_on_their_proxmox_whichever_credentials_lead_there() {
+    let (case, estate, key) = (Case::on(&[]), Estate::default(), |name| Key::new("n", name));
+    let through = |region: &str, memory_mib, vmid| {
+        let (source, size) = (Source::Region(region.into()), Size { memory_mib, cpus: 1 });
+        Reservation { source, zone: None, node: "pve2".into(), size, vmid: Some(vmid) }
+    };
+    let builds = [("a", through("east", 1, 201)), ("b", through("west", 10, 202)), ("own", through("east", 100, 203))];
+    let reservations = Reservations {
+        builds: builds.map(|(name, it)| (key(name), it)).into(),
+        migrations: [(key("c"), through("alias", 1000, 204))].into(),
+    };
+    let proxmox = ProxmoxIdentity::of(Source::Process, Facts { estate: &estate, remote: &case });
+    assert_eq!(
+        reservations.loads(&key("own"), &estate, &proxmox, &case.inventory).of("pve2").reserved.memory_mib,
+        1001
+    );
+    assert_eq!(reservations.vmids(&key("own"), &estate, &proxmox), [201, 204].into());
+}

@@ -1,0 +1,200 @@
+//! Why a node, or a whole zone, cannot take a VM.
+
+use std::fmt::{self, Display};
+
+use super::{CapacityUnfit, DeviceUnfit, NetworkUnfit, NodeUnfit, PoolUnfit, StorageUnfit, TemplateUnfit};
+use crate::api::MachineSpec;
+
+/// By the filter that found it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfit<'a> {
+    Node(NodeUnfit<'a>),
+    Template(TemplateUnfit<'a>),
+    Storage(StorageUnfit<'a>),
+    Network(NetworkUnfit<'a>),
+    Capacity(CapacityUnfit),
+    Device(DeviceUnfit<'a>),
+    Pool(PoolUnfit<'a>),
+}
+
+impl Unfit<'_> {
+    pub fn cause(&self) -> &dyn Cause {
+        match self {
+            Unfit::Node(cause) => cause,
+            Unfit::Template(cause) => cause,
+            Unfit::Storage(cause) => cause,
+            Unfit::Network(cause) => cause,
+            Unfit::Capacity(cause) => cause,
+            Unfit::Device(cause) => cause,
+            Unfit::Pool(cause) => cause,
+        }
+    }
+}
+
+/// What each filter says of its reasons. One that keeps a new VM from a whole zone is displayed as full sentences, and
+/// any other as what follows a colon.
+pub trait Cause: Display {
+    /// The field to change.
+    fn field(&self, spec: &MachineSpec) -> Field;
+
+    fn permanence(&self) -> Permanence;
+
+    /// The bridge or storage that it is about. Nodes that are unfit because of the same one share a finding.
+    fn subject(&self) -> &str {
+        ""
+    }
+
+    /// For the condition, if it holds for a whole zone.
+    fn reason(&self) -> Reason {
+        Reason::NoNodeFits
+    }
+
+    /// False if it guards access, or leaves nothing to ask of Proxmox. The machine then waits in spite of a waiver.
+    fn is_waivable(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permanence {
+    /// It holds until somebody changes the spec or Proxmox. The gate denies if no node is left.
+    Permanent,
+    /// It may clear by itself. The node is passed over, and the gate only warns.
+    Passing,
+    /// It may not hold at all, and rules no node out.
+    Unknown,
+}
+
+impl Permanence {
+    pub(super) fn permanent_or(is_certain: bool, otherwise: Permanence) -> Permanence {
+        if is_certain { Permanence::Permanent } else { otherwise }
+    }
+}
+
+/// The reason of a condition, for a machine that has no place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NoNodeFits,
+    TemplateNotFound,
+    TemplateAmbiguous,
+    StorageNotFound,
+    StorageUnusable,
+    ZoneRegionConflict,
+    NotMigratable,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Reason::NoNodeFits => "NoNodeFits",
+            Reason::TemplateNotFound => "TemplateNotFound",
+            Reason::TemplateAmbiguous => "TemplateAmbiguous",
+            Reason::StorageNotFound => "StorageNotFound",
+            Reason::StorageUnusable => "StorageUnusable",
+            Reason::ZoneRegionConflict => "ZoneRegionConflict",
+            Reason::NotMigratable => "NotMigratable",
+        }
+    }
+}
+
+/// A field of a machine's spec. It is displayed as its path below the spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Field {
+    /// No field in particular.
+    Spec,
+    Region,
+    AllowedNodes,
+    AllowedNode(usize),
+    SourceNode,
+    TemplateId,
+    TemplateSelector,
+    MatchTags,
+    SnapName,
+    Full,
+    Storage,
+    Format,
+    SnippetStorage,
+    SnippetStorageName,
+    BootDisk,
+    BootDiskSize,
+    Nics,
+    Bridge(usize),
+    Vlan(usize),
+    Mtu(usize),
+    Queues(usize),
+    NumSockets,
+    NumCores,
+    MemoryMib,
+    Pool,
+    VmidRange,
+}
+
+impl Field {
+    /// The one that chooses the template.
+    pub fn source(spec: &MachineSpec) -> Field {
+        if spec.template_selector.is_some() { Field::TemplateSelector } else { Field::TemplateId }
+    }
+}
+
+impl Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Field::Spec => "",
+            Field::Region => "region",
+            Field::AllowedNodes => "allowedNodes",
+            Field::AllowedNode(index) => return write!(f, "allowedNodes[{index}]"),
+            Field::SourceNode => "sourceNode",
+            Field::TemplateId => "templateID",
+            Field::TemplateSelector => "templateSelector",
+            Field::MatchTags => "templateSelector.matchTags",
+            Field::SnapName => "snapName",
+            Field::Full => "full",
+            Field::Storage => "storage",
+            Field::Format => "format",
+            Field::SnippetStorage => "snippetStorage",
+            Field::SnippetStorageName => "snippetStorage.name",
+            Field::BootDisk => "disks.bootVolume.disk",
+            Field::BootDiskSize => "disks.bootVolume.sizeGb",
+            Field::Nics => "network.networkDevices",
+            Field::Bridge(index) => return write!(f, "network.networkDevices[{index}].bridge"),
+            Field::Vlan(index) => return write!(f, "network.networkDevices[{index}].vlan"),
+            Field::Mtu(index) => return write!(f, "network.networkDevices[{index}].mtu"),
+            Field::Queues(index) => return write!(f, "network.networkDevices[{index}].queues"),
+            Field::NumSockets => "numSockets",
+            Field::NumCores => "numCores",
+            Field::MemoryMib => "memoryMiB",
+            Field::Pool => "pool",
+            Field::VmidRange => "vmIDRange",
+        })
+    }
+}
+
+/// How far a reason counts against a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    Off,
+    /// The node is used only if no other will do.
+    Preferred,
+    Required,
+}
+
+type Lookup = dyn Fn(&Unfit) -> Enforcement + Send + Sync;
+
+/// What a machine's waivers and the operator's configuration have switched off. By default nothing is.
+#[derive(Default)]
+pub struct Waivers(Option<Box<Lookup>>);
+
+impl Waivers {
+    pub fn new(enforcement: impl Fn(&Unfit) -> Enforcement + Send + Sync + 'static) -> Waivers {
+        Waivers(Some(Box::new(enforcement)))
+    }
+
+    pub(super) fn enforcement(&self, unfit: &Unfit) -> Enforcement {
+        let cause = unfit.cause();
+        match &self.0 {
+            _ if cause.permanence() == Permanence::Unknown => Enforcement::Off,
+            Some(enforcement) if cause.is_waivable() => enforcement(unfit),
+            _ => Enforcement::Required,
+        }
+    }
+}
