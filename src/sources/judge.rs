@@ -25,7 +25,7 @@ use crate::rules::{self, Finding, Level, Occasion, Policy, Scope};
 
 /// All that a review ever waits for Proxmox.
 const PROXMOX_BOUND: Duration = Duration::from_secs(2);
-/// Later than that, so that a slow Proxmox does not use up the time for asking who may read what.
+/// Longer, so that access checks still have time after a slow Proxmox has used up its own.
 const KUBERNETES_BOUND: Duration = Duration::from_secs(4);
 /// One fact can lead to the next: access, the Cluster, its ProxmoxCluster, the inventory, and its refresh.
 const MAX_ROUNDS: usize = 8;
@@ -116,7 +116,7 @@ impl Judge {
         let findings =
             rules::judge(object, occasion, Facts { estate: &self.kube.estate.read(), remote: &view }, &self.policy);
         let mut wants = view.wants.take();
-        // The audit hears of every change anyway.
+        // Only a review reads again before a denial. The audit runs again whenever a fact changes.
         if wants.is_empty() && matches!(reader, Reader::Requester(_)) && findings.iter().any(Finding::denies) {
             let by_inventory = findings.iter().any(|finding| finding.denies() && rests_on_inventory(finding));
             wants = view.doubts.take();
@@ -173,7 +173,7 @@ impl Judge {
             .is_ok_and(|it| it["status"]["allowed"] == true)
     }
 
-    /// Whether this miss is worth a request. It keeps a stream of reviews of an orphan from becoming one of requests.
+    /// Whether to ask the API server for a missing object. Reviews that keep missing it cost one request a second.
     fn is_new_miss(&self, kind: Kind, key: &Key) -> bool {
         let (mut misses, now, id) = (self.misses.lock(), Instant::now(), (kind, key.clone()));
         if misses.get(&id).is_some_and(|when| now - *when < MISS_MEMORY) {
