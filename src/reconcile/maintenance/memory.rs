@@ -15,12 +15,15 @@ pub const NOTE_TIME: Duration = Duration::from_secs(30);
 /// Only to bound the memory: a VM that has gone does not come back.
 const VANISHED_TIME: Duration = Duration::from_secs(24 * 3600);
 
+/// When a VM was read, and what it has, unless the read failed.
+type VmRead = (Instant, Option<Arc<VmDetails>>);
+
 #[derive(Default)]
 pub struct Memory {
     /// By the Machine's UID.
     pub deleted: BTreeMap<String, Instant>,
-    /// By region and VMID. None if it could not be read.
-    pub vms: BTreeMap<(String, u32), (Instant, Option<Arc<VmDetails>>)>,
+    /// By region and VMID.
+    pub vms: BTreeMap<(String, u32), VmRead>,
     pub failed: BTreeMap<Key, (Instant, String)>,
     /// With the token of its mark.
     pub vanished: BTreeMap<(Key, String), Instant>,
