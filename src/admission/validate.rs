@@ -6,6 +6,7 @@ use std::time::Instant;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::Response;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::info;
@@ -13,7 +14,7 @@ use tracing::info;
 use super::wire::{Answer, Malformed, Operation, Request};
 use crate::api::convert::{self, KEPT_FOR_V1ALPHA2, V1ALPHA1};
 use crate::api::json::{self, DecodeError};
-use crate::api::{AnyObject, Kind};
+use crate::api::{AnyObject, Kind, Object, names};
 use crate::rules::{Finding, Level, Mode, Occasion, Scope};
 use crate::runtime::metrics;
 use crate::sources::{Judge, Reader};
@@ -38,10 +39,7 @@ pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Resp
 
 async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
     let is_v1alpha1 = request.kind.version == V1ALPHA1;
-    let read = |object: &RawValue| match is_v1alpha1 {
-        true => AnyObject::decode(kind, &convert::to_current(kind, json::parse(object.get())?)),
-        false => AnyObject::parse(kind, object.get()),
-    };
+    let is_exempt = || judge.policy.mode == Mode::Guard && is_capmox(request.user_info);
     // A guard's objects are converted by CAPMOX, which ignores our annotation.
     if is_v1alpha1
         && judge.policy.mode == Mode::Provider
@@ -54,12 +52,15 @@ async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawV
         let field = format!("metadata.annotations[{KEPT_FOR_V1ALPHA2}]");
         return unreadable(kind, written, DecodeError { field, cause });
     }
-    let old = request.old_object.filter(|_| request.operation == Operation::Update).map(read);
-    let object = match (read(written), &old) {
+    let stored = request.old_object.filter(|_| request.operation == Operation::Update);
+    let old = stored.map(|stored| read(kind, stored, is_v1alpha1, AnyObject::parse));
+    // A new spec of ours must say exactly what it will be taken to mean.
+    let parse = if kind.is_ours() { AnyObject::parse_exact } else { AnyObject::parse };
+    let object = match (read(kind, written, is_v1alpha1, parse), stored) {
         (Ok(object), _) => object,
         // Nothing that is stored may be locked in, and other projects' kinds are not ours to refuse.
-        (Err(_), Some(Err(_))) => return Answer::allow(),
-        (Err(_), _) if !kind.is_ours() => return Answer::allow(),
+        (Err(_), Some(stored)) if is_unedited(stored, written) => return Answer::allow(),
+        (Err(_), _) if !kind.is_ours() || is_exempt() => return Answer::allow(),
         (Err(error), _) => return unreadable(kind, written, error),
     };
     let dry_run = request.dry_run == Some(true);
@@ -72,7 +73,7 @@ async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawV
     if findings.is_empty() {
         return Answer::allow();
     }
-    if judge.policy.mode == Mode::Guard && is_capmox(request.user_info) {
+    if is_exempt() {
         findings.iter_mut().filter(|it| it.rule.scope != Scope::Access).for_each(|it| it.level = Level::Warn);
     }
     if is_v1alpha1 && let Ok(written) = json::parse::<Value>(written.get()) {
@@ -89,6 +90,32 @@ async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawV
     info!(%kind, key = ?object.meta().key().to_string(), ?rules, "denied");
     let causes: Vec<_> = denials.iter().map(|finding| (finding.field.clone(), finding.to_string())).collect();
     Answer { warnings, ..deny(kind, &object.meta().name, &causes) }
+}
+
+/// Decodes an object, without its status if need be: a status is written unreviewed, so it must not prevent a review.
+fn read(
+    kind: Kind,
+    object: &RawValue,
+    is_v1alpha1: bool,
+    parse: fn(Kind, &str) -> Result<AnyObject, DecodeError>,
+) -> Result<AnyObject, DecodeError> {
+    if !is_v1alpha1 && let Ok(object) = parse(kind, object.get()) {
+        return Ok(object);
+    }
+    let mut object = convert::to_current(kind, json::parse_exact(object.get())?);
+    parse(kind, &object.to_string()).or_else(|error| {
+        object.as_object_mut().and_then(|fields| fields.remove("status")).ok_or(error)?;
+        parse(kind, &object.to_string())
+    })
+}
+
+/// Whether an update leaves alone all that a review is about.
+fn is_unedited(old: &RawValue, new: &RawValue) -> bool {
+    let reviewed = |object: &RawValue| {
+        let Object { metadata, spec, .. } = json::parse_exact::<Object<Value, IgnoredAny>>(object.get()).ok()?;
+        Some((spec, [names::WAIVE, KEPT_FOR_V1ALPHA2].map(|name| metadata.annotations.get(name).cloned())))
+    };
+    reviewed(old).is_some_and(|old| Some(old) == reviewed(new))
 }
 
 /// Whether CAPMOX's own controller is writing, which a guard must never stop.
@@ -133,4 +160,26 @@ fn within_budget(mut warnings: Vec<String>) -> Vec<String> {
         warnings.push(format!("and {left_out} more; `proxgate check` shows them all"));
     }
     warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    #[test]
+    fn an_undecodable_spec_passes_only_while_nothing_that_is_reviewed_changes() {
+        let old = json!({"metadata": {"finalizers": ["a"]}, "spec": {"dnsServers": 7}});
+        let passes = |change: Value| {
+            let mut new = old.clone();
+            json_patch::merge(&mut new, &change);
+            is_unedited(&to_raw_value(&old).unwrap(), &to_raw_value(&new).unwrap())
+        };
+        assert!(passes(json!({"metadata": {"finalizers": null}, "status": 7})));
+        assert!(!passes(json!({"spec": {"credentialsRef": {"namespace": "victim"}}})));
+        for name in [names::WAIVE, KEPT_FOR_V1ALPHA2] {
+            assert!(!passes(json!({"metadata": {"annotations": {name: "any"}}})));
+        }
+    }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::foreign::*;
 use super::json::{self, DecodeError};
 use super::{
@@ -25,9 +23,10 @@ macro_rules! any_object {
         pub enum AnyObject { $($kind(Arc<$type>)),* }
 
         impl AnyObject {
-            pub fn parse(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
+            /// See [`json::parse_exact`].
+            pub fn parse_exact(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
                 match kind {
-                    $(Kind::$kind $(| Kind::$also)? => json::parse(text).map(|object| AnyObject::$kind(Arc::new(object))),)*
+                    $(Kind::$kind $(| Kind::$also)? => json::parse_exact(text).map(|object| AnyObject::$kind(Arc::new(object))),)*
                     Kind::Secret => Err(DecodeError { field: "kind".into(), cause: "Secrets are not kept".into() }),
                 }
             }
@@ -82,9 +81,9 @@ any_object! {
 }
 
 impl AnyObject {
-    /// Reads an object that is in a version we read; see [`super::convert::to_current`].
-    pub fn decode(kind: Kind, object: &Value) -> Result<AnyObject, DecodeError> {
-        AnyObject::parse(kind, &object.to_string())
+    /// See [`json::parse`].
+    pub fn parse(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
+        json::with_nearest_integers(text, |text| AnyObject::parse_exact(kind, text))
     }
 
     pub fn get<T: Typed>(&self) -> Option<&T> {

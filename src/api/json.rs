@@ -21,7 +21,46 @@ impl fmt::Display for DecodeError {
 
 impl std::error::Error for DecodeError {}
 
+/// Reads any number in an integer field as the nearest integer that the field can hold.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
+    with_nearest_integers(text, parse_exact)
+}
+
+/// Runs `parse`, and if that fails, again with the numbers made to fit. The API server takes `1.0000000001` for an
+/// integer and need not hold an `int32` to 32 bits, and no tenant may make an object unreadable that way.
+pub(super) fn with_nearest_integers<T>(
+    text: &str,
+    parse: impl Fn(&str) -> Result<T, DecodeError>,
+) -> Result<T, DecodeError> {
+    parse(text).or_else(|error| {
+        let mut value: Value = serde_json::from_str(text).map_err(|_| error)?;
+        fit_numbers(&mut value, "", None);
+        loop {
+            match parse(&value.to_string()) {
+                // All fields of that name at once, so that a long list costs one more round only.
+                Err(error) if fit_numbers(&mut value, "", error.field.rsplit('.').next()) => {}
+                outcome => return outcome,
+            }
+        }
+    })
+}
+
+/// Makes each number an `i64`, and an `i32` in the fields named `narrow`. Tells whether any changed.
+fn fit_numbers(value: &mut Value, name: &str, narrow: Option<&str>) -> bool {
+    match value {
+        Value::Object(fields) => fields.iter_mut().fold(false, |any, (name, it)| any | fit_numbers(it, name, narrow)),
+        Value::Array(items) => items.iter_mut().fold(false, |any, it| any | fit_numbers(it, name, narrow)),
+        Value::Number(number) => {
+            let wide = number.as_i64().unwrap_or_else(|| number.as_f64().unwrap_or_default().round() as i64);
+            let fitted = if narrow == Some(name) { wide.clamp(i32::MIN.into(), i32::MAX.into()) } else { wide };
+            std::mem::replace(number, fitted.into()).as_i64() != Some(fitted)
+        }
+        _ => false,
+    }
+}
+
+/// Refuses a number that its field cannot hold as it is.
+pub fn parse_exact<T: DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
         // The position is in JSON that no person wrote.
         let cause = error.inner().to_string();
@@ -78,6 +117,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn any_number_is_read_as_the_nearest_integer_that_fits() {
+        #[derive(Debug, PartialEq, serde::Deserialize)]
+        struct Numbers {
+            wide: i64,
+            narrow: Option<i32>,
+        }
+        for (number, wide, narrow) in [
+            ("1.0000000001", 1, 1),
+            ("1099511627776", 1 << 40, i32::MAX),
+            ("18446744073709551615", i64::MAX, i32::MAX),
+            ("-1e300", i64::MIN, i32::MIN),
+        ] {
+            let text = format!(r#"[{{"wide": {number}, "narrow": {number}}}]"#);
+            assert_eq!(parse::<Vec<Numbers>>(&text).unwrap(), [Numbers { wide, narrow: Some(narrow) }]);
+            assert!(parse_exact::<Vec<Numbers>>(&text).is_err());
+        }
+        assert_eq!(parse::<Numbers>(r#"{"narrow": 1e10, "wide": "1"}"#).unwrap_err().field, "wide");
+    }
 
     #[test]
     fn a_merge_patch_holds_only_what_changed() {

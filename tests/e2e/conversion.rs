@@ -87,6 +87,32 @@ fn an_annotation_is_refused_if_the_api_server_would_store_something_else_than_wa
     }
 }
 
+/// A status with a number that the API server takes for an integer.
+fn near_integer_status() -> Value {
+    let condition = json!({
+        "type": "Odd", "status": "True", "reason": "Odd", "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z", "observedGeneration": 1.000_000_000_1,
+    });
+    json!({"conditions": [condition]})
+}
+
+#[test]
+fn no_status_keeps_a_spec_from_being_reviewed() {
+    let w = workload();
+    let tenant = tenant(&w);
+    let cluster = tenant.create(&unwatched(&w.cluster(json!({"credentialsRef": null})))).ok();
+    tenant.patch_status(&cluster, near_integer_status()).ok();
+    let foreign = json!({"spec": {"credentialsRef": {"name": "proxmox", "namespace": "victim"}}});
+    tenant.patch(&cluster, foreign.clone()).denied("credentials-forbidden", "spec.credentialsRef.namespace");
+    assert!(!tenant.patch(&in_version(&cluster, V1ALPHA1), foreign).is_ok());
+    tenant.patch(&cluster, json!({"spec": {"dnsServers": [w.ip(3)]}})).ok();
+
+    let inexact = json!({"spec": {"schedulerHints": {"memoryAdjustment": 100.000_000_001}}});
+    tenant.patch(&cluster, inexact).denied("schema", "spec.schedulerHints.memoryAdjustment");
+    tenant.patch_status(&cluster, json!({"conditions": null})).ok();
+    assert_eq!(w.kube.get(&cluster)["spec"]["credentialsRef"], Value::Null);
+}
+
 #[test]
 fn a_tenant_who_claims_our_field_manager_is_reviewed() {
     let w = workload();
@@ -167,6 +193,7 @@ impl Writer {
                 let (field, value) = self.field();
                 (self.spec_at().iter().rfold(json!({field: value}), |inner, key| json!({*key: inner})), false)
             }
+            (false, 1..4) if has_status => (json!({"status": near_integer_status()}), true),
             (false, _) => (self.forgery(KEPT_FOR_V1ALPHA1, &other), false),
             (true, 1) => (self.forgery(KEPT_FOR_V1ALPHA1, &other), false),
             (true, 2) => (self.forgery(KEPT_FOR_V1ALPHA2, &other), false),

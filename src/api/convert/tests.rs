@@ -77,7 +77,7 @@ fn v1alpha1_comes_back_as_it_was() {
     each_object(V1ALPHA1, |kind, object, _| {
         let stored = to_v1alpha2(kind, object.clone());
         assert_fits(&schemas[kind as usize], &stored, "");
-        AnyObject::decode(kind, &stored).unwrap();
+        AnyObject::parse_exact(kind, &stored.to_string()).unwrap();
         assert_eq!(to_v1alpha1(kind, stored), object);
     });
 }
