@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use rangemap::RangeInclusiveMap;
 
 use super::endpoint::HOST;
-use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
-use crate::api::foreign::IpPool;
+use super::{Level, MAX_FAULTS, Occasion, Report, Review, Rule, Scope, access};
+use crate::api::foreign::{IpAddress, IpPool};
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
-use crate::facts::{Credentials, ProxmoxSet, Source};
+use crate::facts::{Credentials, Estate, ProxmoxSet, Relation, Source};
 use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
@@ -80,11 +81,59 @@ impl OwnPools {
 /// Whether a pool was made for a cluster, which then speaks for it. A restore brings it back first, with only its name
 /// to tell.
 fn is_a_clusters(pool: &IpPool, cluster: Option<&ProxmoxCluster>) -> bool {
-    let is_named_by = |cluster: &ProxmoxCluster| {
-        cluster.metadata.namespace == pool.metadata.namespace
-            && cluster.spec.pools().any(|declared| declared.name(&cluster.metadata.name) == pool.metadata.name)
+    pool.metadata.owner(Kind::ProxmoxCluster).is_some() || cluster.is_some_and(|cluster| declares(cluster, pool))
+}
+
+fn declares(cluster: &ProxmoxCluster, pool: &IpPool) -> bool {
+    cluster.metadata.namespace == pool.metadata.namespace
+        && cluster.spec.pools().any(|declared| declared.name(&cluster.metadata.name) == pool.metadata.name)
+}
+
+/// The pools that hold any of these addresses and that a ProxmoxCluster owns, each with its owner's key.
+pub(super) fn owned_pools<'a>(estate: &'a Estate, addresses: &AddressSet) -> Vec<(&'a IpPool, Key)> {
+    let holders = addresses.spans().flat_map(|span| estate.holders(span));
+    let keys: BTreeSet<_> = holders.filter(|(kind, _)| *kind == Kind::InClusterIPPool).map(|(_, key)| key).collect();
+    let with_owner = |key: &Key| {
+        let pool: &IpPool = estate.get(key).map(AsRef::as_ref)?;
+        Some((pool, key.sibling(&pool.metadata.owner(Kind::ProxmoxCluster)?.name)))
     };
-    pool.metadata.owner(Kind::ProxmoxCluster).is_some() || cluster.is_some_and(is_named_by)
+    keys.into_iter().filter_map(with_owner).collect()
+}
+
+/// Addresses that are still allocated from a pool that its cluster no longer declares.
+pub(super) struct StillAllocated<'a> {
+    pub(super) addresses: AddressSet,
+    /// None if the pool is the judged cluster's.
+    pub(super) rival: Option<&'a Arc<ProxmoxCluster>>,
+}
+
+impl StillAllocated<'_> {
+    pub(super) fn message(&self) -> String {
+        let owner = if self.rival.is_some() { whose(true) } else { "this cluster".to_owned() };
+        format!("{} is still in use, from a pool that {owner} no longer declares", self.addresses)
+    }
+}
+
+/// Those among the addresses that are added to one of a cluster's pools, on the same Proxmox.
+pub(super) fn still_allocated<'a>(
+    review: &Review<'a>,
+    cluster: &ProxmoxCluster,
+    declared: &DeclaredPool,
+    added: &AddressSet,
+) -> Vec<StillAllocated<'a>> {
+    let estate = review.estate;
+    let of_pool = |(pool, owner): (&IpPool, Key)| {
+        let rival = if owner == cluster.metadata.key() { None } else { Some(estate.get::<ProxmoxCluster>(&owner)?) };
+        if declares(rival.map_or(cluster, AsRef::as_ref), pool) {
+            return None;
+        }
+        let allocated = estate.linked::<IpAddress>(Relation::Pool, &pool.metadata.key());
+        let in_use = allocated.filter_map(|it| it.spec.address.parse().ok()).filter(|it| added.contains(*it));
+        let addresses = AddressSet::of(declared.family, in_use.map(Span::single));
+        let is_near = |it: &Arc<ProxmoxCluster>| share_proxmox(review, Side::of(cluster, declared), Side::whole(it));
+        (!addresses.is_empty() && rival.is_none_or(is_near)).then_some(StillAllocated { addresses, rival })
+    };
+    owned_pools(estate, added).into_iter().filter_map(of_pool).collect()
 }
 
 fn pool_kind(pool: &IpPool) -> Kind {
@@ -192,6 +241,7 @@ fn pool_overlap(review: &Review, report: &mut Report) {
     overlap_within(review, report);
     if let Some(cluster) = review.get() {
         overlap_of_cluster(review, cluster, report);
+        overlap_with_dropped_pools(review, cluster, report);
     } else if let Some(pool) = review.get() {
         overlap_of_pool(review, pool, report);
     }
@@ -271,6 +321,25 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
                 .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
                 .hint("keep the ranges apart, unless machines use only one of the two")
                 .warn_if(true);
+        }
+    }
+}
+
+fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
+    let before = pools_before(review);
+    for (declared, pool) in review.pools() {
+        let written = review.estate.get::<IpPool>(&cluster.metadata.sibling(&declared.name(&cluster.metadata.name)));
+        let mut added = pool.allocatable.clone();
+        written.and_then(|it| it.allocatable()).iter().flat_map(AddressSet::spans).for_each(|span| added.remove(span));
+        let old =
+            before.iter().filter(|(old, _)| (old.zone_name(), old.family) == (declared.zone_name(), declared.family));
+        old.flat_map(|(_, old)| old.spans()).for_each(|span| added.remove(span));
+        for found in still_allocated(review, cluster, declared, &added).into_iter().take(MAX_OVERLAPS) {
+            report
+                .fault(format_args!("{}.addresses", declared.field()), &found.addresses, found.message())
+                .hint(without(&pool.allocatable, &found.addresses))
+                // A stored cluster is held back where its pool is written, and goes on once the addresses are free.
+                .warn_if(matches!(review.occasion, Occasion::Audit));
         }
     }
 }

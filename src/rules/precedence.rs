@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Side, share_proxmox};
+use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Side, owned_pools, share_proxmox, still_allocated};
 use super::engine::disclose;
 use super::{Finding, Level, Occasion, Policy, Report, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
@@ -102,6 +102,26 @@ pub fn judge_new_addresses(
             estate.keys_linked(Kind::IPAddress, Relation::Pool, &pool_key(cluster, &other)).next().is_none();
         if !is_unused || !shared.intersection(&other.read().allocatable).is_empty() {
             let message = format!("{shared} is handed out by the pool of {}", other.field());
+            return deny(&POOL_OVERLAP, shared.to_string(), message, None);
+        }
+    }
+    if is_enforced(&POOL_OVERLAP) {
+        for found in still_allocated(&review, cluster, declared, added) {
+            if !found.rival.is_some_and(|rival| is_waived_by(&review, rival, &POOL_OVERLAP)) {
+                return deny(
+                    &POOL_OVERLAP,
+                    found.addresses.to_string(),
+                    found.message(),
+                    found.rival.map(AsRef::as_ref),
+                );
+            }
+        }
+        // Its Proxmox is unknown, so it may be ours.
+        let is_unreadable = |owner: &Key| estate.unreadable(Kind::ProxmoxCluster, owner).is_some();
+        let unknown = owned_pools(estate, added).into_iter().find(|(_, owner)| is_unreadable(owner));
+        if let Some(theirs) = unknown.and_then(|(pool, _)| pool.allocatable()) {
+            let shared = added.intersection(&theirs);
+            let message = format!("{shared} is handed out by the pool of a cluster that cannot be decoded");
             return deny(&POOL_OVERLAP, shared.to_string(), message, None);
         }
     }

@@ -150,3 +150,36 @@ fn an_overlap_is_found_among_many_clusters_that_reuse_the_range_elsewhere() {
     wait_until("a denial", || !reviewed().is_ok());
     assert!(reviewed().denied("pool-overlap", "spec.ipv4Config.addresses").contains("same"));
 }
+
+#[test]
+fn the_pool_of_a_dropped_zone_keeps_the_addresses_that_are_in_use() {
+    let w = support::workload();
+    let zones = |name: &str| {
+        let pool = json!({"addresses": [w.range(100, 109)], "prefix": 24, "gateway": w.ip(1)});
+        json!({"zoneConfig": [{"zone": name, "dnsServers": [w.ip(2)], "ipv4Config": pool}]})
+    };
+    let first = annotated(&owned(&w, "a", merged(&spec(&w, 10, 20, 29), zones("old"))), WAIVE, "pool-shrunk");
+    let first = w.kube.wait_provisioned(&w.kube.create(&first).ok());
+    let pool = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "a-old-v4-icip"});
+    let address = json!({"address": w.ip(100), "prefix": 24, "poolRef": pool, "claimRef": {"name": "vm"}});
+    let address = w.kube.create(&w.object("IPAddress", "vm", address)).ok();
+
+    let renamed = json!({"spec": zones("new")});
+    wait_until("the address to be seen", || !w.kube.dry_run().patch(&first, renamed.clone()).is_ok());
+    w.kube.patch(&first, renamed).denied("pool-overlap", "spec.zoneConfig[0].ipv4Config.addresses");
+    let waive = |rules| json!({"metadata": {"annotations": {WAIVE: rules, "cluster.x-k8s.io/paused": ""}}});
+    w.kube.patch(&first, merged(&waive("pool-shrunk,pool-overlap"), json!({"spec": zones("new")}))).ok();
+    w.kube.patch(&first, json!({"metadata": {"annotations": {WAIVE: null, "cluster.x-k8s.io/paused": null}}})).ok();
+    assert_eq!(pools_reason(&w, &first), "PoolRefused");
+
+    w.kube.patch(&first, json!({"spec": {"zoneConfig": null}})).ok();
+    assert_eq!(pools_reason(&w, &first), "Provisioned");
+    let rival = called(&w.cluster(spec(&w, 11, 100, 104)), "b");
+    w.kube.dry_run().create(&rival).denied("pool-overlap", "spec.ipv4Config.addresses");
+    let rival = w.kube.create(&owned(&w, "b", spec(&w, 11, 100, 104))).ok();
+    w.kube.wait_condition(&rival, "Ready", "PoolRefused");
+    w.kube.wait_provisioned(&w.kube.create(&owned(&w, "c", spec(&w, 12, 105, 109))).ok());
+
+    w.kube.purge(&address);
+    w.kube.wait_provisioned(&rival);
+}
