@@ -25,10 +25,12 @@ pub struct SecretHolds {
     confirmed: Mutex<HashMap<Key, Confirmed>>,
 }
 
+#[derive(Clone)]
 struct Confirmed {
     owner_uid: String,
     secret: Key,
-    at: Instant,
+    /// None after a write that failed, and so may or may not have happened.
+    at: Option<Instant>,
 }
 
 impl SecretHolds {
@@ -50,12 +52,14 @@ impl SecretHolds {
             context.kube.patch(self.kind, &owner.key(), &note).await?;
         }
         let Some(secret) = secret else { return Ok(()) };
-        let is_current =
-            |it: &Confirmed| it.owner_uid == owner.uid && it.secret == *secret && it.at.elapsed() < RECHECK;
+        let is_current = |it: &Confirmed| {
+            it.owner_uid == owner.uid && it.secret == *secret && it.at.is_some_and(|at| at.elapsed() < RECHECK)
+        };
         if !self.confirmed.lock().get(&owner.key()).is_some_and(is_current)
             && self.set(context, owner, secret, true).await?
         {
-            let confirmed = Confirmed { owner_uid: owner.uid.clone(), secret: secret.clone(), at: Instant::now() };
+            let confirmed =
+                Confirmed { owner_uid: owner.uid.clone(), secret: secret.clone(), at: Some(Instant::now()) };
             self.confirmed.lock().insert(owner.key(), confirmed);
         }
         Ok(())
@@ -70,9 +74,9 @@ impl SecretHolds {
         Ok(())
     }
 
-    /// Forgets an owner, and lets go for one that has gone without doing so, as when its finalizer was removed by hand.
+    /// Lets go for an owner that has gone without doing so, as when its finalizer was removed by hand.
     pub async fn release_if_gone(&self, context: &Context, owner: &Key) -> anyhow::Result<()> {
-        let confirmed = self.confirmed.lock().remove(owner);
+        let confirmed = self.doubt(owner);
         let is_gone = context.kube.estate.read().is_absent(self.kind, owner);
         if let Some(Confirmed { owner_uid: uid, secret, .. }) = confirmed.filter(|_| is_gone) {
             let owner = Meta { name: owner.name.clone(), namespace: owner.namespace.clone(), uid, ..Meta::default() };
@@ -85,9 +89,23 @@ impl SecretHolds {
         self.confirmed.lock().remove(owner);
     }
 
-    /// Tells whether the Secret exists.
+    /// Has an owner's hold looked at again, and gives it.
+    fn doubt(&self, owner: &Key) -> Option<Confirmed> {
+        let mut all = self.confirmed.lock();
+        let confirmed = all.get_mut(owner)?;
+        confirmed.at = None;
+        Some(confirmed.clone())
+    }
+
+    /// Tells whether the Secret exists. A hold is remembered until this succeeds, since its owner may go meanwhile.
     async fn set(&self, context: &Context, owner: &Meta, secret: &Key, held: bool) -> anyhow::Result<bool> {
+        self.doubt(&owner.key());
+        let exists = self.write(context, owner, secret, held).await?;
         self.forget(&owner.key());
+        Ok(exists)
+    }
+
+    async fn write(&self, context: &Context, owner: &Meta, secret: &Key, held: bool) -> anyhow::Result<bool> {
         let Some(object) = context.kube.get(Kind::Secret, secret).await? else { return Ok(false) };
         let meta: Meta = json::decode(&object["metadata"])?;
         let is_owner = meta.is_owned_by(&owner.uid);

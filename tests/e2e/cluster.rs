@@ -187,6 +187,32 @@ fn a_secret_that_its_cluster_owned_is_disowned_and_held_until_the_last_cluster_g
 }
 
 #[test]
+fn the_secret_of_a_purged_cluster_is_let_go_though_the_first_try_fails() {
+    let site = crate::support::exclusive_site(&[]);
+    let w = site.workload();
+    let (cluster, secret) = (w.provision_cluster(json!({})), w.named("Secret", "proxmox"));
+    assert_eq!(w.kube.get(&secret)["metadata"]["finalizers"], json!([SECRET_FINALIZER]));
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["secrets"]});
+    let frozen = json!({"expression": "false", "message": "the Secret is frozen"});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [frozen]});
+    let namespace = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": w.namespace}}});
+    let binding = json!({"policyName": w.namespace, "validationActions": ["Deny"], "matchResources": namespace});
+    let path = |plural: &str| format!("/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}");
+    for (plural, spec) in [("policies", policy), ("policybindings", binding)] {
+        w.kube.request("POST", &path(plural), Some(&json!({"metadata": {"name": w.namespace}, "spec": spec}))).ok();
+    }
+    lab::wait_until("the policy", || !w.kube.dry_run().patch(&secret, annotated(&json!({}), "any", "")).is_ok());
+
+    w.kube.patch(&cluster, annotated(&json!({}), "cluster.x-k8s.io/paused", "")).ok();
+    w.kube.purge(&cluster);
+    lab::wait_until("a failed release", || site.gate.logs().contains("the Secret is frozen"));
+    for plural in ["policybindings", "policies"] {
+        w.kube.request("DELETE", &format!("{}/{}", path(plural), w.namespace), None).ok();
+    }
+    w.kube.wait(&secret, "its release", |it| it["metadata"]["finalizers"].is_null());
+}
+
+#[test]
 fn a_cluster_outlasts_its_machines() {
     let w = workload();
     let cluster = w.provision_cluster(json!({}));
