@@ -7,7 +7,7 @@ use kube::runtime::events::EventType;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
-use tracing::{debug, info};
+use tracing::info;
 
 use super::audit::{Ledger, Verdict};
 use super::events::Events;
@@ -131,7 +131,7 @@ impl Context {
         info!(%kind, key = %meta.key(), reason, detail = message);
         let severity = if is_warning { EventType::Warning } else { EventType::Normal };
         if let Err(error) = self.events.publish(kind, meta, severity, reason, message).await {
-            debug!(%error, "cannot write an Event");
+            self.events.log_failure(&error);
         }
     }
 }
