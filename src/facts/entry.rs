@@ -60,6 +60,8 @@ pub struct MachineRecord {
     /// `status.initialization.provisioned`.
     pub provisioned: bool,
     pub vmid: Option<i64>,
+    /// The VMID in a provider ID of the format `Region`. It stays when a restored VM gets another.
+    pub provider_vmid: Option<u32>,
     pub placement: Option<Box<Placement>>,
     /// The placement's zone, else `network.zone`.
     pub zone: Option<Box<str>>,
@@ -83,6 +85,7 @@ impl MachineRecord {
             built: spec.is_built(),
             provisioned: status.initialization.is_done(),
             vmid: spec.vmid,
+            provider_vmid: given(&spec.provider_id).and_then(|id| id.rsplit('/').next()?.parse().ok()),
             zone: placed_zone.or(given(&spec.network.zone)).map(Box::from),
             placement: spec.placement.map(Box::new),
             node: given(&status.proxmox_node).map(Box::from),

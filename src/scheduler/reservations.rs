@@ -112,12 +112,13 @@ impl Reservations {
 
     /// The VMIDs of other machines on one Proxmox, whether or not an inventory lists them.
     pub fn vmids(&self, machine: &Key, estate: &Estate, proxmox: &ProxmoxIdentity) -> BTreeSet<u32> {
-        let recorded = estate.machines().filter_map(|other| match &other.placement {
-            Some(placement) => placement.vmid.filter(|_| other.key != *machine && proxmox.has_url(&placement.proxmox)),
-            None => other.vmid,
-        });
-        let reserved = self.of_others(machine, proxmox).filter_map(|reservation| reservation.vmid);
-        reserved.chain(recorded.filter_map(|vmid| vmid.try_into().ok())).collect()
+        let is_here = |other: &&Arc<MachineRecord>| {
+            other.placement.as_ref().is_none_or(|it| other.key != *machine && proxmox.has_url(&it.proxmox))
+        };
+        // A new VM at the VMID in another machine's provider ID would get that same provider ID.
+        let recorded = estate.machines().filter(is_here).flat_map(|other| [other.known_vmid(), other.provider_vmid]);
+        let reserved = self.of_others(machine, proxmox).map(|reservation| reservation.vmid);
+        reserved.chain(recorded).flatten().collect()
     }
 }
 

@@ -147,6 +147,10 @@ impl Inventory {
         !self.unrecorded_privileges.contains(&privilege)
     }
 
+    pub fn is_online(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(Node::is_online)
+    }
+
     /// Whether every storage is listed, as far as the permissions tell.
     pub fn sees_all_storages(&self) -> bool {
         let privileges = [Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace];

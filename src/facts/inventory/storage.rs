@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inventory, Node};
+use super::Inventory;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,7 +36,7 @@ impl Inventory {
         // Without `Datastore.Audit` no storage is shown as active.
         let is_active = self.usage.storages.get(id).is_none_or(|nodes| nodes.contains_key(node));
         self.storages.get(id).is_some_and(|storage| storage.shared && storage.serves(node))
-            && self.nodes.get(node).is_some_and(Node::is_online)
+            && self.is_online(node)
             && is_active
     }
 }

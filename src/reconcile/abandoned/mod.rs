@@ -10,8 +10,9 @@ use futures::future::BoxFuture;
 
 pub use self::handover::take_over;
 use super::machine::destroy::{Destruction, VOLUME_LEFT, destroy};
+use super::machine::iso;
 use super::machine::mark::Mark;
-use super::machine::owned;
+use super::machine::restore::{self, Restored};
 use super::unmarked::is_unmarked;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given, seconds};
@@ -118,8 +119,18 @@ impl AbandonedReconciler {
         for volume in left {
             context.event(KIND, meta, true, VOLUME_LEFT, &volume.to_string()).await;
         }
-        if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage)) {
-            owned::remove_iso(&site, node, storage, &mark.iso_name()).await?;
+        if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage))
+            && let Some(message) = iso::discard(&site, node, storage, &mark.iso_name(), true).await?
+        {
+            context.event(KIND, meta, true, iso::ISO_LEFT, &message).await;
+        }
+        if let Some(Restored { vm, is_running: true }) = restore::find(&site, &mark, None).await? {
+            let message = format!(
+                "VM {0} was restored from the machine's, and may be running with its addresses. To free them, run \
+                 `qm stop {0}` on {1}.",
+                vm.id, vm.node
+            );
+            return Ok(pending("NotMarked", message));
         }
         Ok(Condition::new(DESTROYED, true, DESTROYED, "The VM is gone, and its addresses are free."))
     }

@@ -80,9 +80,14 @@ pub fn claims(estate: &Estate, scene: &Scene) -> Vec<Arc<IpAddressClaim>> {
 }
 
 pub fn survey(estate: &Estate, scene: &Scene) -> Survey {
+    let mut claims = claims(estate, scene);
+    claims.retain(|claim| !claim.metadata.is_deleting());
+    match_claims(estate, scene, claims)
+}
+
+fn match_claims(estate: &Estate, scene: &Scene, claims: Vec<Arc<IpAddressClaim>>) -> Survey {
     let meta = &scene.machine.metadata;
-    let mut survey = Survey { surplus: claims(estate, scene), ..Survey::default() };
-    survey.surplus.retain(|claim| !claim.metadata.is_deleting());
+    let mut survey = Survey { surplus: claims, ..Survey::default() };
     for want in wanted(scene) {
         let serves = |claim: &Arc<IpAddressClaim>| {
             let pool = &claim.spec.pool_ref;
@@ -99,9 +104,9 @@ pub fn survey(estate: &Estate, scene: &Scene) -> Survey {
     survey
 }
 
-/// Every address that the machine holds, wanted or not: its spec may have changed since the guest was set up.
+/// Every address that the machine holds. Its spec may have changed, or a claim been deleted, since the guest was set up.
 pub fn held(estate: &Estate, scene: &Scene) -> Vec<Address> {
-    let Survey { addresses, surplus, .. } = survey(estate, scene);
+    let Survey { addresses, surplus, .. } = match_claims(estate, scene, claims(estate, scene));
     let name = &scene.machine.metadata.name;
     let more = surplus.iter().filter_map(|claim| address_of(estate, claim, nic_of(&claim.metadata.name, name)?, false));
     addresses.into_iter().chain(more).collect()

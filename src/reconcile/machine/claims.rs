@@ -30,8 +30,7 @@ impl Pass<'_> {
         let own = addresses::claims(&kube.estate.read(), scene);
         for meta in own.iter().map(|claim| &claim.metadata).filter(|meta| meta.is_deleting()) {
             match self.context.set_finalizer(Kind::IPAddressClaim, meta, names::ADDRESS_FINALIZER, false).await {
-                // The change that came between wakes the machine again.
-                Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error.into()),
+                Err(error) if !error.is_not_found() => return Err(error.into()),
                 _ => {}
             }
         }
@@ -45,7 +44,14 @@ impl Pass<'_> {
             }
         }
         self.memory.claimed_at.take_if(|_| survey.missing.is_empty());
-        survey.waiting.map_or(Ok(()), Err)
+        match survey.waiting {
+            Some(waiting) => Err(waiting),
+            // Their finalizer can go only once the watch shows them deleted, and no call comes after the last success.
+            None if !survey.surplus.is_empty() => {
+                Err(Report::working("Updating", "Giving back unwanted addresses.").pausing(Duration::from_millis(50)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// A restore strips the owners of claims, and nothing would collect them.

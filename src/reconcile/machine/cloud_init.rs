@@ -44,6 +44,10 @@ pub fn judge(exit: &Exit, uuid: &str) -> Result<(), Report> {
             "cloud-init found no data source, so the guest has not read its bootstrap ISO. Put NoCloud in the VM \
              template's datasource_list, make sure that it has a driver for the CD-ROM, and delete the Machine.",
         ),
+        _ if instance.is_some_and(|instance| !instance.eq_ignore_ascii_case(uuid)) => failed(
+            "cloud-init has set up another instance than the one on the bootstrap ISO. Run `cloud-init clean --seed` in \
+             the VM template, and delete the Machine.",
+        ),
         // 2 means done, with warnings such as a deprecated key.
         (Some(0 | 2), _) if status != Some("error") => Ok(()),
         _ => failed("cloud-init failed. See /var/log/cloud-init-output.log in the guest."),
@@ -78,5 +82,11 @@ mod tests {
         assert_eq!(disabled("the-templates", FINISHED), Some("CloudInitFailed"));
         assert_eq!(disabled("ours", ""), Some("WaitingForCloudInit"));
         assert_eq!(disabled("ours", FINISHED), None);
+    }
+
+    #[test]
+    fn done_is_no_success_for_another_instance() {
+        let done = |instance| reason(0, &format!("/var/lib/cloud/instances/{instance}\n{FINISHED}status: done\n"));
+        assert_eq!((done("ours"), done("the-templates")), (None, Some("CloudInitFailed")));
     }
 }

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::mark::Mark;
-use super::owned::{OwnedVm, find, finish, finish_within};
+use super::owned::{FIRST_POLL, OwnedVm, find, finish, task_result};
 use crate::facts::inventory::Privilege;
-use crate::proxmox::{Error, Upid, Vm};
+use crate::proxmox::{Client, Error, Upid, Vm};
 use crate::rules::text::shell_word;
 use crate::sources::Site;
 
@@ -18,6 +18,7 @@ pub const VOLUME_LEFT: &str = "VolumeLeft";
 /// Short, so that a pause or an abandonment is not overlooked for long.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(20);
 const TASK_PATIENCE: Duration = Duration::from_secs(120);
+const POLL_AGAIN: Duration = Duration::from_secs(1);
 
 pub enum Destruction {
     /// The VM has been seen to be gone.
@@ -52,7 +53,7 @@ pub async fn destroy(site: &Site, mark: &Mark, node: &str, since: i64) -> Result
     let Some(_permit) = client.destroy_permit(QUEUE_PATIENCE).await else { return Ok(Destruction::Queued) };
     let Some(vm) = find(site, mark, Some(&vm.node)).await? else { return gone(&vm.node).await };
     let task = vm.destroy(client).await?;
-    finish_within(client, &task, TASK_PATIENCE).await?;
+    follow(client, &task).await?;
     if find(site, mark, Some(&vm.node)).await?.is_some() {
         return Err(Error::Refused(format!("VM {} is still there", vm.id)));
     }
@@ -63,6 +64,20 @@ pub async fn destroy(site: &Site, mark: &Mark, node: &str, since: i64) -> Result
         }
     }
     Ok(Destruction::Done(left))
+}
+
+/// A poll that fails does not end the task, so the permit is kept and the poll repeated.
+async fn follow(client: &Client, task: &Upid) -> Result<(), Error> {
+    let deadline = Instant::now() + TASK_PATIENCE;
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match client.wait_for_task(task, FIRST_POLL, left).await {
+            Err(Error::Refused(_) | Error::NodeUnreachable | Error::Unreachable(_)) if left > POLL_AGAIN => {
+                tokio::time::sleep(POLL_AGAIN).await;
+            }
+            state => return task_result(state),
+        }
+    }
 }
 
 /// Tells whether the volume is gone now. Only one that the VM itself had is touched, and only while no other VM can
@@ -77,6 +92,10 @@ async fn free(site: &Site, vm: &OwnedVm, left: &LeftVolume) -> bool {
 /// What destroy tasks left of a VM that is gone, for a caller that did not see them end. These volumes are never
 /// freed, because nothing is left to prove whose they were.
 pub async fn left_volumes(site: &Site, vm: Vm<'_>, since: i64) -> Result<Vec<LeftVolume>, Error> {
+    // A node that is dead, or has left its cluster, must not hold a deletion for good.
+    if !site.latest()?.inventory.is_online(vm.node) {
+        return Ok(Vec::new());
+    }
     let search = async {
         let mut tasks = site.client().destroy_tasks(vm).await?;
         tasks.retain(|task| task.began_since(since));
@@ -84,7 +103,6 @@ pub async fn left_volumes(site: &Site, vm: Vm<'_>, since: i64) -> Result<Vec<Lef
     };
     let logged = match search.await {
         Err(error) if error.is_outage() => return Err(error),
-        // A node that is dead, or has left its cluster, must not hold a deletion for good.
         logged => logged.unwrap_or_default(),
     };
     let mut left = Vec::new();

@@ -2,7 +2,6 @@
 
 use tracing::info;
 
-use super::act::Halt;
 use super::drive::{self, Unloading};
 use super::owned::{self, OwnedVm};
 use super::pass::Pass;
@@ -14,6 +13,7 @@ use crate::facts::inventory::{Lookup, Privilege, Storage};
 use crate::proxmox::Error;
 use crate::rules::access::is_safe_path;
 use crate::rules::text::shell_word;
+use crate::sources::Site;
 
 impl Pass<'_> {
     /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
@@ -69,36 +69,45 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// For a deletion, which an ISO that is out of reach for good must not hold up.
-    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Halt> {
-        let Err(error) = owned::remove_iso(&reach.site, node, storage, name).await else { return Ok(()) };
-        let is_lasting = match &error {
-            Error::NodeUnreachable => {
-                !reach.site.refresh_light().await?.inventory.nodes.get(node).is_some_and(|node| node.is_online())
-            }
-            // Most likely the upload was refused too, and that is why the machine is being replaced.
-            Error::Forbidden(_) if !self.scene.has_booted() => {
-                let permissions = &reach.site.latest()?.inventory.permissions;
-                !permissions.holds(&format!("/storage/{storage}"), Privilege::DatastoreAllocateTemplate)
-            }
-            _ => error.says("is disabled") || error.says("is not available"),
-        };
-        if error.says("unable to activate") || error.says("is not online") {
-            let message = format!(
-                "The bootstrap ISO, which holds join secrets, cannot be deleted: {error}. Bring the storage back. To \
-                 leave the ISO there, run `pvesm set {} --disable 1`.",
-                shell_word(storage)
-            );
-            return Err(Report::failed("DeletionFailed", message).into());
+    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Error> {
+        if let Some(message) = discard(&reach.site, node, storage, name, self.scene.has_booted()).await? {
+            self.context.event(Kind::ProxmoxMachine, &self.scene.machine.metadata, true, ISO_LEFT, &message).await;
         }
-        if !is_lasting {
-            return Err(error.into());
-        }
-        let volume = shell_word(&format!("{storage}:iso/{name}"));
-        let message = format!("The bootstrap ISO may be left: {error}. Run `pvesm free {volume}` on {node}.");
-        self.context
-            .event(Kind::ProxmoxMachine, &self.scene.machine.metadata, true, "BootstrapDataLeft", &message)
-            .await;
         Ok(())
     }
+}
+
+/// The reason of the Event about an ISO that [`discard`] leaves.
+pub const ISO_LEFT: &str = "BootstrapDataLeft";
+
+/// For a deletion, which an ISO that is out of reach for good must not hold up. If it is left, this says what to do.
+pub async fn discard(
+    site: &Site,
+    node: &str,
+    storage: &str,
+    name: &str,
+    was_used: bool,
+) -> Result<Option<String>, Error> {
+    let Err(error) = owned::remove_iso(site, node, storage, name).await else { return Ok(None) };
+    let is_lasting = match &error {
+        Error::NodeUnreachable => !site.refresh_light().await?.inventory.is_online(node),
+        // Most likely the upload was refused too, and that is why the machine is being replaced.
+        Error::Forbidden(_) if !was_used => {
+            let permissions = &site.latest()?.inventory.permissions;
+            !permissions.holds(&format!("/storage/{storage}"), Privilege::DatastoreAllocateTemplate)
+        }
+        _ => error.says("is disabled") || error.says("is not available"),
+    };
+    if is_lasting {
+        let volume = shell_word(&format!("{storage}:iso/{name}"));
+        return Ok(Some(format!("The bootstrap ISO may be left: {error}. Run `pvesm free {volume}` on {node}.")));
+    }
+    if error.says("unable to activate") || error.says("is not online") {
+        let storage = shell_word(storage);
+        let remedy = format!(
+            "Bring it back. To leave the ISO and its join secrets there, run `pvesm set {storage} --disable 1`."
+        );
+        return Err(Error::Refused(format!("{error}. {remedy}")));
+    }
+    Err(error)
 }

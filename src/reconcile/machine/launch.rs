@@ -141,8 +141,9 @@ impl Pass<'_> {
         let may_land = matches!((sighting, self.memory.attempt), (Sighting::Nothing, Attempt::Sent(_)))
             && self.memory.clone_may_land();
         if is_locked && !self.scene.machine.spec.is_built() {
-            self.memory.cloning_at = Some(Instant::now());
-            self.machines.with_slots(|slots| slots.occupy(reach.url(), &key));
+            if self.memory.saw_clone_lock() {
+                self.machines.with_slots(|slots| slots.occupy(reach.url(), &key));
+            }
         } else if self.memory.cloning_at.is_some() && !may_land {
             self.machines.leave_slot(&key, self.memory, Outcome::Other);
         }

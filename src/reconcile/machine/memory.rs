@@ -11,7 +11,7 @@ use crate::api::Meta;
 use crate::backoff::Backoff;
 use crate::proxmox::Upid;
 
-/// A clone that cannot be asked about, as with a revoked token, must not keep others from their slots for good.
+/// A clone whose task cannot be followed may be a lock that a crash left, which must not hold a slot for good.
 const UNSEEN_CLONE_COUNTS_FOR: Duration = Duration::from_secs(600);
 /// How long after its call a clone may still appear: its task waits up to 10 s for a lock before it creates the VM.
 const CLONE_LANDS_WITHIN: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ pub struct Memory {
     pub node: Option<String>,
     /// The URL at which the VM was last seen with its mark. What vanishes there is gone, whatever the placement says.
     pub seen_at: Option<Arc<str>>,
-    /// When a clone of ours was last known, or had to be assumed, to be running.
+    /// When our clone's task was last seen to run, or else when its VM was first seen locked.
     pub cloning_at: Option<Instant>,
     pub uploads: Uploads,
     pub may_tag_address: bool,
@@ -138,6 +138,12 @@ impl Memory {
         self.cloning_at.is_some_and(|at| at.elapsed() < UNSEEN_CLONE_COUNTS_FOR)
     }
 
+    /// Notes that the VM has a clone's lock, and tells whether that counts as a running clone.
+    pub fn saw_clone_lock(&mut self) -> bool {
+        self.cloning_at.get_or_insert_with(Instant::now);
+        self.is_cloning()
+    }
+
     pub fn clone_may_land(&self) -> bool {
         matches!(self.attempt, Attempt::Sent(at) | Attempt::Unknown(at) if at.elapsed() < CLONE_LANDS_WITHIN)
     }
@@ -189,6 +195,14 @@ impl Memory {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lock_that_no_task_is_seen_behind_stops_counting_as_a_clone() {
+        let mut memory = Memory::new("uid", Instant::now());
+        assert!(memory.saw_clone_lock());
+        memory.cloning_at = Some(Instant::now() - UNSEEN_CLONE_COUNTS_FOR);
+        assert!(!memory.saw_clone_lock() && !memory.is_cloning());
+    }
 
     #[test]
     fn a_retry_that_collides_with_an_unanswered_clone_is_not_blamed_on_a_stranger() {

@@ -112,6 +112,9 @@ impl Pass<'_> {
         let was_ready = ready.is_some() && !has_restarted;
         let generation = scene.machine.metadata.generation;
         let check = self.memory.check.as_ref().filter(|it| it.report.is_verdict() && it.generation == generation);
+        // The inventory's row of the old VMID says nothing about the one that was asked for.
+        let check =
+            check.filter(|it| it.report.state == State::Ready || restore::requested_vmid(&scene.machine).is_none());
         let Some(report) = health::judge(&glance, was_ready, check) else { return Ok(()) };
         // A quick node joins before any inventory lists its VM.
         if self.should_unload(scene) && ![NODE_OFFLINE, NOT_FOUND].contains(&report.reason) {
@@ -185,7 +188,7 @@ impl Pass<'_> {
         if !self.memory.is_clean(mark.vmid) {
             reach.site.refresh_light().await?;
         }
-        restore::find(&reach.site, &scene.machine, &mark).await
+        restore::find(&reach.site, &mark, restore::requested_vmid(&scene.machine)).await
     }
 
     async fn decide_and_act(&mut self, scene: &Scene, reach: Option<&Reach>, sighting: Sighting) -> Result<(), Report> {

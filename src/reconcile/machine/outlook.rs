@@ -49,6 +49,7 @@ async fn foresee(means: Means<'_>, scene: &Scene) -> Result<String, String> {
         Holder::Vm(vm) if vm.is_nameless_clone() => {
             return Err(format!("VM {vmid} is still being cloned: ask again later"));
         }
+        Holder::Vm(vm) if vm.is_stub() => return Err(vm.stub_remedy()),
         Holder::Vm(vm) if Mark::of(machine).is_some_and(|mark| mark.is_on(&vm.config)) => {
             return with_vm(&vm, "is marked already").await;
         }

@@ -165,7 +165,7 @@ pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> R
     if !inventory.nodes.contains_key(node) {
         let is_shared = inventory.storages.get(storage).is_some_and(|storage| storage.shared);
         return if is_shared {
-            Err(Error::Refused(format!("no node can reach the storage {storage}")))
+            Err(Error::Refused(format!("storage '{storage}' is not available on any node")))
         } else {
             Ok(())
         };
@@ -182,11 +182,11 @@ pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> R
 /// Waits for a task that should take moments.
 pub async fn finish(client: &Client, task: Option<Upid>) -> Result<(), Error> {
     let Some(task) = task else { return Ok(()) };
-    finish_within(client, &task, SHORT_TASK).await
+    task_result(client.wait_for_task(&task, FIRST_POLL, SHORT_TASK).await)
 }
 
-pub async fn finish_within(client: &Client, task: &Upid, within: Duration) -> Result<(), Error> {
-    match client.wait_for_task(task, FIRST_POLL, within).await {
+pub fn task_result(last_poll: Result<TaskState, Error>) -> Result<(), Error> {
+    match last_poll {
         Ok(TaskState::Succeeded) => Ok(()),
         Ok(TaskState::Failed(error)) => Err(error),
         Ok(TaskState::Running) => Err(Error::OutcomeUnknown("its task is still running")),

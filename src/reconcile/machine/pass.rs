@@ -89,7 +89,7 @@ impl<'a> Pass<'a> {
             }
         };
         if !self.memory.is_cloning() && report.reason != QUEUED {
-            self.machines.leave_slot(&key, self.memory, Outcome::Other);
+            self.machines.with_slots(|slots| slots.leave(&key, Outcome::Other));
         }
         let generation = self.scene.machine.metadata.generation;
         for condition in validated.into_iter().chain([self.scene.paused()]) {

@@ -24,23 +24,26 @@ pub fn requested_vmid(machine: &ProxmoxMachine) -> Option<u32> {
     machine.spec.vmid?.try_into().ok().filter(|&vmid| vmid != recorded)
 }
 
-/// Looks at the requested VMID, and then at the VMs that have the machine's name.
-pub async fn find(site: &Site, machine: &ProxmoxMachine, mark: &Mark) -> Result<Option<Restored>, Error> {
+/// Looks at the `requested` VMID, and then at the VMs that have the machine's name. Offline nodes are not asked.
+pub async fn find(site: &Site, mark: &Mark, requested: Option<u32>) -> Result<Option<Restored>, Error> {
     let inventory = site.latest()?.inventory;
     let namesakes = inventory.guests.iter().filter(|&(&vmid, guest)| {
-        vmid != mark.vmid && guest.kind == GuestKind::Vm && *guest.name == *machine.metadata.name
+        vmid != mark.vmid && guest.kind == GuestKind::Vm && *guest.name == *mark.machine.name
     });
     let namesakes = namesakes.map(|(&vmid, _)| vmid).take(MAX_NAMESAKES);
-    let candidates: Vec<_> = requested_vmid(machine).into_iter().chain(namesakes).collect();
+    let candidates: Vec<_> = requested.into_iter().chain(namesakes).collect();
     for vmid in candidates {
+        let listed = inventory.guests.get(&vmid);
+        if listed.is_some_and(|guest| !inventory.is_online(&guest.node)) {
+            continue;
+        }
         match owned::look(site, vmid, None).await {
             Ok(Holder::Vm(vm)) if mark.is_restored_as(&vm.config) => {
                 let is_running = site.client().status(vm.address()).await?.running;
                 return Ok(Some(Restored { vm, is_running }));
             }
-            Err(error) if error.is_outage() => return Err(error),
-            // A stranger's VM on a dead node must not hold this machine.
-            _ => {}
+            Ok(_) | Err(Error::Forbidden(_)) => {}
+            Err(error) => return Err(error),
         }
     }
     Ok(None)

@@ -115,8 +115,11 @@ impl Pass<'_> {
             unknown => unknown.insert(client.running_uploads().await?),
         };
         while let Some(task) = tasks.last() {
-            let is_online = reach.site.latest()?.inventory.nodes.get(&task.node).is_some_and(|node| node.is_online());
-            let failure = match client.wait_for_task(task, FIRST_POLL, WAIT_IN_PASS).await {
+            let state = match reach.site.latest()?.inventory.is_online(&task.node) {
+                true => client.wait_for_task(task, FIRST_POLL, WAIT_IN_PASS).await,
+                false => Ok(TaskState::Failed(Error::NodeUnreachable)),
+            };
+            let failure = match state {
                 Ok(TaskState::Running) => {
                     let message = format!("Proxmox is still copying an ISO. See the task on {}.", task.node);
                     return Err(Report::working("UploadingBootstrapData", message).pausing(PAUSE).into());
@@ -125,7 +128,6 @@ impl Pass<'_> {
                 Ok(TaskState::Failed(error)) | Err(error @ (Error::DoesNotExist(_) | Error::Forbidden(_))) => {
                     Some(error)
                 }
-                Err(error) if !is_online && !error.is_outage() => Some(error),
                 Err(error) => return Err(error.into()),
             };
             tasks.pop();

@@ -177,6 +177,8 @@ fn a_claim_deleted_by_mistake_is_kept_for_a_running_vm_and_replaced_for_one_that
 
     w.kube.delete(&first).ok();
     assert_address_is_kept(&w);
+    w.kube.patch_status(&machine, json!({"addresses": null})).ok();
+    w.kube.wait(&machine, "its address in the status", |it| internal_ips(it).len() == 1);
     w.delete_machine("web");
     wait_freed(&w);
 }

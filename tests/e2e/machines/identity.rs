@@ -167,3 +167,33 @@ fn a_vm_replaced_between_two_polls_or_while_proxgate_was_down_is_noticed_and_a_r
     wait_reason(&w, &watched, "VMNotFound");
     assert_eq!(w.kube.get(&rebooted)["metadata"]["resourceVersion"], rebooted["metadata"]["resourceVersion"]);
 }
+
+#[test]
+fn a_restore_is_awaited_and_the_vmid_in_the_provider_id_is_not_given_to_another_machine() {
+    let w = support::workload();
+    let (region, pve) = w.create_region("east");
+    w.provision_cluster(json!({"region": region, "credentialsRef": null, "providerIDFormat": "Region"}));
+    let machine = settle(&w, &w.create_machine("web", json!({})));
+    let backup = pve.state().vms.remove(&vmid(&machine)).unwrap();
+    point_at(&w, &machine, 300);
+    w.kube.wait(&machine, "a miss", |it| condition(it, "Ready")["message"].to_string().contains("VM 300 lacks"));
+    pve.state().vms.insert(300, backup);
+    w.kube.wait_condition(&machine, "Ready", "True");
+    assert_ne!(build(&w, "next", json!({}))["spec"]["providerID"], machine["spec"]["providerID"]);
+}
+
+#[test]
+fn a_restored_vm_that_cannot_be_read_is_not_absent_and_a_dead_node_is_not_asked() {
+    let w = cluster(json!({"allowedNodes": ["pve2"]}));
+    let machine = settle(&w, &w.create_machine("web", json!({})));
+    hasten_inventory(&w);
+    restore(&w, &machine, 300);
+    w.pve.inject(Fault::on("GET /qemu/300/config", Effect::fails(595, "Connection refused")).always());
+    w.kube.delete(&w.named("Machine", "web")).ok();
+    wait_reason(&w, &machine, "VMNotVisible");
+    assert!(w.list("IPAddressClaim")[0]["metadata"]["deletionTimestamp"].is_null());
+
+    w.pve.state().node("pve2").online = false;
+    w.pve.inject(Fault::on("GET /nodes/pve2/tasks", Effect::Hangs).always());
+    hastening(&w, || w.kube.wait_gone(&machine));
+}

@@ -71,6 +71,7 @@ fn few_vms_are_destroyed_at_once() {
     let deployment = w.create_deployment("pool", 8, json!({}));
     w.wait_all("ProxmoxMachine", 8, &|it| condition(it, "BootstrapDataRemoved")["status"] == "True");
     w.pve.state().destroys_at_once = 4;
+    w.pve.inject(Fault::on("GET :qmdestroy:", Effect::fails(500, "internal error")).times(4));
     w.pve.inject(Fault::on("DELETE /qemu/", Effect::TaskTakes(SLOW / 2)).always());
     w.kube.patch(&deployment, json!({"spec": {"replicas": 0}})).ok();
     w.wait_machines(0);

@@ -117,3 +117,23 @@ fn a_record_destroys_only_its_own_vm_and_frees_its_address_when_deleted() {
     assert_eq!(pve.state().files.len(), 2, "the ISOs of the two VMs that are gone were left");
     w.kube.delete(&record("unmarked")).ok();
 }
+
+#[test]
+fn a_record_keeps_the_address_while_a_vm_that_was_restored_from_its_own_runs() {
+    let w = workload();
+    let (region, pve) = cluster_in_a_region(&w);
+    w.create_machine("web", json!({"allowedNodes": ["pve2"]}));
+    w.wait_machines(1);
+    pve.state().node("pve2").online = false;
+    let restored = lab::proxmox::Vm { node: "pve3".into(), ..pve.state().vm(101).clone() };
+    pve.state().vms.insert(300, restored);
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Abandon", "nodes": ["pve2"]}))).ok();
+    w.kube.wait_condition(&window, "Drained", "AwaitingDeletion");
+    w.delete_machine("web");
+
+    pve.state().node("pve2").online = true;
+    let record = w.kube.wait_condition(&records(&w)[0], "Destroyed", "NotMarked");
+    assert!(super::message(&record, "Destroyed").contains("`qm stop 300` on pve3"));
+    assert_eq!((vms_on(&pve, ""), w.list("IPAddress").len()), (vec!["web".into()], 1));
+    w.kube.delete(&record).ok();
+}

@@ -91,5 +91,7 @@ fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored
         }
         None => format!(" If you restore it under another VMID, run `{}`.", restore::command(machine, &"VMID")),
     };
-    Report::blocked(NOT_FOUND, message + " Otherwise delete the Machine to have it replaced.")
+    let report = Report::blocked(NOT_FOUND, message + " Otherwise delete the Machine to have it replaced.");
+    // The restore may still be running.
+    if restore::requested_vmid(machine).is_some() { report.pausing(LOCK_PAUSE) } else { report }
 }
