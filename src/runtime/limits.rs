@@ -3,8 +3,8 @@
 //! A body is read whole before the request takes one of the handlers' slots, so a slow sender holds only memory.
 //! That is why the limits on the body are not tower layers: those act on a body while its handler is already running.
 
+use std::any::Any;
 use std::future::poll_fn;
-use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +14,12 @@ use axum::body::{Body, Bytes};
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, Request, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
-use futures::FutureExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use tower::timeout::{Timeout, TimeoutLayer};
-use tower::{Layer, ServiceExt};
+use tower::timeout::Timeout;
+use tower::{ServiceBuilder, ServiceExt};
+use tower_http::catch_panic::{CatchPanic, CatchPanicLayer, ResponseForPanic};
 
 use super::metrics;
 
@@ -61,7 +61,7 @@ impl Limits {
 
 /// A router behind the limits.
 pub(super) struct Limited {
-    router: Timeout<Router>,
+    router: Timeout<CatchPanic<Router, PanicAnswer>>,
     limits: Limits,
     handlers: Semaphore,
     shared_bytes: Arc<Semaphore>,
@@ -74,7 +74,6 @@ pub(super) enum Refusal {
     SlowBody,
     Overloaded,
     SlowHandler,
-    Panic,
 }
 
 /// The memory that one request holds, given back when this is dropped.
@@ -86,9 +85,10 @@ struct Charge {
 
 impl Limited {
     pub fn new(router: Router, limits: Limits) -> Self {
+        let layers = ServiceBuilder::new().timeout(limits.handler_time).layer(CatchPanicLayer::custom(PanicAnswer));
         Self {
             // Builds each route's service now, rather than for every request.
-            router: TimeoutLayer::new(limits.handler_time).layer(router.with_state(())),
+            router: layers.service(router.with_state(())),
             limits,
             handlers: Semaphore::new(limits.handlers),
             shared_bytes: Arc::new(Semaphore::new(limits.shared_bytes)),
@@ -139,9 +139,9 @@ impl Limited {
         if request.body().size_hint().lower() > self.limits.connection_bytes as u64 {
             DefaultBodyLimit::disable().apply(&mut request);
         }
-        let handler = AssertUnwindSafe(self.router.clone().oneshot(request)).catch_unwind();
         // A router cannot fail, so an error is the timeout's.
-        handler.await.map_err(|_| Refusal::Panic)?.map_err(|_| Refusal::SlowHandler)
+        let response = self.router.clone().oneshot(request).await.map_err(|_| Refusal::SlowHandler)?;
+        Ok(response.map(Body::new))
     }
 
     /// Refuses a request whose body is still arriving.
@@ -179,7 +179,6 @@ impl Limited {
                 "slow_handler",
                 format!("proxgate had no answer within {handler_time:?}"),
             ),
-            Refusal::Panic => (StatusCode::INTERNAL_SERVER_ERROR, "panic", "a bug in proxgate; see its log".into()),
         };
         metrics::refusal(reason);
         let mut response = (status, message + "\n").into_response();
@@ -188,6 +187,19 @@ impl Limited {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
+    }
+}
+
+/// The answer of a handler that panicked.
+#[derive(Clone)]
+struct PanicAnswer;
+
+impl ResponseForPanic for PanicAnswer {
+    type ResponseBody = Body;
+
+    fn response_for_panic(&mut self, _: Box<dyn Any + Send>) -> Response {
+        metrics::refusal("panic");
+        (StatusCode::INTERNAL_SERVER_ERROR, "a bug in proxgate; see its log\n").into_response()
     }
 }
 
