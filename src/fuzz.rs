@@ -10,7 +10,7 @@ use crate::api::{AnyObject, Key, Kind, convert};
 use crate::check::{self, Format, Known, Manifests};
 use crate::defaults;
 use crate::facts::inventory::{Inventory, fixture};
-use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 use crate::net::{Family, Pool, Span, is_dns_name, route};
 use crate::proxmox::{Upid, VmConfig};
 use crate::rules::{self, Occasion, Policy};
@@ -52,7 +52,7 @@ fn manifests(input: &[u8]) {
     manifests.add("input".into(), Ok(input.to_vec()));
     known.inventories.insert(String::new(), Arc::new(fixture::inventory()));
     known.apply(&manifests);
-    let report = check::judge(&manifests, &known);
+    let report = check::run(&manifests, &known);
     for format in [Format::Text, Format::Github, Format::Json, Format::Sarif] {
         let mut printed = Vec::new();
         report.write(format, false, &mut printed).unwrap();
@@ -95,16 +95,16 @@ fn review(input: &[u8]) {
     }
 
     let Some(entry) = read(written.get()) else { return };
-    let (old, mut estate) = (request.old_object.and_then(|old| read(old.get())), Estate::default());
-    let old: Option<AnyObject> = old.and_then(|old| estate.put(old)?.after).map(|old| old.object());
+    let (old, mut store) = (request.old_object.and_then(|old| read(old.get())), Store::default());
+    let old: Option<AnyObject> = old.and_then(|old| store.put(old)?.after).map(|old| old.object());
     let in_v1alpha1 = request.kind.version == convert::V1ALPHA1;
     let occasion = old.as_ref().map_or(Occasion::Create { dry_run: false }, |old| Occasion::Update {
         old,
         dry_run: false,
         in_v1alpha1,
     });
-    let facts = Facts { estate: &estate, remote: &OneProxmox(Arc::new(fixture::inventory())) };
-    for finding in rules::judge(&entry.object(), occasion, facts, &policy) {
+    let facts = Facts { store: &store, remote: &OneProxmox(Arc::new(fixture::inventory())) };
+    for finding in rules::validate(&entry.object(), occasion, facts, &policy) {
         assert!(!convert::v1alpha1_field(kind, &object, &finding.field).is_empty());
     }
 }
@@ -116,12 +116,12 @@ impl Remote for OneProxmox {
         true
     }
 
-    fn credentials(&self, _: &Source) -> Credentials {
+    fn credentials(&self, _: &CredentialSource) -> Credentials {
         Credentials::Found { url: "https://pve.example.com:8006".into() }
     }
 
-    fn sight(&self, _: &Source) -> Sight {
-        Sight::Seen(self.0.clone())
+    fn inventory_state(&self, _: &CredentialSource) -> InventoryState {
+        InventoryState::Seen(self.0.clone())
     }
 }
 

@@ -12,7 +12,7 @@ use axum::Router;
 use axum::routing::post;
 
 use crate::rules::Mode;
-use crate::sources::Judge;
+use crate::sources::Validator;
 
 const VALIDATE: &str = "/validate";
 /// The same rules on other projects' kinds, under a configuration that fails open.
@@ -20,11 +20,11 @@ const ADVISE: &str = "/advise";
 const MUTATE: &str = "/mutate";
 const CONVERT: &str = "/convert";
 
-pub fn router(judge: Arc<Judge>) -> Router {
+pub fn router(validator: Arc<Validator>) -> Router {
     let reviews = Router::new().route(VALIDATE, post(validate::handle)).route(ADVISE, post(validate::handle));
-    match judge.policy.mode {
+    match validator.policy.mode {
         Mode::Provider => reviews.route(MUTATE, post(mutate::handle)).route(CONVERT, post(convert::handle)),
         Mode::Guard => reviews,
     }
-    .with_state(judge)
+    .with_state(validator)
 }

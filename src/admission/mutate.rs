@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use super::wire::{Answer, Malformed, Request};
 use crate::defaults;
-use crate::sources::Judge;
+use crate::sources::Validator;
 
-pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Response, Malformed> {
+pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Result<Response, Malformed> {
     let request = Request::read(&body)?;
     let mut answer = Answer::allow();
     if let Some((kind, written)) = request.written()? {
         let object: Value = serde_json::from_str(written.get()).unwrap_or_default();
-        let additions = defaults::missing(kind, &object, &judge.policy.storage_root);
+        let additions = defaults::missing(kind, &object, &validator.policy.storage_root);
         if !additions.is_empty() {
             let patch: Value =
                 additions.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();

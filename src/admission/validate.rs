@@ -17,16 +17,16 @@ use crate::api::json::{self, DecodeError};
 use crate::api::{AnyObject, Kind, Object, names};
 use crate::rules::{Finding, Level, Mode, Occasion, Scope};
 use crate::runtime::metrics;
-use crate::sources::{Judge, Reader};
+use crate::sources::{Reader, Validator};
 
 /// Past this total the API server cuts every warning to 256 characters, and drops the rest.
 const WARNING_BUDGET: usize = 4000;
 
-pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Response, Malformed> {
+pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Result<Response, Malformed> {
     let start = Instant::now();
     let request = Request::read(&body)?;
     let Some((kind, written)) = request.written()? else { return Ok(Answer::allow().to(&request)) };
-    let answer = review(&judge, &request, kind, written).await;
+    let answer = review(&validator, &request, kind, written).await;
     let verdict = match (answer.allowed, answer.warnings.is_empty()) {
         (false, _) => "deny",
         (true, false) => "warn",
@@ -37,12 +37,12 @@ pub async fn handle(State(judge): State<Arc<Judge>>, body: Bytes) -> Result<Resp
     Ok(answer.to(&request))
 }
 
-async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
+async fn review(validator: &Validator, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
     let is_v1alpha1 = request.kind.version == V1ALPHA1;
-    let is_exempt = || judge.policy.mode == Mode::Guard && is_capmox(request.user_info);
+    let is_exempt = || validator.policy.mode == Mode::Guard && is_capmox(request.user_info);
     // A guard's objects are converted by CAPMOX, which ignores our annotation.
     if is_v1alpha1
-        && judge.policy.mode == Mode::Provider
+        && validator.policy.mode == Mode::Provider
         && let Some(field) = json::parse(written.get()).ok().and_then(|object| convert::misfit(kind, object))
     {
         let field = format!("{:?}", &field[..field.floor_char_boundary(80)]);
@@ -69,7 +69,7 @@ async fn review(judge: &Judge, request: &Request<'_>, kind: Kind, written: &RawV
         _ => Occasion::Create { dry_run },
     };
 
-    let mut findings = judge.judge(&object, occasion, Reader::Requester(request.user_info)).await;
+    let mut findings = validator.validate(&object, occasion, Reader::Requester(request.user_info)).await;
     if findings.is_empty() {
         return Answer::allow();
     }

@@ -100,10 +100,10 @@ impl MachineSpec {
 
     /// Whether a VM was made for it, or at least begun.
     pub fn has_vm(&self) -> bool {
-        self.vmid.is_some_and(|vmid| vmid > 0) || self.is_built()
+        self.vmid.is_some_and(|vmid| vmid > 0) || self.has_provider_id()
     }
 
-    pub fn is_built(&self) -> bool {
+    pub fn has_provider_id(&self) -> bool {
         given(&self.provider_id).is_some()
     }
 

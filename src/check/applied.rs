@@ -9,7 +9,7 @@ use crate::rules::{self, Finding, Level, Mode, Occasion, Policy, Scope};
 /// It is judged as the update that applying it would be, which passes over what is stored already. In guard mode, what
 /// is stored may never have been held to CAPMOX's limits, as before going back to it. So the object is also judged as it
 /// stands: what CAPMOX cannot take is denied however old it is, and other old faults are warnings.
-pub(super) fn judge(
+pub(super) fn findings(
     object: &AnyObject,
     old: &AnyObject,
     in_v1alpha1: bool,
@@ -17,7 +17,7 @@ pub(super) fn judge(
     policy: &Policy,
 ) -> Vec<Finding> {
     let as_update =
-        |old: &AnyObject| rules::judge(object, Occasion::Update { old, dry_run: false, in_v1alpha1 }, facts, policy);
+        |old: &AnyObject| rules::validate(object, Occasion::Update { old, dry_run: false, in_v1alpha1 }, facts, policy);
     if policy.mode != Mode::Guard {
         return as_update(old);
     }
@@ -27,7 +27,7 @@ pub(super) fn judge(
         Arc::make_mut(machine).spec.placement = None;
     }
     let mut findings = as_update(&old);
-    for mut standing in rules::judge(object, Occasion::Audit, facts, policy) {
+    for mut standing in rules::validate(object, Occasion::Audit, facts, policy) {
         if standing.rule.scope != Scope::Guard {
             standing.level = Level::Warn;
         }

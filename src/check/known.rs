@@ -10,12 +10,12 @@ use super::Manifests;
 use super::secrets::Secret;
 use crate::api::{AnyObject, Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Credentials, Estate, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, InventoryState, Remote, Store};
 
 /// What is known besides the files. By default nothing is, and what the files lack is unknown rather than absent.
 #[derive(Default)]
 pub struct Known {
-    pub(super) estate: Estate,
+    pub(super) store: Store,
     /// The cluster's own version of each object that the files replace.
     pub(super) replaced: HashMap<(Kind, Key), AnyObject>,
     /// Each for the region or the Secret of that name; the one under the empty name is for all others.
@@ -23,18 +23,18 @@ pub struct Known {
     /// Those of the names that the rules asked for.
     pub(super) consulted: RefCell<BTreeSet<String>>,
     /// What was learnt by asking the cluster and Proxmox.
-    pub(super) fetched: HashMap<Source, (Credentials, Sight)>,
+    pub(super) fetched: HashMap<CredentialSource, (Credentials, InventoryState)>,
     /// Nobody waits for the verdict any more, so the work may end unfinished.
     pub(super) abandoned: CancellationToken,
     /// What the rules asked about, and whether they wanted its inventory too.
-    pub(super) wanted: RefCell<BTreeMap<Source, bool>>,
+    pub(super) wanted: RefCell<BTreeMap<CredentialSource, bool>>,
 }
 
 impl Known {
-    /// Lays the files' objects over the estate, as applying them would.
+    /// Lays the files' objects over the store, as applying them would.
     pub fn apply(&mut self, manifests: &Manifests) {
         for (kind, key) in manifests.index.keys() {
-            if let Some(old) = self.estate.remove(*kind, key).and_then(|change| change.before) {
+            if let Some(old) = self.store.remove(*kind, key).and_then(|change| change.before) {
                 self.replaced.insert((*kind, key.clone()), old.object());
             }
         }
@@ -42,24 +42,24 @@ impl Known {
             if self.abandoned.is_cancelled() {
                 return;
             }
-            self.estate.put(entry);
+            self.store.put(entry);
         }
     }
 
-    pub(super) fn secret_of(&self, source: &Source) -> Option<Key> {
+    pub(super) fn secret_of(&self, source: &CredentialSource) -> Option<Key> {
         match source {
-            Source::Secret(key) => Some(key.clone()),
-            Source::Region(name) => {
-                Some(self.estate.get::<ProxmoxRegion>(&Key::global(name))?.spec.credentials_ref.key(""))
+            CredentialSource::Secret(key) => Some(key.clone()),
+            CredentialSource::Region(name) => {
+                Some(self.store.get::<ProxmoxRegion>(&Key::global(name))?.spec.credentials_ref.key(""))
             }
-            Source::Process => None,
+            CredentialSource::Process => None,
         }
     }
 
-    fn given_inventory(&self, source: &Source) -> Option<&Arc<Inventory>> {
+    fn given_inventory(&self, source: &CredentialSource) -> Option<&Arc<Inventory>> {
         let name = match source {
-            Source::Region(name) | Source::Secret(Key { name, .. }) => name,
-            Source::Process => "",
+            CredentialSource::Region(name) | CredentialSource::Secret(Key { name, .. }) => name,
+            CredentialSource::Process => "",
         };
         let Some(named) = self.inventories.get(name) else { return self.inventories.get("") };
         self.consulted.borrow_mut().insert(name.to_owned());
@@ -82,8 +82,8 @@ pub(super) struct Answers<'a> {
 }
 
 impl Answers<'_> {
-    fn fetched(&self, source: &Source, wants_sight: bool) -> Option<&(Credentials, Sight)> {
-        *self.known.wanted.borrow_mut().entry(source.clone()).or_default() |= wants_sight;
+    fn fetched(&self, source: &CredentialSource, wants_inventory: bool) -> Option<&(Credentials, InventoryState)> {
+        *self.known.wanted.borrow_mut().entry(source.clone()).or_default() |= wants_inventory;
         self.known.fetched.get(source)
     }
 }
@@ -94,7 +94,7 @@ impl Remote for Answers<'_> {
         true
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         let from_files = || {
             let key = self.known.secret_of(source)?;
             Some(self.secrets.get(&key)?.credentials(&key))
@@ -102,10 +102,10 @@ impl Remote for Answers<'_> {
         self.fetched(source, false).map(|fetched| fetched.0.clone()).or_else(from_files).unwrap_or(Credentials::Unknown)
     }
 
-    fn sight(&self, source: &Source) -> Sight {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         match self.known.given_inventory(source) {
-            Some(inventory) => Sight::Seen(inventory.clone()),
-            None => self.fetched(source, true).map_or(Sight::Unknown, |fetched| fetched.1.clone()),
+            Some(inventory) => InventoryState::Seen(inventory.clone()),
+            None => self.fetched(source, true).map_or(InventoryState::Unknown, |fetched| fetched.1.clone()),
         }
     }
 }

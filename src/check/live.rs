@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::report::Report;
 use super::{Known, Manifests};
 use crate::api::Kind;
-use crate::facts::{Coverage, Credentials, Entry, Estate, Sight, Source};
+use crate::facts::{Coverage, CredentialSource, Credentials, Entry, InventoryState, Store};
 use crate::proxmox::{Access, Client, TlsDefaults, survey};
 use crate::rules::Mode;
 use crate::sources::proxmox::{Keyring, NoAccess};
-use crate::sources::{Kube, KubeError, SharedEstate};
+use crate::sources::{Kube, KubeError, SharedStore};
 
 /// Secrets or Proxmox clusters being read at one time.
 const AT_ONCE: usize = 8;
@@ -25,12 +25,12 @@ pub struct Live {
     kube: Kube,
     keyring: Keyring,
     /// By [`Access::digest`], since many Secrets may hold the same credentials.
-    sights: HashMap<[u8; 32], Sight>,
+    sights: HashMap<[u8; 32], InventoryState>,
 }
 
 impl Live {
     pub fn new(client: kube::Client, mode: Mode) -> Self {
-        let kube = Kube::new(client, SharedEstate::new(Estate::default()));
+        let kube = Kube::new(client, SharedStore::new(Store::default()));
         Self { kube, keyring: Keyring::from_environment(mode == Mode::Guard), sights: HashMap::new() }
     }
 
@@ -39,40 +39,42 @@ impl Live {
     }
 
     /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
-    pub async fn judge(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
-        let hidden = self.fill(&mut known.estate, manifests).await?;
+    pub async fn run(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
+        let hidden = self.fill(&mut known.store, manifests).await?;
         known.apply(manifests);
-        let mut report = super::judge(manifests, known);
+        let mut report = super::run(manifests, known);
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
             let mut wanted = known.wanted.take();
-            wanted.retain(|source, sight| asked.get(source).is_none_or(|had_sight: &bool| *sight && !had_sight));
+            wanted.retain(|source, inventory_state| {
+                asked.get(source).is_none_or(|had_inventory: &bool| *inventory_state && !had_inventory)
+            });
             if wanted.is_empty() {
                 break;
             }
             asked.extend(wanted.clone());
             self.fetch(wanted, manifests, known).await;
-            report = super::judge(manifests, known);
+            report = super::run(manifests, known);
         }
         Ok((report, hidden))
     }
 
-    async fn fill(&self, estate: &mut Estate, manifests: &Manifests<'_>) -> Result<Vec<Kind>> {
+    async fn fill(&self, store: &mut Store, manifests: &Manifests<'_>) -> Result<Vec<Kind>> {
         let namespaces = manifests.index.keys().map(|(_, key)| key.namespace.as_str());
         let namespaces: BTreeSet<_> = namespaces.filter(|namespace| !namespace.is_empty()).collect();
         let kinds = || Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Secret);
         let lists = future::join_all(kinds().map(|kind| self.list(kind, &namespaces))).await;
         for (kind, list) in kinds().zip(lists) {
             let (coverage, objects) = list.with_context(|| format!("--live cannot list {}", kind.plural()))?;
-            estate.set_coverage(kind, coverage);
+            store.set_coverage(kind, coverage);
             for object in objects {
                 match Entry::read_stored(kind, object) {
-                    Ok(entry) => estate.put(entry),
-                    Err(unreadable) => estate.put_unreadable(*unreadable),
+                    Ok(entry) => store.put(entry),
+                    Err(unreadable) => store.put_unreadable(*unreadable),
                 };
             }
         }
-        Ok(kinds().filter(|kind| estate.coverage(*kind) == Coverage::Partial).collect())
+        Ok(kinds().filter(|kind| store.coverage(*kind) == Coverage::Partial).collect())
     }
 
     /// All objects of a kind; for a user who may not list those, whatever they may list in the files' namespaces.
@@ -95,12 +97,14 @@ impl Live {
     }
 
     /// Reads each source's credentials, and its inventory where that is wanted too.
-    async fn fetch(&mut self, wanted: BTreeMap<Source, bool>, manifests: &Manifests<'_>, known: &mut Known) {
+    async fn fetch(&mut self, wanted: BTreeMap<CredentialSource, bool>, manifests: &Manifests<'_>, known: &mut Known) {
         let accesses = stream::iter(wanted.keys()).map(|source| self.access(source, manifests, known));
         let accesses: Vec<_> = accesses.buffered(AT_ONCE).collect().await;
 
-        let to_dial =
-            wanted.values().zip(&accesses).filter_map(|(sight, access)| access.as_ref().ok().filter(|_| *sight));
+        let to_dial = wanted
+            .values()
+            .zip(&accesses)
+            .filter_map(|(inventory_state, access)| access.as_ref().ok().filter(|_| *inventory_state));
         let mut unseen: HashMap<_, _> = to_dial.map(|access| (access.digest(), access.clone())).collect();
         unseen.retain(|digest, _| !self.sights.contains_key(digest));
         let sights = stream::iter(unseen).map(async |(digest, access)| (digest, look(access).await));
@@ -109,23 +113,30 @@ impl Live {
         for (source, access) in wanted.into_keys().zip(accesses) {
             let learnt = match access {
                 Ok(access) => {
-                    let sight = self.sights.get(&access.digest()).cloned().unwrap_or(Sight::Unknown);
-                    (Credentials::Found { url: access.url().clone() }, sight)
+                    let inventory_state = self.sights.get(&access.digest()).cloned().unwrap_or(InventoryState::Unknown);
+                    (Credentials::Found { url: access.url().clone() }, inventory_state)
                 }
-                Err(NoAccess::Missing(why)) => (Credentials::Missing(why), Sight::Unknown),
+                Err(NoAccess::Missing(why)) => (Credentials::Missing(why), InventoryState::Unknown),
                 // Silence would pass for a clean verdict.
-                Err(NoAccess::Unknown(why)) => (Credentials::Unknown, Sight::Unreachable(why)),
+                Err(NoAccess::Unknown(why)) => (Credentials::Unknown, InventoryState::Unreachable(why)),
             };
             known.fetched.insert(source, learnt);
         }
     }
 
     /// A region's `endpoints` are left out: a file must not be able to send a stored token to a URL of its own.
-    async fn access(&self, source: &Source, manifests: &Manifests<'_>, known: &Known) -> Result<Access, NoAccess> {
+    async fn access(
+        &self,
+        source: &CredentialSource,
+        manifests: &Manifests<'_>,
+        known: &Known,
+    ) -> Result<Access, NoAccess> {
         let Some(key) = known.secret_of(source) else {
             return match source {
                 // The provider's environment is not ours to see, so ours lacking the variables proves nothing.
-                Source::Process => self.keyring.process().map_err(|why| NoAccess::Unknown(why.to_string().into())),
+                CredentialSource::Process => {
+                    self.keyring.process().map_err(|why| NoAccess::Unknown(why.to_string().into()))
+                }
                 _ => Err(NoAccess::Unknown(format!("{source} was not found").into())),
             };
         };
@@ -139,16 +150,16 @@ impl Live {
             None => self.keyring.secret(&self.kube, &key).await,
             // Encrypted, perhaps, and then the cluster has it in the clear.
             Some(Err(why)) => self.keyring.secret(&self.kube, &key).await.map_err(|_| {
-                NoAccess::Unknown(format!("the {} in the files {why}", Source::Secret(key.clone())).into())
+                NoAccess::Unknown(format!("the {} in the files {why}", CredentialSource::Secret(key.clone())).into())
             }),
         }
     }
 }
 
-async fn look(access: Access) -> Sight {
+async fn look(access: Access) -> InventoryState {
     let inventory = async { survey::read_once(&Client::new(access, Arc::default())?).await };
     match inventory.await {
-        Ok(inventory) => Sight::Seen(Arc::new(inventory)),
-        Err(error) => Sight::Unreachable(error.to_string().into()),
+        Ok(inventory) => InventoryState::Seen(Arc::new(inventory)),
+        Err(error) => InventoryState::Unreachable(error.to_string().into()),
     }
 }

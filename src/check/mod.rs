@@ -1,7 +1,7 @@
 //! Judges manifests without a cluster.
 //!
 //! [`Manifests`] takes in files one at a time: each object is checked against its schema and typed, and its tree is
-//! dropped. [`judge`] then runs the rules with all of them as each other's facts, and parses a document again only if a
+//! dropped. [`run`] then runs the rules with all of them as each other's facts, and parses a document again only if a
 //! finding needs a position in it.
 
 mod applied;
@@ -30,7 +30,7 @@ pub use manifests::Manifests;
 pub use read::files;
 pub use report::{Format, Report};
 pub use service::router;
-pub use verdict::judge;
+pub use verdict::run;
 
 /// Where an object that names no namespace is taken to be, unless the caller knows better.
 pub const DEFAULT_NAMESPACE: &str = "default";

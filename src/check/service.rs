@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::read::{Text, Unreadable};
 use super::report::{Report, UNREADABLE};
-use super::{DEFAULT_NAMESPACE, Known, Manifests, judge};
+use super::{DEFAULT_NAMESPACE, Known, Manifests, run};
 use crate::rules::Policy;
 
 const OPENAPI: &str = include_str!("openapi.yaml");
@@ -57,7 +57,7 @@ fn report_on(body: Vec<u8>, policy: &Policy, mut known: Known) -> Report {
     }
     manifests.add(FILE_NAME.into(), Ok(body));
     known.apply(&manifests);
-    judge(&manifests, &known)
+    run(&manifests, &known)
 }
 
 async fn openapi() -> Result<Json<Value>, StatusCode> {

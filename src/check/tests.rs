@@ -38,7 +38,7 @@ fn report_with(policy: &Policy, mut known: Known, files: &[&str]) -> Report {
         manifests.add(index.to_string(), Ok(text.as_bytes().into()));
     }
     known.apply(&manifests);
-    judge(&manifests, &known)
+    run(&manifests, &known)
 }
 
 fn report(files: &[&str]) -> Report {
@@ -276,7 +276,7 @@ fn a_newcomer_is_denied_even_if_the_stored_cluster_is_edited_after_it() {
     let stored = cluster("b", 11, "10.0.0.29-10.0.0.39").replace("name: b", "name: b, namespace: default");
     let stored = stored.replace(".11}", ".11, port: 6443}");
     let mut known = Known::default();
-    known.estate.put(Entry::read(Kind::ProxmoxCluster, serde_saphyr::from_str(&stored).unwrap()).unwrap());
+    known.store.put(Entry::read(Kind::ProxmoxCluster, serde_saphyr::from_str(&stored).unwrap()).unwrap());
     assert_eq!(
         brief(&report_with(&Policy::default(), known, &[&good(), &(stored + "  allowedNodes: [pve1]\n")])),
         ["0:8 deny pool-overlap spec.ipv4Config.addresses", "1:8 warn pool-overlap spec.ipv4Config.addresses"]

@@ -17,9 +17,9 @@ use crate::facts::Facts;
 use crate::rules::{self, Level, Occasion};
 
 /// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
-pub fn judge(manifests: &Manifests, known: &Known) -> Report {
+pub fn run(manifests: &Manifests, known: &Known) -> Report {
     let answers = Answers { known, secrets: &manifests.secrets };
-    let facts = Facts { estate: &known.estate, remote: &answers };
+    let facts = Facts { store: &known.store, remote: &answers };
     let tally = RefCell::new(Tally { truncated: manifests.is_cut_short(), ..Tally::default() });
     let mut shortages = HashSet::new();
 
@@ -33,8 +33,8 @@ pub fn judge(manifests: &Manifests, known: &Known) -> Report {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
             match old {
-                Some(old) => applied::judge(&entry.object(), old, in_v1alpha1, facts, manifests.policy),
-                None => rules::judge(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
+                Some(old) => applied::findings(&entry.object(), old, in_v1alpha1, facts, manifests.policy),
+                None => rules::validate(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
             }
         });
         judged.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));

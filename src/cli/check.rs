@@ -54,11 +54,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let report = if args.live {
-        super::block_on(judge_live(&args, &policy, &mut known))?
+        super::block_on(run_live(&args, &policy, &mut known))?
     } else {
         let manifests = load(&args, &policy, check::DEFAULT_NAMESPACE);
         known.apply(&manifests);
-        check::judge(&manifests, &known)
+        check::run(&manifests, &known)
     };
     for name in known.unused_inventories() {
         eprintln!("note: no object uses a region or a Secret {name:?}, so that inventory was not used");
@@ -79,10 +79,10 @@ fn load<'a>(args: &'a Args, policy: &'a Policy, default_namespace: &'a str) -> M
     manifests
 }
 
-async fn judge_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Report> {
+async fn run_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Report> {
     let mut live = Live::new(super::kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
-    let (report, hidden) = live.judge(&load(args, policy, &namespace), known).await?;
+    let (report, hidden) = live.run(&load(args, policy, &namespace), known).await?;
     if !hidden.is_empty() {
         let kinds: Vec<_> = hidden.iter().map(|kind| kind.plural()).collect();
         eprintln!("note: you may not list all {}, so a conflict with one may go unseen", kinds.join(", "));

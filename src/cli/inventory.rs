@@ -5,10 +5,10 @@ mod report;
 use anyhow::{Context, Result};
 
 use crate::api::{Key, Kind, ProxmoxRegion, json};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::proxmox::{Access, Client, survey};
 use crate::sources::proxmox::Keyring;
-use crate::sources::{Kube, SharedEstate};
+use crate::sources::{Kube, SharedStore};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without --secret or --region, it uses PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET, and for \
@@ -57,5 +57,5 @@ async fn access(args: &Args) -> Result<Access> {
 }
 
 async fn connect() -> Result<Kube> {
-    Ok(Kube::new(super::kubernetes().await?, SharedEstate::new(Estate::default())))
+    Ok(Kube::new(super::kubernetes().await?, SharedStore::new(Store::default())))
 }

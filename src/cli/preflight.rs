@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 
 use crate::api::{AnyObject, Key, Kind, ProxmoxCluster};
-use crate::facts::{Entry, Estate, Relation, Source};
+use crate::facts::{CredentialSource, Entry, Relation, Store};
 use crate::proxmox::Error;
-use crate::reconcile::{Means, outlook};
+use crate::reconcile::{Connector, preflight};
 use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Occasion};
 use crate::sources::proxmox::Keyring;
-use crate::sources::{self, Judge, Kube, Proxmoxes, Reader, SharedEstate};
+use crate::sources::{self, Kube, Proxmoxes, Reader, SharedStore, Validator};
 
 const LISTING_BOUND: Duration = Duration::from_secs(60);
 const MACHINES_AT_ONCE: usize = 8;
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let policy =
         super::PolicyArgs { mode: Mode::Provider, config: args.config, storage_root: args.storage_root }.load()?;
     let client = super::kubernetes().await?;
-    let kube = Kube::new(client, SharedEstate::new(Estate::watching(args.namespace.clone())));
+    let kube = Kube::new(client, SharedStore::new(Store::watching(args.namespace.clone())));
     kube.list(Kind::ProxmoxCluster, args.namespace.as_deref().unwrap_or_default(), "", 1)
         .await
         .context("cannot list ProxmoxClusters")?;
@@ -63,14 +63,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     listed.context("cannot list Cluster API's and IPAM's objects; check your rights")?;
 
     let proxmoxes = Proxmoxes::new(kube.clone(), false);
-    let judge = Judge::new(kube.clone(), proxmoxes.clone(), policy);
-    let means = Means { kube: &kube, proxmoxes: &proxmoxes, policy: &judge.policy };
-    let clusters: Vec<Arc<ProxmoxCluster>> = kube.estate.read().all().cloned().collect();
+    let validator = Validator::new(kube.clone(), proxmoxes.clone(), policy);
+    let connector = Connector { kube: &kube, proxmoxes: &proxmoxes, policy: &validator.policy };
+    let clusters: Vec<Arc<ProxmoxCluster>> = kube.store.read().all().cloned().collect();
     let mut page = Page::default();
     for cluster in &clusters {
         page.lines.push(format!("ProxmoxCluster {}", cluster.metadata.key()));
-        credentials(&mut page, means, cluster).await;
-        members(&mut page, means, &judge, cluster).await;
+        credentials(&mut page, connector, cluster).await;
+        members(&mut page, connector, &validator, cluster).await;
         page.lines.push(String::new());
     }
     if let Ok(Some(lease)) = crate::runtime::capmox_lease(&kube.client).await {
@@ -81,20 +81,20 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(page.problems > 0)))
 }
 
-async fn credentials(page: &mut Page, means: Means<'_>, cluster: &ProxmoxCluster) {
+async fn credentials(page: &mut Page, connector: Connector<'_>, cluster: &ProxmoxCluster) {
     let namespace = &cluster.metadata.namespace;
     // Where CAPMOX keeps the credentials that it prefers to any `credentialsRef`.
     let capmox = Key::new("capmox-system", "capmox-manager-credentials");
-    let capmox = Keyring::from_environment(false).secret(means.kube, &capmox).await.ok();
-    for (source, _) in Source::all_of_cluster(namespace, &cluster.spec) {
-        let reach = match means.open(&source, namespace).await {
-            Ok(reach) => reach,
+    let capmox = Keyring::from_environment(false).secret(connector.kube, &capmox).await.ok();
+    for (source, _) in CredentialSource::all_of_cluster(namespace, &cluster.spec) {
+        let connection = match connector.open(&source, namespace).await {
+            Ok(connection) => connection,
             Err(report) => {
                 page.item(false, format!("credentials: {}", report.message));
                 continue;
             }
         };
-        let access = reach.site.client().access();
+        let access = connection.cache.client().access();
         page.item(true, format!("credentials: {source}, {} at {}", access.token_id(), access.url()));
         if let Some(theirs) =
             capmox.as_ref().filter(|it| (it.url(), it.token_id()) != (access.url(), access.token_id()))
@@ -104,7 +104,7 @@ async fn credentials(page: &mut Page, means: Means<'_>, cluster: &ProxmoxCluster
                 format!("credentials: this is a change; CAPMOX uses {} at {}", theirs.token_id(), theirs.url()),
             );
         }
-        match reach.site.latest() {
+        match connection.cache.latest() {
             Ok(_) if access.verifies_tls() => page.item(true, "TLS: verified"),
             Ok(_) => page.item(true, "TLS: not verified, as the credentials ask"),
             Err(error @ Error::Tls(_)) => page.item(false, format!("TLS: {error}")),
@@ -114,15 +114,15 @@ async fn credentials(page: &mut Page, means: Means<'_>, cluster: &ProxmoxCluster
 }
 
 /// The audit of the cluster, its templates and its machines, and the fate of each machine's VM.
-async fn members(page: &mut Page, means: Means<'_>, judge: &Judge, cluster: &Arc<ProxmoxCluster>) {
+async fn members(page: &mut Page, connector: Connector<'_>, validator: &Validator, cluster: &Arc<ProxmoxCluster>) {
     let entries: Vec<Entry> = {
-        let estate = means.kube.estate.read();
-        let owner = estate.cluster_of(Kind::ProxmoxCluster, &cluster.metadata).unwrap_or_default();
-        let templates = estate.in_namespace::<crate::api::ProxmoxMachineTemplate>(&owner.namespace);
-        let templates = templates.filter(|it| estate.clusters_using(&it.metadata).contains(&owner));
-        let machines = estate.keys_linked(Kind::ProxmoxMachine, Relation::Cluster, &owner);
+        let store = connector.kube.store.read();
+        let owner = store.cluster_of(Kind::ProxmoxCluster, &cluster.metadata).unwrap_or_default();
+        let templates = store.in_namespace::<crate::api::ProxmoxMachineTemplate>(&owner.namespace);
+        let templates = templates.filter(|it| store.clusters_using(&it.metadata).contains(&owner));
+        let machines = store.keys_linked(Kind::ProxmoxMachine, Relation::Cluster, &owner);
         let templates = templates.map(|it| Entry::Whole(AnyObject::ProxmoxMachineTemplate(it.clone())));
-        let machines = machines.filter_map(|key| estate.entry(Kind::ProxmoxMachine, key).cloned());
+        let machines = machines.filter_map(|key| store.entry(Kind::ProxmoxMachine, key).cloned());
         [Entry::Whole(AnyObject::ProxmoxCluster(cluster.clone()))]
             .into_iter()
             .chain(templates)
@@ -130,15 +130,15 @@ async fn members(page: &mut Page, means: Means<'_>, judge: &Judge, cluster: &Arc
             .collect()
     };
     let examine = async |entry: Entry| {
-        let findings = judge.judge(&entry.object(), Occasion::Audit, Reader::Namespace).await;
-        let outlook =
-            if let Some(machine) = entry.machine() { Some(outlook(means, machine.object()).await) } else { None };
-        (format!("{} {}", entry.kind(), entry.key().name), findings, outlook)
+        let findings = validator.validate(&entry.object(), Occasion::Audit, Reader::Namespace).await;
+        let preflight =
+            if let Some(machine) = entry.machine() { Some(preflight(connector, machine.object()).await) } else { None };
+        (format!("{} {}", entry.kind(), entry.key().name), findings, preflight)
     };
     let mut examined = futures::stream::iter(entries).map(examine).buffered(MACHINES_AT_ONCE);
-    while let Some((subject, findings, outlook)) = examined.next().await {
-        if let Some(outlook) = outlook {
-            page.item(outlook.is_fine, format!("{subject}: {}", outlook.text));
+    while let Some((subject, findings, preflight)) = examined.next().await {
+        if let Some(preflight) = preflight {
+            page.item(preflight.is_fine, format!("{subject}: {}", preflight.text));
         }
         for finding in findings {
             let level = if finding.denies() { "denies" } else { "warns of" };

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use crate::api::{Kind, crds};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::rules::Mode;
 use crate::runtime::{self, Certificate, ListenAddress, LogFormat, Server, WebhookUrl};
-use crate::sources::{self, Judge, Kube, Proxmoxes, SharedEstate};
+use crate::sources::{self, Kube, Proxmoxes, SharedStore, Validator};
 use crate::{admission, check, reconcile};
 
 const LEASE: &str = "proxgate";
@@ -86,14 +86,14 @@ pub async fn run(args: Args) -> Result<()> {
     // A manifest that leaves a variable unset passes the empty text.
     let [namespace, watch_filter] =
         [args.namespace, args.watch_filter].map(|flag| flag.filter(|text| !text.is_empty()));
-    let kube = Kube::new(client.clone(), SharedEstate::new(Estate::watching(namespace.clone())));
+    let kube = Kube::new(client.clone(), SharedStore::new(Store::watching(namespace.clone())));
     let _watches = sources::start_watches(&kube, mode, namespace.as_deref());
     let proxmoxes = Proxmoxes::new(kube.in_own_lane(), mode == Mode::Guard);
-    let judge = Arc::new(Judge::new(kube.clone(), proxmoxes.clone(), policy));
+    let validator = Arc::new(Validator::new(kube.clone(), proxmoxes.clone(), policy));
 
     let zone_grace = Duration::from_secs(args.zone_grace_seconds.into());
     let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into(), zone_grace };
-    let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), judge.clone(), settings.clone());
+    let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), validator.clone(), settings.clone());
     let as_leader = || async {
         match mode {
             Mode::Provider => runtime::while_no_capmox(client.clone(), reconcile).await,
@@ -102,6 +102,6 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let lease = args.leader_elect.then_some(LEASE);
     server
-        .run(admission::router(judge.clone()), |stop| runtime::while_leader(client.clone(), lease, stop, as_leader))
+        .run(admission::router(validator.clone()), |stop| runtime::while_leader(client.clone(), lease, stop, as_leader))
         .await
 }

@@ -1,15 +1,15 @@
-//! An object as the estate keeps it, and what it refers to.
+//! An object as the store keeps it, and what it refers to.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Source;
+use super::CredentialSource;
 use crate::api::json::{self, DecodeError};
 use crate::api::{AnyObject, Key, Kind, Meta, Placement, ProxmoxMachine, Typed, convert, given, names};
 use crate::net::Span;
 
-/// The ways in which one object refers to another. The estate indexes each backwards.
+/// The ways in which one object refers to another. The store indexes each backwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
     /// To the Cluster API Cluster that it belongs to.
@@ -55,8 +55,7 @@ pub struct MachineRecord {
     pub deployment: Option<Box<str>>,
     pub control_plane: bool,
     pub deleting: bool,
-    /// Whether it has a `providerID`.
-    pub built: bool,
+    pub has_provider_id: bool,
     /// `status.initialization.provisioned`.
     pub provisioned: bool,
     pub vmid: Option<i64>,
@@ -82,7 +81,7 @@ impl MachineRecord {
             deployment: meta.label(names::DEPLOYMENT_NAME).map(Box::from),
             control_plane: meta.label(names::CONTROL_PLANE).is_some(),
             deleting: meta.is_deleting(),
-            built: spec.is_built(),
+            has_provider_id: spec.has_provider_id(),
             provisioned: status.initialization.is_done(),
             vmid: spec.vmid,
             provider_vmid: given(&spec.provider_id).and_then(|id| id.rsplit('/').next()?.parse().ok()),
@@ -210,11 +209,11 @@ impl Entry {
         let mut cluster = meta.cluster_name();
         let mut links = match object {
             AnyObject::ProxmoxCluster(it) => {
-                let sources = Source::all_of_cluster(&meta.namespace, &it.spec).into_iter();
+                let sources = CredentialSource::all_of_cluster(&meta.namespace, &it.spec).into_iter();
                 let link = |(source, _)| match source {
-                    Source::Region(name) => region(&name),
-                    Source::Secret(key) => Some((Relation::Secret, key)),
-                    Source::Process => None,
+                    CredentialSource::Region(name) => region(&name),
+                    CredentialSource::Secret(key) => Some((Relation::Secret, key)),
+                    CredentialSource::Process => None,
                 };
                 sources.map(link).collect()
             }
@@ -254,7 +253,7 @@ impl Entry {
     }
 
     /// The addresses that it may hand out, or answers on.
-    pub fn holdings(&self) -> Vec<Span> {
+    pub fn address_index(&self) -> Vec<Span> {
         match self {
             Entry::Whole(AnyObject::ProxmoxCluster(cluster)) => {
                 let pools = cluster.spec.pools().flat_map(|pool| pool.read().allocatable.spans().collect::<Vec<_>>());

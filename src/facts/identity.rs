@@ -4,42 +4,42 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Credentials, Facts, Sight, Source};
+use super::{CredentialSource, Credentials, Facts, InventoryState};
 use crate::api::{Key, ProxmoxRegion};
 
 /// None if that cannot be told. The lookups are the caller's, since not everybody may see behind every source.
 pub fn same_proxmox(
-    one: &Source,
-    other: &Source,
-    credentials: impl Fn(&Source) -> Credentials,
-    sight: impl Fn(&Source) -> Sight,
+    one: &CredentialSource,
+    other: &CredentialSource,
+    credentials: impl Fn(&CredentialSource) -> Credentials,
+    inventory_state: impl Fn(&CredentialSource) -> InventoryState,
 ) -> Option<bool> {
     if one == other || matches!(credentials(one), found @ Credentials::Found { .. } if found == credentials(other)) {
         return Some(true);
     }
-    match (sight(one), sight(other)) {
-        (Sight::Seen(one), Sight::Seen(other)) => one.same_cluster(&other),
+    match (inventory_state(one), inventory_state(other)) {
+        (InventoryState::Seen(one), InventoryState::Seen(other)) => one.same_cluster(&other),
         _ => None,
     }
 }
 
 impl Facts<'_> {
     /// None if that cannot be told.
-    pub fn same_proxmox(self, one: &Source, other: &Source) -> Option<bool> {
-        same_proxmox(one, other, |source| self.remote.credentials(source), |source| self.remote.sight(source))
+    pub fn same_proxmox(self, one: &CredentialSource, other: &CredentialSource) -> Option<bool> {
+        same_proxmox(one, other, |source| self.remote.credentials(source), |source| self.remote.inventory_state(source))
     }
 }
 
 /// The Proxmoxes behind several sources, known by their URLs alone. That is for comparing a cluster with its neighbours,
 /// whose Proxmoxes it must not make us read.
 pub struct ProxmoxSet<C> {
-    sources: BTreeSet<Source>,
+    sources: BTreeSet<CredentialSource>,
     credentials: C,
     urls: OnceCell<BTreeSet<Arc<str>>>,
 }
 
-impl<C: Fn(&Source) -> Credentials> ProxmoxSet<C> {
-    pub fn new(sources: BTreeSet<Source>, credentials: C) -> Self {
+impl<C: Fn(&CredentialSource) -> Credentials> ProxmoxSet<C> {
+    pub fn new(sources: BTreeSet<CredentialSource>, credentials: C) -> Self {
         ProxmoxSet { sources, credentials, urls: OnceCell::new() }
     }
 
@@ -58,14 +58,14 @@ impl<C: Fn(&Source) -> Credentials> ProxmoxSet<C> {
 /// One Proxmox, to be compared with the sources and URLs of many machines.
 pub struct ProxmoxIdentity<'a> {
     facts: Facts<'a>,
-    source: Source,
+    source: CredentialSource,
     urls: Vec<String>,
-    answers: RefCell<HashMap<Source, Option<bool>>>,
+    answers: RefCell<HashMap<CredentialSource, Option<bool>>>,
 }
 
 impl<'a> ProxmoxIdentity<'a> {
-    pub fn of(source: Source, facts: Facts<'a>) -> ProxmoxIdentity<'a> {
-        let region = source.region().and_then(|name| facts.estate.get::<ProxmoxRegion>(&Key::global(name)));
+    pub fn of(source: CredentialSource, facts: Facts<'a>) -> ProxmoxIdentity<'a> {
+        let region = source.region().and_then(|name| facts.store.get::<ProxmoxRegion>(&Key::global(name)));
         let mut urls: Vec<_> = region.iter().flat_map(|region| &region.spec.endpoints).cloned().collect();
         if let Credentials::Found { url } = facts.remote.credentials(&source) {
             urls.push(url.to_string());
@@ -74,7 +74,7 @@ impl<'a> ProxmoxIdentity<'a> {
     }
 
     /// Whether these credentials lead to it. None if that cannot be told.
-    pub fn is_behind(&self, source: &Source) -> Option<bool> {
+    pub fn is_behind(&self, source: &CredentialSource) -> Option<bool> {
         if *source == self.source {
             return Some(true);
         }

@@ -1,19 +1,19 @@
 //! What the rules and the scheduler may know.
 //!
-//! A fact is present, absent or unknown. Kubernetes objects are in the [`Estate`]; whatever takes a request to learn is
+//! A fact is present, absent or unknown. Kubernetes objects are in the [`Store`]; whatever takes a request to learn is
 //! behind [`Remote`].
 
+mod address_index;
 mod entry;
-mod estate;
-mod holdings;
 mod identity;
 pub mod inventory;
 mod ownership;
 mod remote;
+mod store;
 
+pub use address_index::AddressIndex;
 pub use entry::{Entry, MachineRecord, Relation, Unreadable};
-pub use estate::{Change, Coverage, Estate};
-pub use holdings::Holdings;
 pub use identity::{ProxmoxIdentity, ProxmoxSet, same_proxmox};
 pub use ownership::{Domain, infrastructure_of};
-pub use remote::{Credentials, Facts, Remote, Sight, Source};
+pub use remote::{CredentialSource, Credentials, Facts, InventoryState, Remote};
+pub use store::{Change, Coverage, Store};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Estate, Relation};
+use super::{Relation, Store};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, Machine, MachineDeployment};
 use crate::api::{Key, Kind, Meta, ProxmoxCluster, given, names};
 
@@ -31,15 +31,15 @@ impl<'a> Domain<'a> {
 }
 
 /// The ProxmoxCluster of a Cluster API Cluster.
-pub fn infrastructure_of<'a>(estate: &'a Estate, cluster: &Key) -> Option<&'a Arc<ProxmoxCluster>> {
-    let named = estate.get::<Cluster>(cluster).and_then(|it| it.spec.infrastructure_ref.to(Kind::ProxmoxCluster));
+pub fn infrastructure_of<'a>(store: &'a Store, cluster: &Key) -> Option<&'a Arc<ProxmoxCluster>> {
+    let named = store.get::<Cluster>(cluster).and_then(|it| it.spec.infrastructure_ref.to(Kind::ProxmoxCluster));
     match named {
-        Some(name) => estate.get(&cluster.sibling(name)),
-        None => estate.linked(Relation::Cluster, cluster).next(),
+        Some(name) => store.get(&cluster.sibling(name)),
+        None => store.linked(Relation::Cluster, cluster).next(),
     }
 }
 
-impl Estate {
+impl Store {
     /// The key of the Cluster API Cluster that a ProxmoxCluster or a KubeadmControlPlane belongs to.
     pub fn cluster_of(&self, kind: Kind, meta: &Meta) -> Option<Key> {
         let relation = if kind == Kind::ProxmoxCluster { Relation::Infrastructure } else { Relation::ControlPlane };
@@ -53,7 +53,7 @@ impl Estate {
         cluster.status.initialization.is_done()
             || self.cluster_of(Kind::ProxmoxCluster, &cluster.metadata).is_some_and(|key| {
                 self.get::<Cluster>(&key).is_some_and(|owner| owner.status.infrastructure_provisioned())
-                    || self.machines_of(&key).any(|machine| machine.built)
+                    || self.machines_of(&key).any(|machine| machine.has_provider_id)
             })
     }
 

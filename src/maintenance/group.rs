@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Scene;
+use super::MaintenanceScope;
 use crate::api::foreign::{KubeadmControlPlane, Machine, MachineDeployment};
 use crate::api::{Key, Kind, MachineGroup, names};
 use crate::facts::Relation;
@@ -41,11 +41,11 @@ pub(super) fn is_healthy(machine: &Machine) -> bool {
     machine.status.node_ref.is_some() && SIGNS_OF_HEALTH.iter().all(|sign| machine.status.holds(sign) != Some(false))
 }
 
-impl Scene<'_> {
+impl MaintenanceScope<'_> {
     /// A paused control plane neither removes a deleted machine from etcd nor makes another. A paused
     /// MachineDeployment's MachineSets go on.
     pub(super) fn is_paused(&self, id: &MachineGroup) -> bool {
-        let plane = self.facts.estate.get::<KubeadmControlPlane>(&Key::new(&id.namespace, &id.name));
+        let plane = self.facts.store.get::<KubeadmControlPlane>(&Key::new(&id.namespace, &id.name));
         id.kind == Kind::KubeadmControlPlane.name()
             && plane.is_some_and(|plane| plane.metadata.annotation(names::PAUSED).is_some())
     }
@@ -57,18 +57,18 @@ impl Scene<'_> {
 
 impl Group {
     /// `id.replicas` is what was noted before a Machine was deleted, or 0. It counts for kinds that we do not watch.
-    pub fn find(scene: &Scene, mut id: MachineGroup) -> Group {
-        let (estate, key) = (scene.facts.estate, Key::new(&id.namespace, &id.name));
-        let all = estate.linked::<Machine>(Relation::Cluster, &key.sibling(&id.cluster));
+    pub fn find(scope: &MaintenanceScope, mut id: MachineGroup) -> Group {
+        let (store, key) = (scope.facts.store, Key::new(&id.namespace, &id.name));
+        let all = store.linked::<Machine>(Relation::Cluster, &key.sibling(&id.cluster));
         let own = all.filter(|machine| owner(machine) == Some((&id.kind, &id.name))).cloned();
-        let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|machine| scene.is_leaving(machine));
+        let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|machine| scope.is_leaving(machine));
 
         let watched = [Kind::MachineDeployment, Kind::KubeadmControlPlane].into_iter().find(|it| it.name() == id.kind);
         let declared = match watched {
-            Some(kind) if estate.is_absent(kind, &key) => Some(0),
-            Some(Kind::MachineDeployment) => estate.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas),
-            Some(_) => estate.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
-            None => estate.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0),
+            Some(kind) if store.is_absent(kind, &key) => Some(0),
+            Some(Kind::MachineDeployment) => store.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas),
+            Some(_) => store.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
+            None => store.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0),
         };
         let present = i64::try_from(members.len() + leaving.len()).unwrap_or(i64::MAX);
         id.replicas = declared.unwrap_or(if id.replicas > 0 { id.replicas } else { present });

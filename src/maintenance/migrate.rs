@@ -3,30 +3,30 @@
 use std::cmp::Reverse;
 
 use super::scope::{self, Resident};
-use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Reason, Scene, Step};
+use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Reason, Step};
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine};
 use crate::facts::inventory::{Guest, Inventory};
-use crate::facts::{MachineRecord, ProxmoxIdentity, Source, infrastructure_of};
+use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, infrastructure_of};
 use crate::scheduler::{self, Action, Cordon, Evaluation, Request, Reservation, Reservations, Size, Target};
 
-pub(super) fn plan(scene: &Scene, mut residents: Vec<Resident>) -> Plan {
-    let Some(inventory) = scene.inventory.as_deref() else {
+pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> Plan {
+    let Some(inventory) = scope.inventory.as_deref() else {
         let wait = |resident| Move { resident, step: Step::Stay, wait: Some("for Proxmox to answer".into()) };
         return Plan { moves: residents.into_iter().map(wait).collect(), ..Plan::default() };
     };
     residents.retain(|Resident { record, .. }| {
-        let is_gone = |it: &Placement| scene.progress.vanished.contains(&(record.key.clone(), it.token.clone()));
+        let is_gone = |it: &Placement| scope.progress.vanished.contains(&(record.key.clone(), it.token.clone()));
         !record.placement.as_deref().is_some_and(is_gone)
     });
-    let region = Source::Region(scene.maintenance.spec.region.clone());
-    let (cordon, proxmox) = (scene.cordon(&region), ProxmoxIdentity::of(region.clone(), scene.facts));
-    let reservations = scene.progress.reservations.clone();
-    let mut planner = Planner { scene, inventory, region, proxmox, cordon, reservations };
+    let region = CredentialSource::Region(scope.maintenance.spec.region.clone());
+    let (cordon, proxmox) = (scope.cordon(&region), ProxmoxIdentity::of(region.clone(), scope.facts));
+    let reservations = scope.progress.reservations.clone();
+    let mut planner = Planner { scope, inventory, region, proxmox, cordon, reservations };
     // The largest first: they are the hardest to fit.
     residents.sort_by_key(|resident| Reverse(planner.guest(&resident.record).map(|guest| guest.memory_mib)));
 
     let (moving, resting): (Vec<_>, Vec<_>) = residents.into_iter().partition(|it| planner.is_migrating(&it.record));
-    let mut free_turns = scene.max_unavailable().saturating_sub(moving.len());
+    let mut free_turns = scope.max_unavailable().saturating_sub(moving.len());
     let mut moves: Vec<_> =
         moving.into_iter().map(|resident| Move { resident, step: Step::Underway, wait: None }).collect();
     for resident in resting {
@@ -39,9 +39,9 @@ pub(super) fn plan(scene: &Scene, mut residents: Vec<Resident>) -> Plan {
 }
 
 struct Planner<'a> {
-    scene: &'a Scene<'a>,
+    scope: &'a MaintenanceScope<'a>,
     inventory: &'a Inventory,
-    region: Source,
+    region: CredentialSource,
     proxmox: ProxmoxIdentity<'a>,
     cordon: Cordon,
     /// With what the plan so far sends where.
@@ -55,7 +55,7 @@ impl Planner<'_> {
 
     /// The lock also shows a migration that was begun before a restart.
     fn is_migrating(&self, record: &MachineRecord) -> bool {
-        self.scene.progress.reservations.migrations.contains_key(&record.key)
+        self.scope.progress.reservations.migrations.contains_key(&record.key)
             || self.guest(record).is_some_and(|guest| guest.lock.as_deref() == Some("migrate"))
     }
 
@@ -67,17 +67,17 @@ impl Planner<'_> {
             let (problem, remedy) = ("is on a node that is offline".into(), "bring the node back, or use Abandon");
             return Step::Stuck(Obstacle { reason: Reason::NodeOffline, problem, remedy });
         }
-        let (record, inventory, estate) = (&resident.record, self.inventory, self.scene.facts.estate);
-        let cluster = record.cluster_key().and_then(|key| infrastructure_of(estate, &key));
+        let (record, inventory, store) = (&resident.record, self.inventory, self.scope.facts.store);
+        let cluster = record.cluster_key().and_then(|key| infrastructure_of(store, &key));
         let target = Target::placed(&machine.metadata.namespace, &machine.spec, cluster.map(AsRef::as_ref));
         let size =
             self.guest(record).map(|guest| Size { memory_mib: guest.memory_mib.into(), cpus: guest.cpus.into() });
-        let vm = record.known_vmid().and_then(|vmid| self.scene.progress.vms.get(&vmid)).map(AsRef::as_ref);
+        let vm = record.known_vmid().and_then(|vmid| self.scope.progress.vms.get(&vmid)).map(AsRef::as_ref);
         let action = Action::Migrate { size: size.unwrap_or_default(), vm };
-        let waivers = &(self.scene.waivers_of)(machine);
-        let request = Request { target: &target, action, inventory, estate, cordon: &self.cordon, waivers };
+        let waivers = &(self.scope.waivers_of)(machine);
+        let request = Request { target: &target, action, inventory, store, cordon: &self.cordon, waivers };
         let evaluation =
-            scheduler::evaluate(request, &self.reservations.loads(&record.key, estate, &self.proxmox, inventory));
+            scheduler::evaluate(request, &self.reservations.loads(&record.key, store, &self.proxmox, inventory));
 
         let ranked = evaluation.ranked(&[]);
         let Some(best) = ranked.first() else { return Step::Stuck(self.obstacle(&evaluation)) };
@@ -95,7 +95,7 @@ impl Planner<'_> {
             let problem = format!("cannot be migrated: {}", unfit.cause());
             return Obstacle { reason: Reason::NotMigratable, problem, remedy: "use Replace" };
         }
-        let others = evaluation.candidates.iter().filter(|it| !self.scene.maintenance.spec.covers(it.name));
+        let others = evaluation.candidates.iter().filter(|it| !self.scope.maintenance.spec.covers(it.name));
         let unfit: Vec<_> = others
             .filter_map(|it| Some(format!("{}: {}", it.name.escape_debug(), evaluation.blocker(it)?.cause())))
             .collect();
@@ -106,7 +106,7 @@ impl Planner<'_> {
 
     fn wait(&self, resident: &Resident, machine: &ProxmoxMachine, free_turns: &mut usize) -> Option<String> {
         let lock = self.guest(&resident.record).and_then(|guest| guest.lock.as_deref());
-        if resident.is_paused(self.scene.facts.estate, machine) {
+        if resident.is_paused(self.scope.facts.store, machine) {
             Some(PAUSED.into())
         } else if !machine.status.initialization.is_done() {
             Some("to be built".into())
@@ -114,7 +114,7 @@ impl Planner<'_> {
             Some("for its bootstrap ISO to be removed, which happens once its Node has joined".into())
         } else if let Some(lock) = lock {
             Some(format!("for Proxmox to release its {} lock", lock.escape_debug()))
-        } else if let Some(retry) = self.scene.retry_of(resident) {
+        } else if let Some(retry) = self.scope.retry_of(resident) {
             Some(retry)
         } else if *free_turns == 0 {
             Some(ITS_TURN.into())

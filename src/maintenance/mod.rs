@@ -20,7 +20,7 @@ pub use scope::{Resident, is_silent, is_url_of, likely_sources, lives_in};
 use crate::api::foreign::Machine;
 use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::{Inventory, VmDetails};
-use crate::facts::{Facts, Sight, Source};
+use crate::facts::{CredentialSource, Facts, InventoryState};
 use crate::scheduler::{Cordon, Reservations, Waivers};
 
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ pub struct Progress {
 }
 
 /// What the strategies plan with.
-struct Scene<'a> {
+struct MaintenanceScope<'a> {
     facts: Facts<'a>,
     maintenance: &'a ProxmoxMaintenance,
     progress: &'a Progress,
@@ -95,12 +95,12 @@ pub fn plan(
     progress: &Progress,
     waivers_of: &dyn Fn(&ProxmoxMachine) -> Waivers,
 ) -> Plan {
-    let inventory = seen(facts, &Source::Region(maintenance.spec.region.clone()));
+    let inventory = seen(facts, &CredentialSource::Region(maintenance.spec.region.clone()));
     let residents = scope::residents(facts, &maintenance.spec, inventory.as_deref());
-    let scene = Scene { facts, maintenance, progress, waivers_of, inventory };
+    let scope = MaintenanceScope { facts, maintenance, progress, waivers_of, inventory };
     match maintenance.spec.strategy {
-        Strategy::Migrate => migrate::plan(&scene, residents),
-        Strategy::Replace => replace::plan(&scene, residents),
+        Strategy::Migrate => migrate::plan(&scope, residents),
+        Strategy::Replace => replace::plan(&scope, residents),
         Strategy::Cordon | Strategy::Abandon => {
             let stay = |resident: Resident| {
                 let step = if resident.record.deleting { Step::Underway } else { Step::Stay };
@@ -113,11 +113,12 @@ pub fn plan(
 
 /// The VMIDs whose own hardware the plan should go by. Somebody may have given a VM a device or a NIC by hand.
 pub fn vms_to_read(spec: &MaintenanceSpec, facts: Facts) -> Vec<u32> {
-    let inventory = seen(facts, &Source::Region(spec.region.clone())).filter(|_| spec.strategy == Strategy::Migrate);
+    let inventory =
+        seen(facts, &CredentialSource::Region(spec.region.clone())).filter(|_| spec.strategy == Strategy::Migrate);
     let Some(inventory) = inventory else { return Vec::new() };
     let residents = scope::residents(facts, spec, Some(&inventory)).into_iter();
-    let reachable =
-        residents.filter(|it| it.record.built && !it.record.deleting && !is_silent(Some(&inventory), &it.node));
+    let reachable = residents
+        .filter(|it| it.record.has_provider_id && !it.record.deleting && !is_silent(Some(&inventory), &it.node));
     // Another VM may have taken the ID.
     let is_listed =
         |it: &Resident, vmid: &u32| inventory.guests.get(vmid).is_some_and(|guest| *guest.name == it.record.key.name);
@@ -131,17 +132,17 @@ pub fn unknown_nodes<'a>(spec: &'a MaintenanceSpec, inventory: &Inventory) -> Ve
     named.filter(|(_, node)| spec.strategy != Strategy::Abandon && !inventory.nodes.contains_key(*node)).collect()
 }
 
-fn seen(facts: Facts, source: &Source) -> Option<Arc<Inventory>> {
-    if let Sight::Seen(inventory) = facts.remote.sight(source) { Some(inventory) } else { None }
+fn seen(facts: Facts, source: &CredentialSource) -> Option<Arc<Inventory>> {
+    if let InventoryState::Seen(inventory) = facts.remote.inventory_state(source) { Some(inventory) } else { None }
 }
 
-impl Scene<'_> {
+impl MaintenanceScope<'_> {
     /// As it will be once this maintenance is stored.
-    fn cordon(&self, source: &Source) -> Cordon {
+    fn cordon(&self, source: &CredentialSource) -> Cordon {
         let (name, spec) = (&self.maintenance.metadata.name, &self.maintenance.spec);
         let mut cordon = Cordon::on(source, self.facts);
         cordon.0.retain(|(other, _)| other != name);
-        if self.facts.same_proxmox(source, &Source::Region(spec.region.clone())) == Some(true) {
+        if self.facts.same_proxmox(source, &CredentialSource::Region(spec.region.clone())) == Some(true) {
             cordon.0.push((name.clone(), spec.clone()));
         }
         cordon

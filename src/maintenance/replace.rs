@@ -4,35 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::group::{self, Group};
-use super::{ITS_TURN, Move, Obstacle, PAUSED, Plan, Reason, Resident, Scene, Step, domains, seen};
+use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Reason, Resident, Step, domains, seen};
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
 use crate::facts::inventory::GuestStatus;
 use crate::facts::{ProxmoxIdentity, Relation};
 use crate::scheduler::{self, Action, Request, Reservation, Reservations, Target, Waivers};
 
-pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
+pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> Plan {
     let with_machine = |resident: Resident| {
-        let machine = scene.facts.estate.linked::<Machine>(Relation::Infrastructure, &resident.record.key).next();
+        let machine = scope.facts.store.linked::<Machine>(Relation::Infrastructure, &resident.record.key).next();
         (resident, machine)
     };
     let mut residents: Vec<_> = residents.into_iter().map(with_machine).collect();
     // The sick first, as they serve nobody; then the control planes, which are the slowest.
     residents.sort_by_key(|(_, machine)| machine.map(|it| (group::is_healthy(it), !is_control_plane(it))));
-    let staying = residents.iter().filter(|(resident, machine)| !is_passing(scene, resident, *machine));
+    let staying = residents.iter().filter(|(resident, machine)| !is_passing(scope, resident, *machine));
     let doomed = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
 
-    let reservations = scene.progress.reservations.clone();
-    let mut planner = Planner { scene, doomed, groups: BTreeMap::new(), reservations, free_turns: 0 };
-    for id in &scene.maintenance.status.replacing {
+    let reservations = scope.progress.reservations.clone();
+    let mut planner = Planner { scope, doomed, groups: BTreeMap::new(), reservations, free_turns: 0 };
+    for id in &scope.maintenance.status.replacing {
         planner.enrol(id.clone()).is_begun = true;
     }
-    for machine in residents.iter().filter_map(|(_, machine)| *machine).filter(|machine| scene.is_leaving(machine)) {
+    for machine in residents.iter().filter_map(|(_, machine)| *machine).filter(|machine| scope.is_leaving(machine)) {
         group_of(machine).into_iter().for_each(|id| planner.enrol(id).is_begun = true);
     }
     let begun = planner.groups.values().filter(|progress| progress.is_begun && progress.shortfall > 0);
     let replacing = begun.clone().map(|progress| progress.group.id.clone()).collect();
-    planner.free_turns = scene.max_unavailable().saturating_sub(begun.map(|progress| progress.shortfall).sum());
+    planner.free_turns = scope.max_unavailable().saturating_sub(begun.map(|progress| progress.shortfall).sum());
 
     let decide = |(resident, machine): (Resident, Option<&Arc<Machine>>)| {
         let (step, wait) = planner.decide(&resident, machine).unwrap_or_else(|obstacle| (Step::Stuck(obstacle), None));
@@ -44,13 +44,13 @@ pub(super) fn plan(scene: &Scene, residents: Vec<Resident>) -> Plan {
 
 /// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well
 /// be a replacement, and deleting those would never end.
-fn is_passing(scene: &Scene, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
+fn is_passing(scope: &MaintenanceScope, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
     let chosen = resident.record.placement.as_ref().and_then(|placement| given(&placement.node));
-    let guest = scene.inventory.as_ref().zip(resident.record.known_vmid()).and_then(|(it, id)| it.guests.get(&id));
+    let guest = scope.inventory.as_ref().zip(resident.record.known_vmid()).and_then(|(it, id)| it.guests.get(&id));
     let is_new = machine.is_none_or(|machine| machine.status.node_ref.is_none())
         || guest.is_some_and(|guest| matches!(guest.lock.as_deref(), Some("clone" | "migrate")));
     is_new
-        && chosen.is_some_and(|node| !scene.maintenance.spec.covers(node))
+        && chosen.is_some_and(|node| !scope.maintenance.spec.covers(node))
         && guest.is_none_or(|guest| guest.status != GuestStatus::Running)
 }
 
@@ -65,7 +65,7 @@ fn group_of(machine: &Machine) -> Option<MachineGroup> {
 }
 
 struct Planner<'a> {
-    scene: &'a Scene<'a>,
+    scope: &'a MaintenanceScope<'a>,
     /// The UIDs of the Machines that are to be replaced.
     doomed: BTreeSet<&'a str>,
     groups: BTreeMap<[String; 3], GroupProgress>,
@@ -100,7 +100,7 @@ enum Prospect {
 impl Planner<'_> {
     fn enrol(&mut self, id: MachineGroup) -> &mut GroupProgress {
         self.groups.entry([id.namespace.clone(), id.kind.clone(), id.name.clone()]).or_insert_with(|| {
-            let group = Group::find(self.scene, id);
+            let group = Group::find(self.scope, id);
             GroupProgress { shortfall: group.shortfall(&self.doomed), group, is_begun: false, is_chosen: false }
         })
     }
@@ -110,11 +110,11 @@ impl Planner<'_> {
         resident: &Resident,
         machine: Option<&Arc<Machine>>,
     ) -> Result<(Step, Option<String>), Obstacle> {
-        let scene = self.scene;
-        if resident.record.deleting || machine.is_some_and(|machine| scene.is_leaving(machine)) {
+        let scope = self.scope;
+        if resident.record.deleting || machine.is_some_and(|machine| scope.is_leaving(machine)) {
             return Ok((Step::Underway, None));
         }
-        if is_passing(scene, resident, machine) {
+        if is_passing(scope, resident, machine) {
             return Ok((Step::Underway, Some("for its clone to move on from the template's node".into())));
         }
         let Some((machine, id)) = machine.and_then(|machine| Some((machine, group_of(machine)?))) else {
@@ -131,12 +131,12 @@ impl Planner<'_> {
 
         let old = resident.record.object();
         let (meta, spec) = successor(&old, machine);
-        let new = Successor { key: &resident.record.key, waivers: (scene.waivers_of)(&old) };
-        let targets = scheduler::targets(Kind::ProxmoxMachine, &meta, &spec, scene.facts);
+        let new = Successor { key: &resident.record.key, waivers: (scope.waivers_of)(&old) };
+        let targets = scheduler::targets(Kind::ProxmoxMachine, &meta, &spec, scope.facts);
         let (prospect, stale_zone) = if is_control_plane(machine) {
             (
-                self.room_in_each(&new, &likeliest_domains(scene, &targets, &rivals)),
-                offered_though_closed(scene, &targets, machine),
+                self.room_in_each(&new, &likeliest_domains(scope, &targets, &rivals)),
+                offered_though_closed(scope, &targets, machine),
             )
         } else {
             (self.room_in_any(&new, &targets), None)
@@ -146,9 +146,9 @@ impl Planner<'_> {
             return Err(Obstacle { reason: Reason::NowhereToGo, problem: format!("has nowhere to go: {why}"), remedy });
         }
 
-        let is_paused = resident.is_paused(scene.facts.estate, &old)
+        let is_paused = resident.is_paused(scope.facts.store, &old)
             || machine.metadata.annotation(names::PAUSED).is_some()
-            || scene.is_paused(&id);
+            || scope.is_paused(&id);
         let has_turn = self.free_turns > 0;
         let progress = self.enrol(id);
         let step = Step::Replace(machine.clone(), progress.group.id.clone());
@@ -158,13 +158,13 @@ impl Planner<'_> {
             "for the Proxmox of its replacement to answer".into()
         } else if let Some(zone) = stale_zone {
             format!("for Cluster API to stop offering the zone {}", zone.escape_debug())
-        } else if let Some(retry) = scene.retry_of(resident) {
+        } else if let Some(retry) = scope.retry_of(resident) {
             retry
         } else if must_settle {
             "for the rest of its control plane to settle".into()
-        } else if !progress.is_chosen && progress.shortfall >= scene.max_unavailable() {
+        } else if !progress.is_chosen && progress.shortfall >= scope.max_unavailable() {
             format!("for its {} to be whole again ({} unavailable)", progress.group.id.kind, progress.shortfall)
-        } else if !has_turn || progress.shortfall >= scene.max_unavailable() {
+        } else if !has_turn || progress.shortfall >= scope.max_unavailable() {
             ITS_TURN.into()
         } else {
             (progress.shortfall, progress.is_chosen) = (progress.shortfall + 1, true);
@@ -202,16 +202,16 @@ impl Planner<'_> {
 
     fn room_in(&mut self, new: &Successor, target: &Target, reserve: bool) -> Prospect {
         let place = target.zone_name().map_or(String::new(), |zone| format!("in zone {}: ", zone.escape_debug()));
-        let cordon = self.scene.cordon(&target.source);
+        let cordon = self.scope.cordon(&target.source);
         if let Some((name, _)) = cordon.0.iter().find(|(_, maintenance)| maintenance.nodes.is_empty()) {
             return Prospect::None(format!("{place}the ProxmoxMaintenance {name} closes the whole region"));
         }
-        let Some(inventory) = seen(self.scene.facts, &target.source) else { return Prospect::Unknown };
-        let (inventory, estate, source) = (&*inventory, self.scene.facts.estate, target.source.clone());
+        let Some(inventory) = seen(self.scope.facts, &target.source) else { return Prospect::Unknown };
+        let (inventory, store, source) = (&*inventory, self.scope.facts.store, target.source.clone());
         let loads =
-            self.reservations.loads(new.key, estate, &ProxmoxIdentity::of(source.clone(), self.scene.facts), inventory);
+            self.reservations.loads(new.key, store, &ProxmoxIdentity::of(source.clone(), self.scope.facts), inventory);
         let request =
-            Request { target, action: Action::Clone, inventory, estate, cordon: &cordon, waivers: &new.waivers };
+            Request { target, action: Action::Clone, inventory, store, cordon: &cordon, waivers: &new.waivers };
         match scheduler::evaluate(request, &loads).choose(&[]) {
             Ok(choice) if reserve => {
                 let zone = target.zone_name().map(Into::into);
@@ -250,20 +250,24 @@ fn successor(old: &ProxmoxMachine, machine: &Machine) -> (Meta, MachineSpec) {
     (meta, MachineSpec { placement: None, provider_id: None, vmid: None, ..old.spec.clone() })
 }
 
-fn is_closed(scene: &Scene, target: &Target) -> bool {
+fn is_closed(scope: &MaintenanceScope, target: &Target) -> bool {
     target.cluster.zip(target.zone).is_some_and(|(cluster, zone)| {
-        let inventory = seen(scene.facts, &target.source);
-        domains::is_closed(&cluster.spec, zone, inventory.as_deref(), &scene.cordon(&target.source))
+        let inventory = seen(scope.facts, &target.source);
+        domains::is_closed(&cluster.spec, zone, inventory.as_deref(), &scope.cordon(&target.source))
     })
 }
 
 /// The zones that a control plane provider would pick from: of those on offer, the ones with the fewest machines.
-fn likeliest_domains<'a, 'b>(scene: &Scene, targets: &'a [Target<'b>], rivals: &[String]) -> Vec<&'a Target<'b>> {
+fn likeliest_domains<'a, 'b>(
+    scope: &MaintenanceScope,
+    targets: &'a [Target<'b>],
+    rivals: &[String],
+) -> Vec<&'a Target<'b>> {
     let is_withdrawn = |target: &Target| {
         let mut published = target.cluster.iter().flat_map(|cluster| &cluster.status.failure_domains);
         published.any(|domain| Some(domain.name.as_str()) == target.zone_name() && !domain.control_plane)
     };
-    let mut offered: Vec<_> = targets.iter().filter(|it| !is_withdrawn(it) && !is_closed(scene, it)).collect();
+    let mut offered: Vec<_> = targets.iter().filter(|it| !is_withdrawn(it) && !is_closed(scope, it)).collect();
     if offered.is_empty() {
         offered = targets.iter().collect();
     }
@@ -274,8 +278,8 @@ fn likeliest_domains<'a, 'b>(scene: &Scene, targets: &'a [Target<'b>], rivals: &
 }
 
 /// A closed zone that the Cluster's status still lists, so that the replacement could be sent right back there.
-fn offered_though_closed<'a>(scene: &Scene, targets: &[Target<'a>], machine: &Machine) -> Option<&'a str> {
-    let cluster = scene.facts.estate.get::<Cluster>(&machine.metadata.sibling(&machine.spec.cluster_name))?;
-    let mut closed = targets.iter().filter(|target| is_closed(scene, target)).filter_map(Target::zone_name);
+fn offered_though_closed<'a>(scope: &MaintenanceScope, targets: &[Target<'a>], machine: &Machine) -> Option<&'a str> {
+    let cluster = scope.facts.store.get::<Cluster>(&machine.metadata.sibling(&machine.spec.cluster_name))?;
+    let mut closed = targets.iter().filter(|target| is_closed(scope, target)).filter_map(Target::zone_name);
     closed.find(|zone| cluster.status.offers_to_control_plane(zone))
 }

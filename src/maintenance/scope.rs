@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::foreign::Cluster;
 use crate::api::{MaintenanceSpec, ProxmoxMachine, given, names};
 use crate::facts::inventory::{Guest, Inventory};
-use crate::facts::{Estate, Facts, MachineRecord, ProxmoxIdentity, Source, infrastructure_of};
+use crate::facts::{CredentialSource, Facts, MachineRecord, ProxmoxIdentity, Store, infrastructure_of};
 
 /// A machine of ours on a node under maintenance.
 #[derive(Debug)]
@@ -14,24 +14,24 @@ pub struct Resident {
     pub record: Arc<MachineRecord>,
     pub node: String,
     /// The credentials that it was built with.
-    pub source: Option<Source>,
+    pub source: Option<CredentialSource>,
 }
 
 impl Resident {
-    pub(super) fn is_paused(&self, estate: &Estate, machine: &ProxmoxMachine) -> bool {
-        let cluster = self.record.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
+    pub(super) fn is_paused(&self, store: &Store, machine: &ProxmoxMachine) -> bool {
+        let cluster = self.record.cluster_key().and_then(|key| store.get::<Cluster>(&key));
         machine.metadata.annotation(names::PAUSED).is_some() || cluster.is_some_and(|cluster| cluster.spec.paused)
     }
 }
 
 /// Whether an API URL is one of a region's own.
 pub fn is_url_of(facts: Facts, region: &str, url: &str) -> bool {
-    ProxmoxIdentity::of(Source::Region(region.to_owned()), facts).has_url(url)
+    ProxmoxIdentity::of(CredentialSource::Region(region.to_owned()), facts).has_url(url)
 }
 
 /// Tells of many machines whether their VMs are in one region.
 struct Census<'a> {
-    estate: &'a Estate,
+    store: &'a Store,
     proxmox: ProxmoxIdentity<'a>,
     inventory: Option<&'a Inventory>,
 }
@@ -39,8 +39,8 @@ struct Census<'a> {
 impl<'a> Census<'a> {
     fn new(facts: Facts<'a>, region: &str, inventory: Option<&'a Inventory>) -> Census<'a> {
         Census {
-            estate: facts.estate,
-            proxmox: ProxmoxIdentity::of(Source::Region(region.to_owned()), facts),
+            store: facts.store,
+            proxmox: ProxmoxIdentity::of(CredentialSource::Region(region.to_owned()), facts),
             inventory,
         }
     }
@@ -49,7 +49,7 @@ impl<'a> Census<'a> {
         if record.placement.as_ref().is_some_and(|placement| self.proxmox.has_url(&placement.proxmox)) {
             return true;
         }
-        let verdict = source_of(self.estate, record).and_then(|source| self.proxmox.is_behind(&source));
+        let verdict = source_of(self.store, record).and_then(|source| self.proxmox.is_behind(&source));
         // Its own credentials may be failing, and that must not make a node look empty.
         verdict.unwrap_or_else(|| self.guest(record).is_some_and(|guest| *guest.name == record.key.name))
     }
@@ -59,12 +59,12 @@ impl<'a> Census<'a> {
     }
 }
 
-fn source_of(estate: &Estate, record: &MachineRecord) -> Option<Source> {
+fn source_of(store: &Store, record: &MachineRecord) -> Option<CredentialSource> {
     if let Some(region) = record.placed_region() {
-        return Some(Source::Region(region.to_owned()));
+        return Some(CredentialSource::Region(region.to_owned()));
     }
-    let cluster = infrastructure_of(estate, &record.cluster_key()?)?;
-    Some(Source::of_cluster(&record.key.namespace, &cluster.spec, None))
+    let cluster = infrastructure_of(store, &record.cluster_key()?)?;
+    Some(CredentialSource::of_cluster(&record.key.namespace, &cluster.spec, None))
 }
 
 /// Where Kubernetes last knew the VM to be. None if it has not been given a node.
@@ -86,15 +86,15 @@ pub(super) fn residents(facts: Facts, spec: &MaintenanceSpec, inventory: Option<
     let census = Census::new(facts, &spec.region, inventory);
     let resident = |record: &Arc<MachineRecord>| {
         let node = locate(&census, record, |node| spec.covers(node))?;
-        Some(Resident { record: record.clone(), node, source: source_of(facts.estate, record) })
+        Some(Resident { record: record.clone(), node, source: source_of(facts.store, record) })
     };
-    facts.estate.machines().filter_map(resident).collect()
+    facts.store.machines().filter_map(resident).collect()
 }
 
 /// The credentials of the machines that may be on the nodes, each with a namespace that uses them.
-pub fn likely_sources(estate: &Estate, spec: &MaintenanceSpec) -> BTreeSet<(Source, String)> {
-    let likely = estate.machines().filter(|record| recorded_node(record).is_some_and(|node| spec.covers(node)));
-    likely.filter_map(|record| Some((source_of(estate, record)?, record.key.namespace.clone()))).collect()
+pub fn likely_sources(store: &Store, spec: &MaintenanceSpec) -> BTreeSet<(CredentialSource, String)> {
+    let likely = store.machines().filter(|record| recorded_node(record).is_some_and(|node| spec.covers(node)));
+    likely.filter_map(|record| Some((source_of(store, record)?, record.key.namespace.clone()))).collect()
 }
 
 /// Whether a node does not answer, given the inventory of its Proxmox if that does.

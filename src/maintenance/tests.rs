@@ -3,13 +3,13 @@ use serde_json::{Value, json};
 use super::*;
 use crate::api::{FailureDomain, Kind, ProxmoxCluster, names};
 use crate::facts::inventory::{Device, Disk, Guest, GuestStatus, Hardware, Nic, NodeStatus, fixture};
-use crate::facts::{Coverage, Credentials, Entry, Estate, Remote};
+use crate::facts::{Coverage, Credentials, Entry, Remote, Store};
 
 const REGIONS: [&str; 3] = ["east", "west", "north"];
 
 /// One cluster with a zone in each region. Every region is the fixture's Proxmox under another name.
 struct World {
-    estate: Estate,
+    store: Store,
     inventories: BTreeMap<String, Inventory>,
     progress: Progress,
     objects: BTreeMap<(Kind, String), Value>,
@@ -20,14 +20,16 @@ impl Remote for World {
         true
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         Credentials::Found { url: format!("https://{}:8006", source.region().unwrap_or("alias")).into() }
     }
 
     /// Other credentials lead to east by another URL.
-    fn sight(&self, source: &Source) -> Sight {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         let inventory = self.inventories.get(source.region().unwrap_or("alias"));
-        inventory.map_or(Sight::Unreachable("down".into()), |inventory| Sight::Seen(Arc::new(inventory.clone())))
+        inventory.map_or(InventoryState::Unreachable("down".into()), |inventory| {
+            InventoryState::Seen(Arc::new(inventory.clone()))
+        })
     }
 }
 
@@ -37,8 +39,8 @@ impl World {
         let mut inventories: BTreeMap<_, _> = REGIONS.iter().map(|name| (name.to_string(), named(name))).collect();
         inventories.insert("alias".into(), named("east"));
         let mut world =
-            World { estate: Estate::default(), inventories, progress: Progress::default(), objects: [].into() };
-        Kind::ALL.iter().for_each(|kind| world.estate.set_coverage(*kind, Coverage::Complete));
+            World { store: Store::default(), inventories, progress: Progress::default(), objects: [].into() };
+        Kind::ALL.iter().for_each(|kind| world.store.set_coverage(*kind, Coverage::Complete));
         let zones = REGIONS.map(|name| json!({"zone": name, "region": name}));
         let spec = json!({"zoneConfig": zones, "allowedNodes": ["pve1", "pve2", "pve3"]});
         world.patch(Kind::ProxmoxCluster, "demo", json!({"spec": spec}));
@@ -51,7 +53,7 @@ impl World {
         let fresh = json!({"apiVersion": kind.api_version(kind.versions()[0]), "metadata": meta});
         let object = self.objects.entry((kind, name.into())).or_insert(fresh);
         json_patch::merge(object, &patch);
-        self.estate.put(Entry::read(kind, object.clone()).unwrap());
+        self.store.put(Entry::read(kind, object.clone()).unwrap());
     }
 
     /// Healthy machines of 8 GiB, named `GROUP-0` and so on, each at `REGION/NODE`. A MachineDeployment may use any zone.
@@ -108,7 +110,7 @@ impl World {
 
     fn remove(&mut self, name: &str) {
         for kind in [Kind::Machine, Kind::ProxmoxMachine] {
-            self.estate.remove(kind, &Key::new("n", name));
+            self.store.remove(kind, &Key::new("n", name));
         }
     }
 
@@ -118,7 +120,7 @@ impl World {
         json_patch::merge(&mut maintenance["spec"], &spec);
         plan(
             &serde_json::from_value(maintenance).unwrap(),
-            Facts { estate: &self.estate, remote: self },
+            Facts { store: &self.store, remote: self },
             &self.progress,
             &|_| Waivers::default(),
         )
@@ -198,7 +200,7 @@ fn a_migration_goes_by_the_vms_own_hardware_or_else_by_its_templates() {
         .disks
         .insert("scsi0".into(), Disk { volume: "fast:base-9000-disk-0/vm-201-disk-0".into(), ..Disk::default() });
 
-    let vmid = world.estate.machine(&Key::new("n", "md-0")).unwrap().known_vmid().unwrap();
+    let vmid = world.store.machine(&Key::new("n", "md-0")).unwrap().known_vmid().unwrap();
     let mut step = |template: &Hardware, vm: Option<VmDetails>| {
         world.inventories.get_mut("east").unwrap().templates.get_mut(&9000).unwrap().hardware =
             Some(Arc::new(template.clone()));
@@ -303,7 +305,7 @@ fn a_newer_list_of_machines_can_overrule_the_plan() {
     let plan = world.plan(replace(1), &[]);
     let Step::Replace(machine, group) = &plan.moves[0].step else { panic!("{plan:?}") };
     let spares =
-        |world: &World| can_spare(group, machine, world.estate.all::<Machine>().map(|it| Machine::clone(it)).collect());
+        |world: &World| can_spare(group, machine, world.store.all::<Machine>().map(|it| Machine::clone(it)).collect());
     assert!(spares(&world));
     world.set_healthy("cp-1", false);
     assert!(!spares(&world));
@@ -362,7 +364,7 @@ fn nothing_is_deleted_unless_it_can_be_replaced() {
 #[test]
 fn a_zone_is_withdrawn_while_lost_or_closed_unless_all_are() {
     let world = World::new();
-    let cluster = &world.estate.get::<ProxmoxCluster>(&Key::new("n", "demo")).unwrap().spec;
+    let cluster = &world.store.get::<ProxmoxCluster>(&Key::new("n", "demo")).unwrap().spec;
     let open = |states: [&str; 3], published: &[FailureDomain]| {
         let observe = |zone: &crate::api::Zone| {
             let state = states[REGIONS.iter().position(|name| *name == zone.zone).unwrap()];

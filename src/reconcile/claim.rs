@@ -17,8 +17,8 @@ use super::{Context, Next, Reconciler};
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim};
 use crate::api::names::{self, ADDRESS_FINALIZER};
 use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, json};
-use crate::facts::{Entry, Estate, Relation};
-use crate::sources::News;
+use crate::facts::{Entry, Relation, Store};
+use crate::sources::Trigger;
 
 pub struct ClaimReconciler {
     context: Arc<Context>,
@@ -31,29 +31,29 @@ impl Reconciler for ClaimReconciler {
         Kind::IPAddressClaim
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        let News::Object(change) = news else { return Vec::new() };
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        let Trigger::Object(change) = trigger else { return Vec::new() };
         let waiting = |claim: &Arc<IpAddressClaim>| claim.metadata.is_deleting().then(|| claim.metadata.key());
         match change.kind {
             Kind::ProxmoxMachine => {
                 let mut keys: Vec<_> =
-                    estate.keys_linked(Kind::IPAddressClaim, Relation::Owner, &change.key).cloned().collect();
+                    store.keys_linked(Kind::IPAddressClaim, Relation::Owner, &change.key).cloned().collect();
                 // An orphaned claim has no link to its machine.
                 if change.after.as_ref().and_then(Entry::machine).is_none_or(|machine| machine.deleting) {
                     let is_its = |key: &Key| machine_named_in(key).as_ref() == Some(&change.key);
-                    keys.extend(estate.in_namespace(&change.key.namespace).filter_map(waiting).filter(is_its));
+                    keys.extend(store.in_namespace(&change.key.namespace).filter_map(waiting).filter(is_its));
                 }
                 keys
             }
-            Kind::ProxmoxAbandonedVM => estate.all().filter_map(waiting).collect(),
+            Kind::ProxmoxAbandonedVM => store.all().filter_map(waiting).collect(),
             _ => Vec::new(),
         }
     }
 
-    /// CAPMOX's claims lack the label of the watch filter, so the object is taken from the estate.
+    /// CAPMOX's claims lack the label of the watch filter, so the object is taken from the store.
     fn reconcile<'a>(&'a self, key: &'a Key, _: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
         Box::pin(async move {
-            let claim = self.context.kube.estate.read().get::<IpAddressClaim>(key).cloned();
+            let claim = self.context.kube.store.read().get::<IpAddressClaim>(key).cloned();
             match claim.as_ref().map(|claim| &claim.metadata) {
                 None => self.reported.lock().retain(|(claim, _)| claim != key),
                 Some(claim) => match (claim.has_finalizer(ADDRESS_FINALIZER), claim.is_deleting()) {
@@ -76,10 +76,10 @@ impl ClaimReconciler {
     async fn protect(&self, claim: &Meta) -> Result<()> {
         let context = &self.context;
         let user = {
-            let estate = context.kube.estate.read();
-            let cluster = claim.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
+            let store = context.kube.store.read();
+            let cluster = claim.cluster_key().and_then(|key| store.get::<Cluster>(&key));
             let is_paused = |user: &Meta| paused(user, cluster.map(AsRef::as_ref)).holds();
-            cached_owner(&estate, claim).filter(|(_, user)| context.is_mine(user) && !is_paused(user))
+            cached_owner(&store, claim).filter(|(_, user)| context.is_mine(user) && !is_paused(user))
         };
         if user.is_some_and(|(kind, user)| has_vm(kind, &user)) && !is_being_moved(claim) {
             let finalizers = claim.finalizers_with(ADDRESS_FINALIZER, true);
@@ -113,7 +113,7 @@ impl ClaimReconciler {
     /// The ProxmoxMachine or ProxmoxAbandonedVM whose VM may be using the claim's address.
     async fn user_of(&self, claim: &Meta) -> Result<Option<(Kind, Meta)>> {
         let kube = &self.context.kube;
-        let mut owner = cached_owner(&kube.estate.read(), claim);
+        let mut owner = cached_owner(&kube.store.read(), claim);
         // A record that has just taken the claim over may not have come through the watch yet.
         if let (None, Some((kind, key, uid))) = (&owner, owner_reference(claim))
             && let Some(object) = kube.get(kind, &key).await?
@@ -121,7 +121,7 @@ impl ClaimReconciler {
             let meta: Meta = json::decode(&object["metadata"])?;
             owner = (meta.uid == uid).then_some((kind, meta));
         }
-        let user = owner.or_else(|| user_by_name(&kube.estate.read(), claim));
+        let user = owner.or_else(|| user_by_name(&kube.store.read(), claim));
         Ok(user.filter(|(kind, user)| has_vm(*kind, user)))
     }
 }
@@ -144,9 +144,9 @@ fn owner_reference(claim: &Meta) -> Option<(Kind, Key, &str)> {
     })
 }
 
-fn cached_owner(estate: &Estate, claim: &Meta) -> Option<(Kind, Meta)> {
+fn cached_owner(store: &Store, claim: &Meta) -> Option<(Kind, Meta)> {
     let (kind, key, uid) = owner_reference(claim)?;
-    Some((kind, estate.entry(kind, &key).filter(|owner| owner.uid() == uid)?.object().meta().clone()))
+    Some((kind, store.entry(kind, &key).filter(|owner| owner.uid() == uid)?.object().meta().clone()))
 }
 
 /// The machine in a claim's name, which goes on with that of a NIC.
@@ -155,11 +155,12 @@ fn machine_named_in(claim: &Key) -> Option<Key> {
 }
 
 /// For a claim that orphaning or a restore has parted from its owner. A machine that is not built has never run.
-fn user_by_name(estate: &Estate, claim: &Meta) -> Option<(Kind, Meta)> {
+fn user_by_name(store: &Store, claim: &Meta) -> Option<(Kind, Meta)> {
     let key = machine_named_in(&claim.key())?;
-    let machine = estate.machine(&key).filter(|machine| machine.built).map(|machine| machine.object().metadata);
+    let machine =
+        store.machine(&key).filter(|machine| machine.has_provider_id).map(|machine| machine.object().metadata);
     let record = || {
-        let mut records = estate.all::<ProxmoxAbandonedVm>().filter(|_| claim.owner_references.is_empty());
+        let mut records = store.all::<ProxmoxAbandonedVm>().filter(|_| claim.owner_references.is_empty());
         let record = records.find(|it| it.spec.machine_namespace == key.namespace && it.spec.machine_name == key.name);
         record.map(|record| (Kind::ProxmoxAbandonedVM, record.metadata.clone()))
     };
@@ -176,8 +177,8 @@ impl Reconciler for AddressReconciler {
         Kind::IPAddress
     }
 
-    fn woken_by(&self, news: &News, _: &Estate) -> Vec<Key> {
-        let News::Object(change) = news else { return Vec::new() };
+    fn woken_by(&self, trigger: &Trigger, _: &Store) -> Vec<Key> {
+        let Trigger::Object(change) = trigger else { return Vec::new() };
         // A move or a restore loses the status. An address then has its claim's name.
         let addresses = |claim: &Arc<IpAddressClaim>| {
             [claim.metadata.sibling(&claim.status.address_ref.name), claim.metadata.key()]
@@ -187,7 +188,7 @@ impl Reconciler for AddressReconciler {
 
     fn reconcile<'a>(&'a self, key: &'a Key, _: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
         Box::pin(async move {
-            let address = self.context.kube.estate.read().get::<IpAddress>(key).cloned();
+            let address = self.context.kube.store.read().get::<IpAddress>(key).cloned();
             if let Some(address) = address {
                 self.pass(&address).await?;
             }
@@ -204,7 +205,7 @@ impl AddressReconciler {
     async fn pass(&self, address: &IpAddress) -> Result<()> {
         let (context, meta) = (&self.context, &address.metadata);
         let key = meta.sibling(&address.spec.claim_ref.name);
-        let mut claim = context.kube.estate.read().get::<IpAddressClaim>(&key).map(|claim| claim.metadata.clone());
+        let mut claim = context.kube.store.read().get::<IpAddressClaim>(&key).map(|claim| claim.metadata.clone());
         let is_held = |claim: &Meta| claim.has_finalizer(ADDRESS_FINALIZER);
         if !meta.is_deleting() {
             if claim.is_some_and(|claim| is_held(&claim) && context.is_mine(&claim)) && !is_being_moved(meta) {

@@ -15,12 +15,12 @@ use super::queue::Queue;
 use super::status;
 use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
-use crate::facts::Source;
+use crate::facts::CredentialSource;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
 use crate::scheduler::Reservations;
 use crate::sources::Proxmoxes;
-use crate::sources::{Judge, Kube, KubeError, Reader};
+use crate::sources::{Kube, KubeError, Reader, Validator};
 
 /// The flags of `serve` that the reconcilers obey.
 #[derive(Clone, Debug)]
@@ -35,23 +35,23 @@ pub struct Context {
     pub kube: Kube,
     pub proxmoxes: Arc<Proxmoxes>,
     pub settings: Settings,
-    /// Lock it after the estate, if both are needed.
+    /// Lock it after the store, if both are needed.
     pub reservations: Mutex<Reservations>,
-    judge: Arc<Judge>,
+    validator: Arc<Validator>,
     events: Events,
     ledger: Ledger,
     queues: [Queue; Kind::ALL.len()],
 }
 
 impl Context {
-    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) -> Context {
+    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, validator: Arc<Validator>, settings: Settings) -> Context {
         let events = Events::new(kube.clone());
         Context {
             kube,
             proxmoxes,
             settings,
             reservations: Mutex::default(),
-            judge,
+            validator,
             events,
             ledger: Ledger::default(),
             queues: Default::default(),
@@ -59,7 +59,7 @@ impl Context {
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.judge.policy
+        &self.validator.policy
     }
 
     pub fn queue(&self, kind: Kind) -> &Queue {
@@ -77,14 +77,15 @@ impl Context {
     }
 
     /// Whether objects of a namespace may use these credentials. Ask before each use.
-    pub fn permit(&self, source: &Source, namespace: &str) -> Result<(), Refusal> {
-        access::permit(source, namespace, &self.kube.estate.read(), self.policy())
+    pub fn permit(&self, source: &CredentialSource, namespace: &str) -> Result<(), Refusal> {
+        access::permit(source, namespace, &self.kube.store.read(), self.policy())
     }
 
     /// Judges a stored object, and reports a changed verdict in an Event and the metrics. `stored` is its `Validated`
     /// condition, which tells what was reported before a restart.
     pub async fn audit(&self, object: &AnyObject, stored: Option<&Condition>) -> Verdict {
-        let verdict = Verdict::new(self.judge.judge(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
+        let verdict =
+            Verdict::new(self.validator.validate(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
         let condition = verdict.condition();
         if self.ledger.record(object, &verdict, stored) {
             let findings = condition.message.replace('\n', " | ");

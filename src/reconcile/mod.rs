@@ -28,19 +28,19 @@ use tracing::info;
 
 use self::context::Context;
 pub use self::context::Settings;
-pub use self::machine::{Means, outlook};
+pub use self::machine::{Connector, preflight};
 use self::queue::Next;
 use crate::api::{AnyObject, Key, Kind};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::rules::Mode;
 use crate::sources::Proxmoxes;
-use crate::sources::{self, Judge, Kube, Listener, News};
+use crate::sources::{self, Kube, Listener, Trigger, Validator};
 
 trait Reconciler: Send + Sync {
     fn kind(&self) -> Kind;
 
     /// The objects to look at again because of this news. An object that changed itself is woken in any case.
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key>;
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key>;
 
     /// One pass. There is never more than one at a time for a key. `object` is none if it is gone, or not for this
     /// process to reconcile. An error is logged and retried with backoff.
@@ -67,29 +67,29 @@ fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
 }
 
 /// Reconciles until the future is dropped, which stops every pass wherever it is.
-pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, judge: Arc<Judge>, settings: Settings) {
+pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, validator: Arc<Validator>, settings: Settings) {
     // With half a picture, what is not yet listed would look absent.
     sources::synced(&kube).await;
     info!("reconciling");
-    let context = Arc::new(Context::new(kube.in_own_lane(), proxmoxes, judge, settings));
+    let context = Arc::new(Context::new(kube.in_own_lane(), proxmoxes, validator, settings));
     let reconcilers = reconcilers(&context);
 
     let listener: Arc<Listener> = Arc::new({
         let (context, reconcilers) = (context.clone(), reconcilers.clone());
-        move |news| {
-            let estate = context.kube.estate.read();
+        move |trigger| {
+            let store = context.kube.store.read();
             for reconciler in &reconcilers {
                 let kind = reconciler.kind();
-                match news {
-                    News::Coverage => estate.all_keys(kind).for_each(|key| context.wake(kind, key)),
-                    News::Object(change) if change.kind == kind => context.wake(kind, &change.key),
+                match trigger {
+                    Trigger::Coverage => store.all_keys(kind).for_each(|key| context.wake(kind, key)),
+                    Trigger::Object(change) if change.kind == kind => context.wake(kind, &change.key),
                     _ => {}
                 }
-                reconciler.woken_by(news, &estate).iter().for_each(|key| context.wake(kind, key));
+                reconciler.woken_by(trigger, &store).iter().for_each(|key| context.wake(kind, key));
             }
         }
     });
-    kube.estate.changes.listen(&listener);
+    kube.store.changes.listen(&listener);
 
     let workers = reconcilers.into_iter().map(|reconciler| queue::work(context.clone(), reconciler));
     workers.collect::<JoinSet<()>>().join_all().await;

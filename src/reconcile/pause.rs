@@ -12,7 +12,7 @@ pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool
     if context.policy().mode == Mode::Guard {
         return Ok(true);
     }
-    let forced = unreadable::pause(object, &context.kube.estate.read());
+    let forced = unreadable::pause(object, &context.kube.store.read());
     if let Some(condition) = forced {
         set_condition(context, object, condition).await?;
         return Ok(false);

@@ -1,7 +1,7 @@
 //! Decides when each object gets its next pass.
 //!
 //! kube's `Controller` would not do. It reads objects from a reflector `Store`, which would be a second copy of the
-//! estate, and gives a deleted object no last pass. Its limit on concurrency also counts passes that only wait, so one
+//! store, and gives a deleted object no last pass. Its limit on concurrency also counts passes that only wait, so one
 //! slow Proxmox would hold up the machines of all others. Here such a pass gives up its slot.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
@@ -39,7 +39,7 @@ pub enum Next {
     After(Duration),
 }
 
-/// Holds each key at most once, so it is never larger than the estate.
+/// Holds each key at most once, so it is never larger than the store.
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
@@ -131,7 +131,7 @@ pub async fn work(context: Arc<Context>, reconciler: Arc<dyn Reconciler>) {
         }
         let now = Instant::now();
         if now >= resync {
-            context.kube.estate.read().all_keys(kind).for_each(|key| queue.wake(key));
+            context.kube.store.read().all_keys(kind).for_each(|key| queue.wake(key));
             resync = now + RESYNC;
         }
         let (next, timer) = {
@@ -180,8 +180,8 @@ async fn pass(context: Arc<Context>, reconciler: Arc<dyn Reconciler>, key: Key, 
 
 async fn reconcile(context: &Context, reconciler: &dyn Reconciler, key: &Key) -> anyhow::Result<Next> {
     let (entry, undecoded) = {
-        let estate = context.kube.estate.read();
-        (estate.entry(reconciler.kind(), key).cloned(), estate.unreadable(reconciler.kind(), key).cloned())
+        let store = context.kube.store.read();
+        (store.entry(reconciler.kind(), key).cloned(), store.unreadable(reconciler.kind(), key).cloned())
     };
     if let Some(object) = undecoded.filter(|object| context.is_mine(&object.meta)) {
         unreadable::report(context, &object).await;

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::api::{Key, Kind, Meta, json, names};
-use crate::facts::Estate;
+use crate::facts::Store;
 
 /// Secrets are not watched, so a hold is looked at again after this long.
 const RECHECK: Duration = Duration::from_secs(300);
@@ -77,7 +77,7 @@ impl SecretHolds {
     /// Lets go for an owner that has gone without doing so, as when its finalizer was removed by hand.
     pub async fn release_if_gone(&self, context: &Context, owner: &Key) -> anyhow::Result<()> {
         let confirmed = self.doubt(owner);
-        let is_gone = context.kube.estate.read().is_absent(self.kind, owner);
+        let is_gone = context.kube.store.read().is_absent(self.kind, owner);
         if let Some(Confirmed { owner_uid: uid, secret, .. }) = confirmed.filter(|_| is_gone) {
             let owner = Meta { name: owner.name.clone(), namespace: owner.namespace.clone(), uid, ..Meta::default() };
             self.set(context, &owner, &secret, false).await?;
@@ -114,7 +114,7 @@ impl SecretHolds {
         }
         let should_own = held && self.kind == Kind::ProxmoxRegion;
         let owners = meta.owners_with(&owner.as_owner(self.kind), should_own);
-        let clusters = clusters_holding(&meta, owner, held, &context.kube.estate.read());
+        let clusters = clusters_holding(&meta, owner, held, &context.kube.store.read());
         let label = match meta.label(names::MOVE) {
             None | Some(OUR_LABEL) => clusters.as_ref().map(|_| OUR_LABEL),
             users_own => users_own,
@@ -141,9 +141,9 @@ impl SecretHolds {
 }
 
 /// The Secret's list of the ProxmoxClusters that hold it, with or without `owner`, and without those that are gone.
-fn clusters_holding(secret: &Meta, owner: &Meta, held: bool, estate: &Estate) -> Option<String> {
+fn clusters_holding(secret: &Meta, owner: &Meta, held: bool, store: &Store) -> Option<String> {
     let mut names: BTreeSet<_> = secret.annotation(names::HELD_BY).into_iter().flat_map(|it| it.split(',')).collect();
-    names.retain(|name| !name.is_empty() && !estate.is_absent(Kind::ProxmoxCluster, &secret.sibling(name)));
+    names.retain(|name| !name.is_empty() && !store.is_absent(Kind::ProxmoxCluster, &secret.sibling(name)));
     if owner.namespace == secret.namespace {
         names.remove(owner.name.as_str());
         names.extend(held.then_some(owner.name.as_str()));

@@ -21,7 +21,7 @@ pub async fn write(kube: &Kube, kind: Kind, meta: &Meta, old: &Value, new: &Valu
     }
     let key = meta.key();
     // Later than `meta` if the pass has written to the object, which would otherwise always cost a conflict.
-    let mut latest = kube.estate.read().entry(kind, &key).cloned();
+    let mut latest = kube.store.read().entry(kind, &key).cloned();
     let mut attempts = 0;
     while let Some(patch) = latest.filter(|it| it.uid() == meta.uid).and_then(|it| patch_for(&it, old, new)) {
         attempts += 1;

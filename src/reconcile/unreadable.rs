@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::api::{AnyObject, Condition, Kind, PAUSED, names};
-use crate::facts::{Estate, Unreadable};
+use crate::facts::{Store, Unreadable};
 
 /// Says so in an Event, since a status that cannot be read cannot be changed safely.
 pub async fn report(context: &Context, object: &Unreadable) {
@@ -11,8 +11,8 @@ pub async fn report(context: &Context, object: &Unreadable) {
 }
 
 /// The `Paused` condition of an object whose pass depends on an unreadable one.
-pub fn pause(object: &AnyObject, estate: &Estate) -> Option<Condition> {
-    let other = estate.all_unreadable().find(|other| depends_on(object, other))?;
+pub fn pause(object: &AnyObject, store: &Store) -> Option<Condition> {
+    let other = store.all_unreadable().find(|other| depends_on(object, other))?;
     // Only the field: the cause quotes a value, which a reader of this object may not be allowed to see.
     let (kind, key, field) = (other.kind, other.meta.key(), &other.error.field);
     let message = format!("The {kind} {key} cannot be decoded at {field}. {}", remedy(other));
@@ -46,7 +46,7 @@ fn depends_on(object: &AnyObject, Unreadable { kind, meta: other, .. }: &Unreada
         (AnyObject::ProxmoxMachine(_), Kind::IPAddressClaim) => is_its_own(),
         // It may cordon the node that would be chosen.
         (AnyObject::ProxmoxMachine(machine), Kind::ProxmoxMaintenance) => {
-            machine.spec.placement.is_none() && !machine.spec.is_built() && !meta.is_deleting()
+            machine.spec.placement.is_none() && !machine.spec.has_provider_id() && !meta.is_deleting()
         }
         // It may define the same storage.
         (AnyObject::ProxmoxStorage(_), Kind::ProxmoxStorage) => true,

@@ -5,7 +5,7 @@ use super::text::quoted;
 use super::{Level, Policy, Report, Review, Rule, Scope};
 use crate::api::foreign::Namespace;
 use crate::api::{AnyObject, Key, Kind, ProxmoxRegion, given};
-use crate::facts::{Coverage, Credentials, Estate, Source};
+use crate::facts::{Coverage, CredentialSource, Credentials, Store};
 
 pub const RULES: &[Rule] = &[CREDENTIALS_FORBIDDEN, REGION_FORBIDDEN, SNIPPET_PATH_UNSAFE, CREDENTIALS_MISSING];
 
@@ -23,20 +23,22 @@ pub enum Refusal {
 /// Whether objects of `namespace` may use a source. The reconcilers ask this too, whatever level the rules are given:
 /// under a ClusterClass the requester is Cluster API, so admission alone cannot tell. Cluster-scoped objects, whose
 /// namespace is empty, belong to the operator. An unknown region passes, as it leads to no credentials.
-pub fn permit(source: &Source, namespace: &str, estate: &Estate, policy: &Policy) -> Result<(), Refusal> {
+pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy: &Policy) -> Result<(), Refusal> {
     if namespace.is_empty() {
         return Ok(());
     }
     let (kind, description) = match source {
-        Source::Region(_) => (CredentialKind::Region, "regions"),
-        Source::Secret(key) if key.namespace == namespace => (CredentialKind::Secret, "a cluster's own Secret"),
-        Source::Secret(_) => (CredentialKind::ForeignSecret, "a Secret of another namespace"),
-        Source::Process => (CredentialKind::Process, "use of its own credentials"),
+        CredentialSource::Region(_) => (CredentialKind::Region, "regions"),
+        CredentialSource::Secret(key) if key.namespace == namespace => {
+            (CredentialKind::Secret, "a cluster's own Secret")
+        }
+        CredentialSource::Secret(_) => (CredentialKind::ForeignSecret, "a Secret of another namespace"),
+        CredentialSource::Process => (CredentialKind::Process, "use of its own credentials"),
     };
     if !policy.allows(kind) {
         return Err(Refusal::NotConfigured(description));
     }
-    let Some(region) = source.region().and_then(|name| estate.get::<ProxmoxRegion>(&Key::global(name))) else {
+    let Some(region) = source.region().and_then(|name| store.get::<ProxmoxRegion>(&Key::global(name))) else {
         return Ok(());
     };
     let selector = region.spec.allowed_namespaces.as_ref().ok_or(Refusal::NotSelected)?;
@@ -44,29 +46,32 @@ pub fn permit(source: &Source, namespace: &str, estate: &Estate, policy: &Policy
         return Ok(());
     }
     let mut labels =
-        estate.get::<Namespace>(&Key::global(namespace)).ok_or(Refusal::NamespaceUnknown)?.metadata.labels.clone();
+        store.get::<Namespace>(&Key::global(namespace)).ok_or(Refusal::NamespaceUnknown)?.metadata.labels.clone();
     // The API server adds this label, so a Namespace from a file lacks it.
     labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
     if selector.selects(&labels) { Ok(()) } else { Err(Refusal::NotSelected) }
 }
 
 /// The sources that an object names or will use, each with the field to point at.
-pub(super) fn sources(review: &Review) -> Vec<(Source, String)> {
+pub(super) fn sources(review: &Review) -> Vec<(CredentialSource, String)> {
     if let Some(cluster) = review.cluster() {
-        let mut sources = Source::all_of_cluster(&review.meta().namespace, cluster);
+        let mut sources = CredentialSource::all_of_cluster(&review.meta().namespace, cluster);
         // A patch may yet give a template's clusters their credentials.
-        sources.retain(|(source, _)| *source != Source::Process || !review.kind().is_template());
+        sources.retain(|(source, _)| *source != CredentialSource::Process || !review.kind().is_template());
         return sources;
     }
     let Some(machine) = review.machine() else { return Vec::new() };
     let placed = machine.placed_region();
     let named = [(given(&machine.region), "region"), (placed, "placement.region")];
-    named.into_iter().filter_map(|(name, field)| Some((Source::Region(name?.to_owned()), field.to_owned()))).collect()
+    named
+        .into_iter()
+        .filter_map(|(name, field)| Some((CredentialSource::Region(name?.to_owned()), field.to_owned())))
+        .collect()
 }
 
-fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (Source, String, Refusal)> + 'a {
+fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (CredentialSource, String, Refusal)> + 'a {
     sources(review).into_iter().filter_map(|(source, field)| {
-        let refusal = permit(&source, &review.meta().namespace, review.estate, review.policy).err()?;
+        let refusal = permit(&source, &review.meta().namespace, review.store, review.policy).err()?;
         Some((source, field, refusal))
     })
 }
@@ -159,7 +164,7 @@ fn region_forbidden(review: &Review, report: &mut Report) {
         }
     }
     for (source, field, refusal) in refusals(review) {
-        let from_files = review.estate.coverage(Kind::Namespace) == Coverage::Partial;
+        let from_files = review.store.coverage(Kind::Namespace) == Coverage::Partial;
         let (Some(region), Refusal::NotSelected | Refusal::NamespaceUnknown) = (source.region(), &refusal) else {
             continue;
         };
@@ -238,18 +243,21 @@ spec:
 fn credentials_missing(review: &Review, report: &mut Report) {
     let sources = match review.object {
         AnyObject::ProxmoxCluster(_) => sources(review),
-        AnyObject::ProxmoxRegion(_) => {
-            named_secret(review.object).map(|key| (Source::Secret(key), "credentialsRef".into())).into_iter().collect()
-        }
+        AnyObject::ProxmoxRegion(_) => named_secret(review.object)
+            .map(|key| (CredentialSource::Secret(key), "credentialsRef".into()))
+            .into_iter()
+            .collect(),
         _ => return,
     };
     for (source, field) in sources {
         let Credentials::Missing(why) = review.credentials(&source) else { continue };
         let hint = match &source {
-            Source::Region(name) if review.estate.entry(Kind::ProxmoxRegion, &Key::global(name)).is_none() => continue,
-            Source::Region(_) => "ask the region's owner",
-            Source::Secret(_) => "create the Secret with the keys url, token and secret",
-            Source::Process => "name a Secret with the keys url, token and secret in credentialsRef",
+            CredentialSource::Region(name) if review.store.entry(Kind::ProxmoxRegion, &Key::global(name)).is_none() => {
+                continue;
+            }
+            CredentialSource::Region(_) => "ask the region's owner",
+            CredentialSource::Secret(_) => "create the Secret with the keys url, token and secret",
+            CredentialSource::Process => "name a Secret with the keys url, token and secret in credentialsRef",
         };
         // Where a region's Secret lives is not the tenant's business.
         let message =

@@ -47,7 +47,7 @@ fn shrunk(review: &Review, report: &mut Report) {
             review.pools().iter().find(|(it, _)| (it.zone_name(), it.family) == (before.zone_name(), before.family));
         let had = before.read().allocatable;
         let pool = old.metadata.sibling(&before.name(&old.metadata.name));
-        let lost = review.estate.linked::<IpAddress>(Relation::Pool, &pool).filter_map(|holder| {
+        let lost = review.store.linked::<IpAddress>(Relation::Pool, &pool).filter_map(|holder| {
             let address = holder.spec.address.parse().ok()?;
             let is_kept = after.is_some_and(|(_, pool)| pool.allocatable.contains(address));
             (had.contains(address) && !is_kept).then_some((holder, Span::single(address)))
@@ -91,8 +91,8 @@ spec: {ipv4Config: {addresses: [192.168.1.20-192.168.1.60], prefix: 24}}",
 
 fn in_cluster_network(review: &Review, report: &mut Report) {
     let owner =
-        review.get::<ProxmoxCluster>().and_then(|it| review.estate.cluster_of(Kind::ProxmoxCluster, &it.metadata));
-    let Some(owner) = owner.and_then(|key| review.estate.get::<Cluster>(&key)) else { return };
+        review.get::<ProxmoxCluster>().and_then(|it| review.store.cluster_of(Kind::ProxmoxCluster, &it.metadata));
+    let Some(owner) = owner.and_then(|key| review.store.get::<Cluster>(&key)) else { return };
     let network = &owner.spec.cluster_network;
     for (name, ranges) in [("pods", &network.pods), ("services", &network.services)] {
         for (index, block) in ranges.cidr_blocks.iter().enumerate() {
@@ -141,9 +141,10 @@ spec:
 };
 
 fn ref_missing(review: &Review, report: &mut Report) {
-    let (estate, namespace) = (review.estate, &review.meta().namespace);
-    for (index, nic) in
-        super::network::nics(review).filter(|_| !review.machine().is_some_and(MachineSpec::is_built)).take(MAX_NICS)
+    let (store, namespace) = (review.store, &review.meta().namespace);
+    for (index, nic) in super::network::nics(review)
+        .filter(|_| !review.machine().is_some_and(MachineSpec::has_provider_id))
+        .take(MAX_NICS)
     {
         for (place, reference) in nic.ip_pool_ref.iter().enumerate().take(MAX_FAULTS) {
             let Some((kind, key)) = reference.resolve(namespace).filter(|(kind, key)| review.lacks(*kind, key)) else {
@@ -153,8 +154,7 @@ fn ref_missing(review: &Review, report: &mut Report) {
             if clusters.any(|it| it.spec.pools().any(|pool| pool.name(&it.metadata.name) == key.name)) {
                 continue;
             }
-            let others =
-                listed(estate.keys(kind).filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str()));
+            let others = listed(store.keys(kind).filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str()));
             let hint =
                 if others.is_empty() { "create it".to_owned() } else { format!("create it, or use one of {others}") };
             let field = format_args!("network.networkDevices[{index}].ipPoolRef[{place}].name");
@@ -198,7 +198,9 @@ spec:
 };
 
 fn default_route_conflict(review: &Review, report: &mut Report) {
-    let Some(network) = review.machine().filter(|it| !it.is_built()).map(|machine| &machine.network) else { return };
+    let Some(network) = review.machine().filter(|it| !it.has_provider_id()).map(|machine| &machine.network) else {
+        return;
+    };
     if network.devices.iter().all(|nic| nic.ip_pool_ref.is_empty()) {
         return;
     }
@@ -224,7 +226,7 @@ fn default_route_conflict(review: &Review, report: &mut Report) {
         let table = table(&nic.name);
         for (place, reference) in nic.ip_pool_ref.iter().enumerate() {
             let Some((kind, key)) = reference.resolve(&review.meta().namespace) else { continue };
-            let Some(pool) = review.estate.get::<IpPool>(&key) else { continue };
+            let Some(pool) = review.store.get::<IpPool>(&key) else { continue };
             let Ok(gateway) = pool.spec.gateway.parse() else { continue };
             let Some(first) =
                 routes.insert((table, Family::of(gateway), pool.metric()), format!("the pool {}", quoted(&key.name)))
@@ -259,8 +261,7 @@ kind: ProxmoxCluster",
 };
 
 fn ipam_missing(review: &Review, report: &mut Report) {
-    if review.kind() == Kind::ProxmoxCluster && review.estate.coverage(Kind::InClusterIPPool) == Coverage::NotInstalled
-    {
+    if review.kind() == Kind::ProxmoxCluster && review.store.coverage(Kind::InClusterIPPool) == Coverage::NotInstalled {
         let field = review.pools().first().map(|(declared, _)| declared.field()).unwrap_or_default();
         report
             .fault(field, "", "nothing would serve this pool: there is no kind InClusterIPPool")

@@ -138,8 +138,8 @@ fn edits(old: &MachineSpec, new: &MachineSpec, report: &mut Report) {
 mod tests {
     use crate::rules::examples::found;
 
-    fn refused(scene: &str) -> Vec<String> {
-        found("capmox-refuses", scene)
+    fn refused(manifests: &str) -> Vec<String> {
+        found("capmox-refuses", manifests)
     }
 
     fn cluster(rest: &str) -> Vec<String> {
@@ -192,11 +192,11 @@ mod tests {
 
     #[test]
     fn a_gap_in_v1alpha1_is_only_a_warning_since_0_7_takes_it() {
-        let scene = "
+        let manifests = "
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: ProxmoxMachine
 spec: {network: {default: {bridge: vmbr0}, additionalDevices: [{name: net2, bridge: vmbr1}]}}";
-        assert_eq!(refused(scene), ["warn spec.network.networkDevices[1].name"]);
+        assert_eq!(refused(manifests), ["warn spec.network.networkDevices[1].name"]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::endpoint::HOST;
 use super::{Level, MAX_FAULTS, Occasion, Report, Review, Rule, Scope, access};
 use crate::api::foreign::{IpAddress, IpPool};
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
-use crate::facts::{Credentials, Estate, ProxmoxSet, Relation, Source};
+use crate::facts::{CredentialSource, Credentials, ProxmoxSet, Relation, Store};
 use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
@@ -28,21 +28,21 @@ fn neighbours<'a>(
     review: &Review<'a>,
     spans: impl Iterator<Item = Span>,
 ) -> (Vec<&'a ProxmoxCluster>, Vec<&'a IpPool>) {
-    let (estate, meta) = (review.estate, review.meta());
+    let (store, meta) = (review.store, review.meta());
     let is_self = |kind, key: &Key| kind == review.kind() && key.name == meta.name && key.namespace == meta.namespace;
     let (mut clusters, mut pools) = (BTreeSet::new(), BTreeSet::new());
-    for (kind, key) in spans.flat_map(|span| estate.holders(span)).filter(|(kind, key)| !is_self(*kind, key)) {
+    for (kind, key) in spans.flat_map(|span| store.holders(span)).filter(|(kind, key)| !is_self(*kind, key)) {
         if kind == Kind::ProxmoxCluster {
             clusters.insert(key);
-        } else if estate.get::<IpPool>(key).is_some_and(|pool| !is_a_clusters(pool, review.get())) {
+        } else if store.get::<IpPool>(key).is_some_and(|pool| !is_a_clusters(pool, review.get())) {
             pools.insert(key);
         }
     }
     let mut clusters: Vec<&ProxmoxCluster> =
-        clusters.into_iter().filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect();
+        clusters.into_iter().filter_map(|key| store.get(key).map(AsRef::as_ref)).collect();
     if clusters.len() > MAX_NEIGHBOURS {
         // Many clusters may share a range, each on its own Proxmox.
-        let sources = |cluster: &ProxmoxCluster| -> BTreeSet<Source> {
+        let sources = |cluster: &ProxmoxCluster| -> BTreeSet<CredentialSource> {
             let zones = cluster.spec.zone_config.iter().map(|zone| Side(cluster, Some(zone)));
             zones.chain([Side::whole(cluster)]).flat_map(Side::sources).collect()
         };
@@ -52,7 +52,7 @@ fn neighbours<'a>(
         let (near, elsewhere): (Vec<_>, Vec<_>) = clusters.into_iter().partition(is_near);
         clusters = near.into_iter().chain(elsewhere.into_iter().take(MAX_NEIGHBOURS)).collect();
     }
-    (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| estate.get(key).map(AsRef::as_ref)).collect())
+    (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| store.get(key).map(AsRef::as_ref)).collect())
 }
 
 /// All that the judged cluster's pools could hand out.
@@ -90,11 +90,11 @@ fn declares(cluster: &ProxmoxCluster, pool: &IpPool) -> bool {
 }
 
 /// The pools that hold any of these addresses and that a ProxmoxCluster owns, each with its owner's key.
-pub(super) fn owned_pools<'a>(estate: &'a Estate, addresses: &AddressSet) -> Vec<(&'a IpPool, Key)> {
-    let holders = addresses.spans().flat_map(|span| estate.holders(span));
+pub(super) fn owned_pools<'a>(store: &'a Store, addresses: &AddressSet) -> Vec<(&'a IpPool, Key)> {
+    let holders = addresses.spans().flat_map(|span| store.holders(span));
     let keys: BTreeSet<_> = holders.filter(|(kind, _)| *kind == Kind::InClusterIPPool).map(|(_, key)| key).collect();
     let with_owner = |key: &Key| {
-        let pool: &IpPool = estate.get(key).map(AsRef::as_ref)?;
+        let pool: &IpPool = store.get(key).map(AsRef::as_ref)?;
         Some((pool, key.sibling(&pool.metadata.owner(Kind::ProxmoxCluster)?.name)))
     };
     keys.into_iter().filter_map(with_owner).collect()
@@ -121,19 +121,19 @@ pub(super) fn still_allocated<'a>(
     declared: &DeclaredPool,
     added: &AddressSet,
 ) -> Vec<StillAllocated<'a>> {
-    let estate = review.estate;
+    let store = review.store;
     let of_pool = |(pool, owner): (&IpPool, Key)| {
-        let rival = if owner == cluster.metadata.key() { None } else { Some(estate.get::<ProxmoxCluster>(&owner)?) };
+        let rival = if owner == cluster.metadata.key() { None } else { Some(store.get::<ProxmoxCluster>(&owner)?) };
         if declares(rival.map_or(cluster, AsRef::as_ref), pool) {
             return None;
         }
-        let allocated = estate.linked::<IpAddress>(Relation::Pool, &pool.metadata.key());
+        let allocated = store.linked::<IpAddress>(Relation::Pool, &pool.metadata.key());
         let in_use = allocated.filter_map(|it| it.spec.address.parse().ok()).filter(|it| added.contains(*it));
         let addresses = AddressSet::of(declared.family, in_use.map(Span::single));
         let is_near = |it: &Arc<ProxmoxCluster>| share_proxmox(review, Side::of(cluster, declared), Side::whole(it));
         (!addresses.is_empty() && rival.is_none_or(is_near)).then_some(StillAllocated { addresses, rival })
     };
-    owned_pools(estate, added).into_iter().filter_map(of_pool).collect()
+    owned_pools(store, added).into_iter().filter_map(of_pool).collect()
 }
 
 fn pool_kind(pool: &IpPool) -> Kind {
@@ -153,11 +153,11 @@ impl<'a> Side<'a> {
         Side(cluster, None)
     }
 
-    fn sources(self) -> BTreeSet<Source> {
+    fn sources(self) -> BTreeSet<CredentialSource> {
         let (namespace, spec) = (&self.0.metadata.namespace, &self.0.spec);
         match self.1 {
-            Some(zone) => [Source::of_cluster(namespace, spec, Some(zone))].into(),
-            None => Source::all_of_cluster(namespace, spec).into_iter().map(|(source, _)| source).collect(),
+            Some(zone) => [CredentialSource::of_cluster(namespace, spec, Some(zone))].into(),
+            None => CredentialSource::all_of_cluster(namespace, spec).into_iter().map(|(source, _)| source).collect(),
         }
     }
 }
@@ -166,9 +166,9 @@ impl<'a> Side<'a> {
 fn proxmoxes<'a, 'r>(
     review: &'r Review<'a>,
     namespace: &'r str,
-    sources: BTreeSet<Source>,
-) -> ProxmoxSet<impl Fn(&Source) -> Credentials + use<'a, 'r>> {
-    ProxmoxSet::new(sources, move |source| match access::permit(source, namespace, review.estate, review.policy) {
+    sources: BTreeSet<CredentialSource>,
+) -> ProxmoxSet<impl Fn(&CredentialSource) -> Credentials + use<'a, 'r>> {
+    ProxmoxSet::new(sources, move |source| match access::permit(source, namespace, review.store, review.policy) {
         Ok(()) => review.facts.remote.credentials(source),
         Err(_) => Credentials::Unknown,
     })
@@ -328,7 +328,7 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
 fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
     let before = pools_before(review);
     for (declared, pool) in review.pools() {
-        let written = review.estate.get::<IpPool>(&cluster.metadata.sibling(&declared.name(&cluster.metadata.name)));
+        let written = review.store.get::<IpPool>(&cluster.metadata.sibling(&declared.name(&cluster.metadata.name)));
         let mut added = pool.allocatable.clone();
         written.and_then(|it| it.allocatable()).iter().flat_map(AddressSet::spans).for_each(|span| added.remove(span));
         let old =
@@ -494,15 +494,15 @@ mod tests {
 
     #[test]
     fn two_secrets_with_one_url_are_one_proxmox() {
-        let scene = |url: &str| {
+        let manifests = |url: &str| {
             let clusters = [
                 cluster("name: first", "10.0.0.5", "credentialsRef: {name: a}"),
                 cluster("", "10.0.0.5", "credentialsRef: {name: b}"),
             ];
             found("pool-overlap", &(secret("a", "one") + &secret("b", url) + &clusters.concat()))
         };
-        assert_eq!(scene("one"), ["deny spec.ipv4Config.addresses"]);
-        assert_eq!(scene("two"), ["warn spec.ipv4Config.addresses"]);
+        assert_eq!(manifests("one"), ["deny spec.ipv4Config.addresses"]);
+        assert_eq!(manifests("two"), ["warn spec.ipv4Config.addresses"]);
     }
 
     fn secret(name: &str, url: &str) -> String {
@@ -516,9 +516,9 @@ mod tests {
             secret(name, url) + &cluster(&format!("name: {name}"), "10.0.0.5", &more)
         };
         let elsewhere: String = (0..40).map(|number| with_secret(&format!("a{number}"), "other")).collect();
-        let scene = elsewhere + &with_secret("rival", "ours") + &with_secret("new", "ours");
-        assert_eq!(found("pool-overlap", &scene)[0], "deny spec.ipv4Config.addresses");
-        assert_eq!(found("endpoint-taken", &scene)[0], "deny spec.controlPlaneEndpoint.host");
+        let manifests = elsewhere + &with_secret("rival", "ours") + &with_secret("new", "ours");
+        assert_eq!(found("pool-overlap", &manifests)[0], "deny spec.ipv4Config.addresses");
+        assert_eq!(found("endpoint-taken", &manifests)[0], "deny spec.controlPlaneEndpoint.host");
     }
 
     #[test]
@@ -527,12 +527,12 @@ mod tests {
             format!("{{zone: z{index}, region: {region}, ipv4Config: {{addresses: [10.0.0.5, 10.0.0.9], prefix: 24}}}}")
         };
         let zones: Vec<_> = (0..40).map(|index| zone(index, if index < 39 { "west" } else { "east" })).collect();
-        let scene = format!(
+        let manifests = format!(
             "kind: ProxmoxCluster\nmetadata: {{name: first}}\nspec: {{zoneConfig: [{}]}}\n---\n",
             zones.join(", ")
         ) + &cluster("", "10.0.0.5", "region: east, controlPlaneEndpoint: {host: 10.0.0.9, port: 1}");
-        assert_eq!(found("pool-overlap", &scene)[0], "deny spec.ipv4Config.addresses");
-        assert_eq!(found("endpoint-taken", &scene)[0], "deny spec.controlPlaneEndpoint.host");
+        assert_eq!(found("pool-overlap", &manifests)[0], "deny spec.ipv4Config.addresses");
+        assert_eq!(found("endpoint-taken", &manifests)[0], "deny spec.controlPlaneEndpoint.host");
     }
 
     #[test]
@@ -562,9 +562,9 @@ mod tests {
     #[test]
     fn a_neighbour_is_named_only_to_who_may_read_it() {
         let told = |namespace: &str| {
-            let scene = cluster(&format!("name: hidden, namespace: {namespace}"), "10.0.0.5", "")
+            let manifests = cluster(&format!("name: hidden, namespace: {namespace}"), "10.0.0.5", "")
                 + &cluster("", "10.0.0.5", "");
-            findings_of("pool-overlap", &scene)[0].to_string().contains("hidden")
+            findings_of("pool-overlap", &manifests)[0].to_string().contains("hidden")
         };
         assert_eq!([told("default"), told("other")], [true, false]);
     }
@@ -590,8 +590,8 @@ mod tests {
     fn two_clusters_with_many_zones_are_compared_only_so_far() {
         let ranges: Vec<_> = (1..200).map(|last| format!("10.0.0.{last}")).collect();
         let ranges: Vec<_> = ranges.iter().map(String::as_str).collect();
-        let scene = zoned("name: first", &ranges) + &zoned("", &ranges[100..]);
-        let found = found("pool-overlap", &scene);
+        let manifests = zoned("name: first", &ranges) + &zoned("", &ranges[100..]);
+        let found = found("pool-overlap", &manifests);
         assert_eq!((found.len(), &*found[0]), (super::MAX_OVERLAPS, "deny spec.zoneConfig[0].ipv4Config.addresses"));
     }
 }

@@ -123,7 +123,7 @@ spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}",
 };
 
 fn identity_changed(review: &Review, report: &mut Report) {
-    let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.is_built()) else { return };
+    let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.has_provider_id()) else { return };
     let mut changed = |field, stored: &dyn std::fmt::Display| {
         let otherwise = match field {
             "virtualMachineID" => "if its VM was restored under another VMID, waive this rule for the edit",
@@ -179,7 +179,7 @@ fn edit_ignored(review: &Review, report: &mut Report) {
     // These are either read later too, or the business of `machine-identity-changed`.
     const HEEDED: [&str; 7] =
         ["allowedNodes", "allowedZones", "checks", "providerID", "virtualMachineID", "region", "placement"];
-    let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.is_built()) else { return };
+    let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.has_provider_id()) else { return };
     for field in differences(review, old, new).into_iter().filter(|field| !HEEDED.contains(field)) {
         report
             .fault(field, field, "the VM is built, and this edit will not change it")

@@ -227,22 +227,22 @@ mod tests {
 
     #[test]
     fn an_endpoint_that_ipam_never_hands_out_is_not_in_the_pool() {
-        let scene = |host| {
+        let manifests = |host| {
             format!(
                 "kind: ProxmoxCluster\nspec: {{controlPlaneEndpoint: {{host: {host}}}, ipv4Config: {{addresses: [10.0.0.0/24], prefix: 24, gateway: 10.0.0.1}}}}"
             )
         };
-        assert_eq!(found("endpoint-in-pool", &scene("10.0.0.1")), [""; 0]);
-        assert_eq!(found("endpoint-in-pool", &scene("10.0.0.2")), ["deny spec.controlPlaneEndpoint.host"]);
+        assert_eq!(found("endpoint-in-pool", &manifests("10.0.0.1")), [""; 0]);
+        assert_eq!(found("endpoint-in-pool", &manifests("10.0.0.2")), ["deny spec.controlPlaneEndpoint.host"]);
     }
 
     #[test]
     fn an_address_that_no_server_answers_on_is_no_endpoint() {
         let levels = |host| {
             let pool = "{addresses: [10.0.0.20], prefix: 23}";
-            let scene =
+            let manifests =
                 format!("kind: ProxmoxCluster\nspec: {{controlPlaneEndpoint: {{host: '{host}'}}, ipv4Config: {pool}}}");
-            found("endpoint-invalid", &scene).concat().replace(" spec.controlPlaneEndpoint.host", "")
+            found("endpoint-invalid", &manifests).concat().replace(" spec.controlPlaneEndpoint.host", "")
         };
         assert_eq!(["fe80::1", "10.0.0.0", "10.0.1.255", "10.0.0.255"].map(levels), ["deny", "warn", "warn", ""]);
     }

@@ -11,7 +11,7 @@ use crate::facts::Facts;
 const MAX_FINDINGS: usize = 20;
 
 /// Everything that is wrong with an object, denials first.
-pub fn judge(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Policy) -> Vec<Finding> {
+pub fn validate(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Policy) -> Vec<Finding> {
     if let Occasion::Update { old, .. } = occasion
         && object.has_same_spec(old)
         && object.meta().annotation(names::WAIVE) == old.meta().annotation(names::WAIVE)
@@ -80,7 +80,7 @@ fn spare_the_first(review: &Review, findings: &mut [Finding]) {
     let (Occasion::Audit, Some(cluster)) = (review.occasion, review.get::<ProxmoxCluster>()) else { return };
     for finding in findings.iter_mut().filter(|finding| finding.denies() && finding.rule.scope == Scope::Neighbours) {
         let rival = finding.related.as_ref().filter(|related| related.kind == Kind::ProxmoxCluster);
-        let rival = rival.and_then(|rival| review.estate.get(&rival.key));
+        let rival = rival.and_then(|rival| review.store.get(&rival.key));
         if rival.is_some_and(|rival| precedence::comes_first(review, cluster, rival, finding.rule)) {
             finding.level = Level::Warn;
         }
@@ -100,9 +100,9 @@ pub(super) fn is_arriving(review: &Review) -> bool {
             Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
             // A class's template has no Cluster, and gets its owner only once it has been created.
             Kind::ProxmoxMachineTemplate if meta.owner_references.iter().any(|it| it.kind == "ClusterClass") => true,
-            Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta).iter().any(|key| {
+            Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta).iter().any(|key| {
                 review.facts.remote.relies_on(Kind::Cluster, key);
-                review.estate.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
+                review.store.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
             }),
             _ => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
         }
@@ -133,12 +133,12 @@ pub(super) fn disclose(review: &Review, finding: &mut Finding) {
 mod tests {
     use super::*;
     use crate::rules::DEFAULT_STORAGE_ROOT;
-    use crate::rules::examples::{found, judge_under};
+    use crate::rules::examples::{found, validate_under};
 
     #[test]
     fn an_old_fault_is_known_again_wherever_it_stands() {
-        let scene = "kind: ProxmoxCluster\nspec: {dnsServers: [old]}\n---\nkind: ProxmoxCluster\nspec: {dnsServers: [new, old]}";
-        assert_eq!(found("dns-server-invalid", scene), ["deny spec.dnsServers[0]", "warn spec.dnsServers[1]"]);
+        let manifests = "kind: ProxmoxCluster\nspec: {dnsServers: [old]}\n---\nkind: ProxmoxCluster\nspec: {dnsServers: [new, old]}";
+        assert_eq!(found("dns-server-invalid", manifests), ["deny spec.dnsServers[0]", "warn spec.dnsServers[1]"]);
     }
 
     #[test]
@@ -146,51 +146,51 @@ mod tests {
         let policy =
             Policy::new(Mode::Provider, DEFAULT_STORAGE_ROOT, "rules: {source-missing: deny, nic-mtu-ignored: deny}")
                 .unwrap();
-        let scene = "kind: ProxmoxMachineTemplate\nspec: {template: {spec: {network: {networkDevices: [{bridge: vmbr0, model: e1000, mtu: 9000}]}}}}";
+        let manifests = "kind: ProxmoxMachineTemplate\nspec: {template: {spec: {network: {networkDevices: [{bridge: vmbr0, model: e1000, mtu: 9000}]}}}}";
         let levels: Vec<_> =
-            judge_under(&policy, scene).iter().map(|finding| (finding.rule.name, finding.level)).collect();
+            validate_under(&policy, manifests).iter().map(|finding| (finding.rule.name, finding.level)).collect();
         assert_eq!(levels, [("nic-mtu-ignored", Level::Deny), ("source-missing", Level::Warn)]);
     }
 
     #[test]
     fn access_is_guarded_on_an_object_that_is_otherwise_spared() {
-        let scene = "
+        let manifests = "
 kind: ProxmoxMachine
 metadata: {deletionTimestamp: now, labels: {velero.io/restore-name: x}, annotations: {proxgate.cluster.x-k8s.io/waive: snippet-path-unsafe}}
 spec: {snippetStorage: {name: seeds, path: /etc}}";
-        assert_eq!(found("snippet-path-unsafe", scene), ["deny spec.snippetStorage.path"]);
-        assert_eq!(found("source-missing", scene), ["warn spec.templateID"]);
+        assert_eq!(found("snippet-path-unsafe", manifests), ["deny spec.snippetStorage.path"]);
+        assert_eq!(found("source-missing", manifests), ["warn spec.templateID"]);
     }
 
     #[test]
     fn one_rule_cannot_flood_an_answer() {
         let servers: Vec<_> = (0..500).map(|number| format!("dns{number}")).collect();
-        let scene = format!("kind: ProxmoxCluster\nspec: {{dnsServers: [{}]}}", servers.join(", "));
-        assert_eq!(found("dns-server-invalid", &scene).len(), MAX_FINDINGS);
+        let manifests = format!("kind: ProxmoxCluster\nspec: {{dnsServers: [{}]}}", servers.join(", "));
+        assert_eq!(found("dns-server-invalid", &manifests).len(), MAX_FINDINGS);
     }
 
     #[test]
     fn an_old_fault_of_access_hides_no_new_fault() {
         let pool = "ipv4Config: {addresses: [10.0.0.20], prefix: 24, gateway: 10.0.0.1}";
-        let scene = format!(
+        let manifests = format!(
             "kind: ProxmoxRegion\nmetadata: {{name: closed}}\n---\n\
              kind: ProxmoxCluster\nmetadata: {{name: other}}\nspec: {{region: closed, {pool}}}\n---\n\
              kind: ProxmoxCluster\nspec: {{region: closed}}\n---\n\
              kind: ProxmoxCluster\nspec: {{region: closed, {pool}}}"
         );
-        assert_eq!(found("region-forbidden", &scene), ["warn spec.region"]);
-        assert_eq!(found("pool-overlap", &scene), ["deny spec.ipv4Config.addresses"]);
+        assert_eq!(found("region-forbidden", &manifests), ["warn spec.region"]);
+        assert_eq!(found("pool-overlap", &manifests), ["deny spec.ipv4Config.addresses"]);
     }
 
     #[test]
     fn a_template_that_arrives_with_its_class_is_spared() {
-        let scene = |owners| {
+        let manifests = |owners| {
             let spec = "{template: {spec: {storage: '!'}}}";
             format!("kind: ProxmoxMachineTemplate\nmetadata: {{ownerReferences: {owners}}}\nspec: {spec}")
         };
-        assert_eq!(found("storage-name-invalid", &scene("[]")), ["deny spec.template.spec.storage"]);
+        assert_eq!(found("storage-name-invalid", &manifests("[]")), ["deny spec.template.spec.storage"]);
         assert_eq!(
-            found("storage-name-invalid", &scene("[{kind: ClusterClass}]")),
+            found("storage-name-invalid", &manifests("[{kind: ClusterClass}]")),
             ["warn spec.template.spec.storage"]
         );
     }

@@ -1,6 +1,6 @@
 //! Judges small YAML scenes, for the examples on the rules' pages and for the tests beside the rules.
 //!
-//! All documents but the last are the estate, which is taken to be complete. The requester may read only the namespace
+//! All documents but the last are the store, which is taken to be complete. The requester may read only the namespace
 //! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer, and one with `west` is
 //! another cluster. The annotations
 //! `example/not-installed: KIND` and `example/dry-run` on the last document say what they seem to.
@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use super::{Finding, Mode, Occasion, Policy, Scope};
 use crate::api::{Key, Kind, ProxmoxRegion, names};
 use crate::facts::inventory::{Inventory, Privilege, fixture};
-use crate::facts::{Coverage, Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+use crate::facts::{Coverage, CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 
 struct World<'a> {
-    estate: &'a Estate,
+    store: &'a Store,
     secrets: Vec<Value>,
 }
 
@@ -24,14 +24,14 @@ impl Remote for World<'_> {
         key.namespace == "default"
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         let secret = match source {
-            Source::Secret(key) => Some(key.clone()),
-            Source::Region(name) => match self.estate.get::<ProxmoxRegion>(&Key::global(name)) {
+            CredentialSource::Secret(key) => Some(key.clone()),
+            CredentialSource::Region(name) => match self.store.get::<ProxmoxRegion>(&Key::global(name)) {
                 Some(region) => Some(region.spec.credentials_ref.key("default")).filter(|key| !key.name.is_empty()),
                 None => return Credentials::Missing("no such region".into()),
             },
-            Source::Process => None,
+            CredentialSource::Process => None,
         };
         let Some(key) = secret else { return Credentials::Found { url: "https://pve.example.com:8006".into() } };
         match self.secrets.iter().find(|secret| secret["metadata"]["name"] == key.name) {
@@ -40,20 +40,22 @@ impl Remote for World<'_> {
         }
     }
 
-    fn sight(&self, source: &Source) -> Sight {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         match self.credentials(source) {
-            Credentials::Found { url } if url.contains("down") => Sight::Unreachable("connection refused".into()),
+            Credentials::Found { url } if url.contains("down") => {
+                InventoryState::Unreachable("connection refused".into())
+            }
             Credentials::Found { url } if url.contains("west") => {
-                Sight::Seen(Arc::new(Inventory { cluster_name: Some("west".into()), ..fixture::inventory() }))
+                InventoryState::Seen(Arc::new(Inventory { cluster_name: Some("west".into()), ..fixture::inventory() }))
             }
             Credentials::Found { .. }
                 if self.secrets.iter().any(|it| it["stringData"]["token"] == "viewer@pve!read-only") =>
             {
                 let permissions = fixture::granted(&[("/", &[Privilege::VmAudit])]);
-                Sight::Seen(Arc::new(Inventory { permissions, ..fixture::inventory() }))
+                InventoryState::Seen(Arc::new(Inventory { permissions, ..fixture::inventory() }))
             }
-            Credentials::Found { .. } => Sight::Seen(Arc::new(fixture::inventory())),
-            _ => Sight::Unknown,
+            Credentials::Found { .. } => InventoryState::Seen(Arc::new(fixture::inventory())),
+            _ => InventoryState::Unknown,
         }
     }
 }
@@ -70,8 +72,8 @@ fn complete(document: Value) -> (Kind, Value) {
     (kind, object)
 }
 
-pub fn judge_under(policy: &Policy, scene: &str) -> Vec<Finding> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(scene).unwrap_or_else(|error| panic!("{error}"));
+pub fn validate_under(policy: &Policy, manifests: &str) -> Vec<Finding> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(manifests).unwrap_or_else(|error| panic!("{error}"));
     let (secrets, objects): (Vec<_>, Vec<_>) = documents.into_iter().map(complete).partition(|it| it.0 == Kind::Secret);
     let in_v1alpha1 = objects.last().is_some_and(|(_, it)| it["apiVersion"].as_str().unwrap().ends_with("v1alpha1"));
     let mut entries: Vec<Entry> = objects.into_iter().map(|(kind, it)| Entry::read(kind, it).unwrap()).collect();
@@ -82,34 +84,34 @@ pub fn judge_under(policy: &Policy, scene: &str) -> Vec<Finding> {
     }
 
     let object = subject.object();
-    let mut estate = Estate::default();
+    let mut store = Store::default();
     for kind in Kind::ALL {
         let missing = object.meta().annotation("example/not-installed") == Some(kind.name());
-        estate.set_coverage(*kind, if missing { Coverage::NotInstalled } else { Coverage::Complete });
+        store.set_coverage(*kind, if missing { Coverage::NotInstalled } else { Coverage::Complete });
     }
     for entry in entries {
-        estate.put(entry);
+        store.put(entry);
     }
-    let old = estate.entry(subject.kind(), &subject.key()).map(Entry::object);
+    let old = store.entry(subject.kind(), &subject.key()).map(Entry::object);
     let dry_run = object.meta().annotation("example/dry-run").is_some();
     let occasion =
         old.as_ref().map_or(Occasion::Create { dry_run }, |old| Occasion::Update { old, dry_run, in_v1alpha1 });
-    let world = World { estate: &estate, secrets: secrets.into_iter().map(|it| it.1).collect() };
-    super::judge(&object, occasion, Facts { estate: &estate, remote: &world }, policy)
+    let world = World { store: &store, secrets: secrets.into_iter().map(|it| it.1).collect() };
+    super::validate(&object, occasion, Facts { store: &store, remote: &world }, policy)
 }
 
 /// What one rule finds in a scene, each as `level field`.
-pub fn found(rule: &str, scene: &str) -> Vec<String> {
-    let findings = findings_of(rule, scene);
+pub fn found(rule: &str, manifests: &str) -> Vec<String> {
+    let findings = findings_of(rule, manifests);
     findings.iter().map(|finding| format!("{} {}", finding.level.as_str(), finding.field)).collect()
 }
 
-pub fn findings_of(rule: &str, scene: &str) -> Vec<Finding> {
+pub fn findings_of(rule: &str, manifests: &str) -> Vec<Finding> {
     let mut policy = Policy::default();
     if super::find(rule).expect("a known rule").scope == Scope::Guard {
         policy.mode = Mode::Guard;
     }
-    judge_under(&policy, scene).into_iter().filter(|finding| finding.rule.name == rule).collect()
+    validate_under(&policy, manifests).into_iter().filter(|finding| finding.rule.name == rule).collect()
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::api::{
     ALL_CONTENT, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, ProxmoxStorage, Strategy,
 };
 use crate::facts::inventory::Inventory;
-use crate::facts::{Sight, Source};
+use crate::facts::{CredentialSource, InventoryState};
 use crate::maintenance::{self, Move, Plan, Progress, Step};
 
 pub const RULES: &[Rule] = &[STORAGE_TYPE_CONTENT, MAINTENANCE_UNSAFE, MAINTENANCE_PLAN];
@@ -73,9 +73,9 @@ spec: {region: demo, nodes: [pve1], strategy: Migrate}",
 fn maintenance_unsafe(review: &Review, report: &mut Report) {
     let Some(object) = review.get::<ProxmoxMaintenance>() else { return };
     let spec = &object.spec;
-    match review.sight(&Source::Region(spec.region.clone())) {
-        Sight::Seen(inventory) => check_nodes(spec, &inventory, report),
-        Sight::Unreachable(why) if spec.strategy != Strategy::Abandon => {
+    match review.inventory_state(&CredentialSource::Region(spec.region.clone())) {
+        InventoryState::Seen(inventory) => check_nodes(spec, &inventory, report),
+        InventoryState::Unreachable(why) if spec.strategy != Strategy::Abandon => {
             report
                 .fault("region", &spec.region, format!("it could not be checked against Proxmox: {why}"))
                 .hint("if the region is lost, use Abandon")
@@ -97,7 +97,7 @@ fn maintenance_unsafe(review: &Review, report: &mut Report) {
 }
 
 fn plan(review: &Review, object: &ProxmoxMaintenance) -> Plan {
-    let (facts, region) = (review.facts, Source::Region(object.spec.region.clone()));
+    let (facts, region) = (review.facts, CredentialSource::Region(object.spec.region.clone()));
     let vms = maintenance::vms_to_read(&object.spec, facts).into_iter().take(MAX_VMS_READ);
     let vms = vms.filter_map(|vmid| Some((vmid, facts.remote.vm(&region, vmid)?))).collect();
     let waivers_of = |machine: &ProxmoxMachine| waivers::scheduler_waivers(machine, facts, review.policy);
@@ -150,8 +150,9 @@ fn maintenance_plan(review: &Review, report: &mut Report) {
     let Some(object) = review.get::<ProxmoxMaintenance>().filter(|_| review.is_dry_run()) else { return };
     let spec = &object.spec;
     // Without Proxmox, the nodes would look empty. Only `Abandon` expects none.
-    let is_known = review.estate.entry(Kind::ProxmoxRegion, &Key::global(&spec.region)).is_some();
-    let is_read = matches!(review.sight(&Source::Region(spec.region.clone())), Sight::Seen(_));
+    let is_known = review.store.entry(Kind::ProxmoxRegion, &Key::global(&spec.region)).is_some();
+    let is_read =
+        matches!(review.inventory_state(&CredentialSource::Region(spec.region.clone())), InventoryState::Seen(_));
     if !(is_read || is_known && spec.strategy == Strategy::Abandon) {
         let (why, hint) = match is_known {
             true => ("has not been read", "see the ProxmoxRegion's Ready condition"),

@@ -32,10 +32,10 @@ pub mod text;
 mod waivers;
 
 pub use catalogue::{Rule, Scope, advice_on, all, find};
-pub use engine::judge;
+pub use engine::validate;
 pub use finding::{Finding, Level, Report};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
-pub use precedence::{has_pool, judge_new_addresses};
+pub use precedence::{has_pool, validate_new_addresses};
 pub use review::{Occasion, Review};
 pub use waivers::scheduler_waivers;
 

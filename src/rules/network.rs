@@ -354,7 +354,7 @@ mod tests {
 
     #[test]
     fn each_fault_of_a_route_is_reported_at_its_field() {
-        let scene = "
+        let manifests = "
 kind: ProxmoxMachine
 spec:
   network:
@@ -363,7 +363,7 @@ spec:
         routingPolicy: [{from: all, is6: true}]
     vrfs: [{name: vrf, table: 500, routes: [{to: 10.0.0.0/8, table: 501}], routingPolicy: [{}, {to: 10.0.0.1, table: 500}]}]";
         let fields: Vec<_> =
-            found("route-invalid", scene).iter().map(|it| it.replace("deny spec.network.", "")).collect();
+            found("route-invalid", manifests).iter().map(|it| it.replace("deny spec.network.", "")).collect();
         let on_nic = ["routes[0].to", "routes[1].to", "routes[2].via", "routingPolicy[0].table"]
             .map(|it| format!("networkDevices[0].{it}"));
         assert_eq!(
@@ -374,14 +374,17 @@ spec:
 
     #[test]
     fn what_the_guests_kernel_would_refuse_is_denied() {
-        let scene = "
+        let manifests = "
 kind: ProxmoxMachine
 spec:
   network:
     networkDevices: [{routes: [{to: 10.0.0.0/8, table: -1, metric: 4294967296}, {to: 10.0.0.0/8, metric: 4294967295}]}]
     vrfs: [{name: fifteen-letters}, {name: sixteen--letters}, {name: a b}, {name: eth0}, {name: eth1}]";
         let route = |field| format!("deny spec.network.networkDevices[0].routes[0].{field}");
-        assert_eq!(found("route-invalid", scene), ["table", "metric"].map(route));
-        assert_eq!(found("vrf-name-invalid", scene), [1, 2, 3].map(|it| format!("deny spec.network.vrfs[{it}].name")));
+        assert_eq!(found("route-invalid", manifests), ["table", "metric"].map(route));
+        assert_eq!(
+            found("vrf-name-invalid", manifests),
+            [1, 2, 3].map(|it| format!("deny spec.network.vrfs[{it}].name"))
+        );
     }
 }

@@ -95,30 +95,30 @@ spec:
 };
 
 fn too_small(review: &Review, report: &mut Report) {
-    let (estate, meta) = (review.estate, review.meta());
+    let (store, meta) = (review.store, review.meta());
     let (owner, judged, field) = match review.object {
         AnyObject::MachineDeployment(it) => {
             (Some(meta.sibling(&it.spec.cluster_name)), Some(Group::of_deployment(it)), "replicas")
         }
         AnyObject::KubeadmControlPlane(it) => {
-            (estate.cluster_of(review.kind(), meta), Some(Group::of_control_plane(it)), "replicas")
+            (store.cluster_of(review.kind(), meta), Some(Group::of_control_plane(it)), "replicas")
         }
-        AnyObject::ProxmoxCluster(_) => (estate.cluster_of(review.kind(), meta), None, ""),
+        AnyObject::ProxmoxCluster(_) => (store.cluster_of(review.kind(), meta), None, ""),
         // It often comes last in a file, and only then is it known which pools are drawn from.
-        AnyObject::ProxmoxMachineTemplate(_) => (estate.clusters_using(meta).into_iter().next(), None, "network"),
+        AnyObject::ProxmoxMachineTemplate(_) => (store.clusters_using(meta).into_iter().next(), None, "network"),
         _ => return,
     };
     let Some(owner) = owner else { return };
-    let Some(cluster) = review.get::<ProxmoxCluster>().or_else(|| infrastructure_of(estate, &owner).map(Arc::as_ref))
+    let Some(cluster) = review.get::<ProxmoxCluster>().or_else(|| infrastructure_of(store, &owner).map(Arc::as_ref))
     else {
         return;
     };
 
-    let named = estate.get::<Cluster>(&owner).and_then(|it| it.spec.control_plane_ref.to(Kind::KubeadmControlPlane));
+    let named = store.get::<Cluster>(&owner).and_then(|it| it.spec.control_plane_ref.to(Kind::KubeadmControlPlane));
     let control_plane = named
-        .and_then(|name| estate.get(&owner.sibling(name)))
-        .or_else(|| estate.linked(Relation::Cluster, &owner).next());
-    let stored = estate
+        .and_then(|name| store.get(&owner.sibling(name)))
+        .or_else(|| store.linked(Relation::Cluster, &owner).next());
+    let stored = store
         .linked(Relation::Cluster, &owner)
         .map(|it| Group::of_deployment(it))
         .chain(control_plane.map(|it| Group::of_control_plane(it)));
@@ -129,7 +129,7 @@ fn too_small(review: &Review, report: &mut Report) {
     for group in stored.filter(|group| !is_judged(group)).chain(judged) {
         let Some(name) = group.template.to(Kind::ProxmoxMachineTemplate) else { continue };
         let own = review.get::<ProxmoxMachineTemplate>().filter(|template| template.metadata.name == name);
-        let Some(template) = own.or_else(|| estate.get(&owner.sibling(name)).map(Arc::as_ref)) else { continue };
+        let Some(template) = own.or_else(|| store.get(&owner.sibling(name)).map(Arc::as_ref)) else { continue };
         for pool in group.pools(&template.spec.template.spec, cluster) {
             let sums = demand.entry(pool).or_default();
             *sums = (
@@ -146,7 +146,7 @@ fn too_small(review: &Review, report: &mut Report) {
             // A broken pool has rules of its own, and its size means nothing yet.
             Some(pool) if pool.allocatable.is_empty() || pool.entries.iter().any(Result::is_err) => continue,
             Some(pool) => Some(pool.allocatable),
-            None => estate.get::<IpPool>(&key).and_then(|pool| pool.allocatable()),
+            None => store.get::<IpPool>(&key).and_then(|pool| pool.allocatable()),
         };
         let Some(size) = addresses.map(|set| set.count()) else { continue };
         let field = match declared {

@@ -337,12 +337,12 @@ mod tests {
 
     #[test]
     fn a_mistyped_low_entry_is_blamed_and_not_the_good_one_or_the_gateway() {
-        let scene = |gateway| {
+        let manifests = |gateway| {
             let pool = format!("{{addresses: [10.10.0.20-10.10.0.60, 10.1.0.70], prefix: 24, gateway: {gateway}}}");
             format!("kind: ProxmoxCluster\nspec: {{ipv4Config: {pool}}}")
         };
-        assert_eq!(found("pool-outside-subnet", &scene("10.10.0.1")), ["deny spec.ipv4Config.addresses[1]"]);
-        assert_eq!(found("pool-gateway-unreachable", &scene("10.10.0.1")), [""; 0]);
-        assert_eq!(found("pool-outside-subnet", &scene("10.99.0.1")), ["deny spec.ipv4Config.addresses[0]"]);
+        assert_eq!(found("pool-outside-subnet", &manifests("10.10.0.1")), ["deny spec.ipv4Config.addresses[1]"]);
+        assert_eq!(found("pool-gateway-unreachable", &manifests("10.10.0.1")), [""; 0]);
+        assert_eq!(found("pool-outside-subnet", &manifests("10.99.0.1")), ["deny spec.ipv4Config.addresses[0]"]);
     }
 }

@@ -10,7 +10,7 @@ use super::engine::disclose;
 use super::{Finding, Level, Occasion, Policy, Report, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, names};
-use crate::facts::{Estate, Facts, Relation};
+use crate::facts::{Facts, Relation, Store};
 use crate::net::{AddressSet, Family};
 
 fn pool_key(cluster: &ProxmoxCluster, declared: &DeclaredPool) -> Key {
@@ -18,23 +18,23 @@ fn pool_key(cluster: &ProxmoxCluster, declared: &DeclaredPool) -> Key {
 }
 
 /// What the InClusterIPPool of a declared pool hands out now.
-fn written(estate: &Estate, cluster: &ProxmoxCluster, declared: &DeclaredPool) -> Option<AddressSet> {
-    estate.get::<IpPool>(&pool_key(cluster, declared))?.allocatable()
+fn written(store: &Store, cluster: &ProxmoxCluster, declared: &DeclaredPool) -> Option<AddressSet> {
+    store.get::<IpPool>(&pool_key(cluster, declared))?.allocatable()
 }
 
 /// Whether any of a cluster's pools has been written.
-pub fn has_pool(estate: &Estate, cluster: &ProxmoxCluster) -> bool {
-    cluster.spec.pools().any(|declared| estate.get::<IpPool>(&pool_key(cluster, &declared)).is_some())
+pub fn has_pool(store: &Store, cluster: &ProxmoxCluster) -> bool {
+    cluster.spec.pools().any(|declared| store.get::<IpPool>(&pool_key(cluster, &declared)).is_some())
 }
 
 /// Whether a cluster declares addresses that its pools lack so far, and that the other one uses.
-fn intrudes(estate: &Estate, cluster: &ProxmoxCluster, other: &ProxmoxCluster) -> bool {
+fn intrudes(store: &Store, cluster: &ProxmoxCluster, other: &ProxmoxCluster) -> bool {
     let served = |it: &ProxmoxCluster, family| {
-        let pools: Vec<_> = it.spec.pools().filter_map(|declared| written(estate, it, &declared)).collect();
+        let pools: Vec<_> = it.spec.pools().filter_map(|declared| written(store, it, &declared)).collect();
         AddressSet::of(family, pools.iter().flat_map(AddressSet::spans))
     };
     let declared: Vec<_> = cluster.spec.pools().map(|declared| declared.read().allocatable).collect();
-    let endpoint = other.spec.control_plane_endpoint.address().filter(|_| has_pool(estate, other));
+    let endpoint = other.spec.control_plane_endpoint.address().filter(|_| has_pool(store, other));
     Family::BOTH.into_iter().any(|family| {
         let mut wanted = AddressSet::of(family, declared.iter().flat_map(AddressSet::spans));
         served(cluster, family).spans().for_each(|span| wanted.remove(span));
@@ -53,35 +53,35 @@ fn is_waived_by(review: &Review, rival: &Arc<ProxmoxCluster>, rule: &Rule) -> bo
 
 /// Whether it is the rival that has to give way. Age decides last, since a creation time has whole seconds only.
 pub(super) fn comes_first(review: &Review, cluster: &ProxmoxCluster, rival: &Arc<ProxmoxCluster>, rule: &Rule) -> bool {
-    let estate = review.estate;
+    let store = review.store;
     let rank = |it: &ProxmoxCluster, other| {
         let age = (it.metadata.creation_timestamp.clone(), it.metadata.key());
-        (intrudes(estate, it, other), !estate.is_provisioned(it), !has_pool(estate, it), age)
+        (intrudes(store, it, other), !store.is_provisioned(it), !has_pool(store, it), age)
     };
     is_waived_by(review, rival, rule) || rank(cluster, rival) < rank(rival, cluster)
 }
 
 /// The denial, if any, that keeps a cluster from adding these addresses to one of its pools. Every cluster that holds
 /// any of them is looked at, also one whose spec has moved on while its pool has not.
-pub fn judge_new_addresses(
+pub fn validate_new_addresses(
     cluster: &Arc<ProxmoxCluster>,
     declared: &DeclaredPool,
     added: &AddressSet,
     facts: Facts,
     policy: &Policy,
 ) -> Option<Finding> {
-    let (estate, object) = (facts.estate, AnyObject::ProxmoxCluster(cluster.clone()));
+    let (store, object) = (facts.store, AnyObject::ProxmoxCluster(cluster.clone()));
     let review = Review::new(&object, Occasion::Audit, facts, policy);
     let waived = waivers::in_force(&review);
     let is_enforced = |rule: &Rule| policy.level(rule) == Some(Level::Deny) && !waived.contains(&rule.name);
-    let holders = added.spans().flat_map(|span| estate.holders(span)).filter_map(|(kind, key)| match kind {
+    let holders = added.spans().flat_map(|span| store.holders(span)).filter_map(|(kind, key)| match kind {
         Kind::ProxmoxCluster => Some(key.clone()),
-        _ => Some(key.sibling(&estate.get::<IpPool>(key)?.metadata.owner(Kind::ProxmoxCluster)?.name)),
+        _ => Some(key.sibling(&store.get::<IpPool>(key)?.metadata.owner(Kind::ProxmoxCluster)?.name)),
     });
     let own_key = cluster.metadata.key();
     let rivals: BTreeSet<Key> = holders.filter(|key| *key != own_key).collect();
     let shared_with = |other: &ProxmoxCluster, theirs: &DeclaredPool| {
-        written(estate, other, theirs).map(|theirs| added.intersection(&theirs)).filter(|shared| !shared.is_empty())
+        written(store, other, theirs).map(|theirs| added.intersection(&theirs)).filter(|shared| !shared.is_empty())
     };
     let deny = |rule: &'static Rule, value: String, message: String, rival: Option<&ProxmoxCluster>| {
         let mut findings = Vec::new();
@@ -98,8 +98,7 @@ pub fn judge_new_addresses(
     for other in others {
         let Some(shared) = shared_with(cluster, &other) else { continue };
         // IPAM cannot refuse the edit of an unused pool, so two of those may trade ranges.
-        let is_unused =
-            estate.keys_linked(Kind::IPAddress, Relation::Pool, &pool_key(cluster, &other)).next().is_none();
+        let is_unused = store.keys_linked(Kind::IPAddress, Relation::Pool, &pool_key(cluster, &other)).next().is_none();
         if !is_unused || !shared.intersection(&other.read().allocatable).is_empty() {
             let message = format!("{shared} is handed out by the pool of {}", other.field());
             return deny(&POOL_OVERLAP, shared.to_string(), message, None);
@@ -117,15 +116,15 @@ pub fn judge_new_addresses(
             }
         }
         // Its Proxmox is unknown, so it may be ours.
-        let is_unreadable = |owner: &Key| estate.unreadable(Kind::ProxmoxCluster, owner).is_some();
-        let unknown = owned_pools(estate, added).into_iter().find(|(_, owner)| is_unreadable(owner));
+        let is_unreadable = |owner: &Key| store.unreadable(Kind::ProxmoxCluster, owner).is_some();
+        let unknown = owned_pools(store, added).into_iter().find(|(_, owner)| is_unreadable(owner));
         if let Some(theirs) = unknown.and_then(|(pool, _)| pool.allocatable()) {
             let shared = added.intersection(&theirs);
             let message = format!("{shared} is handed out by the pool of a cluster that cannot be decoded");
             return deny(&POOL_OVERLAP, shared.to_string(), message, None);
         }
     }
-    for rival in rivals.iter().filter_map(|key| estate.get::<ProxmoxCluster>(key)) {
+    for rival in rivals.iter().filter_map(|key| store.get::<ProxmoxCluster>(key)) {
         let denies = |rule, theirs| {
             is_enforced(rule)
                 && !is_waived_by(&review, rival, rule)
@@ -140,7 +139,7 @@ pub fn judge_new_addresses(
             }
         }
         if let Some(address) = rival.spec.control_plane_endpoint.address().filter(|it| added.contains(*it))
-            && has_pool(estate, rival)
+            && has_pool(store, rival)
             && denies(&ENDPOINT_TAKEN, Side::whole(rival))
         {
             let message = format!("{address} is the endpoint of another cluster on the same Proxmox");

@@ -4,7 +4,7 @@ use super::text::quoted;
 use super::{Level, Report, Review, Rule, Scope};
 use crate::api::foreign::{KubeadmConfig, KubeadmConfigTemplate, KubeadmControlPlane, MachineDeployment, Reference};
 use crate::api::{AnyObject, Key, Kind, Meta, ProviderIdFormat, ProxmoxMachineTemplate};
-use crate::facts::{Estate, Relation, Source, infrastructure_of};
+use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
 
 pub const RULES: &[Rule] = &[NEEDS_REGION, MISMATCH];
 
@@ -25,7 +25,7 @@ spec: {providerIDFormat: Region, region: east}",
 
 fn needs_region(review: &Review, report: &mut Report) {
     let Some(cluster) = review.cluster().filter(|it| it.provider_id_format == ProviderIdFormat::Region) else { return };
-    if Source::all_of_cluster("", cluster).iter().all(|(source, _)| source.region().is_none()) {
+    if CredentialSource::all_of_cluster("", cluster).iter().all(|(source, _)| source.region().is_none()) {
         report
             .fault("providerIDFormat", "Region", "the format Region needs a region, and the cluster names none")
             .hint("set region on the cluster or on its zones, or use the format UUID");
@@ -73,9 +73,9 @@ struct Kubelets<'a> {
 }
 
 impl<'a> Kubelets<'a> {
-    fn of_control_plane(plane: &'a KubeadmControlPlane, estate: &Estate) -> Kubelets<'a> {
+    fn of_control_plane(plane: &'a KubeadmControlPlane, store: &Store) -> Kubelets<'a> {
         let holder = (Kind::KubeadmControlPlane, plane.metadata.key(), "spec.kubeadmConfigSpec");
-        let injected = injects(estate, &plane.metadata, plane.spec.infrastructure_ref());
+        let injected = injects(store, &plane.metadata, plane.spec.infrastructure_ref());
         Kubelets { config: &plane.spec.kubeadm_config_spec, holder, injected }
     }
 
@@ -83,8 +83,8 @@ impl<'a> Kubelets<'a> {
         let (meta, machine) = (&deployment.metadata, &deployment.spec.template.spec);
         let key = meta.sibling(machine.bootstrap.config_ref.to(Kind::KubeadmConfigTemplate)?);
         review.lacks(Kind::KubeadmConfigTemplate, &key);
-        let config = &review.estate.get::<KubeadmConfigTemplate>(&key)?.spec.template.spec;
-        let injected = injects(review.estate, meta, &machine.infrastructure_ref);
+        let config = &review.store.get::<KubeadmConfigTemplate>(&key)?.spec.template.spec;
+        let injected = injects(review.store, meta, &machine.infrastructure_ref);
         Some(Kubelets { config, holder: (Kind::KubeadmConfigTemplate, key, "spec.template.spec"), injected })
     }
 
@@ -101,8 +101,8 @@ impl<'a> Kubelets<'a> {
     }
 }
 
-fn injects(estate: &Estate, meta: &Meta, template: &Reference) -> Option<bool> {
-    let template = estate.get::<ProxmoxMachineTemplate>(&meta.sibling(template.to(Kind::ProxmoxMachineTemplate)?))?;
+fn injects(store: &Store, meta: &Meta, template: &Reference) -> Option<bool> {
+    let template = store.get::<ProxmoxMachineTemplate>(&meta.sibling(template.to(Kind::ProxmoxMachineTemplate)?))?;
     Some(template.spec.template.spec.metadata_settings.as_ref().is_some_and(|it| it.provider_id_injection))
 }
 
@@ -127,11 +127,11 @@ fn fault(argument: &str, format: ProviderIdFormat, injected: Option<bool>) -> Op
 }
 
 fn mismatch(review: &Review, report: &mut Report) {
-    let (estate, meta) = (review.estate, review.meta());
-    let format_of = |key: Option<Key>| Some(infrastructure_of(estate, &key?)?.spec.provider_id_format);
+    let (store, meta) = (review.store, review.meta());
+    let format_of = |key: Option<Key>| Some(infrastructure_of(store, &key?)?.spec.provider_id_format);
     let (format, groups): (_, Vec<_>) = match review.object {
         AnyObject::KubeadmControlPlane(plane) => {
-            (format_of(estate.cluster_of(review.kind(), meta)), vec![Kubelets::of_control_plane(plane, estate)])
+            (format_of(store.cluster_of(review.kind(), meta)), vec![Kubelets::of_control_plane(plane, store)])
         }
         AnyObject::MachineDeployment(deployment) => {
             let format = format_of(Some(meta.sibling(&deployment.spec.cluster_name)));
@@ -139,9 +139,9 @@ fn mismatch(review: &Review, report: &mut Report) {
         }
         // Choosing this format is what breaks kubelets that were right before.
         AnyObject::ProxmoxCluster(cluster) if cluster.spec.provider_id_format == ProviderIdFormat::Region => {
-            let Some(owner) = estate.cluster_of(review.kind(), meta) else { return };
-            let planes = estate.linked(Relation::Cluster, &owner).map(|it| Kubelets::of_control_plane(it, estate));
-            let workers = estate.linked(Relation::Cluster, &owner).filter_map(|it| Kubelets::of_deployment(it, review));
+            let Some(owner) = store.cluster_of(review.kind(), meta) else { return };
+            let planes = store.linked(Relation::Cluster, &owner).map(|it| Kubelets::of_control_plane(it, store));
+            let workers = store.linked(Relation::Cluster, &owner).filter_map(|it| Kubelets::of_deployment(it, review));
             (Some(ProviderIdFormat::Region), planes.chain(workers).collect())
         }
         _ => return,

@@ -6,7 +6,7 @@ use super::text::{listed, quoted, suggest};
 use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
 use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
-use crate::facts::{Source, infrastructure_of};
+use crate::facts::{CredentialSource, infrastructure_of};
 
 pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_REGION_CONFLICT, ZONE_IN_USE, ZONE_QUORUM];
 
@@ -31,11 +31,11 @@ spec: {region: east}",
 
 fn region_unknown(review: &Review, report: &mut Report) {
     let namespace = &review.meta().namespace;
-    let own = |name: &str| vec![(Source::Region(name.to_owned()), "region".to_owned())];
+    let own = |name: &str| vec![(CredentialSource::Region(name.to_owned()), "region".to_owned())];
     let named = match (review.object, review.cluster(), review.machine()) {
         (AnyObject::ProxmoxStorage(storage), ..) => own(&storage.spec.region),
         (AnyObject::ProxmoxMaintenance(maintenance), ..) => own(&maintenance.spec.region),
-        (_, Some(cluster), _) => Source::all_of_cluster(namespace, cluster),
+        (_, Some(cluster), _) => CredentialSource::all_of_cluster(namespace, cluster),
         (.., Some(machine)) => given(&machine.region).map(own).unwrap_or_default(),
         _ => return,
     };
@@ -44,10 +44,11 @@ fn region_unknown(review: &Review, report: &mut Report) {
         regions.filter(|(name, _)| review.lacks(Kind::ProxmoxRegion, &Key::global(name))).take(MAX_FAULTS)
     {
         let is_open = |name: &&str| {
-            access::permit(&Source::Region((*name).to_owned()), namespace, review.estate, review.policy).is_ok()
+            access::permit(&CredentialSource::Region((*name).to_owned()), namespace, review.store, review.policy)
+                .is_ok()
         };
         let open: Vec<_> =
-            review.estate.keys(Kind::ProxmoxRegion).map(|key| key.name.as_str()).filter(is_open).collect();
+            review.store.keys(Kind::ProxmoxRegion).map(|key| key.name.as_str()).filter(is_open).collect();
         let hint = suggest(name, open).unwrap_or_else(|| "create the ProxmoxRegion, or ask for it".into());
         report.fault(field, name, format!("there is no ProxmoxRegion {}", quoted(name))).hint(hint);
     }
@@ -91,7 +92,7 @@ fn zone_unknown(review: &Review, report: &mut Report) {
                 let allowed = allowed.map(|(index, zone)| (format!("allowedZones[{index}]"), zone.as_str()));
                 let named = given(&machine.network.zone).map(|zone| ("network.zone".to_owned(), zone));
                 let clusters = match review.kind() {
-                    Kind::ProxmoxMachineTemplate => review.estate.clusters_using(meta),
+                    Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta),
                     _ => meta.cluster_key().into_iter().collect(),
                 };
                 (clusters, named.into_iter().chain(allowed).collect())
@@ -100,7 +101,7 @@ fn zone_unknown(review: &Review, report: &mut Report) {
         };
     clusters.sort();
     clusters.dedup();
-    for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.estate, key)) {
+    for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.store, key)) {
         let zones = cluster.spec.zone_config.iter().map(|zone| zone.zone.as_str());
         let unknown =
             named.iter().filter(|(_, name)| *name != names::DEFAULT_ZONE && cluster.spec.zone(name).is_none());
@@ -191,9 +192,9 @@ fn zone_in_use(review: &Review, report: &mut Report) {
     else {
         return;
     };
-    let owner = review.estate.cluster_of(Kind::ProxmoxCluster, &new.metadata).unwrap_or_else(|| new.metadata.key());
+    let owner = review.store.cluster_of(Kind::ProxmoxCluster, &new.metadata).unwrap_or_else(|| new.metadata.key());
     for zone in old.zone_config.iter().map(|zone| zone.zone.as_str()).filter(|zone| new.spec.zone(zone).is_none()) {
-        let mut inside = review.estate.machines_of(&owner).filter(|machine| machine.zone.as_deref() == Some(zone));
+        let mut inside = review.store.machines_of(&owner).filter(|machine| machine.zone.as_deref() == Some(zone));
         let Some(first) = inside.next() else { continue };
         report
             .fault(
@@ -230,15 +231,15 @@ spec:
 };
 
 fn zone_quorum(review: &Review, report: &mut Report) {
-    let (estate, meta) = (review.estate, review.meta());
-    let owner = || estate.cluster_of(review.kind(), meta);
+    let (store, meta) = (review.store, review.meta());
+    let owner = || store.cluster_of(review.kind(), meta);
     let (field, cluster, plane) = if let Some(plane) = review.get::<KubeadmControlPlane>() {
-        let Some(cluster) = owner().and_then(|key| infrastructure_of(estate, &key)) else { return };
+        let Some(cluster) = owner().and_then(|key| infrastructure_of(store, &key)) else { return };
         ("replicas", &cluster.spec, Some(plane))
     } else if let Some(cluster) = review.cluster() {
-        let owner = review.get::<ProxmoxCluster>().and_then(|_| estate.get::<Cluster>(&owner()?));
+        let owner = review.get::<ProxmoxCluster>().and_then(|_| store.get::<Cluster>(&owner()?));
         let name = owner.and_then(|owner| owner.spec.control_plane_ref.to(Kind::KubeadmControlPlane));
-        ("zoneConfig", cluster, name.and_then(|name| estate.get(&meta.sibling(name))).map(AsRef::as_ref))
+        ("zoneConfig", cluster, name.and_then(|name| store.get(&meta.sibling(name))).map(AsRef::as_ref))
     } else {
         return;
     };
@@ -256,10 +257,10 @@ fn zone_quorum(review: &Review, report: &mut Report) {
 }
 
 /// The Proxmox that may get the most machines of a control plane that spans several, and how many.
-fn heaviest(namespace: &str, cluster: &ClusterSpec, replicas: usize) -> Option<(Source, usize)> {
-    let mut zones_in: BTreeMap<Source, usize> = BTreeMap::new();
+fn heaviest(namespace: &str, cluster: &ClusterSpec, replicas: usize) -> Option<(CredentialSource, usize)> {
+    let mut zones_in: BTreeMap<CredentialSource, usize> = BTreeMap::new();
     for zone in cluster.failure_domains().filter(|zone| zone.takes_control_plane()) {
-        *zones_in.entry(Source::of_cluster(namespace, cluster, Some(zone))).or_default() += 1;
+        *zones_in.entry(CredentialSource::of_cluster(namespace, cluster, Some(zone))).or_default() += 1;
     }
     if zones_in.len() < 2 || replicas < 2 || cluster.external_managed_control_plane {
         return None;
@@ -278,11 +279,11 @@ mod tests {
         let warns = |regions: &str, replicas: u32| {
             let zones: Vec<_> =
                 regions.chars().zip(1..).map(|(region, n)| format!("{{zone: z{n}, region: r{region}}}")).collect();
-            let scene = format!(
+            let manifests = format!(
                 "kind: ProxmoxCluster\nspec: {{zoneConfig: [{}]}}\n---\nkind: KubeadmControlPlane\nspec: {{replicas: {replicas}}}",
                 zones.join(", ")
             );
-            found("zone-quorum", &scene) == ["warn spec.replicas"]
+            found("zone-quorum", &manifests) == ["warn spec.replicas"]
         };
         for (regions, replicas) in [("ab", 3), ("ab", 5), ("aabc", 3), ("aabc", 5), ("abc", 4), ("abc", 2)] {
             assert!(warns(regions, replicas), "{regions} {replicas}");
@@ -294,21 +295,21 @@ mod tests {
 
     #[test]
     fn only_regions_that_the_namespace_may_use_are_suggested() {
-        let scene = "kind: ProxmoxRegion\nmetadata: {name: east}\nspec: {allowedNamespaces: {}}\n---\n\
+        let manifests = "kind: ProxmoxRegion\nmetadata: {name: east}\nspec: {allowedNamespaces: {}}\n---\n\
                      kind: ProxmoxRegion\nmetadata: {name: secret}\n---\n\
                      kind: ProxmoxCluster\nspec: {zoneConfig: [{zone: a, region: eats}]}";
-        let finding = &findings_of("region-unknown", scene)[0];
+        let finding = &findings_of("region-unknown", manifests)[0];
         assert_eq!((&*finding.field, &*finding.hint), ("spec.zoneConfig[0].region", "did you mean \"east\"?"));
     }
 
     #[test]
     fn a_deployment_s_failure_domain_must_be_a_zone() {
-        let scene = |zone| {
+        let manifests = |zone| {
             format!(
                 "kind: MachineDeployment\nspec: {{clusterName: demo, template: {{spec: {{failureDomain: {zone}}}}}}}"
             )
         };
-        assert_eq!(found("zone-unknown", &scene("west")), ["warn spec.template.spec.failureDomain"]);
-        assert!(found("zone-unknown", &scene("default")).is_empty());
+        assert_eq!(found("zone-unknown", &manifests("west")), ["warn spec.template.spec.failureDomain"]);
+        assert!(found("zone-unknown", &manifests("default")).is_empty());
     }
 }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::{Policy, access};
 use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Typed};
-use crate::facts::{self, Credentials, Estate, Facts, Sight, Source};
+use crate::facts::{self, CredentialSource, Credentials, Facts, InventoryState, Store};
 use crate::net::Pool;
 use crate::scheduler::{self, Target};
 
@@ -26,7 +26,7 @@ pub enum Occasion<'a> {
 pub struct Review<'a> {
     pub object: &'a AnyObject,
     pub occasion: Occasion<'a>,
-    pub estate: &'a Estate,
+    pub store: &'a Store,
     pub policy: &'a Policy,
     pub(super) facts: Facts<'a>,
     pools: OnceCell<Vec<(DeclaredPool<'a>, Pool)>>,
@@ -45,7 +45,7 @@ impl<'a> Review<'a> {
         Review {
             object,
             occasion,
-            estate: facts.estate,
+            store: facts.store,
             policy,
             facts,
             pools: OnceCell::new(),
@@ -99,30 +99,30 @@ impl<'a> Review<'a> {
     }
 
     /// Unknown if this object's namespace may not use the source.
-    pub fn credentials(&self, source: &Source) -> Credentials {
+    pub fn credentials(&self, source: &CredentialSource) -> Credentials {
         if self.may_use(source) { self.facts.remote.credentials(source) } else { Credentials::Unknown }
     }
 
     /// Unknown if this object's namespace may not use the source.
-    pub fn sight(&self, source: &Source) -> Sight {
-        if self.may_use(source) { self.facts.remote.sight(source) } else { Sight::Unknown }
+    pub fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
+        if self.may_use(source) { self.facts.remote.inventory_state(source) } else { InventoryState::Unknown }
     }
 
     /// None if that cannot be told, as when this object's namespace may not use one of them.
-    pub fn same_proxmox(&self, one: &Source, other: &Source) -> Option<bool> {
-        facts::same_proxmox(one, other, |source| self.credentials(source), |source| self.sight(source))
+    pub fn same_proxmox(&self, one: &CredentialSource, other: &CredentialSource) -> Option<bool> {
+        facts::same_proxmox(one, other, |source| self.credentials(source), |source| self.inventory_state(source))
     }
 
-    /// Whether the estate certainly lacks an object. If so, the watch is given a moment to catch up.
+    /// Whether the store certainly lacks an object. If so, the watch is given a moment to catch up.
     pub fn lacks(&self, kind: Kind, key: &crate::api::Key) -> bool {
-        let absent = self.estate.is_absent(kind, key);
+        let absent = self.store.is_absent(kind, key);
         if absent {
             self.facts.remote.missed(kind, key);
         }
         absent
     }
 
-    fn may_use(&self, source: &Source) -> bool {
-        access::permit(source, &self.meta().namespace, self.estate, self.policy).is_ok()
+    fn may_use(&self, source: &CredentialSource) -> bool {
+        access::permit(source, &self.meta().namespace, self.store, self.policy).is_ok()
     }
 }

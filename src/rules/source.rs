@@ -135,7 +135,7 @@ fn template_pins_vm(review: &Review, report: &mut Report) {
             spec.vmid.is_some_and(|vmid| vmid != 0),
             "remove it; vmIDRange chooses the IDs of new VMs, and templateID the VM to clone",
         ),
-        ("providerID", spec.is_built(), "remove it; each machine gets its own"),
+        ("providerID", spec.has_provider_id(), "remove it; each machine gets its own"),
         (
             "placement",
             spec.placement.is_some(),
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_zone_may_supply_the_source() {
-        let scene = |zones: &str| {
+        let manifests = |zones: &str| {
             format!(
                 "
 kind: ProxmoxCluster
@@ -172,10 +172,10 @@ kind: ProxmoxMachine
 spec: {{allowedZones: [{zones}]}}"
             )
         };
-        assert_eq!(found("source-missing", &scene("a")), [""; 0]);
-        assert_eq!(found("source-missing", &scene("a, b")), ["warn spec.templateID"]);
-        assert_eq!(found("source-missing", &scene("b")), ["deny spec.templateID"]);
-        assert_eq!(found("source-missing", &scene("to-come")), ["warn spec.templateID"]);
+        assert_eq!(found("source-missing", &manifests("a")), [""; 0]);
+        assert_eq!(found("source-missing", &manifests("a, b")), ["warn spec.templateID"]);
+        assert_eq!(found("source-missing", &manifests("b")), ["deny spec.templateID"]);
+        assert_eq!(found("source-missing", &manifests("to-come")), ["warn spec.templateID"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Level, Report, Review, Rule, Scope};
 use crate::api::{ClusterSpec, Kind, ProxmoxCluster, ProxmoxRegion, given};
-use crate::facts::{MachineRecord, Source};
+use crate::facts::{CredentialSource, MachineRecord};
 
 pub const RULES: &[Rule] = &[PROXMOX_CHANGED];
 
@@ -63,19 +63,19 @@ fn proxmox_changed(review: &Review, report: &mut Report) {
 }
 
 /// The field, and the sources before and after.
-type Move = (String, Source, Source);
+type Move = (String, CredentialSource, CredentialSource);
 
 fn has_vm(machine: &MachineRecord) -> bool {
-    machine.built || machine.vmid.is_some() || machine.placement.is_some()
+    machine.has_provider_id || machine.vmid.is_some() || machine.placement.is_some()
 }
 
 fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
-    let (Some(new), Some(cluster)) = (review.cluster(), review.estate.cluster_of(Kind::ProxmoxCluster, review.meta()))
+    let (Some(new), Some(cluster)) = (review.cluster(), review.store.cluster_of(Kind::ProxmoxCluster, review.meta()))
     else {
         return BTreeSet::new();
     };
     let source = |spec: &ClusterSpec, zone: Option<&str>| {
-        Source::of_cluster(&review.meta().namespace, spec, zone.and_then(|zone| spec.zone(zone)))
+        CredentialSource::of_cluster(&review.meta().namespace, spec, zone.and_then(|zone| spec.zone(zone)))
     };
     let moved = |machine: &Arc<MachineRecord>| {
         let zone = machine.zone.as_deref();
@@ -92,14 +92,14 @@ fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
         };
         Some((field, from, to))
     };
-    review.estate.machines_of(&cluster).filter_map(moved).collect()
+    review.store.machines_of(&cluster).filter_map(moved).collect()
 }
 
 fn region_moves(review: &Review, old: &ProxmoxRegion) -> Option<Move> {
     let (name, secret) = (&old.metadata.name, review.get::<ProxmoxRegion>()?.spec.credentials_ref.key(""));
     let is_here = |machine: &Arc<MachineRecord>| machine.placed_region() == Some(name);
-    (secret != old.spec.credentials_ref.key("") && review.estate.machines().any(is_here))
-        .then(|| ("credentialsRef".into(), Source::Region(name.clone()), Source::Secret(secret)))
+    (secret != old.spec.credentials_ref.key("") && review.store.machines().any(is_here))
+        .then(|| ("credentialsRef".into(), CredentialSource::Region(name.clone()), CredentialSource::Secret(secret)))
 }
 
 #[cfg(test)]

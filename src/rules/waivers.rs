@@ -69,11 +69,11 @@ fn waived_on(object: &AnyObject, facts: Facts) -> Vec<&'static str> {
         if object.cluster_spec().is_some() { Kind::ProxmoxClusterTemplate } else { Kind::ProxmoxMachineTemplate };
     let parent = |object: &AnyObject| {
         let (meta, name) = (object.meta(), object.meta().annotation(names::CLONED_FROM)?);
-        let cluster = meta.cluster_key().and_then(|key| facts.estate.get::<Cluster>(&key));
+        let cluster = meta.cluster_key().and_then(|key| facts.store.get::<Cluster>(&key));
         let namespaces = [Some(meta.namespace.as_str()), cluster.and_then(|it| it.spec.class_namespace())];
         namespaces.into_iter().flatten().map(|namespace| Key::new(namespace, name)).find_map(|key| {
             facts.remote.relies_on(template, &key);
-            facts.estate.entry(template, &key).map(|entry| entry.object())
+            facts.store.entry(template, &key).map(|entry| entry.object())
         })
     };
     let line: Vec<_> = std::iter::successors(Some(object.clone()), parent).take(MAX_GENERATIONS).collect();
@@ -116,16 +116,16 @@ mod tests {
 
     #[test]
     fn a_waiver_that_a_template_hands_down_is_read_too() {
-        let scene = "kind: ProxmoxMachineTemplate\nspec: {template: {metadata: {annotations: {proxgate.cluster.x-k8s.io/waive: nic-mtu}}}}";
+        let manifests = "kind: ProxmoxMachineTemplate\nspec: {template: {metadata: {annotations: {proxgate.cluster.x-k8s.io/waive: nic-mtu}}}}";
         assert_eq!(
-            found("waiver-unknown", scene),
+            found("waiver-unknown", manifests),
             ["warn spec.template.metadata.annotations[proxgate.cluster.x-k8s.io/waive]"]
         );
     }
 
     #[test]
     fn a_waiver_comes_from_a_class_in_another_namespace() {
-        let scene = |topology| {
+        let manifests = |topology| {
             format!(
                 "kind: Cluster\nspec: {{topology: {topology}}}\n---\n\
                  kind: ProxmoxClusterTemplate\n\
@@ -134,9 +134,9 @@ mod tests {
                  metadata: {{annotations: {{cluster.x-k8s.io/cloned-from-name: demo}}}}\nspec: {{dnsServers: [x]}}"
             )
         };
-        assert_eq!(found("dns-server-invalid", &scene("{}")), ["deny spec.dnsServers[0]"]);
+        assert_eq!(found("dns-server-invalid", &manifests("{}")), ["deny spec.dnsServers[0]"]);
         for topology in ["{classRef: {namespace: classes}}", "{classNamespace: classes}"] {
-            assert_eq!(found("dns-server-invalid", &scene(topology)), ["warn spec.dnsServers[0]"]);
+            assert_eq!(found("dns-server-invalid", &manifests(topology)), ["warn spec.dnsServers[0]"]);
         }
     }
 }

@@ -30,26 +30,26 @@ pub async fn while_no_capmox<F>(client: Client, mut work: impl FnMut() -> F)
 where
     F: Future<Output = ()>,
 {
-    let mut lookout = Lookout { client, sightings: Sightings::default() };
+    let mut lease_watch = LeaseWatch { client, observations: LeaseObservations::default() };
     loop {
-        lookout.until_clear().await;
+        lease_watch.until_clear().await;
         tokio::select! {
             biased;
-            why = lookout.while_clear() => warn!("stopping the reconcilers, because {why}"),
+            why = lease_watch.while_clear() => warn!("stopping the reconcilers, because {why}"),
             () = work() => return,
         }
     }
 }
 
-struct Lookout {
+struct LeaseWatch {
     client: Client,
-    sightings: Sightings,
+    observations: LeaseObservations,
 }
 
-impl Lookout {
+impl LeaseWatch {
     async fn look(&mut self) -> Result<Option<String>> {
         let claims = claims(&self.client).await?;
-        Ok(self.sightings.update(claims, Instant::now(), Timestamp::now()))
+        Ok(self.observations.update(claims, Instant::now(), Timestamp::now()))
     }
 
     async fn until_clear(&mut self) {
@@ -96,9 +96,9 @@ impl Lookout {
 
 /// Each Lease as last seen, and until when it counts as held. CAPMOX does not release its Lease when it exits.
 #[derive(Default)]
-struct Sightings(HashMap<String, (LeaseSpec, Instant)>);
+struct LeaseObservations(HashMap<String, (LeaseSpec, Instant)>);
 
-impl Sightings {
+impl LeaseObservations {
     /// Records the Leases as they are now, and returns the name of one that is held.
     fn update(&mut self, claims: Vec<(String, LeaseSpec)>, now: Instant, clock: Timestamp) -> Option<String> {
         let earlier = std::mem::take(&mut self.0);
@@ -141,7 +141,7 @@ mod tests {
 
     /// Whether the Lease counts as held at each look. A look is our time and the Lease's `renewTime`, in seconds.
     fn held<const N: usize>(looks: [(u32, i64); N]) -> [bool; N] {
-        let (start, mut sightings) = (Instant::now(), Sightings::default());
+        let (start, mut observations) = (Instant::now(), LeaseObservations::default());
         let clock = |seconds| Timestamp::from_second(seconds).unwrap();
         looks.map(|(at, renewed)| {
             let spec = LeaseSpec {
@@ -150,7 +150,7 @@ mod tests {
                 ..LeaseSpec::default()
             };
             let now = start + Duration::from_secs(at.into());
-            sightings.update(vec![("capmox".into(), spec)], now, clock(at.into())).is_some()
+            observations.update(vec![("capmox".into(), spec)], now, clock(at.into())).is_some()
         })
     }
 

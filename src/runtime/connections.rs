@@ -25,11 +25,11 @@ pub(super) struct Connections {
 
 #[derive(Default)]
 struct Groups {
-    new: BTreeMap<u64, Arc<Connection>>,
-    proven: BTreeMap<u64, Arc<Connection>>,
+    new: BTreeMap<u64, Arc<OpenConnection>>,
+    proven: BTreeMap<u64, Arc<OpenConnection>>,
 }
 
-pub(super) struct Connection {
+pub(super) struct OpenConnection {
     id: u64,
     proven: AtomicBool,
     last_used: Mutex<Instant>,
@@ -43,8 +43,8 @@ impl Connections {
         Self { capacity, next_id: AtomicU64::new(0), groups: Mutex::default() }
     }
 
-    pub fn open(&self, allowance: usize) -> Arc<Connection> {
-        let connection = Arc::new(Connection {
+    pub fn open(&self, allowance: usize) -> Arc<OpenConnection> {
+        let connection = Arc::new(OpenConnection {
             id: self.next_id.fetch_add(1, Relaxed),
             proven: AtomicBool::new(false),
             last_used: Mutex::new(Instant::now()),
@@ -56,7 +56,7 @@ impl Connections {
     }
 
     /// Moves the connection to the group of those that have had a 2xx response.
-    pub fn prove(&self, connection: &Connection) {
+    pub fn prove(&self, connection: &OpenConnection) {
         if connection.proven.swap(true, Relaxed) {
             return;
         }
@@ -66,13 +66,13 @@ impl Connections {
         }
     }
 
-    pub fn close(&self, connection: &Connection) {
+    pub fn close(&self, connection: &OpenConnection) {
         let mut groups = self.groups.lock();
         groups.new.remove(&connection.id);
         groups.proven.remove(&connection.id);
     }
 
-    fn seat(&self, group: &mut BTreeMap<u64, Arc<Connection>>, connection: Arc<Connection>) {
+    fn seat(&self, group: &mut BTreeMap<u64, Arc<OpenConnection>>, connection: Arc<OpenConnection>) {
         if group.len() >= self.capacity
             && let Some(stalest) = group.values().min_by_key(|other| *other.last_used.lock()).cloned()
         {
@@ -84,7 +84,7 @@ impl Connections {
     }
 }
 
-impl Connection {
+impl OpenConnection {
     /// Notes that a request has begun.
     pub fn touch(&self) {
         *self.last_used.lock() = Instant::now();

@@ -1,7 +1,7 @@
 //! The nodes that take no new VM.
 
 use crate::api::{MaintenanceSpec, ProxmoxMaintenance};
-use crate::facts::{Facts, Source};
+use crate::facts::{CredentialSource, Facts};
 
 /// The ProxmoxMaintenances that concern one Proxmox cluster, each with its name.
 #[derive(Clone, Debug, Default)]
@@ -9,10 +9,10 @@ pub struct Cordon(pub Vec<(String, MaintenanceSpec)>);
 
 impl Cordon {
     /// For the Proxmox behind `source`, whichever region the maintenances reach it through.
-    pub fn on(source: &Source, facts: Facts) -> Cordon {
-        let current = facts.estate.all::<ProxmoxMaintenance>().filter(|it| !it.metadata.is_deleting());
-        let here =
-            current.filter(|it| facts.same_proxmox(source, &Source::Region(it.spec.region.clone())) == Some(true));
+    pub fn on(source: &CredentialSource, facts: Facts) -> Cordon {
+        let current = facts.store.all::<ProxmoxMaintenance>().filter(|it| !it.metadata.is_deleting());
+        let here = current
+            .filter(|it| facts.same_proxmox(source, &CredentialSource::Region(it.spec.region.clone())) == Some(true));
         Cordon(here.map(|it| (it.metadata.name.clone(), it.spec.clone())).collect())
     }
 

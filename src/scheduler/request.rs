@@ -2,7 +2,7 @@
 
 use super::{Cordon, Size, Target, Waivers};
 use crate::api::{MachineSpec, given};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::facts::inventory::{Hardware, Inventory, Lookup, Template, VmDetails};
 
 /// A place for one machine in one zone.
@@ -12,7 +12,7 @@ pub struct Request<'a> {
     pub action: Action<'a>,
     /// That of the target's Proxmox.
     pub inventory: &'a Inventory,
-    pub estate: &'a Estate,
+    pub store: &'a Store,
     pub cordon: &'a Cordon,
     pub waivers: &'a Waivers,
 }

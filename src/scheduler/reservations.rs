@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::Size;
 use crate::api::{Key, given};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Estate, MachineRecord, ProxmoxIdentity, Source};
+use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, Store};
 
 #[derive(Clone, Debug)]
 pub struct Reservation {
     /// Any credentials that lead to the Proxmox.
-    pub source: Source,
+    pub source: CredentialSource,
     pub zone: Option<String>,
     pub node: String,
     pub size: Size,
@@ -60,9 +60,9 @@ impl Reservations {
     }
 
     /// What a machine has to reckon with on the nodes of one Proxmox.
-    pub fn loads(&self, machine: &Key, estate: &Estate, proxmox: &ProxmoxIdentity, inventory: &Inventory) -> NodeLoads {
+    pub fn loads(&self, machine: &Key, store: &Store, proxmox: &ProxmoxIdentity, inventory: &Inventory) -> NodeLoads {
         let mut loads = NodeLoads::default();
-        for node in siblings(estate, machine).filter_map(|other| self.node_of(other, proxmox, inventory)) {
+        for node in siblings(store, machine).filter_map(|other| self.node_of(other, proxmox, inventory)) {
             loads.entry(node).siblings += 1;
         }
         for reservation in self.of_others(machine, proxmox) {
@@ -89,42 +89,42 @@ impl Reservations {
         }
         // VMIDs repeat between regions, so the name must agree too.
         let guest = record.known_vmid().and_then(|vmid| inventory.guests.get(&vmid));
-        if let Some(guest) = guest.filter(|guest| record.built && *guest.name == record.key.name) {
+        if let Some(guest) = guest.filter(|guest| record.has_provider_id && *guest.name == record.key.name) {
             return Some(&guest.node);
         }
         match &record.placement {
             Some(placement) if !proxmox.has_url(&placement.proxmox) => None,
-            Some(placement) => record.node.as_deref().filter(|_| record.built).or(given(&placement.node)),
+            Some(placement) => record.node.as_deref().filter(|_| record.has_provider_id).or(given(&placement.node)),
             // One that CAPMOX built has no placement until it is adopted.
             None => record.node.as_deref(),
         }
     }
 
     /// How many other machines of the same control plane or MachineDeployment a zone has, or is about to have.
-    pub fn siblings_in(&self, machine: &Key, estate: &Estate, zone: Option<&str>) -> usize {
+    pub fn siblings_in(&self, machine: &Key, store: &Store, zone: Option<&str>) -> usize {
         let is_there = |other: &&Arc<MachineRecord>| match (self.of(&other.key), &other.placement) {
             (Some(reservation), _) => reservation.zone.as_deref() == zone,
             (None, Some(placement)) => given(&placement.zone) == zone,
             (None, None) => other.node.is_some() && other.zone.as_deref() == zone,
         };
-        siblings(estate, machine).filter(is_there).count()
+        siblings(store, machine).filter(is_there).count()
     }
 
     /// The VMIDs of other machines on one Proxmox, whether or not an inventory lists them.
-    pub fn vmids(&self, machine: &Key, estate: &Estate, proxmox: &ProxmoxIdentity) -> BTreeSet<u32> {
+    pub fn vmids(&self, machine: &Key, store: &Store, proxmox: &ProxmoxIdentity) -> BTreeSet<u32> {
         let is_here = |other: &&Arc<MachineRecord>| {
             other.placement.as_ref().is_none_or(|it| other.key != *machine && proxmox.has_url(&it.proxmox))
         };
         // A new VM at the VMID in another machine's provider ID would get that same provider ID.
-        let recorded = estate.machines().filter(is_here).flat_map(|other| [other.known_vmid(), other.provider_vmid]);
+        let recorded = store.machines().filter(is_here).flat_map(|other| [other.known_vmid(), other.provider_vmid]);
         let reserved = self.of_others(machine, proxmox).map(|reservation| reservation.vmid);
         reserved.chain(recorded).flatten().collect()
     }
 }
 
-fn siblings<'a>(estate: &'a Estate, machine: &Key) -> impl Iterator<Item = &'a Arc<MachineRecord>> + use<'a> {
-    let own = estate.machine(machine);
-    let family = own.and_then(|own| own.cluster_key()).into_iter().flat_map(|cluster| estate.machines_of(&cluster));
+fn siblings<'a>(store: &'a Store, machine: &Key) -> impl Iterator<Item = &'a Arc<MachineRecord>> + use<'a> {
+    let own = store.machine(machine);
+    let family = own.and_then(|own| own.cluster_key()).into_iter().flat_map(|cluster| store.machines_of(&cluster));
     family.filter(move |other| {
         own.is_some_and(|own| {
             (own.control_plane, &own.deployment) == (other.control_plane, &other.deployment)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::api::foreign::Cluster;
 use crate::api::{ClusterSpec, Kind, MachineSpec, Meta, ProxmoxCluster, Zone, given, names};
-use crate::facts::{Domain, Facts, Source, infrastructure_of};
+use crate::facts::{CredentialSource, Domain, Facts, infrastructure_of};
 
 /// More than a cluster can have failure domains. It bounds the work that one review can cause.
 const MAX_TARGETS: usize = 128;
@@ -13,7 +13,7 @@ const MAX_TARGETS: usize = 128;
 /// One place that a machine may land in.
 #[derive(Clone, Debug)]
 pub struct Target<'a> {
-    pub source: Source,
+    pub source: CredentialSource,
     pub cluster: Option<&'a ProxmoxCluster>,
     pub zone: Option<&'a Zone>,
     /// The machine's spec, with the zone's overrides.
@@ -33,9 +33,9 @@ impl<'a> Target<'a> {
         zone: Option<&'a Zone>,
     ) -> Target<'a> {
         let source = match (spec.placed_region().or(given(&spec.region)), cluster) {
-            (Some(region), _) => Source::Region(region.to_owned()),
-            (None, Some(cluster)) => Source::of_cluster(namespace, &cluster.spec, zone),
-            (None, None) => Source::Process,
+            (Some(region), _) => CredentialSource::Region(region.to_owned()),
+            (None, Some(cluster)) => CredentialSource::of_cluster(namespace, &cluster.spec, zone),
+            (None, None) => CredentialSource::Process,
         };
         let listed =
             |list: &'a [String]| (!list.is_empty()).then(|| list.iter().map(String::as_str).collect::<Vec<_>>());
@@ -98,10 +98,10 @@ impl<'a> Target<'a> {
 /// Every place that a ProxmoxMachine, or one made from a ProxmoxMachineTemplate, may land in. Empty while its cluster
 /// or its zone is not known.
 pub fn targets<'a>(kind: Kind, meta: &'a Meta, spec: &'a MachineSpec, facts: Facts<'a>) -> Vec<Target<'a>> {
-    let Facts { estate, remote } = facts;
+    let Facts { store, remote } = facts;
     let namespace = meta.namespace.as_str();
     let users =
-        if kind.is_template() { estate.template_users(meta) } else { estate.machine_user(meta).into_iter().collect() };
+        if kind.is_template() { store.template_users(meta) } else { store.machine_user(meta).into_iter().collect() };
 
     let mut targets: Vec<Target<'a>> = Vec::new();
     let mut add = |cluster: &'a ProxmoxCluster, domain, certain| {
@@ -117,11 +117,11 @@ pub fn targets<'a>(kind: Kind, meta: &'a Meta, spec: &'a MachineSpec, facts: Fac
         }
     };
     for user in &users {
-        if let Some(cluster) = infrastructure_of(estate, &user.cluster) {
+        if let Some(cluster) = infrastructure_of(store, &user.cluster) {
             add(cluster, user.domain, true);
             continue;
         }
-        match estate.get::<Cluster>(&user.cluster).and_then(|it| it.spec.infrastructure_ref.to(Kind::ProxmoxCluster)) {
+        match store.get::<Cluster>(&user.cluster).and_then(|it| it.spec.infrastructure_ref.to(Kind::ProxmoxCluster)) {
             Some(name) => {
                 remote.missed(Kind::ProxmoxCluster, &meta.sibling(name));
                 continue;
@@ -130,12 +130,12 @@ pub fn targets<'a>(kind: Kind, meta: &'a Meta, spec: &'a MachineSpec, facts: Fac
                 [Kind::Cluster, Kind::ProxmoxCluster].into_iter().for_each(|kind| remote.missed(kind, &user.cluster))
             }
         }
-        if let Some(namesake) = estate.get::<ProxmoxCluster>(&user.cluster) {
+        if let Some(namesake) = store.get::<ProxmoxCluster>(&user.cluster) {
             add(namesake, user.domain, false);
         }
     }
     let pinned = given(&spec.region).is_some();
-    let mut neighbours = estate.in_namespace::<ProxmoxCluster>(namespace);
+    let mut neighbours = store.in_namespace::<ProxmoxCluster>(namespace);
     let only_neighbour = neighbours.next().filter(|_| neighbours.next().is_none());
     if users.is_empty() && kind.is_template() {
         remote.missed(Kind::MachineDeployment, &meta.sibling(""));
@@ -190,7 +190,7 @@ fn zones<'a>(spec: &'a MachineSpec, cluster: &'a ProxmoxCluster, domain: Domain<
         Domain::Unknown if !spec.allowed_zones.is_empty() => open(None),
         Domain::Unknown => {
             // A cluster whose zones all name regions has no Proxmox outside them, unless the machine names one.
-            let has_own = given(&spec.region).is_some() || Source::has_own(cluster);
+            let has_own = given(&spec.region).is_some() || CredentialSource::has_own(cluster);
             let own = open(None).into_iter().filter(|zone| zone.is_some() || has_own);
             // Nothing shows that a machine with a region would be given the failure domain of another.
             let domains = cluster.failure_domains().filter(|zone| conflicting_region(spec, cluster, zone).is_none());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster};
 use crate::facts::inventory::{Inventory, Load, Storage, fixture};
-use crate::facts::{Credentials, Estate, Facts, ProxmoxIdentity, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, ProxmoxIdentity, Remote, Store};
 
 struct Case {
     inventory: Inventory,
@@ -23,13 +23,13 @@ impl Remote for Case {
         true
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         Credentials::Found { url: format!("https://{}", source.region().unwrap_or("own")).into() }
     }
 
-    fn sight(&self, source: &Source) -> Sight {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         let name = if source.region() == Some("west") { "west" } else { "east" };
-        Sight::Seen(Arc::new(Inventory { cluster_name: Some(name.into()), ..self.inventory.clone() }))
+        InventoryState::Seen(Arc::new(Inventory { cluster_name: Some(name.into()), ..self.inventory.clone() }))
     }
 }
 
@@ -52,9 +52,9 @@ impl Case {
         let cluster =
             json!({"spec": {"allowedNodes": self.allowed, "schedulerHints": {"memoryAdjustment": self.adjustment}}});
         let cluster: ProxmoxCluster = serde_json::from_value(cluster).unwrap();
-        let (target, estate) = (&Target::new("n", &spec, Some(&cluster), None), &Estate::default());
+        let (target, store) = (&Target::new("n", &spec, Some(&cluster), None), &Store::default());
         let Case { inventory, cordon, waivers, .. } = self;
-        let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+        let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
         evaluate(request, &self.loads).choose(&self.shunned)
     }
 
@@ -215,9 +215,9 @@ fn the_iso_goes_to_shared_storage_only_for_a_node_that_is_no_endpoint() {
 
 #[test]
 fn builds_and_migrations_count_on_their_proxmox_whichever_credentials_lead_there() {
-    let (case, estate, key) = (Case::on(&[]), Estate::default(), |name| Key::new("n", name));
+    let (case, store, key) = (Case::on(&[]), Store::default(), |name| Key::new("n", name));
     let through = |region: &str, memory_mib, vmid| {
-        let (source, size) = (Source::Region(region.into()), Size { memory_mib, cpus: 1 });
+        let (source, size) = (CredentialSource::Region(region.into()), Size { memory_mib, cpus: 1 });
         Reservation { source, zone: None, node: "pve2".into(), size, vmid: Some(vmid) }
     };
     let builds = [("a", through("east", 1, 201)), ("b", through("west", 10, 202)), ("own", through("east", 100, 203))];
@@ -225,10 +225,7 @@ fn builds_and_migrations_count_on_their_proxmox_whichever_credentials_lead_there
         builds: builds.map(|(name, it)| (key(name), it)).into(),
         migrations: [(key("c"), through("alias", 1000, 204))].into(),
     };
-    let proxmox = ProxmoxIdentity::of(Source::Process, Facts { estate: &estate, remote: &case });
-    assert_eq!(
-        reservations.loads(&key("own"), &estate, &proxmox, &case.inventory).of("pve2").reserved.memory_mib,
-        1001
-    );
-    assert_eq!(reservations.vmids(&key("own"), &estate, &proxmox), [201, 204].into());
+    let proxmox = ProxmoxIdentity::of(CredentialSource::Process, Facts { store: &store, remote: &case });
+    assert_eq!(reservations.loads(&key("own"), &store, &proxmox, &case.inventory).of("pve2").reserved.memory_mib, 1001);
+    assert_eq!(reservations.vmids(&key("own"), &store, &proxmox), [201, 204].into());
 }

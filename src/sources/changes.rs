@@ -1,4 +1,4 @@
-//! The estate as tasks share it, and news of what changes in it and in Proxmox.
+//! The store as tasks share it, and news of what changes in it and in Proxmox.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -7,23 +7,23 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::api::{Key, Kind};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Change, Coverage, Entry, Estate, Source, Unreadable};
+use crate::facts::{Change, Coverage, CredentialSource, Entry, Store, Unreadable};
 
-pub enum News {
+pub enum Trigger {
     Object(Change),
     /// Some kind was listed in full or found not to be installed, or an object began or ceased to be unreadable.
     Coverage,
     /// The credentials behind these sources changed, or whether their Proxmox answers, or what it shows.
     Proxmox {
-        sources: Vec<Source>,
+        sources: Vec<CredentialSource>,
         /// None where there was or is no inventory.
         before: Option<Arc<Inventory>>,
         after: Option<Arc<Inventory>>,
     },
 }
 
-/// Called on the task that made the change, so it must be quick. It may read the estate.
-pub type Listener = dyn Fn(&News) + Send + Sync;
+/// Called on the task that made the change, so it must be quick. It may read the store.
+pub type Listener = dyn Fn(&Trigger) + Send + Sync;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
@@ -39,42 +39,42 @@ impl Changes {
         listeners.push(Arc::downgrade(listener));
     }
 
-    /// Call it with no lock held, since listeners read the estate.
-    pub fn announce(&self, news: &News) {
+    /// Call it with no lock held, since listeners read the store.
+    pub fn announce(&self, trigger: &Trigger) {
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener(news));
+        listeners.iter().for_each(|listener| listener(trigger));
     }
 }
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct SharedEstate {
-    estate: Arc<RwLock<Estate>>,
-    /// For each kind that is being listed, the answers to our writes since the list began. Lock it before the estate.
+pub struct SharedStore {
+    store: Arc<RwLock<Store>>,
+    /// For each kind that is being listed, the answers to our writes since the list began. Lock it before the store.
     written_during_list: Arc<Mutex<HashMap<Kind, HashMap<Key, Entry>>>>,
     pub changes: Changes,
 }
 
-impl SharedEstate {
-    pub fn new(estate: Estate) -> SharedEstate {
-        SharedEstate {
-            estate: Arc::new(RwLock::new(estate)),
+impl SharedStore {
+    pub fn new(store: Store) -> SharedStore {
+        SharedStore {
+            store: Arc::new(RwLock::new(store)),
             written_during_list: Arc::default(),
             changes: Changes::default(),
         }
     }
 
     /// May be taken again while it is held. Hold it briefly, and never across an await.
-    pub fn read(&self) -> RwLockReadGuard<'_, Estate> {
-        self.estate.read_recursive()
+    pub fn read(&self) -> RwLockReadGuard<'_, Store> {
+        self.store.read_recursive()
     }
 
     pub(super) fn put(&self, entry: Entry) {
-        self.announce(self.modify(|estate| estate.put(entry)));
+        self.announce(self.modify(|store| store.put(entry)));
     }
 
     pub(super) fn put_unreadable(&self, object: Unreadable) {
-        self.announce(self.modify(|estate| estate.put_unreadable(object)));
+        self.announce(self.modify(|store| store.put_unreadable(object)));
     }
 
     /// Call it before the list is requested.
@@ -88,9 +88,9 @@ impl SharedEstate {
         let mut lists = self.written_during_list.lock();
         let written = lists.get_mut(&listed.kind()).and_then(|written| written.remove(&listed.key()));
         let newer = written.filter(|written| written.uid() == listed.uid() && written.version() > listed.version());
-        let news = self.modify(|estate| estate.replace(newer.unwrap_or(listed)));
+        let trigger = self.modify(|store| store.replace(newer.unwrap_or(listed)));
         drop(lists);
-        self.announce(news);
+        self.announce(trigger);
     }
 
     pub(super) fn end_list(&self, kind: Kind) {
@@ -100,9 +100,9 @@ impl SharedEstate {
     /// Stores the answer to a write of ours, so that the next pass does not act on the state before it. An object that
     /// is not held is not added: the watch may have seen it deleted since that write.
     pub(super) fn update(&self, entry: Entry) {
-        let (mut lists, mut estate) = (self.written_during_list.lock(), self.estate.write());
+        let (mut lists, mut store) = (self.written_during_list.lock(), self.store.write());
         let (kind, key) = (entry.kind(), entry.key());
-        if estate.entry(kind, &key).is_none_or(|known| known.uid() != entry.uid()) {
+        if store.entry(kind, &key).is_none_or(|known| known.uid() != entry.uid()) {
             return;
         }
         if let Some(written) = lists.get_mut(&kind)
@@ -110,32 +110,32 @@ impl SharedEstate {
         {
             written.insert(key, entry.clone());
         }
-        let change = estate.put(entry);
-        drop((lists, estate));
-        self.announce(change.map(News::Object));
+        let change = store.put(entry);
+        drop((lists, store));
+        self.announce(change.map(Trigger::Object));
     }
 
     pub(super) fn remove(&self, kind: Kind, key: &Key) {
-        self.announce(self.modify(|estate| estate.remove(kind, key)));
+        self.announce(self.modify(|store| store.remove(kind, key)));
     }
 
     pub(super) fn set_coverage(&self, kind: Kind, coverage: Coverage) {
         if self.read().coverage(kind) != coverage {
-            self.estate.write().set_coverage(kind, coverage);
-            self.changes.announce(&News::Coverage);
+            self.store.write().set_coverage(kind, coverage);
+            self.changes.announce(&Trigger::Coverage);
         }
     }
 
     /// Changes one object, and gives what is to be announced once no lock is held.
-    fn modify(&self, change: impl FnOnce(&mut Estate) -> Option<Change>) -> Vec<News> {
-        let mut estate = self.estate.write();
-        let unreadable = estate.count_unreadable();
-        let change = change(&mut estate).map(News::Object);
-        change.into_iter().chain((estate.count_unreadable() != unreadable).then_some(News::Coverage)).collect()
+    fn modify(&self, change: impl FnOnce(&mut Store) -> Option<Change>) -> Vec<Trigger> {
+        let mut store = self.store.write();
+        let unreadable = store.count_unreadable();
+        let change = change(&mut store).map(Trigger::Object);
+        change.into_iter().chain((store.count_unreadable() != unreadable).then_some(Trigger::Coverage)).collect()
     }
 
-    fn announce(&self, news: impl IntoIterator<Item = News>) {
-        news.into_iter().for_each(|news| self.changes.announce(&news));
+    fn announce(&self, trigger: impl IntoIterator<Item = Trigger>) {
+        trigger.into_iter().for_each(|trigger| self.changes.announce(&trigger));
     }
 }
 
@@ -154,12 +154,12 @@ mod tests {
 
     /// What is held after a list, given what was held before it and what we wrote meanwhile.
     fn after_list(held: Entry, written: Option<Entry>, listed: Entry) -> Entry {
-        let estate = SharedEstate::new(Estate::default());
-        estate.put(held);
-        estate.begin_list(KIND);
-        written.into_iter().for_each(|entry| estate.update(entry));
-        estate.put_listed(listed);
-        estate.read().entry(KIND, &Key::global("n")).unwrap().clone()
+        let store = SharedStore::new(Store::default());
+        store.put(held);
+        store.begin_list(KIND);
+        written.into_iter().for_each(|entry| store.update(entry));
+        store.put_listed(listed);
+        store.read().entry(KIND, &Key::global("n")).unwrap().clone()
     }
 
     #[test]
@@ -180,8 +180,8 @@ mod tests {
 
     #[test]
     fn a_list_that_shows_nothing_new_wakes_nothing() {
-        let mut estate = Estate::default();
-        estate.put(namespace(3, "a"));
-        assert!(estate.replace(namespace(3, "a")).is_none());
+        let mut store = Store::default();
+        store.put(namespace(3, "a"));
+        assert!(store.replace(namespace(3, "a")).is_none());
     }
 }

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::SharedEstate;
+use super::SharedStore;
 use crate::api::{Key, Kind};
 use crate::facts::Entry;
 
@@ -48,18 +48,18 @@ impl KubeError {
 
 type Result<T> = std::result::Result<T, KubeError>;
 
-/// Cheap to clone. Every call ends within [`TIMEOUT`]. What a patch returns is in the estate before the call returns.
+/// Cheap to clone. Every call ends within [`TIMEOUT`]. What a patch returns is in the store before the call returns.
 #[derive(Clone)]
 pub struct Kube {
     pub client: kube::Client,
-    pub estate: SharedEstate,
+    pub store: SharedStore,
     served: Arc<Mutex<HashMap<Kind, &'static str>>>,
     in_flight: Arc<Semaphore>,
 }
 
 impl Kube {
-    pub fn new(client: kube::Client, estate: SharedEstate) -> Kube {
-        Kube { client, estate, served: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+    pub fn new(client: kube::Client, store: SharedStore) -> Kube {
+        Kube { client, store, served: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
     }
 
     /// A copy with a limit of its own on calls in flight, so that its calls and this one's do not wait for each other.
@@ -142,7 +142,7 @@ impl Kube {
         if kind != Kind::Secret
             && let Ok(entry) = Entry::read(kind, object.clone())
         {
-            self.estate.update(entry);
+            self.store.update(entry);
         }
         Ok(object)
     }

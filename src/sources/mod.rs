@@ -1,13 +1,13 @@
 //! Fills the facts from watches and inventories.
 
 mod changes;
-mod judge;
 mod kube;
 pub mod proxmox;
+mod validator;
 mod watch;
 
-pub use self::changes::{Listener, News, SharedEstate};
-pub use self::judge::{Judge, Reader};
+pub use self::changes::{Listener, SharedStore, Trigger};
 pub use self::kube::{FIELD_MANAGER, Kube, KubeError};
-pub use self::proxmox::{NoAccess, Proxmoxes, Site};
+pub use self::proxmox::{InventoryCache, NoAccess, Proxmoxes};
+pub use self::validator::{Reader, Validator};
 pub use self::watch::{start_watches, synced};

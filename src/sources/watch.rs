@@ -1,4 +1,4 @@
-//! Keeps the estate in step with the API server.
+//! Keeps the store in step with the API server.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
-use super::{Kube, KubeError, SharedEstate};
+use super::{Kube, KubeError, SharedStore};
 use crate::api::{Key, Kind};
 use crate::backoff::Backoff;
 use crate::facts::{Coverage, Entry};
@@ -34,7 +34,7 @@ pub fn start_watches(kube: &Kube, mode: Mode, namespace: Option<&str>) -> JoinSe
     for &kind in Kind::ALL {
         let is_our_addition = kind.is_ours() && !Kind::SHARED.contains(&kind);
         if kind == Kind::Secret || (mode == Mode::Guard && is_our_addition) {
-            kube.estate.set_coverage(kind, Coverage::NotInstalled);
+            kube.store.set_coverage(kind, Coverage::NotInstalled);
         } else {
             let watch = watch(kube.clone(), kind, namespace.filter(|_| kind.namespaced()).map(str::to_owned));
             watches.spawn(health::essential(format!("the watch of {kind}"), watch));
@@ -45,7 +45,7 @@ pub fn start_watches(kube: &Kube, mode: Mode, namespace: Option<&str>) -> JoinSe
 
 /// Waits until every kind has been listed once, or found not to be installed.
 pub async fn synced(kube: &Kube) {
-    while Kind::ALL.iter().any(|kind| kube.estate.read().coverage(*kind) == Coverage::Syncing) {
+    while Kind::ALL.iter().any(|kind| kube.store.read().coverage(*kind) == Coverage::Syncing) {
         sleep(10 * POLL).await;
     }
 }
@@ -69,7 +69,7 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
             }
             Err(KubeError::NotInstalled(_)) => {
                 sweep(&kube, kind, &HashSet::new());
-                kube.estate.set_coverage(kind, Coverage::NotInstalled);
+                kube.store.set_coverage(kind, Coverage::NotInstalled);
                 sleep(DISCOVERY_INTERVAL).await;
                 continue;
             }
@@ -94,19 +94,19 @@ async fn list_and_watch(kube: &Kube, kind: Kind, version: &str, namespace: Optio
         match events.next().await.expect("a watcher's stream never ends") {
             Ok(Event::Init) => {
                 listed.clear();
-                kube.estate.begin_list(kind);
+                kube.store.begin_list(kind);
             }
             Ok(Event::InitApply(object)) => {
                 listed.insert(key_of(&object));
-                store(kube, kind, version, object, SharedEstate::put_listed);
+                store(kube, kind, version, object, SharedStore::put_listed);
             }
             Ok(Event::InitDone) => {
                 sweep(kube, kind, &std::mem::take(&mut listed));
-                kube.estate.end_list(kind);
-                kube.estate.set_coverage(kind, Coverage::Complete);
+                kube.store.end_list(kind);
+                kube.store.set_coverage(kind, Coverage::Complete);
             }
-            Ok(Event::Apply(object)) => store(kube, kind, version, object, SharedEstate::put),
-            Ok(Event::Delete(object)) => kube.estate.remove(kind, &key_of(&object)),
+            Ok(Event::Apply(object)) => store(kube, kind, version, object, SharedStore::put),
+            Ok(Event::Delete(object)) => kube.store.remove(kind, &key_of(&object)),
             Err(error) => return error,
         }
     }
@@ -117,32 +117,32 @@ fn key_of(object: &DynamicObject) -> Key {
     Key::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
 }
 
-fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put: fn(&SharedEstate, Entry)) {
+fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put: fn(&SharedStore, Entry)) {
     object.metadata.managed_fields = None;
     let mut json = object.data;
     json["apiVersion"] = kind.api_version(version).into();
     json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
     match Entry::read_stored(kind, json) {
-        Ok(entry) => put(&kube.estate, entry),
+        Ok(entry) => put(&kube.store, entry),
         Err(object) => {
             warn!(%kind, key = %object.meta.key(), error = %object.error, "cannot decode the object, so it counts as unknown");
-            kube.estate.put_unreadable(*object);
+            kube.store.put_unreadable(*object);
         }
     }
 }
 
 /// Removes the objects that a list lacks. They were deleted while the watch was down.
 fn sweep(kube: &Kube, kind: Kind, listed: &HashSet<Key>) {
-    let gone: Vec<Key> = kube.estate.read().all_keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
-    gone.iter().for_each(|key| kube.estate.remove(kind, key));
+    let gone: Vec<Key> = kube.store.read().all_keys(kind).filter(|key| !listed.contains(key)).cloned().collect();
+    gone.iter().for_each(|key| kube.store.remove(kind, key));
 }
 
-/// Waits, briefly, until the estate has what the API server has now of one object, or of a namespace if the name is
+/// Waits, briefly, until the store has what the API server has now of one object, or of a namespace if the name is
 /// empty. The answer itself is not stored, since it could bring back an object that the watch has seen deleted.
 pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
     let is_watched = {
-        let estate = kube.estate.read();
-        estate.coverage(kind) != Coverage::NotInstalled && estate.is_in_scope(&key.namespace)
+        let store = kube.store.read();
+        store.coverage(kind) != Coverage::NotInstalled && store.is_in_scope(&key.namespace)
     };
     if !is_watched {
         return;
@@ -162,13 +162,13 @@ pub(super) async fn catch_up(kube: &Kube, kind: Kind, key: &Key) {
         })
         .collect();
     let is_level = || {
-        let estate = kube.estate.read();
+        let store = kube.store.read();
         if current.is_empty() && !whole_namespace {
-            return estate.entry(kind, key).is_none();
+            return store.entry(kind, key).is_none();
         }
-        versions.iter().all(|(key, version)| match estate.entry(kind, key) {
+        versions.iter().all(|(key, version)| match store.entry(kind, key) {
             Some(entry) => entry.version() >= *version,
-            None => estate.unreadable(kind, key).is_some(),
+            None => store.unreadable(kind, key).is_some(),
         })
     };
     let deadline = Instant::now() + CATCH_UP;
@@ -185,7 +185,7 @@ mod tests {
     use axum::http::{Response, StatusCode};
 
     use super::*;
-    use crate::facts::Estate;
+    use crate::facts::Store;
 
     #[tokio::test]
     async fn a_watch_that_dies_fails_the_liveness_probe() {
@@ -193,8 +193,7 @@ mod tests {
             panic!("on purpose")
         }
         let client = kube::Client::new(tower::service_fn(broken), "default");
-        let mut watches =
-            start_watches(&Kube::new(client, SharedEstate::new(Estate::watching(None))), Mode::Guard, None);
+        let mut watches = start_watches(&Kube::new(client, SharedStore::new(Store::watching(None))), Mode::Guard, None);
         while watches.join_next().await.is_some() {}
         let (status, page) = health::healthz();
         assert!(page.contains("the watch of ProxmoxMachine panicked"), "{page}");

@@ -9,7 +9,7 @@ use crate::api::foreign::IpAddressClaim;
 use crate::api::{
     self, AbandonedSpec, Key, Kind, Meta, Placement, ProxmoxMachine, ProxmoxMaintenance, Strategy, names,
 };
-use crate::facts::{Facts, Source};
+use crate::facts::{CredentialSource, Facts};
 use crate::maintenance;
 use crate::reconcile::Context;
 use crate::reconcile::context::paused;
@@ -25,7 +25,7 @@ pub async fn take_over(
     let is_abandon = |it: &&Arc<ProxmoxMaintenance>| {
         it.spec.strategy == Strategy::Abandon && !it.metadata.is_deleting() && !paused(&it.metadata, None).holds()
     };
-    let maintenances: Vec<_> = context.kube.estate.read().all().filter(is_abandon).cloned().collect();
+    let maintenances: Vec<_> = context.kube.store.read().all().filter(is_abandon).cloned().collect();
     for maintenance in maintenances {
         if let Some(placement) = stranded(context, machine, &maintenance).await {
             let record = create_record(context, machine, &maintenance, placement).await?;
@@ -45,20 +45,20 @@ pub async fn take_over(
 async fn stranded(context: &Context, machine: &ProxmoxMachine, maintenance: &ProxmoxMaintenance) -> Option<Placement> {
     let region = &maintenance.spec.region;
     let locate = |inventory| {
-        let estate = context.kube.estate.read();
-        let facts = Facts { estate: &estate, remote: &*context.proxmoxes };
-        maintenance::lives_in(facts, region, inventory, estate.machine(&machine.metadata.key())?)
+        let store = context.kube.store.read();
+        let facts = Facts { store: &store, remote: &*context.proxmoxes };
+        maintenance::lives_in(facts, region, inventory, store.machine(&machine.metadata.key())?)
     };
     // The machines of other regions must not wait for this one's first read.
-    let source = Source::Region(region.clone());
+    let source = CredentialSource::Region(region.clone());
     context.proxmoxes.fetch_credentials(&source).await;
     locate(None)?;
 
-    let site = match context.proxmoxes.site(&source).await {
+    let cache = match context.proxmoxes.cache(&source).await {
         Err(NoAccess::Unknown(_)) => return None,
-        site => site.ok(),
+        cache => cache.ok(),
     };
-    let inventory = site.as_ref().and_then(|site| site.latest().ok()).map(|snapshot| snapshot.inventory);
+    let inventory = cache.as_ref().and_then(|cache| cache.latest().ok()).map(|snapshot| snapshot.inventory);
     let inventory = inventory.as_deref();
     let node =
         locate(inventory).filter(|node| maintenance.spec.covers(node) && maintenance::is_silent(inventory, node))?;
@@ -69,7 +69,7 @@ async fn stranded(context: &Context, machine: &ProxmoxMachine, maintenance: &Pro
     let placement = machine.spec.placement.clone();
     let placement = placement.unwrap_or_else(|| Placement { vmid: machine.spec.vmid, uuid, ..Placement::default() });
     placement.vmid?;
-    let proxmox = site.map_or_else(|| placement.proxmox.clone(), |site| site.client().access().url().to_string());
+    let proxmox = cache.map_or_else(|| placement.proxmox.clone(), |cache| cache.client().access().url().to_string());
     let has_iso = !machine.status.conditions.holds(api::BOOTSTRAP_DATA_REMOVED);
     let iso_storage = placement.iso_storage.clone().filter(|_| has_iso);
     Some(Placement { proxmox, region: None, node: Some(node), iso_storage, ..placement })

@@ -16,10 +16,10 @@ use super::machine::restore::{self, Restored};
 use super::unmarked::is_unmarked;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given, seconds};
-use crate::facts::{Estate, Facts, Relation, Source};
+use crate::facts::{CredentialSource, Facts, Relation, Store};
 use crate::maintenance;
 use crate::proxmox::Error;
-use crate::sources::News;
+use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxAbandonedVM;
 const DESTROYED: &str = "Destroyed";
@@ -34,13 +34,17 @@ impl Reconciler for AbandonedReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        let regions: Vec<Key> = match news {
-            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
-            News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => vec![change.key.clone()],
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        let regions: Vec<Key> = match trigger {
+            Trigger::Proxmox { sources, .. } => {
+                sources.iter().filter_map(CredentialSource::region).map(Key::global).collect()
+            }
+            Trigger::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
+                vec![change.key.clone()]
+            }
             _ => Vec::new(),
         };
-        regions.iter().flat_map(|region| estate.keys_linked(KIND, Relation::Region, region)).cloned().collect()
+        regions.iter().flat_map(|region| store.keys_linked(KIND, Relation::Region, region)).cloned().collect()
     }
 
     fn reconcile<'a>(&'a self, _: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
@@ -81,13 +85,13 @@ impl AbandonedReconciler {
     async fn destroy(&self, record: &ProxmoxAbandonedVm) -> Result<Condition, Error> {
         let (context, meta, spec) = (&self.context, &record.metadata, &record.spec);
         let placement = &spec.placement;
-        let site = match context.proxmoxes.site(&Source::Region(spec.region.clone())).await {
-            Ok(site) => site,
+        let cache = match context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await {
+            Ok(cache) => cache,
             Err(why) => return Ok(pending(AWAITING, why.to_string())),
         };
-        let Ok(snapshot) = site.latest() else { return Ok(pending(AWAITING, "The region does not answer.")) };
+        let Ok(snapshot) = cache.latest() else { return Ok(pending(AWAITING, "The region does not answer.")) };
         let is_home = {
-            let facts = Facts { estate: &context.kube.estate.read(), remote: &*context.proxmoxes };
+            let facts = Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes };
             maintenance::is_url_of(facts, &spec.region, &placement.proxmox)
         };
         if !is_home {
@@ -103,7 +107,7 @@ impl AbandonedReconciler {
         }
         let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
         let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
-        if is_unmarked(&site, &mark).await? {
+        if is_unmarked(&cache, &mark).await? {
             let message = format!(
                 "The VM has no ownership mark, or another SMBIOS uuid, so it is left alone, with its addresses. \
                  To destroy it yourself, run `qm stop {vmid} && qm destroy {vmid} --purge` on its node."
@@ -112,7 +116,7 @@ impl AbandonedReconciler {
         }
         let node = host.or(given(&placement.node)).unwrap_or_default();
         let Destruction::Done(left) =
-            destroy(&site, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
+            destroy(&cache, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
         else {
             return Err(Error::LockTimeout("too many other VMs are being destroyed".into()));
         };
@@ -120,11 +124,11 @@ impl AbandonedReconciler {
             context.event(KIND, meta, true, VOLUME_LEFT, &volume.to_string()).await;
         }
         if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage))
-            && let Some(message) = iso::discard(&site, node, storage, &mark.iso_name(), true).await?
+            && let Some(message) = iso::discard(&cache, node, storage, &mark.iso_name(), true).await?
         {
             context.event(KIND, meta, true, iso::ISO_LEFT, &message).await;
         }
-        if let Some(Restored { vm, is_running: true }) = restore::find(&site, &mark, None).await? {
+        if let Some(Restored { vm, is_running: true }) = restore::find(&cache, &mark, None).await? {
             let message = format!(
                 "VM {0} was restored from the machine's, and may be running with its addresses. To free them, run \
                  `qm stop {0}` on {1}.",

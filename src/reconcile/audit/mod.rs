@@ -11,9 +11,9 @@ pub use self::verdict::{Ledger, Verdict};
 pub use self::wake::woken_by;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Key, Kind, VALIDATED};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::rules::Mode;
-use crate::sources::News;
+use crate::sources::Trigger;
 
 /// The reconciler of objects that are only audited: cluster templates, and in guard mode all.
 pub struct Auditor {
@@ -49,8 +49,8 @@ impl Reconciler for Auditor {
         self.kind
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        woken_by(self.kind, news, estate)
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        woken_by(self.kind, trigger, store)
     }
 
     fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, anyhow::Result<Next>> {

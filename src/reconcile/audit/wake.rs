@@ -5,34 +5,35 @@ use std::collections::BTreeSet;
 use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
 use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Change, Entry, Estate, Relation, Source, infrastructure_of};
-use crate::sources::News;
+use crate::facts::{Change, CredentialSource, Entry, Relation, Store, infrastructure_of};
+use crate::sources::Trigger;
 
 /// The objects of a kind to judge again. Machines that have a VM are left out: no fact outside them bears on them.
-pub fn woken_by(kind: Kind, news: &News, estate: &Estate) -> Vec<Key> {
-    let keys = match (kind, news) {
-        (Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate, _) => machines_after(kind, news, estate),
-        (_, News::Proxmox { before: Some(before), after: Some(after), .. }) if same_hypervisors(before, after) => {
+pub fn woken_by(kind: Kind, trigger: &Trigger, store: &Store) -> Vec<Key> {
+    let keys = match (kind, trigger) {
+        (Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate, _) => machines_after(kind, trigger, store),
+        (_, Trigger::Proxmox { before: Some(before), after: Some(after), .. }) if same_hypervisors(before, after) => {
             BTreeSet::new()
         }
-        (Kind::ProxmoxCluster, News::Object(change)) => clusters_after(change, estate),
-        (Kind::ProxmoxCluster, News::Proxmox { sources, .. }) => clusters_using(sources, estate),
-        (Kind::ProxmoxClusterTemplate, _) => cluster_templates_after(news, estate),
+        (Kind::ProxmoxCluster, Trigger::Object(change)) => clusters_after(change, store),
+        (Kind::ProxmoxCluster, Trigger::Proxmox { sources, .. }) => clusters_using(sources, store),
+        (Kind::ProxmoxClusterTemplate, _) => cluster_templates_after(trigger, store),
         _ => BTreeSet::new(),
     };
     keys.into_iter().collect()
 }
 
 /// The ProxmoxClusters that use any of these credentials.
-fn clusters_using(sources: &[Source], estate: &Estate) -> BTreeSet<Key> {
+fn clusters_using(sources: &[CredentialSource], store: &Store) -> BTreeSet<Key> {
     let linked =
-        |relation, to: &Key| estate.keys_linked(Kind::ProxmoxCluster, relation, to).cloned().collect::<Vec<_>>();
-    let users = |source: &Source| match source {
-        Source::Region(name) => linked(Relation::Region, &Key::global(name)),
-        Source::Secret(key) => linked(Relation::Secret, key),
-        Source::Process => {
-            let uses_process = |it: &ProxmoxCluster| Source::of_cluster("", &it.spec, None) == Source::Process;
-            estate.all::<ProxmoxCluster>().filter(|it| uses_process(it)).map(|it| it.metadata.key()).collect()
+        |relation, to: &Key| store.keys_linked(Kind::ProxmoxCluster, relation, to).cloned().collect::<Vec<_>>();
+    let users = |source: &CredentialSource| match source {
+        CredentialSource::Region(name) => linked(Relation::Region, &Key::global(name)),
+        CredentialSource::Secret(key) => linked(Relation::Secret, key),
+        CredentialSource::Process => {
+            let uses_process =
+                |it: &ProxmoxCluster| CredentialSource::of_cluster("", &it.spec, None) == CredentialSource::Process;
+            store.all::<ProxmoxCluster>().filter(|it| uses_process(it)).map(|it| it.metadata.key()).collect()
         }
     };
     sources.iter().flat_map(users).collect()
@@ -69,72 +70,72 @@ fn is_relevant(change: &Change) -> bool {
     kinds.contains(&change.kind) && change.is_edit()
 }
 
-fn clusters_in(namespace: &str, estate: &Estate) -> BTreeSet<Key> {
-    estate.in_namespace::<ProxmoxCluster>(namespace).map(|it| it.metadata.key()).collect()
+fn clusters_in(namespace: &str, store: &Store) -> BTreeSet<Key> {
+    store.in_namespace::<ProxmoxCluster>(namespace).map(|it| it.metadata.key()).collect()
 }
 
-fn clusters_after(change: &Change, estate: &Estate) -> BTreeSet<Key> {
+fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
     if !is_relevant(change) {
         return BTreeSet::new();
     }
     match change.kind {
         Kind::ProxmoxCluster | Kind::InClusterIPPool | Kind::GlobalInClusterIPPool => {
-            let holders = change.sides().flat_map(Entry::holdings).flat_map(|span| estate.holders(span));
+            let holders = change.sides().flat_map(Entry::address_index).flat_map(|span| store.holders(span));
             holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone()).collect()
         }
         Kind::Cluster => change.linked(Relation::Infrastructure),
         Kind::MachineDeployment | Kind::KubeadmControlPlane => {
             let owners = change.linked(Relation::Cluster);
-            owners.iter().filter_map(|key| infrastructure_of(estate, key)).map(|it| it.metadata.key()).collect()
+            owners.iter().filter_map(|key| infrastructure_of(store, key)).map(|it| it.metadata.key()).collect()
         }
-        Kind::ProxmoxRegion => clusters_using(&[Source::Region(change.key.name.clone())], estate),
-        Kind::ProxmoxClusterTemplate => clusters_in(&change.key.namespace, estate),
-        Kind::Namespace => clusters_in(&change.key.name, estate),
+        Kind::ProxmoxRegion => clusters_using(&[CredentialSource::Region(change.key.name.clone())], store),
+        Kind::ProxmoxClusterTemplate => clusters_in(&change.key.namespace, store),
+        Kind::Namespace => clusters_in(&change.key.name, store),
         _ => BTreeSet::new(),
     }
 }
 
 /// There is one for each ClusterClass, so they need no index.
-fn cluster_templates_after(news: &News, estate: &Estate) -> BTreeSet<Key> {
-    let using = |sources: &[Source]| {
+fn cluster_templates_after(trigger: &Trigger, store: &Store) -> BTreeSet<Key> {
+    let using = |sources: &[CredentialSource]| {
         let uses = |template: &ProxmoxClusterTemplate| {
-            let own = Source::all_of_cluster(&template.metadata.namespace, &template.spec.template.spec);
+            let own = CredentialSource::all_of_cluster(&template.metadata.namespace, &template.spec.template.spec);
             own.iter().any(|(source, _)| sources.contains(source))
         };
-        estate.all::<ProxmoxClusterTemplate>().filter(|it| uses(it)).map(|it| it.metadata.key()).collect()
+        store.all::<ProxmoxClusterTemplate>().filter(|it| uses(it)).map(|it| it.metadata.key()).collect()
     };
-    match news {
-        News::Proxmox { sources, .. } => using(sources),
-        News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
-            using(&[Source::Region(change.key.name.clone())])
+    match trigger {
+        Trigger::Proxmox { sources, .. } => using(sources),
+        Trigger::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
+            using(&[CredentialSource::Region(change.key.name.clone())])
         }
-        News::Object(change) if change.kind == Kind::Namespace && change.is_edit() => {
-            estate.in_namespace::<ProxmoxClusterTemplate>(&change.key.name).map(|it| it.metadata.key()).collect()
+        Trigger::Object(change) if change.kind == Kind::Namespace && change.is_edit() => {
+            store.in_namespace::<ProxmoxClusterTemplate>(&change.key.name).map(|it| it.metadata.key()).collect()
         }
         _ => BTreeSet::new(),
     }
 }
 
-fn machines_after(kind: Kind, news: &News, estate: &Estate) -> BTreeSet<Key> {
-    let owner = |key: &Key| estate.cluster_of(Kind::ProxmoxCluster, &estate.get::<ProxmoxCluster>(key)?.metadata);
-    let of_cluster = |cluster: Key| members(kind, &cluster, estate);
-    let of_sources = |sources: &[Source]| {
+fn machines_after(kind: Kind, trigger: &Trigger, store: &Store) -> BTreeSet<Key> {
+    let owner = |key: &Key| store.cluster_of(Kind::ProxmoxCluster, &store.get::<ProxmoxCluster>(key)?.metadata);
+    let of_cluster = |cluster: Key| members(kind, &cluster, store);
+    let of_sources = |sources: &[CredentialSource]| {
         let mut keys: BTreeSet<Key> =
-            clusters_using(sources, estate).iter().filter_map(owner).flat_map(of_cluster).collect();
-        for region in sources.iter().filter_map(Source::region) {
-            keys.extend(estate.keys_linked(kind, Relation::Region, &Key::global(region)).cloned());
+            clusters_using(sources, store).iter().filter_map(owner).flat_map(of_cluster).collect();
+        for region in sources.iter().filter_map(CredentialSource::region) {
+            keys.extend(store.keys_linked(kind, Relation::Region, &Key::global(region)).cloned());
         }
         keys
     };
-    let change = match news {
-        News::Proxmox { sources, .. } => return of_sources(sources),
-        News::Object(change) if is_relevant(change) => change,
+    let change = match trigger {
+        Trigger::Proxmox { sources, .. } => return of_sources(sources),
+        Trigger::Object(change) if is_relevant(change) => change,
         _ => return BTreeSet::new(),
     };
     let of_namespace = |namespace: &str| {
         let here = |key: &&Key| namespace.is_empty() || key.namespace == namespace;
-        let unbuilt = |key: &&Key| estate.machine(key).is_none_or(|machine| !machine.built);
-        estate.keys(kind).filter(here).filter(unbuilt).cloned().collect()
+        let unbuilt = |key: &&Key| store.machine(key).is_none_or(|machine| !machine.has_provider_id);
+        store.keys(kind).filter(here).filter(unbuilt).cloned().collect()
     };
     match change.kind {
         Kind::Cluster => of_cluster(change.key.clone()),
@@ -146,41 +147,43 @@ fn machines_after(kind: Kind, news: &News, estate: &Estate) -> BTreeSet<Key> {
         }
         // For its waivers.
         Kind::ProxmoxMachineTemplate if !kind.is_template() => {
-            let template = estate.get::<ProxmoxMachineTemplate>(&change.key);
-            template.into_iter().flat_map(|it| estate.clusters_using(&it.metadata)).flat_map(of_cluster).collect()
+            let template = store.get::<ProxmoxMachineTemplate>(&change.key);
+            template.into_iter().flat_map(|it| store.clusters_using(&it.metadata)).flat_map(of_cluster).collect()
         }
-        Kind::ProxmoxRegion => of_sources(&[Source::Region(change.key.name.clone())]),
+        Kind::ProxmoxRegion => of_sources(&[CredentialSource::Region(change.key.name.clone())]),
         Kind::ProxmoxStorage => of_sources(
-            &change.linked(Relation::Region).into_iter().map(|key| Source::Region(key.name)).collect::<Vec<_>>(),
+            &change
+                .linked(Relation::Region)
+                .into_iter()
+                .map(|key| CredentialSource::Region(key.name))
+                .collect::<Vec<_>>(),
         ),
         Kind::InClusterIPPool | Kind::GlobalInClusterIPPool => match change.linked(Relation::Owner) {
             owners if owners.is_empty() => of_namespace(&change.key.namespace),
             owners => owners.iter().filter_map(owner).flat_map(of_cluster).collect(),
         },
-        Kind::Namespace => {
-            clusters_in(&change.key.name, estate).iter().filter_map(owner).flat_map(of_cluster).collect()
-        }
+        Kind::Namespace => clusters_in(&change.key.name, store).iter().filter_map(owner).flat_map(of_cluster).collect(),
         _ => BTreeSet::new(),
     }
 }
 
 /// A Cluster's templates, or its machines that are not built.
-fn members(kind: Kind, cluster: &Key, estate: &Estate) -> BTreeSet<Key> {
+fn members(kind: Kind, cluster: &Key, store: &Store) -> BTreeSet<Key> {
     if !kind.is_template() {
-        return estate
+        return store
             .machines_of(cluster)
-            .filter(|machine| !machine.built)
+            .filter(|machine| !machine.has_provider_id)
             .map(|machine| machine.key.clone())
             .collect();
     }
-    let deployments = estate
+    let deployments = store
         .linked::<MachineDeployment>(Relation::Cluster, cluster)
         .map(|it| &it.spec.template.spec.infrastructure_ref);
     let control_planes =
-        estate.linked::<KubeadmControlPlane>(Relation::Cluster, cluster).map(|it| it.spec.infrastructure_ref());
+        store.linked::<KubeadmControlPlane>(Relation::Cluster, cluster).map(|it| it.spec.infrastructure_ref());
     let used =
         deployments.chain(control_planes).filter_map(|reference| reference.to(kind)).map(|name| cluster.sibling(name));
-    used.chain(estate.keys_linked(kind, Relation::Cluster, cluster).cloned()).collect()
+    used.chain(store.keys_linked(kind, Relation::Cluster, cluster).cloned()).collect()
 }
 
 #[cfg(test)]

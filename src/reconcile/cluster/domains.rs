@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::api::{FailureDomain, Key, ProxmoxCluster, Zone};
-use crate::facts::{Estate, Facts, Source};
+use crate::facts::{CredentialSource, Facts, Store};
 use crate::maintenance::{self, Standing};
 use crate::reconcile::Context;
 use crate::scheduler::Cordon;
@@ -20,16 +20,16 @@ const GLANCE: Duration = Duration::from_millis(200);
 /// The domains, and how soon they may change without any news.
 pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Vec<FailureDomain>, Option<Duration>) {
     let namespace = &cluster.metadata.namespace;
-    let source_of = |zone: &Zone| Source::of_cluster(namespace, &cluster.spec, Some(zone));
+    let source_of = |zone: &Zone| CredentialSource::of_cluster(namespace, &cluster.spec, Some(zone));
     let sources: BTreeSet<_> = cluster.spec.failure_domains().take(MAX_DOMAINS).map(source_of).collect();
     let standings = join_all(sources.iter().map(|source| standing(context, source, namespace))).await;
     let due = standings.iter().filter_map(|(_, due)| *due).min();
     let standings: BTreeMap<_, _> = sources.into_iter().zip(standings).collect();
 
-    let estate = context.kube.estate.read();
+    let store = context.kube.store.read();
     let observe = |zone: &Zone| {
         let source = source_of(zone);
-        let cordon = Cordon::on(&source, Facts { estate: &estate, remote: &*context.proxmoxes });
+        let cordon = Cordon::on(&source, Facts { store: &store, remote: &*context.proxmoxes });
         (standings.get(&source).map_or(Standing::Lost, |(standing, _)| standing.clone()), cordon)
     };
     let mut domains = maintenance::failure_domains(&cluster.spec, &cluster.status.failure_domains, &observe);
@@ -38,16 +38,16 @@ pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Ve
 }
 
 /// With the time until a Proxmox that is in doubt counts as lost.
-async fn standing(context: &Context, source: &Source, namespace: &str) -> (Standing, Option<Duration>) {
+async fn standing(context: &Context, source: &CredentialSource, namespace: &str) -> (Standing, Option<Duration>) {
     if context.permit(source, namespace).is_err() {
         return (Standing::Lost, None);
     }
-    let site = match tokio::time::timeout(GLANCE, context.proxmoxes.site(source)).await {
-        Ok(Ok(site)) => site,
+    let cache = match tokio::time::timeout(GLANCE, context.proxmoxes.cache(source)).await {
+        Ok(Ok(cache)) => cache,
         Ok(Err(NoAccess::Missing(_))) => return (Standing::Lost, None),
         _ => return (Standing::InDoubt, Some(context.settings.zone_grace)),
     };
-    match (site.outage(), site.snapshot()) {
+    match (cache.outage(), cache.snapshot()) {
         (None, Some(snapshot)) => (Standing::Answers(snapshot.inventory), None),
         (outage, _) => {
             let silence = outage.map(|outage| outage.since.elapsed()).unwrap_or_default();
@@ -57,8 +57,8 @@ async fn standing(context: &Context, source: &Source, namespace: &str) -> (Stand
     }
 }
 
-/// The clusters that a maintenance may concern. Which Proxmox it is about takes more than the estate to tell.
-pub fn clusters_with_domains(estate: &Estate) -> impl Iterator<Item = Key> {
-    let spread = estate.all::<ProxmoxCluster>().filter(|cluster| cluster.spec.failure_domains().next().is_some());
+/// The clusters that a maintenance may concern. Which Proxmox it is about takes more than the store to tell.
+pub fn clusters_with_domains(store: &Store) -> impl Iterator<Item = Key> {
+    let spread = store.all::<ProxmoxCluster>().filter(|cluster| cluster.spec.failure_domains().next().is_some());
     spread.map(|cluster| cluster.metadata.key())
 }

@@ -1,9 +1,9 @@
 //! The ProxmoxCluster reconciler: holds the Secret, makes the IPAM pools, and tells Cluster API when it may go on.
 
+mod availability;
 mod domains;
 mod overlap;
 mod pools;
-mod reach;
 mod readiness;
 mod status;
 
@@ -22,8 +22,8 @@ use crate::api::foreign::Cluster;
 use crate::api::{
     AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, names,
 };
-use crate::facts::{Estate, Relation, Source, infrastructure_of};
-use crate::sources::News;
+use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
+use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxCluster;
 /// For what no watch reports: a Secret that appears, or IPAM's webhook coming round.
@@ -40,26 +40,26 @@ impl Reconciler for ClusterReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        let mut keys = audit::woken_by(KIND, news, estate);
-        if let News::Proxmox { sources, before, after } = news {
-            let regions: Vec<_> = sources.iter().filter_map(Source::region).collect();
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        let mut keys = audit::woken_by(KIND, trigger, store);
+        if let Trigger::Proxmox { sources, before, after } = trigger {
+            let regions: Vec<_> = sources.iter().filter_map(CredentialSource::region).collect();
             if (before.is_none() || after.is_none()) && !regions.is_empty() {
-                keys.extend(reach::clusters_with_machines_in(estate, &regions));
+                keys.extend(availability::clusters_with_machines_in(store, &regions));
             }
             // Until now it may have been unknown which Proxmox the maintenance is about.
             let is_serviced = |name: &&str| {
-                estate.keys_linked(Kind::ProxmoxMaintenance, Relation::Region, &Key::global(name)).next().is_some()
+                store.keys_linked(Kind::ProxmoxMaintenance, Relation::Region, &Key::global(name)).next().is_some()
             };
             if before.is_none() && regions.iter().any(is_serviced) {
-                keys.extend(domains::clusters_with_domains(estate));
+                keys.extend(domains::clusters_with_domains(store));
             }
         }
-        let News::Object(change) = news else { return keys };
-        let of_cluster = |cluster: &Key| infrastructure_of(estate, cluster).map(|it| it.metadata.key());
+        let Trigger::Object(change) = trigger else { return keys };
+        let of_cluster = |cluster: &Key| infrastructure_of(store, cluster).map(|it| it.metadata.key());
         match change.kind {
-            Kind::Cluster => keys.extend(estate.keys_linked(KIND, Relation::Cluster, &change.key).cloned()),
-            Kind::ProxmoxMaintenance if change.is_edit() => keys.extend(domains::clusters_with_domains(estate)),
+            Kind::Cluster => keys.extend(store.keys_linked(KIND, Relation::Cluster, &change.key).cloned()),
+            Kind::ProxmoxMaintenance if change.is_edit() => keys.extend(domains::clusters_with_domains(store)),
             Kind::InClusterIPPool if change.is_edit() => keys.extend(change.linked(Relation::Owner)),
             Kind::ProxmoxMachine if status::location_changed(change) => {
                 keys.extend(change.linked(Relation::Cluster).iter().filter_map(of_cluster));
@@ -95,7 +95,7 @@ impl ClusterReconciler {
     async fn pass(&self, cluster: &Arc<ProxmoxCluster>) -> Result<Next> {
         let (context, meta) = (&self.context, &cluster.metadata);
         let owner_key = meta.owner(Kind::Cluster).map(|owner| meta.sibling(&owner.name));
-        let owner = owner_key.and_then(|key| context.kube.estate.read().get::<Cluster>(&key).cloned());
+        let owner = owner_key.and_then(|key| context.kube.store.read().get::<Cluster>(&key).cloned());
         let mut status = cluster.status.clone();
         let paused = paused(meta, owner.as_deref());
         status.conditions.set(paused.clone(), meta.generation);
@@ -140,7 +140,7 @@ impl ClusterReconciler {
         };
         context.set_finalizer(KIND, meta, names::CLUSTER_FINALIZER, true).await?;
 
-        let was_provisioned = context.kube.estate.read().is_provisioned(cluster);
+        let was_provisioned = context.kube.store.read().is_provisioned(cluster);
         if let Some(denial) = if was_provisioned { verdict.access_denial() } else { verdict.denial() } {
             status.conditions.set(Blocker::Invalid(denial).condition(READY), meta.generation);
             return Ok(Next::OnChange);
@@ -153,11 +153,13 @@ impl ClusterReconciler {
         let addresses: Vec<_> = endpoints.into_iter().filter_map(Endpoint::address).collect();
         let pools = pools::ensure(context, &self.pool_lock, cluster, &owner.metadata.name, &addresses).await?;
         let sources: Vec<_> =
-            Source::all_of_cluster(&meta.namespace, &cluster.spec).into_iter().map(|it| it.0).collect();
-        let mut pinned = reach::regions_of_machines(&context.kube.estate.read(), &owner.metadata.key());
+            CredentialSource::all_of_cluster(&meta.namespace, &cluster.spec).into_iter().map(|it| it.0).collect();
+        let mut pinned = availability::regions_of_machines(&context.kube.store.read(), &owner.metadata.key());
         pinned.retain(|region| !sources.contains(region));
-        let (own, pinned) =
-            tokio::join!(reach::all(context, &sources, &meta.namespace), reach::all(context, &pinned, &meta.namespace));
+        let (own, pinned) = tokio::join!(
+            availability::all(context, &sources, &meta.namespace),
+            availability::all(context, &pinned, &meta.namespace)
+        );
 
         let has_endpoint = endpoints.into_iter().any(Endpoint::is_complete);
         let was_ready = cluster.status.conditions.holds(READY);
@@ -171,7 +173,7 @@ impl ClusterReconciler {
         }
         let (domains, due) = domains::failure_domains(context, cluster).await;
         status.failure_domains = domains;
-        status::describe(status, cluster, &owner.metadata.key(), &context.kube.estate.read());
+        status::describe(status, cluster, &owner.metadata.key(), &context.kube.store.read());
         Ok(due
             .into_iter()
             .chain(observed.may_change_unseen().then_some(RETRY))
@@ -187,8 +189,8 @@ impl ClusterReconciler {
             return Ok(None);
         }
         let machines = {
-            let estate = context.kube.estate.read();
-            estate.cluster_of(KIND, meta).map_or(0, |owner| estate.machines_of(&owner).count())
+            let store = context.kube.store.read();
+            store.cluster_of(KIND, meta).map_or(0, |owner| store.machines_of(&owner).count())
         };
         if machines > 0 {
             return Ok(Some(Blocker::MachinesLeft(machines)));

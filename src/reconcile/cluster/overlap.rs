@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::readiness::Blocker;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster};
-use crate::facts::{Credentials, Facts, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, Remote};
 use crate::net::AddressSet;
 use crate::reconcile::Context;
 use crate::reconcile::audit::Verdict;
@@ -25,12 +25,12 @@ use crate::sources::{KubeError, Proxmoxes};
 const WATCH_PATIENCE: Duration = Duration::from_secs(5);
 const WATCH_POLL: Duration = Duration::from_millis(2);
 
-/// Holds the key of the last pool that was written, until the estate is known to show that write.
+/// Holds the key of the last pool that was written, until the store is known to show that write.
 #[derive(Default)]
 pub struct PoolLock(Mutex<Option<Key>>);
 
 impl PoolLock {
-    /// Gives the right to write this pool, once the estate shows every earlier write, also one whose reply was lost.
+    /// Gives the right to write this pool, once the store shows every earlier write, also one whose reply was lost.
     pub async fn acquire(&self, context: &Context, pool: &Key) -> Result<MutexGuard<'_, Option<Key>>, KubeError> {
         let mut last = self.0.lock().await;
         if let Some(key) = &*last {
@@ -49,8 +49,8 @@ async fn catch_up(context: &Context, key: &Key) -> Result<(), KubeError> {
     };
     let version = pool["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse().ok()).unwrap_or(0);
     let is_seen = || {
-        let (estate, kind) = (context.kube.estate.read(), Kind::InClusterIPPool);
-        estate.entry(kind, key).is_some_and(|seen| seen.version() >= version) || estate.unreadable(kind, key).is_some()
+        let (store, kind) = (context.kube.store.read(), Kind::InClusterIPPool);
+        store.entry(kind, key).is_some_and(|seen| seen.version() >= version) || store.unreadable(kind, key).is_some()
     };
     let seen = async {
         while !is_seen() {
@@ -67,36 +67,36 @@ pub async fn blocker(
     declared: &DeclaredPool<'_>,
     added: &AddressSet,
 ) -> Option<Blocker> {
-    let (blocker, unread) = judge(context, cluster, declared, added);
+    let (blocker, unread) = find_blocker(context, cluster, declared, added);
     if blocker.is_some() || unread.is_empty() {
         return blocker;
     }
     join_all(unread.iter().map(|source| context.proxmoxes.fetch_credentials(source))).await;
-    let (blocker, unread) = judge(context, cluster, declared, added);
+    let (blocker, unread) = find_blocker(context, cluster, declared, added);
     let doubt =
         "the credentials that tell whether another cluster has these addresses could not be read; it is tried again";
     blocker.or_else(|| (!unread.is_empty()).then(|| Blocker::PoolRefused(doubt.into())))
 }
 
 /// With the credentials that were asked for in vain.
-fn judge(
+fn find_blocker(
     context: &Context,
     cluster: &Arc<ProxmoxCluster>,
     declared: &DeclaredPool,
     added: &AddressSet,
-) -> (Option<Blocker>, BTreeSet<Source>) {
+) -> (Option<Blocker>, BTreeSet<CredentialSource>) {
     let remote = CachedCredentials { proxmoxes: &context.proxmoxes, unread: RefCell::default() };
-    let (estate, policy) = (context.kube.estate.read(), context.policy());
-    let facts = Facts { estate: &estate, remote: &remote };
+    let (store, policy) = (context.kube.store.read(), context.policy());
+    let facts = Facts { store: &store, remote: &remote };
 
     // The first pool decides between two new clusters, also where they share only an endpoint.
     let mut findings = Vec::new();
-    if !estate.is_provisioned(cluster) && !rules::has_pool(&estate, cluster) {
-        findings = rules::judge(&AnyObject::ProxmoxCluster(cluster.clone()), Occasion::Audit, facts, policy);
+    if !store.is_provisioned(cluster) && !rules::has_pool(&store, cluster) {
+        findings = rules::validate(&AnyObject::ProxmoxCluster(cluster.clone()), Occasion::Audit, facts, policy);
         findings.retain(|finding| finding.rule.scope == Scope::Neighbours);
     }
     let blocker = Verdict::new(findings).denial().map(Blocker::Invalid).or_else(|| {
-        let finding = rules::judge_new_addresses(cluster, declared, added, facts, policy)?;
+        let finding = rules::validate_new_addresses(cluster, declared, added, facts, policy)?;
         Verdict::new(vec![finding]).denial().map(Blocker::PoolRefused)
     });
     (blocker, remote.unread.take())
@@ -105,7 +105,7 @@ fn judge(
 /// Shows the rules no inventory, and notes the credentials that are not known.
 struct CachedCredentials<'a> {
     proxmoxes: &'a Proxmoxes,
-    unread: RefCell<BTreeSet<Source>>,
+    unread: RefCell<BTreeSet<CredentialSource>>,
 }
 
 impl Remote for CachedCredentials<'_> {
@@ -113,7 +113,7 @@ impl Remote for CachedCredentials<'_> {
         false
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         let credentials = Remote::credentials(self.proxmoxes, source);
         if credentials == Credentials::Unknown {
             self.unread.borrow_mut().insert(source.clone());
@@ -121,7 +121,7 @@ impl Remote for CachedCredentials<'_> {
         credentials
     }
 
-    fn sight(&self, _: &Source) -> Sight {
-        Sight::Unknown
+    fn inventory_state(&self, _: &CredentialSource) -> InventoryState {
+        InventoryState::Unknown
     }
 }

@@ -31,7 +31,7 @@ pub async fn ensure(
     let declared: Vec<_> = cluster.spec.pools().collect();
     for declared in declared {
         let key = cluster.metadata.sibling(&declared.name(&cluster.metadata.name));
-        let existing = context.kube.estate.read().get::<IpPool>(&key).cloned();
+        let existing = context.kube.store.read().get::<IpPool>(&key).cloned();
         let mut wanted = manifest(cluster, &declared, owner_name, endpoints);
         match &existing {
             Some(pool) if belongs_to_another(pool, cluster) => {

@@ -20,7 +20,7 @@ pub enum Blocker {
 }
 
 /// Whether the Proxmox behind one source of credentials answers.
-pub enum Reach {
+pub enum Availability {
     Answers,
     /// The first read has not ended.
     Pending,
@@ -62,9 +62,9 @@ pub struct Observed {
     pub was_ready: bool,
     pub pools: Option<Blocker>,
     /// Of the sources that the cluster names.
-    pub own: Vec<Reach>,
+    pub own: Vec<Availability>,
     /// Of the regions that only its machines name.
-    pub pinned: Vec<Reach>,
+    pub pinned: Vec<Availability>,
     pub has_endpoint: bool,
 }
 
@@ -76,13 +76,14 @@ impl Observed {
             Some(blocker) => blocker.condition(kind),
             None => Condition::new(kind, true, PROVISIONED, ""),
         };
-        let is_well = |reach: &Reach| match reach {
-            Reach::Answers => true,
-            Reach::Pending => self.was_ready,
-            Reach::Blocked(_) => false,
+        let is_well = |availability: &Availability| match availability {
+            Availability::Answers => true,
+            Availability::Pending => self.was_ready,
+            Availability::Blocked(_) => false,
         };
-        let blocked =
-            self.own.iter().find_map(|reach| if let Reach::Blocked(blocker) = reach { Some(blocker) } else { None });
+        let blocked = self.own.iter().find_map(|availability| {
+            if let Availability::Blocked(blocker) = availability { Some(blocker) } else { None }
+        });
         let slow = Blocker::Unreachable("Proxmox has not answered yet".into());
         let proxmox = blocked.or((!self.own.iter().any(is_well)).then_some(&slow));
         let runs = self.own.iter().chain(&self.pinned).any(is_well);
@@ -98,7 +99,9 @@ impl Observed {
 
     /// Whether something is amiss whose end may come without news.
     pub fn may_change_unseen(&self) -> bool {
-        let is_open = |reach: &Reach| matches!(reach, Reach::Pending | Reach::Blocked(Blocker::NoCredentials(_)));
+        let is_open = |availability: &Availability| {
+            matches!(availability, Availability::Pending | Availability::Blocked(Blocker::NoCredentials(_)))
+        };
         self.pools.is_some() || self.own.iter().any(is_open)
     }
 }
@@ -112,29 +115,29 @@ mod tests {
         ready.reason
     }
 
-    fn dead() -> Reach {
-        Reach::Blocked(Blocker::Unreachable(String::new()))
+    fn dead() -> Availability {
+        Availability::Blocked(Blocker::Unreachable(String::new()))
     }
 
-    fn running(own: Vec<Reach>) -> Observed {
+    fn running(own: Vec<Availability>) -> Observed {
         Observed { was_provisioned: true, was_ready: true, own, has_endpoint: true, ..Observed::default() }
     }
 
     #[test]
     fn the_endpoint_is_waited_for_last() {
-        let new = |pools, reach| ready(Observed { pools, own: vec![reach], ..Observed::default() });
+        let new = |pools, availability| ready(Observed { pools, own: vec![availability], ..Observed::default() });
         assert_eq!(new(Some(Blocker::IpamMissing), dead()), "IPAMNotInstalled");
         assert_eq!(new(None, dead()), "ProxmoxUnreachable");
-        assert_eq!(new(None, Reach::Pending), "ProxmoxUnreachable");
-        assert_eq!(new(None, Reach::Answers), "MissingControlPlaneEndpoint");
+        assert_eq!(new(None, Availability::Pending), "ProxmoxUnreachable");
+        assert_eq!(new(None, Availability::Answers), "MissingControlPlaneEndpoint");
     }
 
     #[test]
     fn a_running_cluster_is_ready_until_every_proxmox_has_failed() {
         let pools = Some(Blocker::PoolRefused(String::new()));
-        assert_eq!(ready(Observed { pools, ..running(vec![dead(), Reach::Answers]) }), PROVISIONED);
-        assert_eq!(ready(running(vec![Reach::Pending])), PROVISIONED);
-        assert_eq!(ready(Observed { pinned: vec![Reach::Answers], ..running(vec![dead()]) }), PROVISIONED);
+        assert_eq!(ready(Observed { pools, ..running(vec![dead(), Availability::Answers]) }), PROVISIONED);
+        assert_eq!(ready(running(vec![Availability::Pending])), PROVISIONED);
+        assert_eq!(ready(Observed { pinned: vec![Availability::Answers], ..running(vec![dead()]) }), PROVISIONED);
         assert_eq!(ready(Observed { pinned: vec![dead()], ..running(vec![dead()]) }), "ProxmoxUnreachable");
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use crate::api::{ClusterStatus, Key, LocalRef, NodeLocation, NodeLocations, ProxmoxCluster, ZonePools};
-use crate::facts::{Change, Entry, Estate};
+use crate::facts::{Change, Entry, Store};
 use crate::net::Family;
 
-pub fn describe(status: &mut ClusterStatus, cluster: &ProxmoxCluster, owner: &Key, estate: &Estate) {
+pub fn describe(status: &mut ClusterStatus, cluster: &ProxmoxCluster, owner: &Key, store: &Store) {
     // CAPMOX 0.7's name for `Ready`.
     status.conditions.remove("ClusterReady");
-    status.node_locations = node_locations(&cluster.status.node_locations, owner, estate);
+    status.node_locations = node_locations(&cluster.status.node_locations, owner, store);
     (status.pools, status.zone_pools) = (Vec::new(), Vec::new());
     for declared in cluster.spec.pools() {
         let pool = LocalRef { name: declared.name(&cluster.metadata.name) };
@@ -26,12 +26,12 @@ pub fn describe(status: &mut ClusterStatus, cluster: &ProxmoxCluster, owner: &Ke
     }
 }
 
-fn node_locations(before: &NodeLocations, owner: &Key, estate: &Estate) -> NodeLocations {
+fn node_locations(before: &NodeLocations, owner: &Key, store: &Store) -> NodeLocations {
     // CAPMOX records a node here before it does on the machine.
     let recorded = before.control_plane.iter().chain(&before.workers);
     let recorded: HashMap<&str, &str> = recorded.map(|it| (it.machine.name.as_str(), it.node.as_str())).collect();
     let mut locations = NodeLocations::default();
-    for machine in estate.machines_of(owner) {
+    for machine in store.machines_of(owner) {
         let Some(node) = machine.node.as_deref().or(recorded.get(machine.key.name.as_str()).copied()) else { continue };
         let role = if machine.control_plane { &mut locations.control_plane } else { &mut locations.workers };
         role.push(NodeLocation {

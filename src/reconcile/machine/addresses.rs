@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
 use crate::api::{Kind, Meta, PoolRef, names};
 use crate::bootstrap::Address;
-use crate::facts::{Estate, Relation};
+use crate::facts::{Relation, Store};
 use crate::net::Family;
 
 const REASON: &str = "WaitingForStaticIPAllocation";
@@ -35,13 +35,13 @@ pub struct Survey {
     pub waiting: Option<Report>,
 }
 
-fn wanted(scene: &Scene) -> Vec<Want> {
-    let Some(cluster) = &scene.infrastructure else { return Vec::new() };
-    let (target, mut wants) = (scene.target(), Vec::new());
+fn wanted(scope: &MachineScope) -> Vec<Want> {
+    let Some(cluster) = &scope.infrastructure else { return Vec::new() };
+    let (target, mut wants) = (scope.target(), Vec::new());
     let network = &target.spec.network;
     for nic in network.nics().iter() {
         let families = Family::BOTH.into_iter().filter(|&family| network.default_nic(family) == Some(&nic.name));
-        let defaults = families.filter_map(|family| cluster.spec.default_pool(scene.zone_name(), family)).map(|pool| {
+        let defaults = families.filter_map(|family| cluster.spec.default_pool(scope.zone_name(), family)).map(|pool| {
             let (api_group, kind) = (names::IPAM_GROUP.into(), Kind::InClusterIPPool.name().into());
             (PoolRef { api_group, kind, name: pool.name(&cluster.metadata.name) }, true)
         });
@@ -65,39 +65,39 @@ fn nic_of<'a>(claim: &'a str, machine: &str) -> Option<&'a str> {
 }
 
 /// The machine's claims, by name. A restore brings them back without an owner, and then their names tell.
-pub fn claims(estate: &Estate, scene: &Scene) -> Vec<Arc<IpAddressClaim>> {
-    let meta = &scene.machine.metadata;
+pub fn claims(store: &Store, scope: &MachineScope) -> Vec<Arc<IpAddressClaim>> {
+    let meta = &scope.machine.metadata;
     let is_owned = |claim: &&Arc<IpAddressClaim>| claim.metadata.owner_references.iter().any(|it| it.uid == meta.uid);
-    let mut claims: Vec<_> = estate.linked(Relation::Owner, &meta.key()).filter(is_owned).cloned().collect();
-    let names = wanted(scene).into_iter().flat_map(|want| {
+    let mut claims: Vec<_> = store.linked(Relation::Owner, &meta.key()).filter(is_owned).cloned().collect();
+    let names = wanted(scope).into_iter().flat_map(|want| {
         [want.name(meta), format!("{}-{}-inet", meta.name, want.nic), format!("{}-{}-inet6", meta.name, want.nic)]
     });
-    let named = names.filter_map(|name| estate.get::<IpAddressClaim>(&meta.sibling(&name)));
+    let named = names.filter_map(|name| store.get::<IpAddressClaim>(&meta.sibling(&name)));
     claims.extend(named.filter(|claim| claim.metadata.owner_references.is_empty()).cloned());
     claims.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     claims.dedup_by(|a, b| a.metadata.name == b.metadata.name);
     claims
 }
 
-pub fn survey(estate: &Estate, scene: &Scene) -> Survey {
-    let mut claims = claims(estate, scene);
+pub fn survey(store: &Store, scope: &MachineScope) -> Survey {
+    let mut claims = claims(store, scope);
     claims.retain(|claim| !claim.metadata.is_deleting());
-    match_claims(estate, scene, claims)
+    match_claims(store, scope, claims)
 }
 
-fn match_claims(estate: &Estate, scene: &Scene, claims: Vec<Arc<IpAddressClaim>>) -> Survey {
-    let meta = &scene.machine.metadata;
+fn match_claims(store: &Store, scope: &MachineScope, claims: Vec<Arc<IpAddressClaim>>) -> Survey {
+    let meta = &scope.machine.metadata;
     let mut survey = Survey { surplus: claims, ..Survey::default() };
-    for want in wanted(scene) {
+    for want in wanted(scope) {
         let serves = |claim: &Arc<IpAddressClaim>| {
             let pool = &claim.spec.pool_ref;
             nic_of(&claim.metadata.name, &meta.name) == Some(&want.nic)
                 && (&pool.kind, &pool.name) == (&want.pool.kind, &want.pool.name)
         };
         let claim = survey.surplus.iter().position(serves).map(|index| survey.surplus.remove(index));
-        match claim.as_ref().and_then(|claim| address_of(estate, claim, &want.nic, want.is_default)) {
+        match claim.as_ref().and_then(|claim| address_of(store, claim, &want.nic, want.is_default)) {
             Some(address) => survey.addresses.push(address),
-            None => survey.waiting = survey.waiting.or_else(|| Some(want.wait(estate, meta, claim.is_some()))),
+            None => survey.waiting = survey.waiting.or_else(|| Some(want.wait(store, meta, claim.is_some()))),
         }
         survey.missing.extend(claim.is_none().then_some(want));
     }
@@ -105,17 +105,17 @@ fn match_claims(estate: &Estate, scene: &Scene, claims: Vec<Arc<IpAddressClaim>>
 }
 
 /// Every address that the machine holds. Its spec may have changed, or a claim been deleted, since the guest was set up.
-pub fn held(estate: &Estate, scene: &Scene) -> Vec<Address> {
-    let Survey { addresses, surplus, .. } = match_claims(estate, scene, claims(estate, scene));
-    let name = &scene.machine.metadata.name;
-    let more = surplus.iter().filter_map(|claim| address_of(estate, claim, nic_of(&claim.metadata.name, name)?, false));
+pub fn held(store: &Store, scope: &MachineScope) -> Vec<Address> {
+    let Survey { addresses, surplus, .. } = match_claims(store, scope, claims(store, scope));
+    let name = &scope.machine.metadata.name;
+    let more = surplus.iter().filter_map(|claim| address_of(store, claim, nic_of(&claim.metadata.name, name)?, false));
     addresses.into_iter().chain(more).collect()
 }
 
-fn address_of(estate: &Estate, claim: &IpAddressClaim, nic: &str, is_default: bool) -> Option<Address> {
+fn address_of(store: &Store, claim: &IpAddressClaim, nic: &str, is_default: bool) -> Option<Address> {
     let meta = &claim.metadata;
-    let spec = &estate.get::<IpAddress>(&meta.sibling(&claim.status.address_ref.name))?.spec;
-    let pool = claim.spec.pool_ref.resolve(&meta.namespace).and_then(|(_, key)| estate.get::<IpPool>(&key));
+    let spec = &store.get::<IpAddress>(&meta.sibling(&claim.status.address_ref.name))?.spec;
+    let pool = claim.spec.pool_ref.resolve(&meta.namespace).and_then(|(_, key)| store.get::<IpPool>(&key));
     Some(Address {
         nic: nic.into(),
         address: spec.address.parse().ok().filter(|_| spec.claim_ref.name == meta.name)?,
@@ -131,15 +131,15 @@ impl Want {
         format!("{}-{}-{:02}-inet", machine.name, self.nic, self.number)
     }
 
-    fn pool<'a>(&self, estate: &'a Estate, machine: &Meta) -> Option<&'a Arc<IpPool>> {
-        estate.get(&self.pool.resolve(&machine.namespace)?.1)
+    fn pool<'a>(&self, store: &'a Store, machine: &Meta) -> Option<&'a Arc<IpPool>> {
+        store.get(&self.pool.resolve(&machine.namespace)?.1)
     }
 
-    fn wait(&self, estate: &Estate, machine: &Meta, is_claimed: bool) -> Report {
+    fn wait(&self, store: &Store, machine: &Meta, is_claimed: bool) -> Report {
         let (name, PoolRef { kind, name: pool, .. }) = (self.name(machine), &self.pool);
-        let is_taken = !is_claimed && estate.entry(Kind::IPAddressClaim, &machine.sibling(&name)).is_some();
+        let is_taken = !is_claimed && store.entry(Kind::IPAddressClaim, &machine.sibling(&name)).is_some();
         let is_full = |pool: &IpPool| pool.status.ip_addresses.as_ref().is_some_and(|counts| counts.free == 0);
-        let message = match self.pool(estate, machine) {
+        let message = match self.pool(store, machine) {
             _ if is_taken => format!("An older IPAddressClaim {name} has yet to go."),
             None => format!("The {kind} {pool} does not exist. Create it."),
             Some(found) if is_full(found) => format!("The {kind} {pool} has no free address. Enlarge it."),
@@ -148,10 +148,10 @@ impl Want {
         Report::working(REASON, message)
     }
 
-    pub fn claim(&self, estate: &Estate, scene: &Scene) -> Value {
-        let meta = &scene.machine.metadata;
-        let cluster = scene.cluster.as_ref().map(|cluster| &cluster.metadata.name);
-        let zone = self.pool(estate, meta).and_then(|pool| pool.metadata.label(names::ZONE_LABEL));
+    pub fn claim(&self, store: &Store, scope: &MachineScope) -> Value {
+        let meta = &scope.machine.metadata;
+        let cluster = scope.cluster.as_ref().map(|cluster| &cluster.metadata.name);
+        let zone = self.pool(store, meta).and_then(|pool| pool.metadata.label(names::ZONE_LABEL));
         crate::api::json::encode(&json!({
             "metadata": {
                 "namespace": meta.namespace,

@@ -4,13 +4,13 @@
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::connection::Connection;
 use super::mark::{Mark, Marking};
 use super::owned::SeenVm;
-use super::reach::Reach;
 use crate::api::{ProxmoxMachine, given};
-use crate::facts::Estate;
+use crate::facts::Store;
 use crate::proxmox::{Client, Error, Upid};
-use crate::sources::SharedEstate;
+use crate::sources::SharedStore;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -34,23 +34,28 @@ struct Evidence {
 pub async fn verdict(
     machine: &ProxmoxMachine,
     vm: &SeenVm,
-    reach: &Reach,
-    estate: &SharedEstate,
+    connection: &Connection,
+    store: &SharedStore,
 ) -> Result<Verdict, Error> {
-    if judge(machine, vm, Evidence::default()) == Verdict::Stranger {
+    if weigh(machine, vm, Evidence::default()) == Verdict::Stranger {
         return Ok(Verdict::Stranger);
     }
-    let has_rival = has_rival(machine, &estate.read());
-    let clone_is_logged = !machine.spec.is_built() && clone_is_logged(machine, vm, reach.site.client()).await?;
-    Ok(judge(machine, vm, Evidence { through_region: reach.source.region().is_some(), has_rival, clone_is_logged }))
+    let has_rival = has_rival(machine, &store.read());
+    let clone_is_logged =
+        !machine.spec.has_provider_id() && clone_is_logged(machine, vm, connection.cache.client()).await?;
+    Ok(weigh(
+        machine,
+        vm,
+        Evidence { through_region: connection.source.region().is_some(), has_rival, clone_is_logged },
+    ))
 }
 
-fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
+fn weigh(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
     let (spec, mark) = (&machine.spec, Mark::of(machine).filter(|mark| mark.vmid == vm.id));
     if mark.as_ref().is_some_and(|mark| mark.is_written_on(&vm.config)) {
         return Verdict::Unproven("it has the machine's mark, but another SMBIOS uuid");
     }
-    let is_at_its_vmid = spec.vmid == Some(vm.id.into()) || (spec.is_built() && mark.is_some());
+    let is_at_its_vmid = spec.vmid == Some(vm.id.into()) || (spec.has_provider_id() && mark.is_some());
     let in_id = given(&spec.provider_id).and_then(|id| id.strip_prefix("proxmox://")).filter(|id| !id.contains('/'));
     let uuid = in_id.or(spec.placement.as_ref().and_then(|placement| given(&placement.uuid)));
     let same_uuid = uuid.map(|uuid| vm.config.uuid().is_some_and(|found| found.eq_ignore_ascii_case(uuid)));
@@ -80,10 +85,10 @@ fn judge(machine: &ProxmoxMachine, vm: &SeenVm, evidence: Evidence) -> Verdict {
 }
 
 /// VMIDs repeat between Proxmox clusters and are used again, so the ID alone is no claim.
-fn has_rival(machine: &ProxmoxMachine, estate: &Estate) -> bool {
+fn has_rival(machine: &ProxmoxMachine, store: &Store) -> bool {
     let (key, id) = (machine.metadata.key(), given(&machine.spec.provider_id));
     let mut others =
-        estate.machines().filter(|other| other.vmid == machine.spec.vmid && other.key != key && !other.deleting);
+        store.machines().filter(|other| other.vmid == machine.spec.vmid && other.key != key && !other.deleting);
     others.any(|other| match id.zip(given(&other.object().spec.provider_id)) {
         Some((ours, theirs)) => ours.eq_ignore_ascii_case(theirs),
         None => id.is_none() && other.key.name == key.name,
@@ -126,7 +131,7 @@ mod tests {
         let smbios = format!("uuid={UUID}");
         let entries = [("name", "web"), ("smbios1", &smbios)].into_iter().chain(config.iter().copied());
         let config = VmConfig(entries.map(|(key, value)| (key.into(), value.into())).collect());
-        judge(&machine.unwrap(), &SeenVm { id: 101, node: "pve1".into(), config }, evidence)
+        weigh(&machine.unwrap(), &SeenVm { id: 101, node: "pve1".into(), config }, evidence)
     }
 
     fn mark(namespace: &str) -> String {

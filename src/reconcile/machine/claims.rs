@@ -7,7 +7,7 @@ use serde_json::json;
 use super::addresses;
 use super::pass::Pass;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::{Kind, names};
 
 /// For the watch to bring back a claim that we created.
@@ -15,19 +15,19 @@ const CLAIM_ECHO: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
     /// Succeeds once every address is there. Only for a VM that has never run, since it gives back what is not wanted.
-    pub async fn claim_addresses(&mut self, scene: &Scene) -> Result<(), Report> {
+    pub async fn claim_addresses(&mut self, scope: &MachineScope) -> Result<(), Report> {
         let kube = &self.context.kube;
-        scene.infrastructure()?;
+        scope.infrastructure()?;
         let (survey, claims) = {
-            let estate = kube.estate.read();
-            let survey = addresses::survey(&estate, scene);
-            let claims: Vec<_> = survey.missing.iter().map(|want| want.claim(&estate, scene)).collect();
+            let store = kube.store.read();
+            let survey = addresses::survey(&store, scope);
+            let claims: Vec<_> = survey.missing.iter().map(|want| want.claim(&store, scope)).collect();
             (survey, claims)
         };
         for claim in &survey.surplus {
             kube.delete(Kind::IPAddressClaim, &claim.metadata.key(), &claim.metadata.uid).await?;
         }
-        let own = addresses::claims(&kube.estate.read(), scene);
+        let own = addresses::claims(&kube.store.read(), scope);
         for meta in own.iter().map(|claim| &claim.metadata).filter(|meta| meta.is_deleting()) {
             match self.context.set_finalizer(Kind::IPAddressClaim, meta, names::ADDRESS_FINALIZER, false).await {
                 Err(error) if !error.is_not_found() => return Err(error.into()),
@@ -55,10 +55,10 @@ impl Pass<'_> {
     }
 
     /// A restore strips the owners of claims, and nothing would collect them.
-    pub async fn own_claims(&self, scene: &Scene) -> Result<(), Report> {
-        let claims = addresses::claims(&self.context.kube.estate.read(), scene);
+    pub async fn own_claims(&self, scope: &MachineScope) -> Result<(), Report> {
+        let claims = addresses::claims(&self.context.kube.store.read(), scope);
         for meta in claims.iter().map(|claim| &claim.metadata).filter(|meta| meta.owner_references.is_empty()) {
-            let owner = scene.machine.metadata.as_controller(Kind::ProxmoxMachine);
+            let owner = scope.machine.metadata.as_controller(Kind::ProxmoxMachine);
             let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "ownerReferences": [owner]}});
             self.context.kube.patch(Kind::IPAddressClaim, &meta.key(), &patch).await?;
         }

@@ -22,7 +22,7 @@ pub fn running() -> Report {
 }
 
 /// Succeeds if there is nothing more to wait for. `uuid` is the instance ID on the VM's ISO.
-pub fn judge(exit: &Exit, uuid: &str) -> Result<(), Report> {
+pub fn read_status(exit: &Exit, uuid: &str) -> Result<(), Report> {
     let after = |prefix: &str| exit.output.lines().find_map(|line| line.strip_prefix(prefix)).map(str::trim);
     let (status, instance) = (after("status:"), after("/var/lib/cloud/instances/"));
     let has_finished = after("/var/lib/cloud/instance/boot-finished").is_some();
@@ -61,7 +61,7 @@ mod tests {
     const FINISHED: &str = "/var/lib/cloud/instance/boot-finished\n";
 
     fn reason(code: u64, output: &str) -> Option<&'static str> {
-        judge(&Exit { code: Some(code), output: output.into() }, "ours").err().map(|it| it.reason)
+        read_status(&Exit { code: Some(code), output: output.into() }, "ours").err().map(|it| it.reason)
     }
 
     #[test]

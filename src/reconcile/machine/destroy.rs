@@ -11,7 +11,7 @@ use super::owned::{FIRST_POLL, OwnedVm, find, finish, task_result};
 use crate::facts::inventory::Privilege;
 use crate::proxmox::{Client, Error, Upid, Vm};
 use crate::rules::text::shell_word;
-use crate::sources::Site;
+use crate::sources::InventoryCache;
 
 /// The reason of the Event about a [`LeftVolume`].
 pub const VOLUME_LEFT: &str = "VolumeLeft";
@@ -43,23 +43,23 @@ impl fmt::Display for LeftVolume {
 
 /// Stops and destroys the marked VM, last seen on `node`. `since` is when that was first wanted, in seconds since 1970.
 /// After an error, try again later.
-pub async fn destroy(site: &Site, mark: &Mark, node: &str, since: i64) -> Result<Destruction, Error> {
-    let client = site.client();
-    let gone = async |node: &str| Ok(Destruction::Done(left_volumes(site, Vm { node, id: mark.vmid }, since).await?));
-    let Some(vm) = find(site, mark, Some(node)).await? else { return gone(node).await };
+pub async fn destroy(cache: &InventoryCache, mark: &Mark, node: &str, since: i64) -> Result<Destruction, Error> {
+    let client = cache.client();
+    let gone = async |node: &str| Ok(Destruction::Done(left_volumes(cache, Vm { node, id: mark.vmid }, since).await?));
+    let Some(vm) = find(cache, mark, Some(node)).await? else { return gone(node).await };
     if client.status(vm.address()).await?.running {
         finish(client, Some(vm.stop(client).await?)).await?;
     }
     let Some(_permit) = client.destroy_permit(QUEUE_PATIENCE).await else { return Ok(Destruction::Queued) };
-    let Some(vm) = find(site, mark, Some(&vm.node)).await? else { return gone(&vm.node).await };
+    let Some(vm) = find(cache, mark, Some(&vm.node)).await? else { return gone(&vm.node).await };
     let task = vm.destroy(client).await?;
     follow(client, &task).await?;
-    if find(site, mark, Some(&vm.node)).await?.is_some() {
+    if find(cache, mark, Some(&vm.node)).await?.is_some() {
         return Err(Error::Refused(format!("VM {} is still there", vm.id)));
     }
     let mut left = Vec::new();
-    for volume in in_logs(site, &[task]).await? {
-        if !free(site, &vm, &volume).await {
+    for volume in in_logs(cache, &[task]).await? {
+        if !free(cache, &vm, &volume).await {
             left.push(volume);
         }
     }
@@ -82,8 +82,8 @@ async fn follow(client: &Client, task: &Upid) -> Result<(), Error> {
 
 /// Tells whether the volume is gone now. Only one that the VM itself had is touched, and only while no other VM can
 /// have been given its name.
-async fn free(site: &Site, vm: &OwnedVm, left: &LeftVolume) -> bool {
-    let client = site.client();
+async fn free(cache: &InventoryCache, vm: &OwnedVm, left: &LeftVolume) -> bool {
+    let client = cache.client();
     let was_its_own = vm.config.hardware().disks.values().any(|disk| disk.volume == left.volume);
     let deletion = async { finish(client, client.delete_volume(&vm.node, &left.volume).await?).await };
     was_its_own && client.id_is_free(vm.id).await == Ok(true) && deletion.await.is_ok()
@@ -91,15 +91,15 @@ async fn free(site: &Site, vm: &OwnedVm, left: &LeftVolume) -> bool {
 
 /// What destroy tasks left of a VM that is gone, for a caller that did not see them end. These volumes are never
 /// freed, because nothing is left to prove whose they were.
-pub async fn left_volumes(site: &Site, vm: Vm<'_>, since: i64) -> Result<Vec<LeftVolume>, Error> {
+pub async fn left_volumes(cache: &InventoryCache, vm: Vm<'_>, since: i64) -> Result<Vec<LeftVolume>, Error> {
     // A node that is dead, or has left its cluster, must not hold a deletion for good.
-    if !site.latest()?.inventory.is_online(vm.node) {
+    if !cache.latest()?.inventory.is_online(vm.node) {
         return Ok(Vec::new());
     }
     let search = async {
-        let mut tasks = site.client().destroy_tasks(vm).await?;
+        let mut tasks = cache.client().destroy_tasks(vm).await?;
         tasks.retain(|task| task.began_since(since));
-        in_logs(site, &tasks).await
+        in_logs(cache, &tasks).await
     };
     let logged = match search.await {
         Err(error) if error.is_outage() => return Err(error),
@@ -107,7 +107,7 @@ pub async fn left_volumes(site: &Site, vm: Vm<'_>, since: i64) -> Result<Vec<Lef
     };
     let mut left = Vec::new();
     for volume in logged {
-        if !is_freed(site, &volume).await {
+        if !is_freed(cache, &volume).await {
             left.push(volume);
         }
     }
@@ -115,17 +115,17 @@ pub async fn left_volumes(site: &Site, vm: Vm<'_>, since: i64) -> Result<Vec<Lef
 }
 
 /// Only a token with `Datastore.Allocate` is shown every volume.
-async fn is_freed(site: &Site, left: &LeftVolume) -> bool {
+async fn is_freed(cache: &InventoryCache, left: &LeftVolume) -> bool {
     let storage = left.volume.split(':').next().unwrap_or_default();
     let path = format!("/storage/{storage}");
-    site.latest().is_ok_and(|it| it.inventory.permissions.holds(&path, Privilege::DatastoreAllocate))
-        && site.client().volumes(&left.node, storage, None).await.is_ok_and(|all| !all.contains(&left.volume))
+    cache.latest().is_ok_and(|it| it.inventory.permissions.holds(&path, Privilege::DatastoreAllocate))
+        && cache.client().volumes(&left.node, storage, None).await.is_ok_and(|all| !all.contains(&left.volume))
 }
 
-async fn in_logs(site: &Site, tasks: &[Upid]) -> Result<Vec<LeftVolume>, Error> {
+async fn in_logs(cache: &InventoryCache, tasks: &[Upid]) -> Result<Vec<LeftVolume>, Error> {
     let mut left = BTreeMap::new();
     for task in tasks {
-        for line in site.client().task_log(task).await? {
+        for line in cache.client().task_log(task).await? {
             let complaint = line.split_once("Could not remove disk '").map(|(_, rest)| rest);
             if let Some((volume, cause)) = complaint.and_then(|rest| rest.split_once("', check manually: ")) {
                 let found = LeftVolume { node: task.node.clone(), volume: volume.into(), cause: cause.into() };

@@ -12,7 +12,7 @@ use super::cloud_init::{self, BOOT_PAUSE};
 use super::owned::OwnedVm;
 use super::pass::Pass;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::Kind;
 use crate::bootstrap::Data;
 use crate::proxmox::{Client, Error, Exit};
@@ -35,11 +35,11 @@ pub struct GuestCheck {
 }
 
 impl Pass<'_> {
-    pub async fn bootstrap_data(&mut self, scene: &Scene) -> Result<Arc<Data>, Report> {
+    pub async fn bootstrap_data(&mut self, scope: &MachineScope) -> Result<Arc<Data>, Report> {
         if let Some(data) = &self.data {
             return Ok(data.clone());
         }
-        let key = scene.bootstrap_secret()?;
+        let key = scope.bootstrap_secret()?;
         let Some(secret) = self.context.kube.get(Kind::Secret, &key).await? else {
             let message = format!("The bootstrap Secret {} does not exist yet.", key.name);
             return Err(Report::working("WaitingForBootstrapData", message).pausing(BOOT_PAUSE));
@@ -52,13 +52,13 @@ impl Pass<'_> {
     }
 
     /// Succeeds once the checks that can apply to this guest have passed.
-    pub async fn await_guest(&mut self, scene: &Scene, client: &Client, vm: &OwnedVm) -> Result<(), Halt> {
-        let checks = &scene.machine.spec.checks;
+    pub async fn await_guest(&mut self, scope: &MachineScope, client: &Client, vm: &OwnedVm) -> Result<(), Halt> {
+        let checks = &scope.machine.spec.checks;
         let has_agent = vm.config.properties("agent").and_then(|agent| agent.main("enabled")) == Some("1");
         if checks.skip_qemu_guest_agent || !has_agent {
             return Ok(());
         }
-        let flavor = self.bootstrap_data(scene).await?.flavor();
+        let flavor = self.bootstrap_data(scope).await?.flavor();
         if !flavor.has_guest_agent() {
             return Ok(());
         }
@@ -67,7 +67,7 @@ impl Pass<'_> {
             return self.call_agent(client, vm, deadline, client.ping_agent(vm.address())).await;
         }
         let exit = self.cloud_init_status(client, vm, deadline).await?;
-        Ok(cloud_init::judge(&exit, &vm.config.uuid().unwrap_or_default())?)
+        Ok(cloud_init::read_status(&exit, &vm.config.uuid().unwrap_or_default())?)
     }
 
     async fn cloud_init_status(&mut self, client: &Client, vm: &OwnedVm, deadline: Instant) -> Result<Exit, Halt> {

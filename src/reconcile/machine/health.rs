@@ -15,19 +15,19 @@ const ROUNDING_SECONDS: i64 = 2;
 
 /// What the inventory shows at a machine's VMID.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Glance {
+pub enum ListedVm {
     Missing,
     NodeDown(String),
     Listed { node: String, is_running: bool, has_name: bool, booted_at: Option<i64> },
 }
 
-impl Glance {
-    pub fn of(inventory: &Inventory, vmid: u32, name: &str) -> Glance {
-        let Some(guest) = inventory.guests.get(&vmid) else { return Glance::Missing };
+impl ListedVm {
+    pub fn of(inventory: &Inventory, vmid: u32, name: &str) -> ListedVm {
+        let Some(guest) = inventory.guests.get(&vmid) else { return ListedVm::Missing };
         let node = guest.node.to_string();
         match inventory.nodes.get(&node).map(|node| node.status) {
-            Some(NodeStatus::Offline) => Glance::NodeDown(node),
-            _ => Glance::Listed {
+            Some(NodeStatus::Offline) => ListedVm::NodeDown(node),
+            _ => ListedVm::Listed {
                 node,
                 is_running: guest.status == GuestStatus::Running,
                 has_name: *guest.name == *name && guest.kind == GuestKind::Vm,
@@ -38,41 +38,41 @@ impl Glance {
 
     pub fn node(&self) -> Option<&str> {
         match self {
-            Glance::Missing => None,
-            Glance::NodeDown(node) | Glance::Listed { node, .. } => Some(node),
+            ListedVm::Missing => None,
+            ListedVm::NodeDown(node) | ListedVm::Listed { node, .. } => Some(node),
         }
     }
 
     pub fn is_well(&self) -> bool {
-        matches!(self, Glance::Listed { is_running: true, has_name: true, .. })
+        matches!(self, ListedVm::Listed { is_running: true, has_name: true, .. })
     }
 
     /// Whether what runs there now was started after `time`, and so may be another VM than the one seen then.
     pub fn booted_after(&self, time: i64) -> bool {
-        matches!(self, Glance::Listed { booted_at: Some(at), .. } if *at > time + ROUNDING_SECONDS)
+        matches!(self, ListedVm::Listed { booted_at: Some(at), .. } if *at > time + ROUNDING_SECONDS)
     }
 
     /// Whether it tells against what Proxmox itself said, so that one of the two is out of date.
     pub fn contradicts(&self, report: &Report) -> bool {
-        let is_running = matches!(self, Glance::Listed { is_running: true, .. });
+        let is_running = matches!(self, ListedVm::Listed { is_running: true, .. });
         if is_running { report.reason == STOPPED } else { report.state == State::Ready }
     }
 }
 
 /// The report, if the inventory settles it. Bad news is never taken from the inventory alone, except of a dead node,
 /// which cannot be asked. `was_ready` says that we have called this very run of the VM ready.
-pub fn judge(glance: &Glance, was_ready: bool, check: Option<&Check>) -> Option<Report> {
-    if let Glance::NodeDown(node) = glance {
+pub fn from_inventory(listed: &ListedVm, was_ready: bool, check: Option<&Check>) -> Option<Report> {
+    if let ListedVm::NodeDown(node) = listed {
         return Some(Report::blocked(NODE_OFFLINE, format!("The VM's node, {node}, is offline. Bring it back.")));
     }
-    if glance.is_well() && was_ready {
+    if listed.is_well() && was_ready {
         return Some(Report::ready());
     }
-    let check = check.filter(|check| check.glance == *glance)?;
-    (!glance.contradicts(&check.report) || check.at.elapsed() < LAG).then(|| check.report.clone())
+    let check = check.filter(|check| check.listed == *listed)?;
+    (!listed.contradicts(&check.report) || check.at.elapsed() < LAG).then(|| check.report.clone())
 }
 
-/// The VMIDs whose [`Glance`] may differ between two inventories.
+/// The VMIDs whose [`ListedVm`] may differ between two inventories.
 pub fn changed(before: &Inventory, after: &Inventory) -> BTreeSet<u32> {
     let status = |inventory: &Inventory, node: &str| inventory.nodes.get(node).map(|node| node.status);
     let moved = after.guests.iter().filter(|&(vmid, new)| {
@@ -106,13 +106,16 @@ mod tests {
 
     #[test]
     fn a_row_that_lags_is_asked_about_again_and_one_that_agrees_is_not() {
-        let stopped = Glance::Listed { node: "pve1".into(), is_running: false, has_name: true, booted_at: None };
+        let stopped = ListedVm::Listed { node: "pve1".into(), is_running: false, has_name: true, booted_at: None };
         let check =
-            |report: Report, age| Check { glance: stopped.clone(), generation: 1, at: Instant::now() - age, report };
-        assert_eq!(judge(&stopped, true, None), None);
-        assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), Duration::ZERO))), Some(Report::ready()));
-        assert_eq!(judge(&stopped, true, Some(&check(Report::ready(), LAG))), None);
+            |report: Report, age| Check { listed: stopped.clone(), generation: 1, at: Instant::now() - age, report };
+        assert_eq!(from_inventory(&stopped, true, None), None);
+        assert_eq!(
+            from_inventory(&stopped, true, Some(&check(Report::ready(), Duration::ZERO))),
+            Some(Report::ready())
+        );
+        assert_eq!(from_inventory(&stopped, true, Some(&check(Report::ready(), LAG))), None);
         let report = Report::blocked(STOPPED, "");
-        assert_eq!(judge(&stopped, false, Some(&check(report.clone(), LAG))), Some(report));
+        assert_eq!(from_inventory(&stopped, false, Some(&check(report.clone(), LAG))), Some(report));
     }
 }

@@ -2,24 +2,24 @@
 
 use tracing::info;
 
-use super::drive::{self, Unloading};
+use super::cdrom::{self, Unloading};
+use super::connection::Connection;
 use super::owned::{self, OwnedVm};
 use super::pass::Pass;
-use super::reach::Reach;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::{Kind, MachineSpec, given};
 use crate::facts::inventory::{Lookup, Privilege, Storage};
 use crate::proxmox::Error;
 use crate::rules::access::is_safe_path;
 use crate::rules::text::shell_word;
-use crate::sources::Site;
+use crate::sources::InventoryCache;
 
 impl Pass<'_> {
     /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
-    pub async fn create_snippet_storage(&self, spec: &MachineSpec, reach: &Reach) -> Result<(), Report> {
+    pub async fn create_snippet_storage(&self, spec: &MachineSpec, connection: &Connection) -> Result<(), Report> {
         let Some(wanted) = &spec.snippet_storage else { return Ok(()) };
-        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
+        let inventory = connection.cache.latest().map_err(|error| Report::outage(&error))?.inventory;
         let known = inventory.storage(&wanted.name);
         if matches!(known, Lookup::Present(_)) {
             return Ok(());
@@ -31,8 +31,8 @@ impl Pass<'_> {
             return Err(Report::blocked("SnippetPathUnsafe", message));
         }
         let (content, backing) = (["iso".into(), "snippets".into()].into(), [("path".into(), path)].into());
-        match reach
-            .site
+        match connection
+            .cache
             .client()
             .create_storage(&wanted.name, &Storage { content, backing, ..Storage::of_type("dir") })
             .await
@@ -43,35 +43,47 @@ impl Pass<'_> {
             Err(Error::Forbidden(_)) if !known.is_absent() => return Ok(()),
             Err(error) => return Err(Report::refused("SnippetStorageFailed", "Creating the snippet storage", &error)),
         }
-        let _ = reach.site.refresh_full().await;
+        let _ = connection.cache.refresh_full().await;
         Ok(())
     }
 
-    pub async fn unload(&self, scene: &Scene, reach: &Reach, vm: &OwnedVm, unloading: Unloading) -> Result<(), Error> {
-        let (site, (mark, placement)) = (&reach.site, scene.marked());
+    pub async fn unload(
+        &self,
+        scope: &MachineScope,
+        connection: &Connection,
+        vm: &OwnedVm,
+        unloading: Unloading,
+    ) -> Result<(), Error> {
+        let (cache, (mark, placement)) = (&connection.cache, scope.marked());
         if !unloading.eject.is_empty() {
-            vm.configure(site.client(), unloading.eject).await?;
+            vm.configure(cache.client(), unloading.eject).await?;
         }
         // A VM can be moved while it is stopped, and leaves a local ISO behind.
         let built_on = given(&placement.node).filter(|&node| node != vm.node);
         for (storage, name) in &unloading.files {
             for node in [Some(vm.node.as_str()), built_on].into_iter().flatten() {
-                owned::remove_iso(site, node, storage, name).await?;
+                owned::remove_iso(cache, node, storage, name).await?;
             }
         }
         if !unloading.untag.is_empty()
-            && let Some(vm) = owned::find(site, &mark, Some(&vm.node)).await?
+            && let Some(vm) = owned::find(cache, &mark, Some(&vm.node)).await?
         {
             // The file is gone, so a tag that the datacenter protects may stay.
-            let untagged = vm.configure(site.client(), drive::unloading(&vm.config, &mark, None).untag).await;
+            let untagged = vm.configure(cache.client(), cdrom::unloading(&vm.config, &mark, None).untag).await;
             untagged.or_else(|error| if error.refuses_tag("") { Ok(()) } else { Err(error) })?;
         }
         Ok(())
     }
 
-    pub async fn discard_iso(&self, reach: &Reach, node: &str, storage: &str, name: &str) -> Result<(), Error> {
-        if let Some(message) = discard(&reach.site, node, storage, name, self.scene.has_booted()).await? {
-            self.context.event(Kind::ProxmoxMachine, &self.scene.machine.metadata, true, ISO_LEFT, &message).await;
+    pub async fn discard_iso(
+        &self,
+        connection: &Connection,
+        node: &str,
+        storage: &str,
+        name: &str,
+    ) -> Result<(), Error> {
+        if let Some(message) = discard(&connection.cache, node, storage, name, self.scope.has_booted()).await? {
+            self.context.event(Kind::ProxmoxMachine, &self.scope.machine.metadata, true, ISO_LEFT, &message).await;
         }
         Ok(())
     }
@@ -82,18 +94,18 @@ pub const ISO_LEFT: &str = "BootstrapDataLeft";
 
 /// For a deletion, which an ISO that is out of reach for good must not hold up. If it is left, this says what to do.
 pub async fn discard(
-    site: &Site,
+    cache: &InventoryCache,
     node: &str,
     storage: &str,
     name: &str,
     was_used: bool,
 ) -> Result<Option<String>, Error> {
-    let Err(error) = owned::remove_iso(site, node, storage, name).await else { return Ok(None) };
+    let Err(error) = owned::remove_iso(cache, node, storage, name).await else { return Ok(None) };
     let is_lasting = match &error {
-        Error::NodeUnreachable => !site.refresh_light().await?.inventory.is_online(node),
+        Error::NodeUnreachable => !cache.refresh_light().await?.inventory.is_online(node),
         // Most likely the upload was refused too, and that is why the machine is being replaced.
         Error::Forbidden(_) if !was_used => {
-            let permissions = &site.latest()?.inventory.permissions;
+            let permissions = &cache.latest()?.inventory.permissions;
             !permissions.holds(&format!("/storage/{storage}"), Privilege::DatastoreAllocateTemplate)
         }
         _ => error.says("is disabled") || error.says("is not available"),

@@ -6,14 +6,14 @@ use serde_json::json;
 use tracing::info;
 
 use super::act::Halt;
-use super::decide::{Power, Sighting};
+use super::connection::Connection;
+use super::decide::{ObservedVm, Power};
 use super::hardware;
 use super::memory::{Attempt, Task};
 use super::pass::Pass;
 use super::plan::Plan;
-use super::reach::Reach;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use super::slots::Outcome;
 use crate::api::given;
 use crate::proxmox::{CloneRequest, Error, TaskState, Vm};
@@ -26,15 +26,15 @@ const POLL_AT_LEAST: Duration = Duration::from_millis(550);
 const POLL_AT_MOST: Duration = Duration::from_secs(3);
 
 impl Pass<'_> {
-    pub async fn launch(&mut self, scene: &Scene, vmid_is_free: bool) -> Result<(), Halt> {
-        let (key, machine) = (scene.key(), &scene.machine);
+    pub async fn launch(&mut self, scope: &MachineScope, vmid_is_free: bool) -> Result<(), Halt> {
+        let (key, machine) = (scope.key(), &scope.machine);
         let queued = || Report::working(QUEUED, "Too many clones are under way on this Proxmox; see --max-clones.");
-        scene.bootstrap_secret()?;
+        scope.bootstrap_secret()?;
         hardware::check(&machine.spec)?;
         if self.machines.clone_slots.lock().is_waiting(&key) {
             return Err(queued().into());
         }
-        if let Some((placement, vmid)) = machine.spec.placement.as_ref().zip(scene.vmid()) {
+        if let Some((placement, vmid)) = machine.spec.placement.as_ref().zip(scope.vmid()) {
             if vmid_is_free {
                 self.memory.saw_free(vmid);
             } else {
@@ -43,7 +43,7 @@ impl Pass<'_> {
         }
 
         // The plan comes first because its obstacles say more than the audit's denial of the same fault.
-        let plan = self.plan(scene, vmid_is_free).await?;
+        let plan = self.plan(scope, vmid_is_free).await?;
         if let Some(denial) = &self.denial {
             self.context.reservations.lock().builds.remove(&key);
             return Err(Report::blocked("ValidationFailed", denial).into());
@@ -53,32 +53,32 @@ impl Pass<'_> {
             self.write(json!({"spec": {"placement": plan.placement, "virtualMachineID": null}})).await?;
         }
         // Planning takes calls, and the zone in the placement says which pools to draw on.
-        let is_current = self.look_again() && self.scene.machine.spec.placement.as_ref() == Some(&plan.placement);
-        let scene = self.scene.clone();
-        if !is_current || scene.is_deleting() {
+        let is_current = self.look_again() && self.scope.machine.spec.placement.as_ref() == Some(&plan.placement);
+        let scope = self.scope.clone();
+        if !is_current || scope.is_deleting() {
             return Ok(());
         }
-        self.claim_addresses(&scene).await?;
+        self.claim_addresses(&scope).await?;
 
-        self.machines.with_slots(|slots| slots.ask(plan.reach.url(), &key));
+        self.machines.with_slots(|slots| slots.ask(plan.connection.url(), &key));
         if self.machines.clone_slots.lock().is_waiting(&key) {
             return Err(queued().into());
         }
-        self.bootstrap_data(&scene).await?;
-        self.create_snippet_storage(&plan.spec, &plan.reach).await?;
+        self.bootstrap_data(&scope).await?;
+        self.create_snippet_storage(&plan.spec, &plan.connection).await?;
         match source_is_as_listed(&plan).await {
             Ok(true) => self.start_clone(&plan).await,
             Ok(false) => {
-                let _ = plan.reach.site.refresh_light().await;
+                let _ = plan.connection.cache.refresh_light().await;
                 let message = format!("VM {} is no longer the template that was chosen.", plan.choice.template);
                 Err(Report::failed("TemplateNotFound", message).into())
             }
-            Err(error) => Ok(self.clone_failed(&plan.reach, &error, self.memory.attempt).await?),
+            Err(error) => Ok(self.clone_failed(&plan.connection, &error, self.memory.attempt).await?),
         }
     }
 
     async fn start_clone(&mut self, plan: &Plan) -> Result<(), Halt> {
-        let Plan { reach, spec, choice, mark, .. } = plan;
+        let Plan { connection, spec, choice, mark, .. } = plan;
         let request = CloneRequest {
             new_id: mark.vmid,
             name: &mark.machine.name,
@@ -91,7 +91,12 @@ impl Pass<'_> {
             target: (!choice.migrates).then_some(&choice.node),
         };
         let after_failure = self.memory.sending(mark.vmid);
-        match reach.site.client().clone_vm(Vm { node: &choice.template_node, id: choice.template }, &request).await {
+        match connection
+            .cache
+            .client()
+            .clone_vm(Vm { node: &choice.template_node, id: choice.template }, &request)
+            .await
+        {
             Ok(upid) => {
                 info!(vmid = mark.vmid, template = choice.template, node = choice.node, "cloning");
                 self.memory.node = Some(if choice.migrates { &choice.template_node } else { &choice.node }.clone());
@@ -99,67 +104,72 @@ impl Pass<'_> {
                     self.memory.task.insert(Task { upid, began: Instant::now(), after_failure: Some(after_failure) });
                 Err(task.report().into())
             }
-            Err(error) => Ok(self.clone_failed(reach, &error, after_failure).await?),
+            Err(error) => Ok(self.clone_failed(connection, &error, after_failure).await?),
         }
     }
 
     /// Succeeds if the next turn can do better at once.
-    async fn clone_failed(&mut self, reach: &Reach, error: &Error, after_failure: Attempt) -> Result<(), Report> {
+    async fn clone_failed(
+        &mut self,
+        connection: &Connection,
+        error: &Error,
+        after_failure: Attempt,
+    ) -> Result<(), Report> {
         let outcome = if matches!(error, Error::LockTimeout(_)) { Outcome::LockTimeout } else { Outcome::Other };
         self.memory.node = None;
         if matches!(error, Error::OutcomeUnknown(_)) {
             self.memory.attempt = Attempt::Sent(Instant::now());
         } else {
             self.memory.attempt = after_failure;
-            self.machines.leave_slot(&self.scene.key(), self.memory, outcome);
+            self.machines.leave_slot(&self.scope.key(), self.memory, outcome);
         }
         match error {
             // Proxmox says the same of a stray disk or folder, which the next try would meet again.
-            Error::AlreadyExists(_) if self.vmid_is_taken(reach).await => return Ok(()),
+            Error::AlreadyExists(_) if self.vmid_is_taken(connection).await => return Ok(()),
             Error::LockTimeout(_) | Error::OutcomeUnknown(_) => {}
             Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized => {
-                self.memory.shun_zone(self.scene.zone_name())
+                self.memory.shun_zone(self.scope.zone_name())
             }
             _ => {
-                self.memory.shun_node(self.scene.placed_node());
-                self.memory.shun_zone(self.scene.zone_name());
+                self.memory.shun_node(self.scope.placed_node());
+                self.memory.shun_zone(self.scope.zone_name());
                 // The choice may have rested on an inventory that was out of date.
-                let _ = reach.site.refresh_light().await;
+                let _ = connection.cache.refresh_light().await;
             }
         }
         Err(Report::refused("CloningFailed", "Cloning", error))
     }
 
     /// Holds or frees the machine's slot, by what has just been seen at its VMID.
-    pub fn count_clone(&mut self, reach: &Reach, sighting: &Sighting) {
-        let key = self.scene.key();
-        let is_locked = match sighting {
-            Sighting::Nameless(_) => true,
-            Sighting::Ours(vm, _) => vm.lock() == Some("clone"),
+    pub fn count_clone(&mut self, connection: &Connection, observed: &ObservedVm) {
+        let key = self.scope.key();
+        let is_locked = match observed {
+            ObservedVm::Nameless(_) => true,
+            ObservedVm::Ours(vm, _) => vm.lock() == Some("clone"),
             _ => false,
         };
-        let may_land = matches!((sighting, self.memory.attempt), (Sighting::Nothing, Attempt::Sent(_)))
+        let may_land = matches!((observed, self.memory.attempt), (ObservedVm::Nothing, Attempt::Sent(_)))
             && self.memory.clone_may_land();
-        if is_locked && !self.scene.machine.spec.is_built() {
+        if is_locked && !self.scope.machine.spec.has_provider_id() {
             if self.memory.saw_clone_lock() {
-                self.machines.with_slots(|slots| slots.occupy(reach.url(), &key));
+                self.machines.with_slots(|slots| slots.occupy(connection.url(), &key));
             }
         } else if self.memory.cloning_at.is_some() && !may_land {
             self.machines.leave_slot(&key, self.memory, Outcome::Other);
         }
     }
 
-    async fn vmid_is_taken(&self, reach: &Reach) -> bool {
-        let Some(vmid) = self.scene.vmid() else { return false };
-        reach.site.client().id_is_free(vmid).await == Ok(false)
+    async fn vmid_is_taken(&self, connection: &Connection) -> bool {
+        let Some(vmid) = self.scope.vmid() else { return false };
+        connection.cache.client().id_is_free(vmid).await == Ok(false)
     }
 
     /// Succeeds once no clone or migration of ours is known to be running. The VM itself then tells what came of it.
-    pub async fn follow_task(&mut self, reach: &Reach) -> Result<(), Report> {
+    pub async fn follow_task(&mut self, connection: &Connection) -> Result<(), Report> {
         let Some(task) = self.memory.task.take() else { return Ok(()) };
         let state = match task.began.elapsed() < POLL_AT_LEAST {
             true => Ok(TaskState::Running),
-            false => reach.site.client().task_state(&task.upid).await,
+            false => connection.cache.client().task_state(&task.upid).await,
         };
         match (state, task.after_failure) {
             (Ok(TaskState::Running), is_clone) => {
@@ -167,9 +177,9 @@ impl Pass<'_> {
                 Err(self.memory.task.insert(task).report())
             }
             (Ok(TaskState::Succeeded), is_clone) => {
-                self.machines.leave_slot(&self.scene.key(), self.memory, Outcome::Cloned);
+                self.machines.leave_slot(&self.scope.key(), self.memory, Outcome::Cloned);
                 if is_clone.is_none() {
-                    self.memory.node = self.scene.placed_node().map(Into::into);
+                    self.memory.node = self.scope.placed_node().map(Into::into);
                 }
                 self.power = Some(Power::Off);
                 Ok(())
@@ -177,10 +187,10 @@ impl Pass<'_> {
             // The task may still run, as after a token was rotated. The VM's lock tells, and until then the slot is kept.
             (Err(_) | Ok(TaskState::Failed(Error::OutcomeUnknown(_))), _) => Ok(()),
             (Ok(TaskState::Failed(error)), Some(after_failure)) => {
-                self.clone_failed(reach, &error, after_failure).await
+                self.clone_failed(connection, &error, after_failure).await
             }
             (Ok(TaskState::Failed(error)), None) => {
-                let _ = reach.site.refresh_light().await;
+                let _ = connection.cache.refresh_light().await;
                 Err(Report::refused("MigrationFailed", "Moving the clone to its node", &error))
             }
         }
@@ -190,11 +200,11 @@ impl Pass<'_> {
 /// Proxmox clones whatever has the ID, and the inventory may be seconds old. That matters where the source was chosen
 /// for being a template: by its tags, or with a region's token, which must not copy anybody's VM.
 async fn source_is_as_listed(plan: &Plan) -> Result<bool, Error> {
-    let Plan { reach, spec, choice, .. } = plan;
-    if reach.source.region().is_none() && spec.template_selector.is_none() {
+    let Plan { connection, spec, choice, .. } = plan;
+    if connection.source.region().is_none() && spec.template_selector.is_none() {
         return Ok(true);
     }
-    let config = match reach.site.client().config(Vm { node: &choice.template_node, id: choice.template }).await {
+    let config = match connection.cache.client().config(Vm { node: &choice.template_node, id: choice.template }).await {
         Err(Error::DoesNotExist(_)) => return Ok(false),
         config => config?,
     };

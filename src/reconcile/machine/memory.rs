@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::guest::GuestCheck;
-use super::health::Glance;
+use super::health::ListedVm;
 use super::report::{Report, State};
 use super::upload::Uploads;
 use crate::api::Meta;
@@ -48,7 +48,7 @@ pub struct Hold {
 
 /// What Proxmox itself last said about a provisioned VM, and what the inventory showed then.
 pub struct Check {
-    pub glance: Glance,
+    pub listed: ListedVm,
     /// Of the machine. An edit may name another VM.
     pub generation: i64,
     pub at: Instant,

@@ -1,6 +1,6 @@
 //! The reconciler of ProxmoxMachines, and of their templates.
 //!
-//! A pass takes turns. Each looks at the machine (`scene`) and at its VMID in Proxmox (`observe`), chooses one step
+//! A pass takes turns. Each looks at the machine (`scope`) and at its VMID in Proxmox (`observe`), chooses one step
 //! (`decide`, which is pure) and takes it (`act`). Before any clone, the Proxmox, the VMID and the ownership mark are in
 //! `spec.placement`, so a process that is killed anywhere leaves all that the next one needs.
 
@@ -8,11 +8,12 @@ mod act;
 mod addresses;
 mod adoption;
 mod agent_queue;
+mod cdrom;
 mod claims;
 mod cloud_init;
+mod connection;
 mod decide;
 pub mod destroy;
-mod drive;
 mod guest;
 mod hardware;
 mod health;
@@ -22,15 +23,14 @@ mod launch;
 pub mod mark;
 mod memory;
 mod observe;
-mod outlook;
 pub mod owned;
 mod pass;
 mod plan;
-mod reach;
+mod preflight;
 mod release;
 mod report;
 pub mod restore;
-mod scene;
+mod scope;
 mod slots;
 mod template;
 mod upload;
@@ -44,18 +44,18 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use self::agent_queue::AgentQueue;
+pub use self::connection::Connector;
 use self::hidden_vmids::HiddenVmids;
 use self::memory::Memory;
-pub use self::outlook::outlook;
 use self::pass::Pass;
-pub use self::reach::Means;
+pub use self::preflight::preflight;
 use self::slots::{CloneSlots, Outcome};
 pub use self::template::TemplateReconciler;
 use self::wake::Users;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Key, Kind};
-use crate::facts::{Estate, MachineRecord};
-use crate::sources::News;
+use crate::facts::{MachineRecord, Store};
+use crate::sources::Trigger;
 
 pub struct MachineReconciler {
     context: Arc<Context>,
@@ -71,7 +71,8 @@ pub struct MachineReconciler {
 impl MachineReconciler {
     pub fn new(context: Arc<Context>) -> MachineReconciler {
         let placed = |it: &Arc<MachineRecord>| Some((it.key.clone(), it.placement.as_ref()?.proxmox.as_str().into()));
-        let unbuilt: Vec<_> = context.kube.estate.read().machines().filter(|it| !it.built).filter_map(placed).collect();
+        let unbuilt: Vec<_> =
+            context.kube.store.read().machines().filter(|it| !it.has_provider_id).filter_map(placed).collect();
         let clone_slots = Mutex::new(CloneSlots::new(context.settings.max_clones, unbuilt));
         MachineReconciler {
             context,
@@ -104,8 +105,8 @@ impl MachineReconciler {
         outcome
     }
 
-    fn means(&self) -> Means<'_> {
-        Means::of(&self.context)
+    fn connector(&self) -> Connector<'_> {
+        Connector::of(&self.context)
     }
 
     fn leave_slot(&self, key: &Key, memory: &mut Memory, outcome: Outcome) {
@@ -125,9 +126,9 @@ impl Reconciler for MachineReconciler {
         Kind::ProxmoxMachine
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        let mut keys = wake::woken_by(news, estate, &self.users);
-        keys.extend(super::audit::woken_by(Kind::ProxmoxMachine, news, estate));
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        let mut keys = wake::woken_by(trigger, store, &self.users);
+        keys.extend(super::audit::woken_by(Kind::ProxmoxMachine, trigger, store));
         keys
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::mark::Mark;
 use crate::facts::inventory::GuestKind;
 use crate::proxmox::{Client, Error, Migration, TaskState, Upid, Vm, VmConfig};
-use crate::sources::proxmox::{Site, Snapshot};
+use crate::sources::proxmox::{InventoryCache, Snapshot};
 
 pub const FIRST_POLL: Duration = Duration::from_millis(30);
 const SHORT_TASK: Duration = Duration::from_secs(30);
@@ -116,13 +116,13 @@ impl OwnedVm {
 }
 
 /// Asks Proxmox itself, first on `node` or else where the inventory has it. An error means that nothing is known.
-pub async fn look(site: &Site, vmid: u32, node: Option<&str>) -> Result<Holder, Error> {
-    let client = site.client();
+pub async fn look(cache: &InventoryCache, vmid: u32, node: Option<&str>) -> Result<Holder, Error> {
+    let client = cache.client();
     let read = async |node: &str| {
         let config = client.config(Vm { node, id: vmid }).await?;
         Ok(Holder::Vm(SeenVm { id: vmid, node: node.into(), config }))
     };
-    let listed = site.snapshot().and_then(|snapshot| Some(snapshot.inventory.guests.get(&vmid)?.node.clone()));
+    let listed = cache.snapshot().and_then(|snapshot| Some(snapshot.inventory.guests.get(&vmid)?.node.clone()));
     if let Some(node) = node.or(listed.as_deref()) {
         match read(node).await {
             Err(error @ (Error::Unreachable(_) | Error::Tls(_) | Error::Unauthorized)) => return Err(error),
@@ -133,12 +133,12 @@ pub async fn look(site: &Site, vmid: u32, node: Option<&str>) -> Result<Holder, 
     }
     if client.id_is_free(vmid).await? {
         let is_split = |snapshot: Snapshot| snapshot.inventory.quorate == Some(false);
-        if site.snapshot().is_some_and(is_split) && is_split(site.refresh_full().await?) {
+        if cache.snapshot().is_some_and(is_split) && is_split(cache.refresh_full().await?) {
             return Err(Error::Refused(format!("Proxmox has no quorum, so it may not know of VM {vmid}")));
         }
         return Ok(Holder::Nobody);
     }
-    match site.refresh_light().await?.inventory.guests.get(&vmid) {
+    match cache.refresh_light().await?.inventory.guests.get(&vmid) {
         Some(guest) if guest.kind == GuestKind::Container => Ok(Holder::Container),
         Some(guest) => read(&guest.node).await,
         None => Err(Error::Forbidden(format!("VM.Audit on /vms/{vmid}, which exists"))),
@@ -146,8 +146,8 @@ pub async fn look(site: &Site, vmid: u32, node: Option<&str>) -> Result<Holder, 
 }
 
 /// The marked VM. `None` if it is certainly gone: its VMID is free, or somebody else's.
-pub async fn find(site: &Site, mark: &Mark, node: Option<&str>) -> Result<Option<OwnedVm>, Error> {
-    match look(site, mark.vmid, node).await? {
+pub async fn find(cache: &InventoryCache, mark: &Mark, node: Option<&str>) -> Result<Option<OwnedVm>, Error> {
+    match look(cache, mark.vmid, node).await? {
         Holder::Vm(vm) if vm.is_nameless_clone() => Err(Error::Refused(format!("VM {} is being cloned", vm.id))),
         Holder::Vm(vm) if vm.is_stub() => Err(Error::Refused(vm.stub_remedy())),
         Holder::Vm(vm) => Ok(vm.owned_by(mark).ok()),
@@ -157,8 +157,8 @@ pub async fn find(site: &Site, mark: &Mark, node: Option<&str>) -> Result<Option
 
 /// Deletes `STORAGE:iso/NAME` as `node` sees it. It counts as deleted if its storage or its node no longer exists, and
 /// not if they are merely out of reach.
-pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> Result<(), Error> {
-    let inventory = site.latest()?.inventory;
+pub async fn remove_iso(cache: &InventoryCache, node: &str, storage: &str, name: &str) -> Result<(), Error> {
+    let inventory = cache.latest()?.inventory;
     let mut others = inventory.nodes.keys().filter(|other| inventory.shares_on(storage, other));
     let stand_in = others.next().filter(|_| !inventory.shares_on(storage, node));
     let node = stand_in.map_or(node, String::as_str);
@@ -170,7 +170,7 @@ pub async fn remove_iso(site: &Site, node: &str, storage: &str, name: &str) -> R
             Ok(())
         };
     }
-    let (client, volume) = (site.client(), format!("{storage}:iso/{name}"));
+    let (client, volume) = (cache.client(), format!("{storage}:iso/{name}"));
     let deletion = async { finish(client, client.delete_volume(node, &volume).await?).await };
     let is_gone = |error: &Error| error.says(&format!("storage '{storage}' does not exist")) || error.says(name);
     match deletion.await {

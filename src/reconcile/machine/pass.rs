@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::MachineReconciler;
 use super::addresses;
-use super::decide::{Power, Sighting};
+use super::decide::{ObservedVm, Power};
 use super::health;
 use super::launch::QUEUED;
 use super::mark::Mark;
 use super::memory::Memory;
 use super::report::{self, Report, State};
 use super::restore;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use super::slots::Outcome;
 use crate::api::{AnyObject, Kind, MachineStatus, ProxmoxMachine, READY, VALIDATED, names};
 use crate::bootstrap::Data;
@@ -29,14 +29,14 @@ const RECHECK: Duration = Duration::from_secs(60);
 pub struct Pass<'a> {
     pub machines: &'a MachineReconciler,
     pub context: &'a Context,
-    pub scene: Arc<Scene>,
+    pub scope: Arc<MachineScope>,
     pub memory: &'a mut Memory,
     /// As it is to be written.
     pub status: MachineStatus,
     /// The audit's, which holds back a clone and nothing else.
     pub denial: Option<String>,
     /// The last look, unless a step has changed the VM since.
-    pub sighting: Option<Sighting>,
+    pub observed: Option<ObservedVm>,
     /// What this pass has learned, which saves asking again.
     pub power: Option<Power>,
     pub just_grown: bool,
@@ -49,16 +49,16 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(machines: &'a MachineReconciler, machine: ProxmoxMachine, memory: &'a mut Memory) -> Pass<'a> {
         let (context, status) = (&*machines.context, machine.status.clone());
-        let scene = Arc::new(Scene::of(&context.kube.estate.read(), machine));
-        let (denial, sighting, power, data) = (None, None, None, None);
+        let scope = Arc::new(MachineScope::of(&context.kube.store.read(), machine));
+        let (denial, observed, power, data) = (None, None, None, None);
         Pass {
             machines,
             context,
-            scene,
+            scope,
             memory,
             status,
             denial,
-            sighting,
+            observed,
             power,
             data,
             just_grown: false,
@@ -68,10 +68,10 @@ impl<'a> Pass<'a> {
     }
 
     pub async fn run(&mut self) -> anyhow::Result<Next> {
-        let scene = self.scene.clone();
-        let (key, meta, stored) = (scene.key(), &scene.machine.metadata, &scene.machine.status);
-        self.status.conditions.set(scene.paused(), meta.generation);
-        if scene.is_off_limits() || (meta.is_deleting() && !meta.has_finalizer(names::MACHINE_FINALIZER)) {
+        let scope = self.scope.clone();
+        let (key, meta, stored) = (scope.key(), &scope.machine.metadata, &scope.machine.status);
+        self.status.conditions.set(scope.paused(), meta.generation);
+        if scope.is_off_limits() || (meta.is_deleting() && !meta.has_finalizer(names::MACHINE_FINALIZER)) {
             self.machines.leave_slot(&key, self.memory, Outcome::Other);
             self.context.write_status(Kind::ProxmoxMachine, meta, stored, &self.status).await?;
             return Ok(Next::OnChange);
@@ -84,22 +84,22 @@ impl<'a> Pass<'a> {
             Some(report) => report,
             None => {
                 let report = self.take_turns().await;
-                self.memory.rest(&report, &self.scene.machine.metadata);
+                self.memory.rest(&report, &self.scope.machine.metadata);
                 report
             }
         };
         if !self.memory.is_cloning() && report.reason != QUEUED {
             self.machines.with_slots(|slots| slots.leave(&key, Outcome::Other));
         }
-        let generation = self.scene.machine.metadata.generation;
-        for condition in validated.into_iter().chain([self.scene.paused()]) {
+        let generation = self.scope.machine.metadata.generation;
+        for condition in validated.into_iter().chain([self.scope.paused()]) {
             self.status.conditions.set(condition, generation);
         }
         Ok(self.finish(&report, stored).await?)
     }
 
     async fn audit(&mut self) -> crate::api::Condition {
-        let mut machine = self.scene.machine.clone();
+        let mut machine = self.scope.machine.clone();
         // Its zone can still change, so a fault of that one zone is no denial.
         machine
             .spec
@@ -126,21 +126,21 @@ impl<'a> Pass<'a> {
 
     /// Whether there is still a machine to work on.
     pub fn look_again(&mut self) -> bool {
-        let estate = self.context.kube.estate.read();
-        let machine = estate.machine(&self.scene.key()).map(|record| record.object());
+        let store = self.context.kube.store.read();
+        let machine = store.machine(&self.scope.key()).map(|record| record.object());
         let Some(machine) = machine.filter(|machine| machine.metadata.uid == self.memory.uid) else { return false };
         if Mark::of(&machine).map(|mark| (mark.vmid, mark.token))
-            != Mark::of(&self.scene.machine).map(|mark| (mark.vmid, mark.token))
+            != Mark::of(&self.scope.machine).map(|mark| (mark.vmid, mark.token))
         {
-            (self.sighting, self.power) = (None, None);
+            (self.observed, self.power) = (None, None);
         }
-        self.scene = Arc::new(Scene::of(&estate, machine));
-        !self.scene.is_off_limits()
+        self.scope = Arc::new(MachineScope::of(&store, machine));
+        !self.scope.is_off_limits()
     }
 
     /// Writes the spec and metadata of the machine as this turn saw it, with our finalizer.
     pub async fn write(&mut self, mut patch: serde_json::Value) -> Result<(), KubeError> {
-        let meta = &self.scene.machine.metadata;
+        let meta = &self.scope.machine.metadata;
         patch["metadata"]["resourceVersion"] = meta.resource_version.clone().into();
         if !meta.has_finalizer(names::MACHINE_FINALIZER) {
             patch["metadata"]["finalizers"] = meta.finalizers_with(names::MACHINE_FINALIZER, true).into();
@@ -150,12 +150,12 @@ impl<'a> Pass<'a> {
 
     /// `stored` is the status with which the pass began.
     async fn finish(&mut self, report: &Report, stored: &MachineStatus) -> Result<Next, KubeError> {
-        let scene = self.scene.clone();
-        let meta = &scene.machine.metadata;
-        if scene.has_booted() && scene.machine.spec.is_built() && self.memory.check.is_some() {
+        let scope = self.scope.clone();
+        let meta = &scope.machine.metadata;
+        if scope.has_booted() && scope.machine.spec.has_provider_id() && self.memory.check.is_some() {
             self.status.initialization = crate::api::Initialization::DONE;
         }
-        match restore::requested_vmid(&scene.machine).filter(|_| report.state == State::Ready) {
+        match restore::requested_vmid(&scope.machine).filter(|_| report.state == State::Ready) {
             Some(vmid) => {
                 let message =
                     format!("virtualMachineID {vmid} is ignored, since the machine still has its VM. Set it back.");
@@ -168,28 +168,28 @@ impl<'a> Pass<'a> {
         if is_hidden && self.memory.announced.replace(report.reason) != Some(report.reason) {
             self.context.event(Kind::ProxmoxMachine, meta, true, report.reason, &report.message).await;
         }
-        let addresses = addresses::held(&self.context.kube.estate.read(), &scene);
-        if scene.machine.spec.is_built() && (!addresses.is_empty() || self.status.addresses.is_empty()) {
+        let addresses = addresses::held(&self.context.kube.store.read(), &scope);
+        if scope.machine.spec.has_provider_id() && (!addresses.is_empty() || self.status.addresses.is_empty()) {
             report::show_addresses(&mut self.status, &meta.name, &addresses);
         }
 
         // The wait for a Machine is ended by a watch, so it needs neither a timer nor a memory.
-        if scene.owner.is_none() && scene.vmid().is_none() && !meta.is_deleting() && self.status == *stored {
+        if scope.owner.is_none() && scope.vmid().is_none() && !meta.is_deleting() && self.status == *stored {
             self.is_settled = true;
             return Ok(Next::OnChange);
         }
 
         let now = Instant::now();
-        let lagging = self.memory.check.as_ref().filter(|check| check.glance.contradicts(&check.report));
+        let lagging = self.memory.check.as_ref().filter(|check| check.listed.contradicts(&check.report));
         let mut due = vec![
             self.memory.hold.as_ref().map(|hold| hold.until),
             self.memory.unload_at,
             lagging.map(|check| check.at + health::LAG).filter(|&at| at > now),
-            (report.state != State::Ready && (!scene.has_booted() || meta.is_deleting())).then(|| now + RECHECK),
+            (report.state != State::Ready && (!scope.has_booted() || meta.is_deleting())).then(|| now + RECHECK),
         ];
         let progress_at = self.memory.reported_at + PROGRESS_EVERY;
         let is_mere_progress =
-            report.state == State::Working && !stored.conditions.holds(crate::api::PAUSED) && !scene.has_booted();
+            report.state == State::Working && !stored.conditions.holds(crate::api::PAUSED) && !scope.has_booted();
         if is_mere_progress && now < progress_at {
             due.push(Some(progress_at));
         } else if self.status != *stored && report.reason != super::release::RELEASED {

@@ -6,15 +6,15 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::act::Halt;
+use super::connection::Connection;
 use super::mark::{self, Mark};
 use super::memory::Attempt;
 use super::pass::Pass;
-use super::reach::Reach;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::{MachineSpec, Placement, Zone, given};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Estate, Facts, ProxmoxIdentity};
+use crate::facts::{Facts, ProxmoxIdentity, Store};
 use crate::rules::scheduler_waivers;
 use crate::scheduler::{self, Action, Choice, Cordon, Request, Reservation, Reservations, Target, VMIDS, ZoneScore};
 
@@ -24,7 +24,7 @@ const ZONE_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_PROBES: usize = 64;
 
 pub struct Plan {
-    pub reach: Reach,
+    pub connection: Connection,
     /// With the zone's overrides.
     pub spec: MachineSpec,
     pub choice: Choice,
@@ -35,33 +35,33 @@ pub struct Plan {
 /// A zone whose Proxmox answers.
 struct OpenZone<'a> {
     target: Target<'a>,
-    reach: Reach,
+    connection: Connection,
     inventory: Arc<Inventory>,
     cordon: Cordon,
 }
 
 impl Pass<'_> {
-    pub async fn plan(&mut self, scene: &Scene, vmid_is_free: bool) -> Result<Plan, Halt> {
-        let (key, old_mark) = (scene.key(), Mark::of(&scene.machine));
-        let old = scene.machine.spec.placement.as_ref().filter(|_| old_mark.is_some());
+    pub async fn plan(&mut self, scope: &MachineScope, vmid_is_free: bool) -> Result<Plan, Halt> {
+        let (key, old_mark) = (scope.key(), Mark::of(&scope.machine));
+        let old = scope.machine.spec.placement.as_ref().filter(|_| old_mark.is_some());
         // While an earlier clone may yet appear, only a second one to the same VMID is sure not to make two VMs.
         let is_pinned = old.is_some() && vmid_is_free && self.memory.clone_may_land();
-        let unplaced = MachineSpec { placement: None, ..scene.machine.spec.clone() };
-        let zones = if is_pinned { vec![scene.zone()] } else { scene.open_zones()? };
+        let unplaced = MachineSpec { placement: None, ..scope.machine.spec.clone() };
+        let zones = if is_pinned { vec![scope.zone()] } else { scope.open_zones()? };
         let candidates =
-            join_all(zones.iter().map(|&zone| self.open_zone(scene, &unplaced, zone, zones.len() > 1))).await;
+            join_all(zones.iter().map(|&zone| self.open_zone(scope, &unplaced, zone, zones.len() > 1))).await;
 
         let (candidate, choice) = {
-            let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
-            let chosen = self.choose(scene, &zones, candidates, &estate, &reservations);
+            let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());
+            let chosen = self.choose(scope, &zones, candidates, &store, &reservations);
             let (candidate, choice) = chosen.inspect_err(|_| drop(reservations.builds.remove(&key)))?;
-            let (source, zone) = (candidate.reach.source.clone(), candidate.target.zone_name().map(Into::into));
+            let (source, zone) = (candidate.connection.source.clone(), candidate.target.zone_name().map(Into::into));
             let reservation = Reservation { source, zone, node: choice.node.clone(), size: choice.size, vmid: None };
             reservations.builds.insert(key.clone(), reservation);
             (candidate, choice)
         };
-        let OpenZone { target, reach, .. } = &candidate;
-        let is_same_url = old.is_some_and(|old| old.proxmox == **reach.url());
+        let OpenZone { target, connection, .. } = &candidate;
+        let is_same_url = old.is_some_and(|old| old.proxmox == **connection.url());
         if is_pinned && !is_same_url {
             return Err(Report::working("Cloning", "Making sure that no clone is under way.")
                 .pausing(ZONE_PATIENCE)
@@ -72,7 +72,7 @@ impl Pass<'_> {
         let vmid = match kept {
             Some(vmid) => vmid,
             None => {
-                let vmid = self.free_vmid(scene, &candidate).await.inspect_err(|_| {
+                let vmid = self.free_vmid(scope, &candidate).await.inspect_err(|_| {
                     self.context.reservations.lock().builds.remove(&key);
                     self.memory.shun_zone(target.zone_name());
                 })?;
@@ -85,8 +85,8 @@ impl Pass<'_> {
         let mark =
             Mark { machine: key, vmid, token: old_mark.map_or_else(mark::new_token, |mark| mark.token), uuid: None };
         let placement = Placement {
-            proxmox: reach.url().to_string(),
-            region: reach.source.region().map(Into::into),
+            proxmox: connection.url().to_string(),
+            region: connection.source.region().map(Into::into),
             zone: target.zone_name().map(Into::into),
             token: mark.token.clone(),
             vmid: Some(vmid.into()),
@@ -94,46 +94,47 @@ impl Pass<'_> {
             iso_storage: Some(choice.iso_storage.clone()),
             uuid: None,
         };
-        Ok(Plan { reach: reach.clone(), spec: target.spec.clone().into_owned(), choice, placement, mark })
+        Ok(Plan { connection: connection.clone(), spec: target.spec.clone().into_owned(), choice, placement, mark })
     }
 
     async fn open_zone<'a>(
         &self,
-        scene: &'a Scene,
+        scope: &'a MachineScope,
         spec: &'a MachineSpec,
         zone: Option<&'a Zone>,
         has_rivals: bool,
     ) -> Result<OpenZone<'a>, Report> {
-        let (target, means) = (scene.target_in(spec, zone), self.machines.means());
-        self.machines.users.note([target.source.clone()], scene.cluster_key());
-        let namespace = &scene.machine.metadata.namespace;
-        let reach = match has_rivals {
-            true => means.open_within(ZONE_PATIENCE, &target.source, namespace).await?,
-            false => means.open(&target.source, namespace).await?,
+        let (target, connector) = (scope.target_in(spec, zone), self.machines.connector());
+        self.machines.users.note([target.source.clone()], scope.cluster_key());
+        let namespace = &scope.machine.metadata.namespace;
+        let connection = match has_rivals {
+            true => connector.open_within(ZONE_PATIENCE, &target.source, namespace).await?,
+            false => connector.open(&target.source, namespace).await?,
         };
-        let cordon = means.cordon(&reach.source).await;
-        let inventory = reach.site.latest().map_err(|error| Report::outage(&error))?.inventory;
-        Ok(OpenZone { target, reach, inventory, cordon })
+        let cordon = connector.cordon(&connection.source).await;
+        let inventory = connection.cache.latest().map_err(|error| Report::outage(&error))?.inventory;
+        Ok(OpenZone { target, connection, inventory, cordon })
     }
 
     /// The healthy zone with room and the fewest siblings. A place that was chosen and not yet tried is kept.
     fn choose<'a>(
         &self,
-        scene: &Scene,
+        scope: &MachineScope,
         zones: &[Option<&Zone>],
         candidates: Vec<Result<OpenZone<'a>, Report>>,
-        estate: &Estate,
+        store: &Store,
         reservations: &Reservations,
     ) -> Result<(OpenZone<'a>, Choice), Report> {
-        let (key, memory) = (scene.key(), &*self.memory);
-        let untried = scene.machine.spec.placement.as_ref().filter(|_| matches!(memory.attempt, Attempt::Unsent(_)));
-        let facts = Facts { estate, remote: &*self.context.proxmoxes };
-        let waivers = &scheduler_waivers(&scene.machine, facts, self.context.policy());
+        let (key, memory) = (scope.key(), &*self.memory);
+        let untried = scope.machine.spec.placement.as_ref().filter(|_| matches!(memory.attempt, Attempt::Unsent(_)));
+        let facts = Facts { store, remote: &*self.context.proxmoxes };
+        let waivers = &scheduler_waivers(&scope.machine, facts, self.context.policy());
         let place = |candidate: OpenZone<'a>| {
-            let OpenZone { target, reach, inventory, cordon } = &candidate;
+            let OpenZone { target, connection, inventory, cordon } = &candidate;
             let zone = target.zone_name();
-            let loads = reservations.loads(&key, estate, &ProxmoxIdentity::of(reach.source.clone(), facts), inventory);
-            let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+            let loads =
+                reservations.loads(&key, store, &ProxmoxIdentity::of(connection.source.clone(), facts), inventory);
+            let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
             let evaluation = scheduler::evaluate(request, &loads);
             let kept =
                 untried.filter(|it| given(&it.zone) == zone).and_then(|it| evaluation.choice_on(given(&it.node)?));
@@ -141,7 +142,7 @@ impl Pass<'_> {
                 is_doubtful: inventory.quorate == Some(false)
                     || memory.shunned_zones.iter().any(|it| Some(&**it) == zone),
                 is_new: kept.is_none(),
-                siblings: reservations.siblings_in(&key, estate, zone),
+                siblings: reservations.siblings_in(&key, store, zone),
             };
             let choice = kept.map_or_else(|| evaluation.choose(&memory.shunned_nodes), Ok)?;
             Ok::<_, Report>((score, candidate, choice))
@@ -163,9 +164,9 @@ impl Pass<'_> {
     }
 
     /// Proxmox reserves nothing, so a stranger can still take it first.
-    async fn free_vmid(&self, scene: &Scene, candidate: &OpenZone<'_>) -> Result<u32, Halt> {
-        let OpenZone { target, reach, inventory, .. } = candidate;
-        let (key, client) = (scene.key(), reach.site.client());
+    async fn free_vmid(&self, scope: &MachineScope, candidate: &OpenZone<'_>) -> Result<u32, Halt> {
+        let OpenZone { target, connection, inventory, .. } = candidate;
+        let (key, client) = (scope.key(), connection.cache.client());
         // Proxmox's own answer respects the datacenter's lower bound.
         let (range, known_free) = match scheduler::vmid_range(&target.spec) {
             Some(range) => (range, None),
@@ -173,10 +174,11 @@ impl Pass<'_> {
         };
         for _ in 0..MAX_PROBES {
             let vmid = {
-                let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
-                let facts = Facts { estate: &estate, remote: &*self.context.proxmoxes };
-                let mut taken = reservations.vmids(&key, &estate, &ProxmoxIdentity::of(reach.source.clone(), facts));
-                taken.extend(self.machines.hidden_vmids.lock().on(reach.url()));
+                let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());
+                let facts = Facts { store: &store, remote: &*self.context.proxmoxes };
+                let mut taken =
+                    reservations.vmids(&key, &store, &ProxmoxIdentity::of(connection.source.clone(), facts));
+                taken.extend(self.machines.hidden_vmids.lock().on(connection.url()));
                 let vmid = scheduler::first_free_vmid(inventory, range.clone(), &taken);
                 reservations.builds.entry(key.clone()).and_modify(|it| it.vmid = vmid);
                 vmid
@@ -189,7 +191,7 @@ impl Pass<'_> {
             if known_free == Some(vmid) || inventory.sees_all_guests() || client.id_is_free(vmid).await? {
                 return Ok(vmid);
             }
-            self.machines.hidden_vmids.lock().note(reach.url(), vmid);
+            self.machines.hidden_vmids.lock().note(connection.url(), vmid);
         }
         Err(Report::working("Cloning", "Looking for a free VMID.").pausing(Duration::from_millis(100)).into())
     }

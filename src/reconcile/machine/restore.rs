@@ -7,7 +7,7 @@ use super::owned::{self, Holder, SeenVm};
 use crate::api::{ProxmoxMachine, names};
 use crate::facts::inventory::GuestKind;
 use crate::proxmox::Error;
-use crate::sources::Site;
+use crate::sources::InventoryCache;
 
 /// Names repeat between namespaces, and each VM costs a call.
 const MAX_NAMESAKES: usize = 8;
@@ -20,13 +20,13 @@ pub struct Restored {
 
 /// The VMID in the spec, if somebody has changed it to another than the placement's.
 pub fn requested_vmid(machine: &ProxmoxMachine) -> Option<u32> {
-    let recorded = Mark::of(machine).filter(|_| machine.spec.is_built())?.vmid;
+    let recorded = Mark::of(machine).filter(|_| machine.spec.has_provider_id())?.vmid;
     machine.spec.vmid?.try_into().ok().filter(|&vmid| vmid != recorded)
 }
 
 /// Looks at the `requested` VMID, and then at the VMs that have the machine's name. Offline nodes are not asked.
-pub async fn find(site: &Site, mark: &Mark, requested: Option<u32>) -> Result<Option<Restored>, Error> {
-    let inventory = site.latest()?.inventory;
+pub async fn find(cache: &InventoryCache, mark: &Mark, requested: Option<u32>) -> Result<Option<Restored>, Error> {
+    let inventory = cache.latest()?.inventory;
     let namesakes = inventory.guests.iter().filter(|&(&vmid, guest)| {
         vmid != mark.vmid && guest.kind == GuestKind::Vm && *guest.name == *mark.machine.name
     });
@@ -37,9 +37,9 @@ pub async fn find(site: &Site, mark: &Mark, requested: Option<u32>) -> Result<Op
         if listed.is_some_and(|guest| !inventory.is_online(&guest.node)) {
             continue;
         }
-        match owned::look(site, vmid, None).await {
+        match owned::look(cache, vmid, None).await {
             Ok(Holder::Vm(vm)) if mark.is_restored_as(&vm.config) => {
-                let is_running = site.client().status(vm.address()).await?.running;
+                let is_running = cache.client().status(vm.address()).await?.running;
                 return Ok(Some(Restored { vm, is_running }));
             }
             Ok(_) | Err(Error::Forbidden(_)) => {}

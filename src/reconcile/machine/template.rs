@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachineTemplate, VALIDATED};
 use crate::facts::inventory::Lookup;
-use crate::facts::{Estate, Facts, Remote, Sight};
+use crate::facts::{Facts, InventoryState, Remote, Store};
 use crate::reconcile::{Context, Next, Reconciler, audit};
 use crate::scheduler::{self, Size, Target};
-use crate::sources::News;
+use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxMachineTemplate;
 
@@ -43,16 +43,16 @@ impl TemplateReconciler {
     /// What is not known now is left out, and so stays as it was. Zones may differ, and the smallest counts.
     fn capacity(&self, template: &ProxmoxMachineTemplate) -> BTreeMap<String, String> {
         let (context, meta, spec) = (&self.context, &template.metadata, &template.spec.template.spec);
-        let (estate, remote): (_, &dyn Remote) = (context.kube.estate.read(), &*context.proxmoxes);
+        let (store, remote): (_, &dyn Remote) = (context.kube.store.read(), &*context.proxmoxes);
         let size_in = |target: &Target| {
             context.permit(&target.source, &meta.namespace).ok().filter(|()| target.certain)?;
-            let Sight::Seen(inventory) = remote.sight(&target.source) else { return None };
+            let InventoryState::Seen(inventory) = remote.inventory_state(&target.source) else { return None };
             let Lookup::Present(templates) = scheduler::matching_templates(&inventory, &target.spec) else {
                 return None;
             };
             Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))
         };
-        let targets = scheduler::targets(KIND, meta, spec, Facts { estate: &estate, remote });
+        let targets = scheduler::targets(KIND, meta, spec, Facts { store: &store, remote });
         let mut sizes: Vec<_> = targets.iter().filter_map(size_in).collect();
         if sizes.is_empty() {
             // Without the template, its sockets are a guess, which must not replace what was known.
@@ -71,8 +71,8 @@ impl Reconciler for TemplateReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        audit::woken_by(KIND, news, estate)
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        audit::woken_by(KIND, trigger, store)
     }
 
     fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, anyhow::Result<Next>> {

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::act::Halt;
+use super::connection::Connection;
 use super::hardware;
 use super::owned::{FIRST_POLL, OwnedVm};
 use super::pass::Pass;
-use super::reach::Reach;
 use super::report::Report;
-use super::scene::Scene;
+use super::scope::MachineScope;
 use crate::api::{BOOTSTRAP_DATA_REMOVED, given};
 use crate::bootstrap::{self, Address};
 use crate::proxmox::{Error, TaskState, Upid};
@@ -49,34 +49,34 @@ impl Pass<'_> {
     /// Succeeds once the storage has the ISO for these addresses.
     pub async fn upload(
         &mut self,
-        scene: &Scene,
-        reach: &Reach,
+        scope: &MachineScope,
+        connection: &Connection,
         vm: &OwnedVm,
         addresses: &[Address],
     ) -> Result<(), Halt> {
-        let (machine, target, cluster) = (&scene.machine, scene.target(), scene.infrastructure()?);
-        let (mark, placement) = scene.marked();
+        let (machine, target, cluster) = (&scope.machine, scope.target(), scope.infrastructure()?);
+        let (mark, placement) = scope.marked();
         let inputs = Inputs {
             generation: machine.metadata.generation,
             node: vm.node.clone(),
             macs: hardware::macs(&vm.config, &target.spec),
             addresses: addresses.to_vec(),
         };
-        self.await_uploads(scene, reach).await?;
+        self.await_uploads(scope, connection).await?;
         if self.memory.uploads.inputs.as_ref() == Some(&inputs) {
             return Ok(());
         }
-        let data = self.bootstrap_data(scene).await?;
+        let data = self.bootstrap_data(scope).await?;
         let guest = bootstrap::Guest {
             hostname: &machine.metadata.name,
             uuid: &vm.config.uuid().unwrap_or_default(),
             provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
-            kubernetes_version: scene.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
+            kubernetes_version: scope.owner.as_ref().and_then(|owner| given(&owner.spec.version)),
             region: given(&placement.region),
-            zone: scene.zone_name(),
+            zone: scope.zone_name(),
             proxmox_node: &vm.node,
             spec: &target.spec,
-            dns_servers: scene
+            dns_servers: scope
                 .zone()
                 .map(|zone| &zone.dns_servers)
                 .filter(|it| !it.is_empty())
@@ -86,11 +86,11 @@ impl Pass<'_> {
         };
         let image =
             bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
-        self.create_snippet_storage(&target.spec, reach).await?;
+        self.create_snippet_storage(&target.spec, connection).await?;
         self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
 
-        let (client, storage) = (reach.site.client(), given(&placement.iso_storage).unwrap_or_default());
-        let node = receiving_node(reach, storage, &vm.node).await?;
+        let (client, storage) = (connection.cache.client(), given(&placement.iso_storage).unwrap_or_default());
+        let node = receiving_node(connection, storage, &vm.node).await?;
         self.memory.uploads = Uploads::default();
         match client.upload_iso(&node, storage, &mark.iso_name(), &image).await {
             Ok(task) => self.memory.uploads = Uploads { tasks: Some(vec![task]), inputs: Some(inputs) },
@@ -99,23 +99,23 @@ impl Pass<'_> {
             }
             Err(error) => return Err(error.into()),
         }
-        self.await_uploads(scene, reach).await
+        self.await_uploads(scope, connection).await
     }
 
     /// Succeeds once no upload for this machine is running.
-    pub async fn await_uploads(&mut self, scene: &Scene, reach: &Reach) -> Result<(), Halt> {
+    pub async fn await_uploads(&mut self, scope: &MachineScope, connection: &Connection) -> Result<(), Halt> {
         // The first comes after the provider ID, and the last has ended before the VM starts.
-        if !scene.machine.spec.is_built() || scene.has_booted() {
+        if !scope.machine.spec.has_provider_id() || scope.has_booted() {
             return Ok(());
         }
-        let (client, uploads) = (reach.site.client(), &mut self.memory.uploads);
+        let (client, uploads) = (connection.cache.client(), &mut self.memory.uploads);
         let tasks = match &mut uploads.tasks {
             Some(tasks) => tasks,
             // A task does not name its file, so any of the user's may be this machine's.
             unknown => unknown.insert(client.running_uploads().await?),
         };
         while let Some(task) = tasks.last() {
-            let state = match reach.site.latest()?.inventory.is_online(&task.node) {
+            let state = match connection.cache.latest()?.inventory.is_online(&task.node) {
                 true => client.wait_for_task(task, FIRST_POLL, WAIT_IN_PASS).await,
                 false => Ok(TaskState::Failed(Error::NodeUnreachable)),
             };
@@ -133,7 +133,7 @@ impl Pass<'_> {
             tasks.pop();
             if let Some(error) = failure
                 && uploads.inputs.take().is_some()
-                && !scene.is_deleting()
+                && !scope.is_deleting()
             {
                 return Err(error.into());
             }
@@ -143,10 +143,10 @@ impl Pass<'_> {
 }
 
 /// The VM's node, unless a node that we talk to directly has the same storage.
-async fn receiving_node(reach: &Reach, storage: &str, own: &str) -> Result<String, Error> {
-    let inventory = reach.site.latest()?.inventory;
+async fn receiving_node(connection: &Connection, storage: &str, own: &str) -> Result<String, Error> {
+    let inventory = connection.cache.latest()?.inventory;
     let mut direct =
-        if inventory.shares_on(storage, own) { reach.site.client().endpoint_nodes().await } else { Vec::new() };
+        if inventory.shares_on(storage, own) { connection.cache.client().endpoint_nodes().await } else { Vec::new() };
     direct.retain(|node| inventory.shares_on(storage, node));
     Ok(direct.into_iter().min_by_key(|node| node != own).unwrap_or_else(|| own.into()))
 }

@@ -8,30 +8,30 @@ use parking_lot::Mutex;
 use super::health;
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim, Machine};
 use crate::api::{Key, Kind, ProxmoxCluster, Typed};
-use crate::facts::{Change, Entry, Estate, MachineRecord, Relation, Source};
-use crate::sources::News;
+use crate::facts::{Change, CredentialSource, Entry, MachineRecord, Relation, Store};
+use crate::sources::Trigger;
 
 /// The Clusters whose machines have used each source. It grows with clusters, and not with machines.
 #[derive(Default)]
-pub struct Users(Mutex<HashMap<Source, BTreeSet<Key>>>);
+pub struct Users(Mutex<HashMap<CredentialSource, BTreeSet<Key>>>);
 
 impl Users {
-    pub fn note(&self, sources: impl IntoIterator<Item = Source>, cluster: Option<Key>) {
+    pub fn note(&self, sources: impl IntoIterator<Item = CredentialSource>, cluster: Option<Key>) {
         let mut users = self.0.lock();
         sources.into_iter().for_each(|source| users.entry(source).or_default().extend(cluster.clone()));
     }
 
-    fn machines<'a>(&self, sources: &[Source], estate: &'a Estate) -> Vec<&'a Arc<MachineRecord>> {
+    fn machines<'a>(&self, sources: &[CredentialSource], store: &'a Store) -> Vec<&'a Arc<MachineRecord>> {
         let (mut users, mut clusters) = (self.0.lock(), BTreeSet::new());
         for source in sources {
             let Some(known) = users.get_mut(source) else { continue };
-            known.retain(|cluster| estate.machines_of(cluster).next().is_some());
+            known.retain(|cluster| store.machines_of(cluster).next().is_some());
             clusters.extend(known.iter().cloned());
             if known.is_empty() {
                 users.remove(source);
             }
         }
-        clusters.iter().flat_map(|cluster| estate.machines_of(cluster)).collect()
+        clusters.iter().flat_map(|cluster| store.machines_of(cluster)).collect()
     }
 }
 
@@ -39,10 +39,10 @@ fn keys<'a>(machines: impl IntoIterator<Item = &'a Arc<MachineRecord>>) -> Vec<K
     machines.into_iter().map(|machine| machine.key.clone()).collect()
 }
 
-pub fn woken_by(news: &News, estate: &Estate, users: &Users) -> Vec<Key> {
-    match news {
-        News::Object(change) => after(change, estate, users),
-        News::Proxmox { sources, before, after } => {
+pub fn woken_by(trigger: &Trigger, store: &Store, users: &Users) -> Vec<Key> {
+    match trigger {
+        Trigger::Object(change) => after(change, store, users),
+        Trigger::Proxmox { sources, before, after } => {
             let changed = before.as_ref().zip(after.as_ref()).map(|(before, after)| health::changed(before, after));
             let concerns = |machine: &&Arc<MachineRecord>| {
                 let vmid = machine.known_vmid();
@@ -50,9 +50,9 @@ pub fn woken_by(news: &News, estate: &Estate, users: &Users) -> Vec<Key> {
                     || machine.deleting
                     || changed.as_ref().is_none_or(|changed| vmid.is_some_and(|vmid| changed.contains(&vmid)))
             };
-            keys(users.machines(sources, estate).into_iter().filter(concerns))
+            keys(users.machines(sources, store).into_iter().filter(concerns))
         }
-        News::Coverage => Vec::new(),
+        Trigger::Coverage => Vec::new(),
     }
 }
 
@@ -62,8 +62,8 @@ fn differs<T: Typed, Part: PartialEq>(change: &Change, part: impl Fn(&T) -> Part
     side(&change.before) != side(&change.after)
 }
 
-fn after(change: &Change, estate: &Estate, users: &Users) -> Vec<Key> {
-    let unbuilt = |machine: &&Arc<MachineRecord>| !machine.built;
+fn after(change: &Change, store: &Store, users: &Users) -> Vec<Key> {
+    let unbuilt = |machine: &&Arc<MachineRecord>| !machine.has_provider_id;
     let owner_of = |claim: &IpAddressClaim| {
         let meta = &claim.metadata;
         // After a restore it has no owner, and only its name tells.
@@ -75,30 +75,30 @@ fn after(change: &Change, estate: &Estate, users: &Users) -> Vec<Key> {
             change.linked(Relation::Infrastructure).into_iter().collect()
         }
         Kind::Cluster if differs(change, |it: &Cluster| (it.spec.clone(), it.status.infrastructure_provisioned())) => {
-            keys(estate.machines_of(&change.key))
+            keys(store.machines_of(&change.key))
         }
         Kind::ProxmoxCluster if change.is_edit() => {
             let clusters = change.sides().filter_map(Entry::get::<ProxmoxCluster>);
-            let owners: BTreeSet<_> = clusters.filter_map(|it| estate.cluster_of(change.kind, &it.metadata)).collect();
-            keys(owners.iter().flat_map(|cluster| estate.machines_of(cluster)))
+            let owners: BTreeSet<_> = clusters.filter_map(|it| store.cluster_of(change.kind, &it.metadata)).collect();
+            keys(owners.iter().flat_map(|cluster| store.machines_of(cluster)))
         }
         Kind::IPAddressClaim => change.sides().filter_map(Entry::get).filter_map(|claim| owner_of(claim)).collect(),
         Kind::IPAddress => {
             let addresses = change.sides().filter_map(Entry::get::<IpAddress>);
-            let claims = addresses.filter_map(|it| estate.get(&it.metadata.sibling(&it.spec.claim_ref.name)));
+            let claims = addresses.filter_map(|it| store.get(&it.metadata.sibling(&it.spec.claim_ref.name)));
             claims.filter_map(|claim| owner_of(claim)).collect()
         }
         // Its VMID and its room are free again, and another's claim to its VM is no longer contested.
         Kind::ProxmoxMachine if change.after.is_none() => {
             let gone = change.before.as_ref().and_then(Entry::machine);
             let Some(gone) = gone.filter(|it| it.placement.is_some() || it.vmid.is_some()) else { return Vec::new() };
-            keys(estate.machines().filter(|it| !it.built || (it.placement.is_none() && it.vmid == gone.vmid)))
+            keys(store.machines().filter(|it| !it.has_provider_id || (it.placement.is_none() && it.vmid == gone.vmid)))
         }
-        Kind::ProxmoxMaintenance if change.is_edit() => keys(estate.machines().filter(unbuilt)),
+        Kind::ProxmoxMaintenance if change.is_edit() => keys(store.machines().filter(unbuilt)),
         Kind::ProxmoxRegion if change.is_edit() => {
-            keys(users.machines(&[Source::Region(change.key.name.clone())], estate))
+            keys(users.machines(&[CredentialSource::Region(change.key.name.clone())], store))
         }
-        Kind::Namespace if change.is_edit() => keys(estate.machines().filter(|it| it.key.namespace == change.key.name)),
+        Kind::Namespace if change.is_edit() => keys(store.machines().filter(|it| it.key.namespace == change.key.name)),
         _ => Vec::new(),
     }
 }

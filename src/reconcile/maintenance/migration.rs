@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 
 use crate::api::MaintenanceSpec;
-use crate::facts::Source;
+use crate::facts::CredentialSource;
 use crate::maintenance::Resident;
 use crate::proxmox::{Migration, TaskState};
 use crate::reconcile::Context;
@@ -14,7 +14,7 @@ use crate::reconcile::machine::mark::Mark;
 use crate::reconcile::machine::owned;
 use crate::reconcile::unmarked::is_unmarked;
 use crate::rules::text::listed;
-use crate::sources::Site;
+use crate::sources::InventoryCache;
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 /// Copying large local disks takes hours.
@@ -36,29 +36,35 @@ pub async fn migrate(
     targets: &[String],
 ) -> Result<Outcome> {
     let mark = Mark::of(&resident.record.object()).context("its VM has not been adopted yet")?;
-    let site = site_for(context, &spec.region, resident, mark.vmid).await?;
-    let outcome = move_off(&site, spec, &mark, &resident.node, targets).await;
+    let cache = cache_for(context, &spec.region, resident, mark.vmid).await?;
+    let outcome = move_off(&cache, spec, &mark, &resident.node, targets).await;
     // The next plan must see where the VM is, or that it is locked.
-    let _ = site.refresh_light().await;
+    let _ = cache.refresh_light().await;
     outcome
 }
 
 /// The region's token is the operator's, and the likelier to hold `VM.Migrate`. But it may not see every tenant's VMs.
-async fn site_for(context: &Context, region: &str, resident: &Resident, vmid: u32) -> Result<Arc<Site>> {
-    let site = context.proxmoxes.site(&Source::Region(region.to_owned())).await?;
+async fn cache_for(context: &Context, region: &str, resident: &Resident, vmid: u32) -> Result<Arc<InventoryCache>> {
+    let cache = context.proxmoxes.cache(&CredentialSource::Region(region.to_owned())).await?;
     match &resident.source {
-        Some(own) if !site.latest()?.inventory.guests.contains_key(&vmid) => {
+        Some(own) if !cache.latest()?.inventory.guests.contains_key(&vmid) => {
             context.permit(own, &resident.record.key.namespace)?;
-            Ok(context.proxmoxes.site(own).await?)
+            Ok(context.proxmoxes.cache(own).await?)
         }
-        _ => Ok(site),
+        _ => Ok(cache),
     }
 }
 
-async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, targets: &[String]) -> Result<Outcome> {
-    let (client, vanished) = (site.client(), || Outcome::Vanished(mark.token.clone()));
-    let Some(vm) = owned::find(site, mark, Some(node)).await? else {
-        if is_unmarked(site, mark).await? {
+async fn move_off(
+    cache: &InventoryCache,
+    spec: &MaintenanceSpec,
+    mark: &Mark,
+    node: &str,
+    targets: &[String],
+) -> Result<Outcome> {
+    let (client, vanished) = (cache.client(), || Outcome::Vanished(mark.token.clone()));
+    let Some(vm) = owned::find(cache, mark, Some(node)).await? else {
+        if is_unmarked(cache, mark).await? {
             bail!("VM {} has lost its ownership mark or its SMBIOS uuid, so migrate it yourself", mark.vmid);
         }
         return Ok(vanished());
@@ -84,7 +90,7 @@ async fn move_off(site: &Site, spec: &MaintenanceSpec, mark: &Mark, node: &str, 
 
     let began = Instant::now();
     loop {
-        let Some(now) = owned::find(site, mark, None).await? else { return Ok(vanished()) };
+        let Some(now) = owned::find(cache, mark, None).await? else { return Ok(vanished()) };
         if now.node != vm.node {
             return Ok(Outcome::Left);
         }

@@ -20,10 +20,10 @@ use self::report::DRAINED;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Estate, Facts, Sight, Source};
+use crate::facts::{CredentialSource, Facts, InventoryState, Store};
 use crate::maintenance::{self, Move, Plan, Progress, Reason, Resident, Step};
 use crate::rules::scheduler_waivers;
-use crate::sources::News;
+use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxMaintenance;
 /// Every machine's change wakes every maintenance, and a plan looks at all machines. So a pass ends with a rest of
@@ -43,10 +43,10 @@ impl Reconciler for MaintenanceReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        match news {
-            News::Object(change) if matches!(change.kind, Kind::IPAddress | Kind::IPAddressClaim) => Vec::new(),
-            _ => estate.keys(KIND).cloned().collect(),
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        match trigger {
+            Trigger::Object(change) if matches!(change.kind, Kind::IPAddress | Kind::IPAddressClaim) => Vec::new(),
+            _ => store.keys(KIND).cloned().collect(),
         }
     }
 
@@ -120,10 +120,14 @@ impl MaintenanceReconciler {
     }
 
     async fn inventory(&self, region: &str, must_be_fresh: bool) -> Result<Arc<Inventory>, String> {
-        let site =
-            self.context.proxmoxes.site(&Source::Region(region.to_owned())).await.map_err(|why| why.to_string())?;
-        let snapshot = match site.latest() {
-            Ok(old) if must_be_fresh && old.read_at.elapsed() > FRESH => site.refresh_light().await,
+        let cache = self
+            .context
+            .proxmoxes
+            .cache(&CredentialSource::Region(region.to_owned()))
+            .await
+            .map_err(|why| why.to_string())?;
+        let snapshot = match cache.latest() {
+            Ok(old) if must_be_fresh && old.read_at.elapsed() > FRESH => cache.refresh_light().await,
             latest => latest,
         };
         snapshot.map(|snapshot| snapshot.inventory).map_err(|error| error.to_string())
@@ -133,21 +137,21 @@ impl MaintenanceReconciler {
     /// else need have read them yet: the process may be new, or the cluster paused.
     async fn read_other_credentials(&self, spec: &MaintenanceSpec) {
         let (context, proxmoxes) = (&self.context, &self.context.proxmoxes);
-        let mut unread = maintenance::likely_sources(&context.kube.estate.read(), spec);
+        let mut unread = maintenance::likely_sources(&context.kube.store.read(), spec);
         unread.retain(|(source, namespace)| {
-            let is_read = matches!(proxmoxes.sight(source), Some(Sight::Seen(_)));
+            let is_read = matches!(proxmoxes.inventory_state(source), Some(InventoryState::Seen(_)));
             !is_read && proxmoxes.last_failure(source).is_none() && context.permit(source, namespace).is_ok()
         });
-        join_all(unread.iter().map(|(source, _)| proxmoxes.site(source))).await;
+        join_all(unread.iter().map(|(source, _)| proxmoxes.cache(source))).await;
     }
 
     /// Reads the hardware of the VMs that are to migrate.
     async fn read_vms(&self, spec: &MaintenanceSpec) {
         let (context, region) = (&self.context, &spec.region);
         let wanted =
-            maintenance::vms_to_read(spec, Facts { estate: &context.kube.estate.read(), remote: &*context.proxmoxes });
+            maintenance::vms_to_read(spec, Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes });
         let unread = self.memory.lock().unread(region, wanted);
-        let source = Source::Region(region.clone());
+        let source = CredentialSource::Region(region.clone());
         let vms = join_all(unread.iter().map(|&vmid| context.proxmoxes.read_vm(&source, vmid))).await;
         let notes = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.clone(), vmid), (Instant::now(), vm)));
         self.memory.lock().vms.extend(notes);
@@ -156,10 +160,10 @@ impl MaintenanceReconciler {
     /// Plans, and notes the steps that start now, in one go. None if the object has changed while Proxmox was read.
     fn take_turns(&self, object: &ProxmoxMaintenance) -> Option<(Plan, Progress)> {
         let mut memory = self.memory.lock();
-        let (estate, mut reservations) = (self.context.kube.estate.read(), self.context.reservations.lock());
+        let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());
         let progress = memory.progress(&object.spec.region, reservations.clone());
-        estate.get::<ProxmoxMaintenance>(&object.metadata.key()).filter(|now| now.metadata == object.metadata)?;
-        let facts = Facts { estate: &estate, remote: &*self.context.proxmoxes };
+        store.get::<ProxmoxMaintenance>(&object.metadata.key()).filter(|now| now.metadata == object.metadata)?;
+        let facts = Facts { store: &store, remote: &*self.context.proxmoxes };
         let waivers_of = |machine: &ProxmoxMachine| scheduler_waivers(machine, facts, self.context.policy());
         let plan = maintenance::plan(object, facts, &progress, &waivers_of);
         for Move { resident, step, .. } in plan.moves.iter().filter(|it| it.wait.is_none()) {

@@ -9,8 +9,8 @@ use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, RegionNode, RegionStatus, names};
 use crate::facts::inventory::{Inventory, NodeStatus};
-use crate::facts::{Estate, Relation, Source};
-use crate::sources::{News, NoAccess};
+use crate::facts::{CredentialSource, Relation, Store};
+use crate::sources::{NoAccess, Trigger};
 
 const KIND: Kind = Kind::ProxmoxRegion;
 
@@ -24,11 +24,13 @@ impl Reconciler for RegionReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        match news {
-            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
-            News::Object(change) if change.after.is_none() => {
-                let deleting = estate.all::<ProxmoxRegion>().filter(|region| region.metadata.is_deleting());
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        match trigger {
+            Trigger::Proxmox { sources, .. } => {
+                sources.iter().filter_map(CredentialSource::region).map(Key::global).collect()
+            }
+            Trigger::Object(change) if change.after.is_none() => {
+                let deleting = store.all::<ProxmoxRegion>().filter(|region| region.metadata.is_deleting());
                 deleting.map(|region| region.metadata.key()).collect()
             }
             _ => Vec::new(),
@@ -56,7 +58,7 @@ impl RegionReconciler {
         let secret = region.spec.credentials_ref.key("");
         let mut status = region.status.clone();
         let ready = if meta.is_deleting() {
-            let Some(user) = user_of(&meta.key(), &context.kube.estate.read()) else {
+            let Some(user) = user_of(&meta.key(), &context.kube.store.read()) else {
                 self.secrets.release(context, meta, Some(secret)).await?;
                 return Ok(context.set_finalizer(KIND, meta, names::REGION_FINALIZER, false).await?);
             };
@@ -65,7 +67,12 @@ impl RegionReconciler {
             context.set_finalizer(KIND, meta, names::REGION_FINALIZER, true).await?;
             self.secrets.hold(context, meta, Some(&secret)).await?;
             status.nodes.iter_mut().for_each(|node| node.state = "unknown".into());
-            match context.proxmoxes.site(&Source::Region(meta.name.clone())).await.map(|site| site.latest()) {
+            match context
+                .proxmoxes
+                .cache(&CredentialSource::Region(meta.name.clone()))
+                .await
+                .map(|cache| cache.latest())
+            {
                 Ok(Ok(snapshot)) => describe(&snapshot.inventory, &mut status),
                 Ok(Err(error)) => Condition::new(READY, false, "ProxmoxUnreachable", error.to_string()),
                 Err(NoAccess::Missing(why)) => Condition::new(READY, false, "CredentialsNotFound", why),
@@ -80,10 +87,10 @@ impl RegionReconciler {
 }
 
 /// Something that could never be deleted once the region's credentials are gone.
-fn user_of(region: &Key, estate: &Estate) -> Option<String> {
+fn user_of(region: &Key, store: &Store) -> Option<String> {
     let named = |kind: Kind, key: &Key| format!("the {kind} {key}");
-    let linked = |kind| estate.keys_linked(kind, Relation::Region, region).next().map(|key| named(kind, key));
-    let mut machines = estate.machines();
+    let linked = |kind| store.keys_linked(kind, Relation::Region, region).next().map(|key| named(kind, key));
+    let mut machines = store.machines();
     let machine = machines.find(|it| it.placed_region() == Some(&region.name));
     (machine.map(|machine| named(Kind::ProxmoxMachine, &machine.key)))
         .or_else(|| linked(Kind::ProxmoxStorage))

@@ -15,9 +15,9 @@ use self::volumes::Volumes;
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, DeletionPolicy, Key, Kind, ProxmoxStorage, READY, StorageStatus, names};
 use crate::facts::inventory::{Inventory, Storage};
-use crate::facts::{Estate, Relation, Source};
+use crate::facts::{CredentialSource, Relation, Store};
 use crate::proxmox::{Client, Error};
-use crate::sources::{News, NoAccess};
+use crate::sources::{NoAccess, Trigger};
 
 const KIND: Kind = Kind::ProxmoxStorage;
 /// Capacity changes without news. Reading it costs no call, but each change costs a write.
@@ -36,20 +36,24 @@ impl Reconciler for StorageReconciler {
         KIND
     }
 
-    fn woken_by(&self, news: &News, estate: &Estate) -> Vec<Key> {
-        let regions: Vec<Key> = match news {
-            News::Proxmox { before: Some(before), after: Some(after), .. } if !concerns_storages(before, after) => {
+    fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
+        let regions: Vec<Key> = match trigger {
+            Trigger::Proxmox { before: Some(before), after: Some(after), .. } if !concerns_storages(before, after) => {
                 Vec::new()
             }
-            News::Proxmox { sources, .. } => sources.iter().filter_map(Source::region).map(Key::global).collect(),
-            News::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => vec![change.key.clone()],
+            Trigger::Proxmox { sources, .. } => {
+                sources.iter().filter_map(CredentialSource::region).map(Key::global).collect()
+            }
+            Trigger::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
+                vec![change.key.clone()]
+            }
             // A duplicate takes over.
-            News::Object(change) if change.kind == KIND && change.after.is_none() => {
+            Trigger::Object(change) if change.kind == KIND && change.after.is_none() => {
                 change.linked(Relation::Region).into_iter().collect()
             }
             _ => Vec::new(),
         };
-        regions.iter().flat_map(|region| estate.keys_linked(KIND, Relation::Region, region)).cloned().collect()
+        regions.iter().flat_map(|region| store.keys_linked(KIND, Relation::Region, region)).cloned().collect()
     }
 
     fn reconcile<'a>(&'a self, _: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
@@ -108,8 +112,8 @@ impl StorageReconciler {
 
     /// The other objects for the same storage, unless they are on their way out.
     fn twins(&self, storage: &ProxmoxStorage) -> Vec<Arc<ProxmoxStorage>> {
-        let estate = self.context.kube.estate.read();
-        let all = estate.linked::<ProxmoxStorage>(Relation::Region, &Key::global(&storage.spec.region));
+        let store = self.context.kube.store.read();
+        let all = store.linked::<ProxmoxStorage>(Relation::Region, &Key::global(&storage.spec.region));
         let same = all.filter(|it| it.spec.storage_id == storage.spec.storage_id && !it.metadata.is_deleting());
         same.filter(|it| it.metadata.name != storage.metadata.name).cloned().collect()
     }
@@ -127,8 +131,8 @@ impl StorageReconciler {
             return Ok(unready("Invalid", format!("This type holds only {}.", spec.possible_content().join(", "))));
         };
 
-        let site = self.context.proxmoxes.site(&Source::Region(spec.region.clone())).await?;
-        let (client, mut inventory) = (site.client(), site.latest()?.inventory);
+        let cache = self.context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await?;
+        let (client, mut inventory) = (cache.client(), cache.latest()?.inventory);
         let mut is_created = was_created(storage);
         if matches!(decide::need(&wanted, inventory.storages.get(id)), Need::Create | Need::Update) {
             let found = client.storages().await?.remove(id);
@@ -148,7 +152,7 @@ impl StorageReconciler {
                 }
                 _ => {}
             }
-            inventory = site.refresh_full().await?.inventory;
+            inventory = cache.refresh_full().await?.inventory;
         }
 
         let found = inventory.storages.get(id);
@@ -189,10 +193,10 @@ impl StorageReconciler {
     /// Gives the condition that says why not, if the storage has to stay for now.
     async fn remove(&self, storage: &ProxmoxStorage) -> Result<Option<Condition>> {
         let (spec, id) = (&storage.spec, storage.spec.storage_id.as_str());
-        let site = self.context.proxmoxes.site(&Source::Region(spec.region.clone())).await?;
-        let (client, inventory) = (site.client(), site.latest()?.inventory);
+        let cache = self.context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await?;
+        let (client, inventory) = (cache.client(), cache.latest()?.inventory);
         let found = client.storages().await?.remove(id);
-        if found.is_none() && !site.refresh_full().await?.inventory.storage(id).is_absent() {
+        if found.is_none() && !cache.refresh_full().await?.inventory.storage(id).is_absent() {
             let message =
                 "The token cannot see whether it is there. Grant Datastore.Audit, or set deletionPolicy: Retain.";
             return Ok(Some(unready(REFUSED, message)));
@@ -207,7 +211,7 @@ impl StorageReconciler {
             return Ok(Some(unready(IN_USE, message)));
         }
         client.delete_storage(id).await?;
-        site.refresh_full().await?;
+        cache.refresh_full().await?;
         Ok(None)
     }
 }

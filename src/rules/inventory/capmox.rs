@@ -4,7 +4,7 @@ use super::{Faults, Place, report};
 use crate::api::foreign::{Cluster, Machine, MachineDeployment, MachineSpec as CapiMachineSpec};
 use crate::api::{AnyObject, Checks, Kind, ProxmoxMachineTemplate, names};
 use crate::facts::inventory::Lookup;
-use crate::facts::{Estate, Relation};
+use crate::facts::{Relation, Store};
 use crate::net::Family;
 use crate::rules::text::{listed, quoted};
 use crate::rules::{Level, Report, Review, Rule, Scope};
@@ -95,15 +95,15 @@ spec: {template: {spec: {checks: {skipCloudInitStatus: true}}}}",
 fn talos_check(review: &Review, report: &mut Report) {
     const MESSAGE: &str = "CAPMOX will wait for ever for cloud-init, which Talos lacks";
     let waits = |checks: &Checks| !checks.skip_cloud_init_status && !checks.skip_qemu_guest_agent;
-    if review.machine().is_some_and(|spec| waits(&spec.checks) && !spec.is_built())
-        && runs_talos(review.object, review.estate)
+    if review.machine().is_some_and(|spec| waits(&spec.checks) && !spec.has_provider_id())
+        && runs_talos(review.object, review.store)
     {
         report.fault("checks.skipCloudInitStatus", false, MESSAGE).hint("set it to true");
     }
     // The template usually comes first, before anything shows what it is for.
     if let Some(machines) = review.get::<MachineDeployment>().map(|it| &it.spec.template.spec).filter(|it| is_talos(it))
         && let Some(name) = machines.infrastructure_ref.to(Kind::ProxmoxMachineTemplate)
-        && let Some(template) = review.estate.get::<ProxmoxMachineTemplate>(&review.meta().sibling(name))
+        && let Some(template) = review.store.get::<ProxmoxMachineTemplate>(&review.meta().sibling(name))
         && waits(&template.spec.template.spec.checks)
     {
         let hint = "use a machine template with checks.skipCloudInitStatus: true";
@@ -117,21 +117,21 @@ fn is_talos(machine: &CapiMachineSpec) -> bool {
 }
 
 /// Whether the machine, or one from the template, is bootstrapped by Talos: as its users say, or else its control plane.
-pub(super) fn runs_talos(object: &AnyObject, estate: &Estate) -> bool {
+pub(super) fn runs_talos(object: &AnyObject, store: &Store) -> bool {
     let meta = object.meta();
     let key = meta.key();
     let users: Vec<&CapiMachineSpec> = if object.kind().is_template() {
-        estate.linked::<MachineDeployment>(Relation::Infrastructure, &key).map(|it| &it.spec.template.spec).collect()
+        store.linked::<MachineDeployment>(Relation::Infrastructure, &key).map(|it| &it.spec.template.spec).collect()
     } else {
         let deployment =
-            meta.label(names::DEPLOYMENT_NAME).and_then(|name| estate.get::<MachineDeployment>(&meta.sibling(name)));
-        let owners = estate.linked::<Machine>(Relation::Infrastructure, &key).map(|it| &it.spec);
+            meta.label(names::DEPLOYMENT_NAME).and_then(|name| store.get::<MachineDeployment>(&meta.sibling(name)));
+        let owners = store.linked::<Machine>(Relation::Infrastructure, &key).map(|it| &it.spec);
         owners.chain(deployment.map(|it| &it.spec.template.spec)).collect()
     };
     if !users.is_empty() {
         return users.into_iter().any(is_talos);
     }
-    let cluster = meta.cluster_key().and_then(|key| estate.get::<Cluster>(&key));
+    let cluster = meta.cluster_key().and_then(|key| store.get::<Cluster>(&key));
     cluster.is_some_and(|cluster| cluster.spec.control_plane_ref.kind == "TalosControlPlane")
 }
 

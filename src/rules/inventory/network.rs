@@ -3,7 +3,7 @@
 use super::{Faults, Place, report};
 use crate::api::{DeclaredPool, Zone};
 use crate::facts::inventory::Inventory;
-use crate::facts::{Sight, Source};
+use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, Report, Review, Rule, Scope};
 use crate::scheduler::{Field, NetworkUnfit, Unfit};
@@ -139,14 +139,14 @@ fn address_is_hypervisor(review: &Review, report: &mut Report) {
     let Some(cluster) = review.cluster().filter(|_| !review.kind().is_template()) else { return };
     let namespace = &review.meta().namespace;
     let mut sources: Vec<_> =
-        Source::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source).collect();
+        CredentialSource::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source).collect();
     sources.sort();
     sources.dedup();
     for source in sources.into_iter().take(MAX_PROXMOXES) {
-        let Sight::Seen(inventory) = review.sight(&source) else { continue };
+        let InventoryState::Seen(inventory) = review.inventory_state(&source) else { continue };
         let hypervisors =
             || inventory.nodes.iter().flat_map(|(name, node)| node.addresses.iter().map(move |&at| (at, name)));
-        let leads_here = |zone: Option<&Zone>| Source::of_cluster(namespace, cluster, zone) == source;
+        let leads_here = |zone: Option<&Zone>| CredentialSource::of_cluster(namespace, cluster, zone) == source;
         let is_used_here = |pool: &DeclaredPool| match pool.zone {
             Some((_, zone)) => leads_here(Some(zone)),
             None => cluster.zone_config.iter().filter(|zone| !zone.has_pool()).map(Some).chain([None]).any(leads_here),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Faults, Place};
 use crate::api::{ClusterSpec, Kind, given};
 use crate::facts::inventory::{Inventory, Node, Template};
-use crate::facts::{Sight, Source};
+use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted, suggest};
 use crate::rules::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
 use crate::scheduler::{Field, NodeUnfit, Unfit};
@@ -32,12 +32,14 @@ fn node_unknown(review: &Review, report: &mut Report) {
     super::report(review, report);
     let Some(cluster) = review.cluster() else { return };
     let (namespace, is_template) = (&review.meta().namespace, review.kind() == Kind::ProxmoxClusterTemplate);
-    let mut check = |field: &str, names: &[String], sources: &[Source]| {
+    let mut check = |field: &str, names: &[String], sources: &[CredentialSource]| {
         // A patch may yet give a template's clusters their credentials.
-        if names.is_empty() || (is_template && sources.contains(&Source::Process)) {
+        if names.is_empty() || (is_template && sources.contains(&CredentialSource::Process)) {
             return;
         }
-        let seen = |source| if let Sight::Seen(inventory) = review.sight(source) { Some(inventory) } else { None };
+        let seen = |source| {
+            if let InventoryState::Seen(inventory) = review.inventory_state(source) { Some(inventory) } else { None }
+        };
         let Some(inventories) = sources.iter().map(seen).collect::<Option<Vec<_>>>() else { return };
         let is_known = |name: &String| inventories.iter().any(|inventory| inventory.nodes.contains_key(name));
         let some_exist = names.iter().any(is_known);
@@ -50,19 +52,20 @@ fn node_unknown(review: &Review, report: &mut Report) {
     };
     check("allowedNodes", &cluster.allowed_nodes, &sources_of_allowed_nodes(namespace, cluster));
     for (index, zone) in cluster.zone_config.iter().enumerate().filter(|(_, zone)| !zone.nodes.is_empty()) {
-        let source = Source::of_cluster(namespace, cluster, Some(zone));
+        let source = CredentialSource::of_cluster(namespace, cluster, Some(zone));
         check(&format!("zoneConfig[{index}].nodes"), &zone.nodes, &[source]);
     }
 }
 
 /// The cluster's list holds outside its zones, and in each zone that has none of its own.
-fn sources_of_allowed_nodes(namespace: &str, cluster: &ClusterSpec) -> Vec<Source> {
+fn sources_of_allowed_nodes(namespace: &str, cluster: &ClusterSpec) -> Vec<CredentialSource> {
     if cluster.allowed_nodes.is_empty() {
         return Vec::new();
     }
-    let declared = Source::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source);
+    let declared = CredentialSource::all_of_cluster(namespace, cluster).into_iter().map(|(source, _)| source);
     let zones = cluster.zone_config.iter().filter(|zone| zone.nodes.is_empty()).map(Some);
-    let mut users: BTreeSet<_> = zones.chain([None]).map(|zone| Source::of_cluster(namespace, cluster, zone)).collect();
+    let mut users: BTreeSet<_> =
+        zones.chain([None]).map(|zone| CredentialSource::of_cluster(namespace, cluster, zone)).collect();
     declared.filter(|source| users.remove(source)).collect()
 }
 

@@ -105,6 +105,6 @@ impl<'a> Place<'a> {
 
 /// The places where a VM may yet be built. What a machine was built from no longer matters.
 pub fn open_targets<'a, 'b>(review: &'b Review<'a>) -> &'b [Target<'a>] {
-    let is_built = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
-    if is_built { &[] } else { review.targets() }
+    let has_provider_id = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
+    if has_provider_id { &[] } else { review.targets() }
 }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachine, ProxmoxMaintenance, names};
 use crate::facts::inventory::{Inventory, fixture};
-use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 use crate::maintenance::{self, Progress, Step};
-use crate::rules::{Finding, Occasion, Policy, judge, scheduler_waivers};
+use crate::rules::{Finding, Occasion, Policy, scheduler_waivers, validate};
 use crate::scheduler::{self, Action, Cordon, NodeLoads, Request, Target};
 
 const CASES: u64 = 600;
@@ -31,12 +31,12 @@ impl Remote for Case {
         true
     }
 
-    fn credentials(&self, _: &Source) -> Credentials {
+    fn credentials(&self, _: &CredentialSource) -> Credentials {
         Credentials::Found { url: "https://pve:8006".into() }
     }
 
-    fn sight(&self, _: &Source) -> Sight {
-        Sight::Seen(self.inventory.clone())
+    fn inventory_state(&self, _: &CredentialSource) -> InventoryState {
+        InventoryState::Seen(self.inventory.clone())
     }
 }
 
@@ -129,11 +129,11 @@ impl Case {
         Entry::read(kind, object).unwrap()
     }
 
-    fn estate(&self) -> Estate {
-        let mut estate = Estate::default();
-        estate.put(self.entry(Kind::ProxmoxCluster, json!({"spec": self.cluster})));
-        estate.put(self.entry(Kind::MachineDeployment, json!({"metadata": {"name": "md"}, "spec": {"replicas": 1}})));
-        estate
+    fn store(&self) -> Store {
+        let mut store = Store::default();
+        store.put(self.entry(Kind::ProxmoxCluster, json!({"spec": self.cluster})));
+        store.put(self.entry(Kind::MachineDeployment, json!({"metadata": {"name": "md"}, "spec": {"replicas": 1}})));
+        store
     }
 
     fn machine(&self) -> AnyObject {
@@ -141,8 +141,8 @@ impl Case {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let facts = Facts { estate: &self.estate(), remote: self };
-        judge(&self.machine(), Occasion::Create { dry_run: false }, facts, &Policy::default())
+        let facts = Facts { store: &self.store(), remote: self };
+        validate(&self.machine(), Occasion::Create { dry_run: false }, facts, &Policy::default())
     }
 
     /// What the gate holds against the machine if it may run on this one node only, less what is waived.
@@ -156,13 +156,13 @@ impl Case {
 
     /// The zone and node that the reconciler would choose, for each zone that has one.
     fn places(&self, cordon: &Cordon) -> Vec<(Option<String>, String)> {
-        let (estate, machine) = (self.estate(), self.machine());
-        let facts = Facts { estate: &estate, remote: self };
+        let (store, machine) = (self.store(), self.machine());
+        let facts = Facts { store: &store, remote: self };
         let targets = scheduler::targets(machine.kind(), machine.meta(), machine.machine_spec().unwrap(), facts);
         let waivers = &scheduler_waivers(machine.get().unwrap(), facts, &Policy::default());
         let choose = |target: &Target| {
-            let (inventory, estate) = (&*self.inventory, &estate);
-            let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+            let (inventory, store) = (&*self.inventory, &store);
+            let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
             let choice = scheduler::evaluate(request, &NodeLoads::default()).choose(&[]).ok()?;
             Some((target.zone_name().map(Into::into), choice.node))
         };
@@ -181,12 +181,12 @@ impl Case {
             "metadata": {"ownerReferences": [{"kind": "MachineSet", "name": "md", "controller": true}]},
             "spec": {"clusterName": "demo", "infrastructureRef": {"kind": "ProxmoxMachine", "name": "demo"}},
         });
-        let mut estate = self.estate();
-        estate.put(self.entry(Kind::ProxmoxMachine, json!({"spec": built.spec})));
-        estate.put(self.entry(Kind::Machine, owner));
+        let mut store = self.store();
+        store.put(self.entry(Kind::ProxmoxMachine, json!({"spec": built.spec})));
+        store.put(self.entry(Kind::Machine, owner));
         let spec = json!({"region": "east", "nodes": [node], "strategy": strategy});
         let object: ProxmoxMaintenance = serde_json::from_value(json!({"spec": spec})).unwrap();
-        let facts = Facts { estate: &estate, remote: &built };
+        let facts = Facts { store: &store, remote: &built };
         let waivers_of = |machine: &ProxmoxMachine| scheduler_waivers(machine, facts, &Policy::default());
         let mut plan = maintenance::plan(&object, facts, &Progress::default(), &waivers_of);
         (plan.moves.remove(0).step, Cordon(vec![(String::new(), object.spec)]))

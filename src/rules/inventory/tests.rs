@@ -6,37 +6,39 @@ use serde_json::{Value, json};
 
 use crate::api::{Key, Kind, names};
 use crate::facts::inventory::{BridgeSettings, Device, Disk, GuestStatus, Hardware, Inventory, Privilege, fixture};
-use crate::facts::{Credentials, Entry, Estate, Facts, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 use crate::rules::network::MAX_NICS;
-use crate::rules::{DEFAULT_STORAGE_ROOT, Finding, MAX_FAULTS, Mode, Occasion, Policy, Review, Scope, examples, judge};
+use crate::rules::{
+    DEFAULT_STORAGE_ROOT, Finding, MAX_FAULTS, Mode, Occasion, Policy, Review, Scope, examples, validate,
+};
 
 /// A ProxmoxCluster, and one Proxmox behind every source but the region `down`.
-struct Scene {
+struct Fixture {
     inventory: Inventory,
     cluster: Value,
     policy: Policy,
     others: Vec<(Kind, Value)>,
 }
 
-impl Remote for Scene {
+impl Remote for Fixture {
     fn may_read(&self, _: Kind, _: &Key) -> bool {
         true
     }
 
-    fn credentials(&self, _: &Source) -> Credentials {
+    fn credentials(&self, _: &CredentialSource) -> Credentials {
         Credentials::Unknown
     }
 
-    fn sight(&self, source: &Source) -> Sight {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         match source.region() {
-            Some("down") => Sight::Unreachable("the connection was refused".into()),
-            _ => Sight::Seen(Arc::new(self.inventory.clone())),
+            Some("down") => InventoryState::Unreachable("the connection was refused".into()),
+            _ => InventoryState::Seen(Arc::new(self.inventory.clone())),
         }
     }
 }
 
-fn scene(cluster: Value) -> Scene {
-    Scene { inventory: fixture::inventory(), cluster, policy: Policy::default(), others: Vec::new() }
+fn fixture(cluster: Value) -> Fixture {
+    Fixture { inventory: fixture::inventory(), cluster, policy: Policy::default(), others: Vec::new() }
 }
 
 fn entry(kind: Kind, spec: &Value) -> Entry {
@@ -45,13 +47,14 @@ fn entry(kind: Kind, spec: &Value) -> Entry {
     Entry::read(kind, json!({"apiVersion": kind.api_version("v1alpha2"), "metadata": metadata, "spec": spec})).unwrap()
 }
 
-impl Scene {
+impl Fixture {
     fn findings(&self, kind: Kind, spec: &Value) -> Vec<Finding> {
-        let mut estate = Estate::default();
-        estate.put(entry(Kind::ProxmoxCluster, &self.cluster));
-        self.others.iter().for_each(|(kind, spec)| drop(estate.put(entry(*kind, spec))));
-        let facts = Facts { estate: &estate, remote: self };
-        let mut findings = judge(&entry(kind, spec).object(), Occasion::Create { dry_run: false }, facts, &self.policy);
+        let mut store = Store::default();
+        store.put(entry(Kind::ProxmoxCluster, &self.cluster));
+        self.others.iter().for_each(|(kind, spec)| drop(store.put(entry(*kind, spec))));
+        let facts = Facts { store: &store, remote: self };
+        let mut findings =
+            validate(&entry(kind, spec).object(), Occasion::Create { dry_run: false }, facts, &self.policy);
         findings.retain(|finding| finding.rule.scope >= Scope::Inventory);
         for finding in &findings {
             let line = format!("spec.template.{}: {finding}", finding.field);
@@ -100,8 +103,8 @@ const NOTHING: [&str; 0] = [];
 
 #[test]
 fn faults_on_different_nodes_deny_once_they_leave_none() {
-    let mut scene = scene(json!({}));
-    scene.inventory.storages.get_mut("fast").unwrap().nodes = ["pve2".into(), "pve3".into()].into();
+    let mut fixture = fixture(json!({}));
+    fixture.inventory.storages.get_mut("fast").unwrap().nodes = ["pve2".into(), "pve3".into()].into();
     let machine = |nodes: &[&str]| {
         on_bridge("vmbr9", json!({"sourceNode": "pve2", "templateID": 9002, "storage": "fast", "allowedNodes": nodes}))
     };
@@ -111,21 +114,22 @@ fn faults_on_different_nodes_deny_once_they_leave_none() {
             format!("{level} bridge-not-found .network.networkDevices[0].bridge"),
         ]
     };
-    assert_eq!(scene.machine(machine(&["pve1", "pve2"])), both("deny"));
+    assert_eq!(fixture.machine(machine(&["pve1", "pve2"])), both("deny"));
 
-    scene.policy = Policy::new(Mode::Provider, DEFAULT_STORAGE_ROOT, "rules: {bridge-not-found: warn}").unwrap();
-    assert_eq!(scene.machine(machine(&["pve1", "pve2"])), both("warn"));
+    fixture.policy = Policy::new(Mode::Provider, DEFAULT_STORAGE_ROOT, "rules: {bridge-not-found: warn}").unwrap();
+    assert_eq!(fixture.machine(machine(&["pve1", "pve2"])), both("warn"));
 }
 
 #[test]
 fn a_fault_on_some_nodes_stays_a_warning_beside_a_denial() {
-    let found = scene(json!({})).machine(json!({"storage": "fast", "allowedNodes": ["pve1", "pve2"], "pool": "nope"}));
+    let found =
+        fixture(json!({})).machine(json!({"storage": "fast", "allowedNodes": ["pve1", "pve2"], "pool": "nope"}));
     assert_eq!(found, ["deny resource-pool-not-found .pool", "warn storage-unavailable .storage"]);
 }
 
 #[test]
 fn an_offline_node_may_have_anything() {
-    let found = scene(json!({})).machine(on_bridge("vmbr7", json!({"allowedNodes": ["pve1", "pve4"]})));
+    let found = fixture(json!({})).machine(on_bridge("vmbr7", json!({"allowedNodes": ["pve1", "pve4"]})));
     assert_eq!(
         found,
         ["warn node-unknown .allowedNodes[1]", "warn bridge-not-found .network.networkDevices[0].bridge"]
@@ -136,8 +140,8 @@ fn an_offline_node_may_have_anything() {
 fn zones_are_judged_with_their_overrides_and_deny_only_together() {
     let zones =
         |b: Value| json!({"zoneConfig": [{"zone": "a", "region": "a", "machineOverrides": {"storage": "nope"}}, b]});
-    let scene_with = |b| scene(zones(b));
-    let working = scene_with(json!({"zone": "b", "region": "b"}));
+    let fixture_with = |b| fixture(zones(b));
+    let working = fixture_with(json!({"zone": "b", "region": "b"}));
     let [finding] = &working.machine_findings(json!({}))[..] else { panic!() };
     assert!(
         !finding.denies() && finding.message.starts_with("in zone a, Proxmox has no storage \"nope\""),
@@ -146,25 +150,25 @@ fn zones_are_judged_with_their_overrides_and_deny_only_together() {
     assert_eq!(finding.related.as_ref().unwrap().field, "spec.zoneConfig[0].machineOverrides.storage");
     assert_eq!(working.cluster(), ["warn storage-not-found .zoneConfig[0].machineOverrides.storage"]);
 
-    let broken = scene_with(json!({"zone": "b", "region": "b", "machineOverrides": {"templateID": 7}}));
+    let broken = fixture_with(json!({"zone": "b", "region": "b", "machineOverrides": {"templateID": 7}}));
     assert_eq!(broken.machine(json!({})), ["deny template-not-found .templateID", "deny storage-not-found .storage"]);
-    let unknown = scene_with(json!({"zone": "b", "region": "down"}));
+    let unknown = fixture_with(json!({"zone": "b", "region": "down"}));
     assert_eq!(unknown.machine(json!({})), ["warn proxmox-unreachable ", "warn storage-not-found .storage"]);
 }
 
 #[test]
 fn a_fault_in_every_zone_is_said_once() {
-    let scene = scene(json!({"zoneConfig": [{"zone": "a", "nodes": ["pve1"]}, {"zone": "b", "nodes": ["pve2"]}]}));
-    let [finding] = &scene.machine_findings(json!({"storage": "local"}))[..] else { panic!() };
+    let fixture = fixture(json!({"zoneConfig": [{"zone": "a", "nodes": ["pve1"]}, {"zone": "b", "nodes": ["pve2"]}]}));
+    let [finding] = &fixture.machine_findings(json!({"storage": "local"}))[..] else { panic!() };
     assert!(finding.denies() && finding.message.starts_with("storage"), "{finding:?}");
-    assert_eq!(scene.machine(json!({"allowedNodes": ["pve1"]})), NOTHING, "zone b is simply not for this machine");
+    assert_eq!(fixture.machine(json!({"allowedNodes": ["pve1"]})), NOTHING, "zone b is simply not for this machine");
     let outside = json!({"allowedNodes": ["pve1"], "allowedZones": ["b"]});
-    assert_eq!(scene.machine(outside), ["deny node-unknown .allowedNodes"]);
+    assert_eq!(fixture.machine(outside), ["deny node-unknown .allowedNodes"]);
 }
 
 #[test]
 fn a_clusters_lists_of_nodes_deny_only_if_no_node_is_left() {
-    let found = |cluster| scene(cluster).cluster();
+    let found = |cluster| fixture(cluster).cluster();
     assert_eq!(found(json!({"allowedNodes": ["pve1", "x"]})), ["warn node-unknown .allowedNodes[1]"]);
     assert_eq!(
         found(json!({"zoneConfig": [{"zone": "a", "nodes": ["x"]}]})),
@@ -177,21 +181,21 @@ fn a_clusters_lists_of_nodes_deny_only_if_no_node_is_left() {
 
 #[test]
 fn a_template_id_that_is_elsewhere_or_no_template() {
-    let mut scene = scene(json!({}));
-    assert_eq!(scene.machine(json!({"templateID": 9002})), ["deny template-not-found .sourceNode"]);
-    assert_eq!(scene.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
-    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
-    assert_eq!(scene.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
+    let mut fixture = fixture(json!({}));
+    assert_eq!(fixture.machine(json!({"templateID": 9002})), ["deny template-not-found .sourceNode"]);
+    assert_eq!(fixture.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
+    fixture.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
+    assert_eq!(fixture.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
 }
 
 #[test]
 fn only_the_copies_that_would_be_used_are_judged() {
-    let mut scene = scene(json!({}));
-    let copy = scene.inventory.templates.get_mut(&9002).unwrap().hardware.as_mut().unwrap();
+    let mut fixture = fixture(json!({}));
+    let copy = fixture.inventory.templates.get_mut(&9002).unwrap().hardware.as_mut().unwrap();
     Arc::make_mut(copy).disks.get_mut("scsi0").unwrap().bytes = Some((30 << 30) + 1);
     let disks = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30}});
     let on =
-        |nodes: &[&str]| scene.machine(tagged(&["local", "v1.34"], json!({"allowedNodes": nodes, "disks": disks})));
+        |nodes: &[&str]| fixture.machine(tagged(&["local", "v1.34"], json!({"allowedNodes": nodes, "disks": disks})));
     assert_eq!(on(&["pve1"]), NOTHING);
     assert_eq!(on(&["pve1", "pve2"]), ["warn boot-disk-too-small .disks.bootVolume.sizeGb"]);
     assert_eq!(on(&["pve2"]), ["deny boot-disk-too-small .disks.bootVolume.sizeGb"]);
@@ -199,24 +203,24 @@ fn only_the_copies_that_would_be_used_are_judged() {
 
 #[test]
 fn a_declared_storage_is_as_good_as_made_in_its_own_region() {
-    let mut scene = scene(json!({"region": "a"}));
-    scene.others.push((Kind::ProxmoxStorage, json!({"region": "a", "storageID": "planned", "content": ["images"]})));
-    assert_eq!(scene.machine(json!({"storage": "planned"})), NOTHING);
-    assert_eq!(scene.machine(json!({"storage": "planned", "region": "b"})), ["deny storage-not-found .storage"]);
+    let mut fixture = fixture(json!({"region": "a"}));
+    fixture.others.push((Kind::ProxmoxStorage, json!({"region": "a", "storageID": "planned", "content": ["images"]})));
+    assert_eq!(fixture.machine(json!({"storage": "planned"})), NOTHING);
+    assert_eq!(fixture.machine(json!({"storage": "planned", "region": "b"})), ["deny storage-not-found .storage"]);
 }
 
 #[test]
 fn a_node_without_an_iso_storage_needs_a_snippet_storage() {
-    let mut scene = scene(json!({}));
-    scene.inventory.storages.get_mut("local").unwrap().content.remove("iso");
-    assert_eq!(scene.machine(json!({})), ["deny snippet-storage-no-iso .snippetStorage"]);
-    assert_eq!(scene.machine(json!({"snippetStorage": {"name": "seeds"}})), NOTHING);
+    let mut fixture = fixture(json!({}));
+    fixture.inventory.storages.get_mut("local").unwrap().content.remove("iso");
+    assert_eq!(fixture.machine(json!({})), ["deny snippet-storage-no-iso .snippetStorage"]);
+    assert_eq!(fixture.machine(json!({"snippetStorage": {"name": "seeds"}})), NOTHING);
 }
 
 #[test]
 fn memory_is_too_large_or_only_short_by_the_clusters_adjustment() {
     let found = |percent: u32, gib: u32| {
-        scene(json!({"schedulerHints": {"memoryAdjustment": percent}})).machine(json!({"memoryMiB": gib * 1024}))
+        fixture(json!({"schedulerHints": {"memoryAdjustment": percent}})).machine(json!({"memoryMiB": gib * 1024}))
     };
     assert_eq!(found(100, 63), NOTHING);
     assert_eq!(found(100, 64), ["warn capacity-low .memoryMiB"]);
@@ -227,28 +231,31 @@ fn memory_is_too_large_or_only_short_by_the_clusters_adjustment() {
 
 #[test]
 fn capmox_counts_memory_only_with_nodes_to_choose_from() {
-    let mut scene = scene(json!({}));
-    scene.policy.mode = Mode::Guard;
-    assert_eq!(scene.machine(json!({"memoryMiB": 65536})), NOTHING);
-    assert_eq!(scene.machine(json!({"memoryMiB": 65536, "allowedNodes": ["pve1"]})), ["warn capacity-low .memoryMiB"]);
+    let mut fixture = fixture(json!({}));
+    fixture.policy.mode = Mode::Guard;
+    assert_eq!(fixture.machine(json!({"memoryMiB": 65536})), NOTHING);
+    assert_eq!(
+        fixture.machine(json!({"memoryMiB": 65536, "allowedNodes": ["pve1"]})),
+        ["warn capacity-low .memoryMiB"]
+    );
 }
 
 #[test]
 fn the_templates_node_needs_the_storage_too() {
-    let scene = scene(json!({}));
+    let fixture = fixture(json!({}));
     let from_pve2 = json!({"sourceNode": "pve2", "templateID": 9002, "storage": "fast", "allowedNodes": ["pve1"]});
-    assert_eq!(scene.machine(from_pve2), ["deny storage-unavailable .storage"]);
+    assert_eq!(fixture.machine(from_pve2), ["deny storage-unavailable .storage"]);
     let with_a_copy = tagged(&["local", "v1.34"], json!({"storage": "fast", "allowedNodes": ["pve1"]}));
-    assert_eq!(scene.machine(with_a_copy), NOTHING);
+    assert_eq!(fixture.machine(with_a_copy), NOTHING);
 }
 
 #[test]
 fn a_local_iso_keeps_clones_on_the_templates_node() {
     let found = |volume: &str, nodes: &[&str]| {
-        let mut scene = scene(json!({}));
-        let hardware = scene.inventory.templates.get_mut(&9000).unwrap().hardware.as_mut().unwrap();
+        let mut fixture = fixture(json!({}));
+        let hardware = fixture.inventory.templates.get_mut(&9000).unwrap().hardware.as_mut().unwrap();
         Arc::make_mut(hardware).disks.insert("ide2".into(), Disk { volume: volume.into(), bytes: None, cdrom: true });
-        scene.machine(json!({"allowedNodes": nodes}))
+        fixture.machine(json!({"allowedNodes": nodes}))
     };
     assert_eq!(found("local:iso/a.iso", &["pve2"]), ["deny clone-impossible .templateID"]);
     assert_eq!(found("local:iso/a.iso", &["pve1", "pve2"]), ["warn clone-impossible .templateID"]);
@@ -259,40 +266,41 @@ fn a_local_iso_keeps_clones_on_the_templates_node() {
 
 #[test]
 fn a_selected_template_on_an_offline_node_is_a_warning() {
-    let mut scene = scene(json!({}));
-    scene.inventory.templates.get_mut(&9001).unwrap().node = "pve4".into();
-    assert_eq!(scene.machine(tagged(&["local", "v1.34"], json!({}))), NOTHING);
-    scene.inventory.templates.remove(&9002);
-    assert_eq!(scene.machine(tagged(&["local", "v1.34"], json!({}))), ["warn node-unknown .templateSelector"]);
+    let mut fixture = fixture(json!({}));
+    fixture.inventory.templates.get_mut(&9001).unwrap().node = "pve4".into();
+    assert_eq!(fixture.machine(tagged(&["local", "v1.34"], json!({}))), NOTHING);
+    fixture.inventory.templates.remove(&9002);
+    assert_eq!(fixture.machine(tagged(&["local", "v1.34"], json!({}))), ["warn node-unknown .templateSelector"]);
 }
 
 #[test]
 fn a_template_that_has_moved_does_not_stop_cluster_api() {
-    let scene = |meta| format!("kind: ProxmoxMachine\nmetadata: {meta}\nspec: {{sourceNode: pve2, templateID: 9000}}");
-    let cloned = scene(json!({"annotations": {names::CLONED_FROM: "workers"}}));
-    assert_eq!(examples::found("template-not-found", &scene(json!({}))), ["deny spec.sourceNode"]);
+    let fixture =
+        |meta| format!("kind: ProxmoxMachine\nmetadata: {meta}\nspec: {{sourceNode: pve2, templateID: 9000}}");
+    let cloned = fixture(json!({"annotations": {names::CLONED_FROM: "workers"}}));
+    assert_eq!(examples::found("template-not-found", &fixture(json!({}))), ["deny spec.sourceNode"]);
     assert_eq!(examples::found("template-not-found", &cloned), ["warn spec.sourceNode"]);
     let guard = Policy::new(Mode::Guard, DEFAULT_STORAGE_ROOT, "").unwrap();
-    assert!(examples::judge_under(&guard, &cloned).iter().any(|it| it.denies() && it.field == "spec.sourceNode"));
+    assert!(examples::validate_under(&guard, &cloned).iter().any(|it| it.denies() && it.field == "spec.sourceNode"));
 }
 
 #[test]
 fn a_flood_of_unknown_names_is_looked_into_only_so_far() {
-    let scene = scene(json!({}));
+    let fixture = fixture(json!({}));
     let nodes: Vec<_> = (0..1000).map(|number| format!("n{number}")).collect();
     let nics: Vec<_> = nodes.iter().map(|name| json!({"name": name, "bridge": name})).collect();
     let spec = json!({"allowedNodes": nodes, "network": {"networkDevices": nics}});
-    let (object, estate) = (entry(Kind::ProxmoxMachine, &spec).object(), &mut Estate::default());
-    estate.put(entry(Kind::ProxmoxCluster, &scene.cluster));
-    let review = Review::new(&object, Occasion::Audit, Facts { estate, remote: &scene }, &scene.policy);
+    let (object, store) = (entry(Kind::ProxmoxMachine, &spec).object(), &mut Store::default());
+    store.put(entry(Kind::ProxmoxCluster, &fixture.cluster));
+    let review = Review::new(&object, Occasion::Audit, Facts { store, remote: &fixture }, &fixture.policy);
     assert_eq!(super::verdict::of_machine(&review).len(), MAX_FAULTS + MAX_NICS);
 }
 
 #[test]
 fn a_blind_token_warns_of_everything_and_denies_nothing() {
-    let mut scene = scene(json!({}));
-    scene.inventory.permissions = fixture::granted(&[]);
-    let found = scene.machine(on_bridge("x", json!({"templateID": 1, "storage": "x", "pool": "x"})));
+    let mut fixture = fixture(json!({}));
+    fixture.inventory.permissions = fixture::granted(&[]);
+    let found = fixture.machine(on_bridge("x", json!({"templateID": 1, "storage": "x", "pool": "x"})));
     assert!(found.iter().all(|line| line.starts_with("warn privilege-missing")), "{found:?}");
     for field in [".templateID", ".storage", ".pool", ".bridge"] {
         assert!(found.iter().any(|line| line.ends_with(field)), "{field}: {found:?}");
@@ -302,39 +310,39 @@ fn a_blind_token_warns_of_everything_and_denies_nothing() {
 #[test]
 fn rights_through_a_pool_do_for_its_machines_and_guard_mode_needs_none() {
     use Privilege::*;
-    let (mut scene, all) = (scene(json!({})), Privilege::ALL);
+    let (mut fixture, all) = (fixture(json!({})), Privilege::ALL);
     let audit = [SysAudit, VmAudit, DatastoreAudit, SdnAudit, PoolAudit];
     let paths = ["/pool/k8s", "/vms/9000", "/storage/ceph", "/storage/local", "/sdn/zones/localnetwork/vmbr0"];
-    scene.inventory.permissions =
+    fixture.inventory.permissions =
         fixture::granted(&[&[("/", &audit[..])], &paths.map(|path| (path, all))[..]].concat());
-    assert_eq!(scene.machine(json!({"pool": "k8s"})), NOTHING);
-    assert_eq!(scene.machine(json!({})), ["warn privilege-missing "]);
-    let other_bridge = scene.machine(on_bridge("vmbr1", json!({"pool": "k8s"})));
+    assert_eq!(fixture.machine(json!({"pool": "k8s"})), NOTHING);
+    assert_eq!(fixture.machine(json!({})), ["warn privilege-missing "]);
+    let other_bridge = fixture.machine(on_bridge("vmbr1", json!({"pool": "k8s"})));
     assert_eq!(other_bridge, ["warn privilege-missing .network.networkDevices[0].bridge"]);
-    scene.policy.mode = Mode::Guard;
-    assert_eq!(scene.machine(json!({})), NOTHING);
+    fixture.policy.mode = Mode::Guard;
+    assert_eq!(fixture.machine(json!({})), NOTHING);
 }
 
 #[test]
 fn capmox_cannot_use_copies_or_local_targets() {
-    let mut scene = scene(json!({}));
+    let mut fixture = fixture(json!({}));
     let (copies, local) =
         (tagged(&["local", "v1.34"], json!({})), json!({"storage": "local-lvm", "allowedNodes": ["pve1", "pve2"]}));
-    assert_eq!([scene.machine(copies.clone()), scene.machine(local.clone())], [NOTHING; 2]);
-    scene.policy.mode = Mode::Guard;
-    assert_eq!(scene.machine(copies), ["deny capmox-local-clone .templateSelector.matchTags"]);
-    assert_eq!(scene.machine(local), ["deny capmox-local-clone .storage"]);
+    assert_eq!([fixture.machine(copies.clone()), fixture.machine(local.clone())], [NOTHING; 2]);
+    fixture.policy.mode = Mode::Guard;
+    assert_eq!(fixture.machine(copies), ["deny capmox-local-clone .templateSelector.matchTags"]);
+    assert_eq!(fixture.machine(local), ["deny capmox-local-clone .storage"]);
 }
 
 #[test]
 fn a_machine_that_has_its_vm_is_not_judged_by_its_source() {
-    assert_eq!(scene(json!({})).machine(json!({"templateID": 1, "virtualMachineID": 100})), NOTHING);
+    assert_eq!(fixture(json!({})).machine(json!({"templateID": 1, "virtualMachineID": 100})), NOTHING);
 }
 
 #[test]
 fn a_hypervisors_address_denies_in_a_pool_and_warns_as_the_endpoint() {
     let pool = json!({"addresses": ["10.10.0.20", "10.10.0.240/31"], "prefix": 24, "gateway": "10.10.0.242"});
-    let found = scene(json!({"ipv4Config": pool, "controlPlaneEndpoint": {"host": "10.10.0.243"}})).cluster();
+    let found = fixture(json!({"ipv4Config": pool, "controlPlaneEndpoint": {"host": "10.10.0.243"}})).cluster();
     assert_eq!(
         found,
         [
@@ -346,7 +354,7 @@ fn a_hypervisors_address_denies_in_a_pool_and_warns_as_the_endpoint() {
 
 #[test]
 fn every_finding_fits_a_warning() {
-    let scene = scene(json!({}));
+    let fixture = fixture(json!({}));
     for changes in [
         json!({"sourceNode": "pve"}),
         json!({"templateID": 9100}),
@@ -362,98 +370,98 @@ fn every_finding_fits_a_warning() {
         tagged(&["k8s", "v1.35"], json!({})),
         tagged(&["twin"], json!({})),
     ] {
-        assert_eq!(scene.machine(changes.clone()).len(), 1, "{changes}");
+        assert_eq!(fixture.machine(changes.clone()).len(), 1, "{changes}");
     }
 }
 
 #[test]
 fn a_region_denies_a_stopped_vm_as_the_source() {
-    let mut scene = scene(json!({"region": "east"}));
-    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
-    assert_eq!(scene.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
-    scene.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Unknown;
-    assert_eq!(scene.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
+    let mut fixture = fixture(json!({"region": "east"}));
+    fixture.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Stopped;
+    assert_eq!(fixture.machine(json!({"templateID": 100})), ["deny template-not-found .templateID"]);
+    fixture.inventory.guests.get_mut(&100).unwrap().status = GuestStatus::Unknown;
+    assert_eq!(fixture.machine(json!({"templateID": 100})), ["warn template-not-found .templateID"]);
 }
 
 #[test]
 fn a_storage_that_is_not_active_only_warns() {
-    let mut scene = scene(json!({"allowedNodes": ["pve2"]}));
-    scene.inventory.nodes.get_mut("pve2").unwrap().inactive_storages = ["ceph".into(), "local".into()].into();
+    let mut fixture = fixture(json!({"allowedNodes": ["pve2"]}));
+    fixture.inventory.nodes.get_mut("pve2").unwrap().inactive_storages = ["ceph".into(), "local".into()].into();
     assert_eq!(
-        scene.machine(json!({})),
+        fixture.machine(json!({})),
         ["warn storage-unavailable .storage", "warn storage-unavailable .snippetStorage"]
     );
-    assert_eq!(scene.machine(json!({"storage": "nas", "snippetStorage": {"name": "seeds"}})), NOTHING);
+    assert_eq!(fixture.machine(json!({"storage": "nas", "snippetStorage": {"name": "seeds"}})), NOTHING);
 }
 
 #[test]
 fn a_snapshot_is_absent_only_if_the_templates_were_read() {
-    let (mut scene, spec) = (scene(json!({})), json!({"snapName": "golden"}));
-    assert_eq!(scene.machine(spec.clone()), ["deny snapshot-not-found .snapName"]);
+    let (mut fixture, spec) = (fixture(json!({})), json!({"snapName": "golden"}));
+    assert_eq!(fixture.machine(spec.clone()), ["deny snapshot-not-found .snapName"]);
     for snapshots in [Some(["golden".into()].into()), None] {
-        scene.hardware(9000).snapshots = snapshots;
-        assert_eq!(scene.machine(spec.clone()), NOTHING);
+        fixture.hardware(9000).snapshots = snapshots;
+        assert_eq!(fixture.machine(spec.clone()), NOTHING);
     }
 }
 
 #[test]
 fn a_raw_device_cannot_be_cloned_and_a_mapped_one_needs_its_privilege() {
-    let mut scene = scene(json!({}));
-    scene.hardware(9000).devices.insert("usb0".into(), Device { mapping: None });
-    assert_eq!(scene.machine(json!({})), ["deny clone-impossible .templateID"]);
-    scene.hardware(9000).devices.insert("usb0".into(), Device { mapping: Some("key".into()) });
-    assert_eq!(scene.machine(json!({})), NOTHING);
-    scene.inventory.permissions = fixture::granted(&[("/", Privilege::ALL), ("/mapping/usb/key", &[])]);
-    let [finding] = &scene.machine_findings(json!({}))[..] else { panic!() };
+    let mut fixture = fixture(json!({}));
+    fixture.hardware(9000).devices.insert("usb0".into(), Device { mapping: None });
+    assert_eq!(fixture.machine(json!({})), ["deny clone-impossible .templateID"]);
+    fixture.hardware(9000).devices.insert("usb0".into(), Device { mapping: Some("key".into()) });
+    assert_eq!(fixture.machine(json!({})), NOTHING);
+    fixture.inventory.permissions = fixture::granted(&[("/", Privilege::ALL), ("/mapping/usb/key", &[])]);
+    let [finding] = &fixture.machine_findings(json!({}))[..] else { panic!() };
     assert!(finding.message.contains("Mapping.Use on \"/mapping/usb/key\""), "{finding:?}");
 }
 
 #[test]
 fn a_cloud_init_drive_needs_its_privilege_unless_the_inventory_is_too_old_to_tell() {
-    let (mut scene, drive) =
-        (scene(json!({})), Disk { volume: "ceph:vm-9000-cloudinit".into(), bytes: None, cdrom: true });
+    let (mut fixture, drive) =
+        (fixture(json!({})), Disk { volume: "ceph:vm-9000-cloudinit".into(), bytes: None, cdrom: true });
     let others: Vec<_> = Privilege::ALL.iter().copied().filter(|&it| it != Privilege::VmConfigCloudinit).collect();
-    scene.inventory.permissions = fixture::granted(&[("/", &others)]);
-    assert_eq!(scene.machine(json!({})), NOTHING);
-    scene.hardware(9000).disks.insert("ide2".into(), drive.clone());
-    let [finding] = &scene.machine_findings(json!({}))[..] else { panic!() };
+    fixture.inventory.permissions = fixture::granted(&[("/", &others)]);
+    assert_eq!(fixture.machine(json!({})), NOTHING);
+    fixture.hardware(9000).disks.insert("ide2".into(), drive.clone());
+    let [finding] = &fixture.machine_findings(json!({}))[..] else { panic!() };
     assert!(finding.rule.name == "privilege-missing" && finding.message.contains("VM.Config.Cloudinit"), "{finding:?}");
 
-    scene.inventory = Inventory::from_json(include_bytes!("../../facts/inventory/format-1.json")).unwrap();
-    scene.hardware(9000).disks.insert("ide2".into(), drive);
-    assert_eq!(scene.machine(json!({"snapName": "golden"})), NOTHING);
+    fixture.inventory = Inventory::from_json(include_bytes!("../../facts/inventory/format-1.json")).unwrap();
+    fixture.hardware(9000).disks.insert("ide2".into(), drive);
+    assert_eq!(fixture.machine(json!({"snapName": "golden"})), NOTHING);
 }
 
 #[test]
 fn a_vmdk_disk_is_refused_only_if_it_has_to_grow() {
-    let mut scene = scene(json!({}));
+    let mut fixture = fixture(json!({}));
     let sized = |gib: u32, mut spec: Value| {
         spec["disks"] = json!({"bootVolume": {"disk": "scsi0", "sizeGb": gib}});
         spec
     };
     assert_eq!(
-        scene.machine(sized(21, json!({"storage": "nas", "format": "vmdk"}))),
+        fixture.machine(sized(21, json!({"storage": "nas", "format": "vmdk"}))),
         ["deny clone-impossible .format"]
     );
-    assert_eq!(scene.machine(sized(20, json!({"storage": "nas", "format": "vmdk"}))), NOTHING);
-    assert_eq!(scene.machine(sized(21, json!({"format": "vmdk"}))), ["warn storage-format-ignored .format"]);
+    assert_eq!(fixture.machine(sized(20, json!({"storage": "nas", "format": "vmdk"}))), NOTHING);
+    assert_eq!(fixture.machine(sized(21, json!({"format": "vmdk"}))), ["warn storage-format-ignored .format"]);
 
-    scene.hardware(9000).disks.get_mut("scsi0").unwrap().volume = "nas:9000/base-9000-disk-0.vmdk".into();
-    assert_eq!(scene.machine(sized(21, json!({}))), ["deny clone-impossible .disks.bootVolume.sizeGb"]);
+    fixture.hardware(9000).disks.get_mut("scsi0").unwrap().volume = "nas:9000/base-9000-disk-0.vmdk".into();
+    assert_eq!(fixture.machine(sized(21, json!({}))), ["deny clone-impossible .disks.bootVolume.sizeGb"]);
     for other_format in [json!({"format": "qcow2"}), json!({"storage": "ceph"}), json!({"full": false})] {
-        assert_eq!(scene.machine(sized(21, other_format)), NOTHING);
+        assert_eq!(fixture.machine(sized(21, other_format)), NOTHING);
     }
 }
 
 #[test]
 fn a_nic_is_held_to_what_proxmox_and_its_bridge_can_do() {
-    let mut scene = scene(json!({}));
-    scene.inventory.nodes.get_mut("pve1").unwrap().bridge_settings = [
+    let mut fixture = fixture(json!({}));
+    fixture.inventory.nodes.get_mut("pve1").unwrap().bridge_settings = [
         ("vmbr1".into(), BridgeSettings { mtu: Some(1500), vlan_aware: None }),
         ("tenant1".into(), BridgeSettings { mtu: None, vlan_aware: Some(false) }),
     ]
     .into();
-    let found = |nic: Value| scene.machine(json!({"network": {"networkDevices": [nic]}})).concat();
+    let found = |nic: Value| fixture.machine(json!({"network": {"networkDevices": [nic]}})).concat();
     assert_eq!(
         found(json!({"bridge": "vmbr0", "queues": 65})),
         "deny nic-unsupported .network.networkDevices[0].queues"
@@ -466,15 +474,15 @@ fn a_nic_is_held_to_what_proxmox_and_its_bridge_can_do() {
 
 #[test]
 fn a_machine_that_no_node_takes_now_is_told_so() {
-    let mut scene = scene(json!({"allowedNodes": ["pve2", "pve4"]}));
-    assert_eq!(scene.machine(json!({})), NOTHING);
-    scene.inventory.nodes.get_mut("pve2").unwrap().maintenance = true;
-    assert_eq!(scene.machine(json!({})), ["warn capacity-low .allowedNodes"]);
+    let mut fixture = fixture(json!({"allowedNodes": ["pve2", "pve4"]}));
+    assert_eq!(fixture.machine(json!({})), NOTHING);
+    fixture.inventory.nodes.get_mut("pve2").unwrap().maintenance = true;
+    assert_eq!(fixture.machine(json!({})), ["warn capacity-low .allowedNodes"]);
 }
 
 #[test]
 fn a_waived_rule_does_not_make_another_one_deny() {
-    let scene = |waiver: &str| {
+    let fixture = |waiver: &str| {
         let nics = "{networkDevices: [{bridge: vmbr9}]}";
         format!(
             "kind: ProxmoxMachine\nmetadata: {{annotations: {{{}: '{waiver}'}}}}\n\
@@ -482,15 +490,15 @@ fn a_waived_rule_does_not_make_another_one_deny() {
             names::WAIVE
         )
     };
-    assert_eq!(examples::found("clone-impossible", &scene("")), ["deny spec.full"]);
-    assert_eq!(examples::found("clone-impossible", &scene("bridge-not-found")), ["warn spec.full"]);
+    assert_eq!(examples::found("clone-impossible", &fixture("")), ["deny spec.full"]);
+    assert_eq!(examples::found("clone-impossible", &fixture("bridge-not-found")), ["warn spec.full"]);
 }
 
 #[test]
 fn a_node_name_is_a_short_host_name() {
     let found = |name: &str| {
-        let scene = format!("kind: ProxmoxMachine\nspec: {{allowedNodes: [pve1, '{name}']}}");
-        examples::findings_of("node-name-invalid", &scene).iter().map(|it| format!("{it:?}")).collect::<String>()
+        let fixture = format!("kind: ProxmoxMachine\nspec: {{allowedNodes: [pve1, '{name}']}}");
+        examples::findings_of("node-name-invalid", &fixture).iter().map(|it| format!("{it:?}")).collect::<String>()
     };
     assert!(
         found("pve2, pve3").starts_with("deny spec.allowedNodes[1]") && found("pve2,pve3").ends_with("[pve2, pve3]")
@@ -503,11 +511,11 @@ fn a_node_name_is_a_short_host_name() {
 #[test]
 fn a_region_conflicts_only_with_failure_domains_that_its_machines_can_be_given() {
     let found = |user: &str| {
-        let scene = format!(
+        let fixture = format!(
             "kind: ProxmoxCluster\nspec: {{zoneConfig: [{{zone: a, region: east}}, {{zone: b, region: west}}]}}\n---\n{user}\
              kind: ProxmoxMachineTemplate\nspec: {{template: {{spec: {{region: east}}}}}}"
         );
-        examples::found("zone-region-conflict", &scene).concat()
+        examples::found("zone-region-conflict", &fixture).concat()
     };
     let reference = "infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}";
     let workers = |domain: &str| {

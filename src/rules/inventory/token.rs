@@ -8,7 +8,7 @@ use super::{Faults, Place, capmox, report};
 use crate::api::given;
 use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
-use crate::facts::{Sight, Source};
+use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted};
 use crate::rules::{Level, Report, Review, Rule, Scope, access};
 use crate::scheduler::{Field, template_id};
@@ -40,15 +40,21 @@ spec:
 };
 
 fn proxmox_unreachable(review: &Review, report: &mut Report) {
-    let mut said: Vec<Source> = Vec::new();
-    let mut check = |source: &Source, field: &str| {
-        let Sight::Unreachable(why) = review.sight(source) else { return };
+    let mut said: Vec<CredentialSource> = Vec::new();
+    let mut check = |source: &CredentialSource, field: &str| {
+        let InventoryState::Unreachable(why) = review.inventory_state(source) else { return };
         if !said.contains(source) {
             said.push(source.clone());
             let (message, hint) = match source {
-                Source::Region(name) => (format!("not checked in region {}: {why}", quoted(name)), "tell its owner"),
-                Source::Secret(_) => (format!("not checked: {why}"), "check Proxmox and the cluster's Secret"),
-                Source::Process => (format!("not checked: {why}"), "check Proxmox and the provider's credentials"),
+                CredentialSource::Region(name) => {
+                    (format!("not checked in region {}: {why}", quoted(name)), "tell its owner")
+                }
+                CredentialSource::Secret(_) => {
+                    (format!("not checked: {why}"), "check Proxmox and the cluster's Secret")
+                }
+                CredentialSource::Process => {
+                    (format!("not checked: {why}"), "check Proxmox and the provider's credentials")
+                }
             };
             report.fault(field, source, message).hint(hint);
         }
@@ -197,7 +203,7 @@ impl Needs<'_> {
         for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(optional.map(|(_, privilege)| privilege)) {
             let held = inventory.permissions.holds_below("/vms", privilege)
                 || pool.is_some_and(|pool| self.holds(format_args!("/pool/{pool}"), privilege));
-            if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.facts.estate)) {
+            if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.facts.store)) {
                 lacking.push(privilege);
             }
         }

@@ -6,7 +6,7 @@ use super::faults::{Blocks, Fault, Faults, Origin};
 use super::place::{Place, open_targets};
 use super::{capacity, capmox, devices, network, nodes, pool, storage, template, token};
 use crate::api::{MachineSpec, Zone, names};
-use crate::facts::{Sight, Source};
+use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::{Level, Review, waivers};
 use crate::scheduler::{self, Action, Cordon, Field, NodeLoads, Request, Target, Waivers};
 
@@ -124,7 +124,7 @@ pub(super) fn of_overrides(review: &Review) -> Vec<Fault> {
     let mut all = Vec::new();
     for (index, zone) in cluster.zone_config.iter().enumerate().filter(|(_, zone)| zone.machine_overrides.is_some()) {
         let (namespace, blank) = (&review.meta().namespace, MachineSpec::default());
-        let source = Source::of_cluster(namespace, cluster, Some(zone));
+        let source = CredentialSource::of_cluster(namespace, cluster, Some(zone));
         let target = Target { source, ..Target::new(namespace, &blank, None, Some(zone)) };
         for fault in examine(review, &target, &Waivers::default(), OF_OVERRIDES).faults {
             let Some(path) = override_path(index, zone, fault.field) else { continue };
@@ -136,9 +136,9 @@ pub(super) fn of_overrides(review: &Review) -> Vec<Fault> {
 
 /// Maintenances and other machines' reservations are left out: they pass, and say nothing about a manifest.
 fn examine(review: &Review, target: &Target, waivers: &Waivers, examiners: &[Examine]) -> Examined {
-    let Sight::Seen(inventory) = review.sight(&target.source) else { return Examined::default() };
-    let (inventory, estate, cordon) = (&*inventory, review.estate, &Cordon::default());
-    let request = Request { target, action: Action::Clone, inventory, estate, cordon, waivers };
+    let InventoryState::Seen(inventory) = review.inventory_state(&target.source) else { return Examined::default() };
+    let (inventory, store, cordon) = (&*inventory, review.store, &Cordon::default());
+    let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
     let evaluation = scheduler::evaluate(request, &NodeLoads::default());
     let (place, mut faults) = (Place::new(review, &evaluation), Faults::default());
     examiners.iter().for_each(|examine| examine(&place, &mut faults));

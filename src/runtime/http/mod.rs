@@ -22,7 +22,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use super::connections::{Connection, Connections};
+use super::connections::{Connections, OpenConnection};
 use super::limits::{Limited, Limits, Refusal};
 use super::tls::Tls;
 use super::{CONVERT_PATH, metrics};
@@ -91,7 +91,7 @@ impl Port {
         while open.join_next().await.is_some() {}
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream, connection: Arc<Connection>) {
+    async fn attend(self: Arc<Self>, socket: TcpStream, connection: Arc<OpenConnection>) {
         tokio::select! {
             () = self.converse(socket, &connection) => {}
             () = connection.expired(self.limits.idle_time) => {}
@@ -99,7 +99,7 @@ impl Port {
         self.connections.close(&connection);
     }
 
-    async fn converse(self: &Arc<Self>, socket: TcpStream, connection: &Arc<Connection>) {
+    async fn converse(self: &Arc<Self>, socket: TcpStream, connection: &Arc<OpenConnection>) {
         // A token of its own, so that connections do not contend for the lock of a shared one at every poll.
         let closed = self.closed.child_token();
         let Some(Some(stream)) = closed.run_until_cancelled(self.handshake(socket)).await else { return };
@@ -137,7 +137,7 @@ impl Port {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-        connection: Arc<Connection>,
+        connection: Arc<OpenConnection>,
         stranger: bool,
     ) -> Result<Response, Infallible> {
         connection.touch();

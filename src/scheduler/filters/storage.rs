@@ -98,7 +98,7 @@ fn disk_storage<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
             Some(StorageUnfit::Declared { id, exists })
         }
         Lookup::Absent if declarations(request, id).next().is_none() => {
-            let is_certain = request.estate.coverage(Kind::ProxmoxStorage) != Coverage::Syncing;
+            let is_certain = request.store.coverage(Kind::ProxmoxStorage) != Coverage::Syncing;
             Some(StorageUnfit::Absent { id, permanence: Permanence::permanent_or(is_certain, Permanence::Passing) })
         }
         Lookup::Present(_) | Lookup::Absent => Some(StorageUnfit::NoImages { id, exists }),
@@ -176,7 +176,7 @@ fn iso_on<'a>(request: &Request<'a>, name: &str, node: &Node) -> Option<StorageU
     if let Some((id, _)) = iso_storages(inventory, name).next() {
         return Some(StorageUnfit::Inactive { id, field: Field::SnippetStorage });
     }
-    let is_declared = request.estate.all::<ProxmoxStorage>().any(|it| it.spec.content.iter().any(|it| it == "iso"));
+    let is_declared = request.store.all::<ProxmoxStorage>().any(|it| it.spec.content.iter().any(|it| it == "iso"));
     let is_certain = !is_declared && inventory.sees_all_storages();
     Some(StorageUnfit::NoIsoStorage { permanence: Permanence::permanent_or(is_certain, Permanence::Passing) })
 }
@@ -207,7 +207,7 @@ pub fn iso_storage<'a>(inventory: &'a Inventory, spec: &'a MachineSpec, node: &s
 /// The ProxmoxStorages that may be about to make or change this storage. A Secret may lead to any region's Proxmox.
 fn declarations<'a>(request: &Request<'a>, id: &'a str) -> impl Iterator<Item = &'a StorageSpec> + use<'a> {
     let region = request.target.source.region();
-    let all = request.estate.all::<ProxmoxStorage>().map(|declared| &declared.spec);
+    let all = request.store.all::<ProxmoxStorage>().map(|declared| &declared.spec);
     all.filter(move |declared| declared.storage_id == id && region.is_none_or(|region| region == declared.region))
 }
 

@@ -9,14 +9,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::flight::{Reads, change, wait};
-use super::ration::Ration;
+use super::rate_limit::RateLimit;
+use super::single_flight::{Reads, change, wait};
 use super::state::RETRY_AFTER;
-use super::{NoAccess, Proxmoxes, Site};
+use super::{InventoryCache, NoAccess, Proxmoxes};
 use crate::api::ProxmoxRegion;
 use crate::backoff::jittered;
 use crate::facts::inventory::Inventory;
-use crate::facts::{Credentials, Source};
+use crate::facts::{CredentialSource, Credentials};
 use crate::proxmox::Access;
 use crate::runtime::health::essential;
 
@@ -37,14 +37,14 @@ pub struct Entry {
 struct State {
     resolved: Option<Arc<Resolved>>,
     reads: Reads,
-    ration: Ration,
+    rate_limit: RateLimit,
 }
 
 /// What one read of a source found.
 pub struct Resolved {
     pub access: Result<Access, NoAccess>,
     /// Set when the inventory is first asked for. Until then Proxmox is not dialled.
-    pub site: OnceLock<Arc<Site>>,
+    pub cache: OnceLock<Arc<InventoryCache>>,
     digest: Option<[u8; 32]>,
     region: Option<Arc<ProxmoxRegion>>,
     at: Instant,
@@ -53,7 +53,7 @@ pub struct Resolved {
 impl Resolved {
     pub fn new(access: Result<Access, NoAccess>, region: Option<Arc<ProxmoxRegion>>) -> Self {
         let digest = access.as_ref().ok().map(Access::digest);
-        Self { access, site: OnceLock::new(), digest, region, at: Instant::now() }
+        Self { access, cache: OnceLock::new(), digest, region, at: Instant::now() }
     }
 
     pub fn credentials(&self) -> Credentials {
@@ -73,17 +73,17 @@ impl Resolved {
 
     /// Whether to read the Secret again now: the credentials do not work, and may have been corrected since.
     pub fn deserves_a_try(&self) -> bool {
-        let failing = || self.site.get().is_some_and(|site| site.outage().is_some());
+        let failing = || self.cache.get().is_some_and(|cache| cache.outage().is_some());
         self.at.elapsed() >= RETRY_AFTER && (self.access.is_err() || failing())
     }
 
     fn inventory(&self) -> Option<Arc<Inventory>> {
-        Some(self.site.get()?.latest().ok()?.inventory)
+        Some(self.cache.get()?.latest().ok()?.inventory)
     }
 }
 
 impl Entry {
-    pub fn start(source: Source, proxmoxes: Weak<Proxmoxes>, runtime: &Handle) -> Arc<Self> {
+    pub fn start(source: CredentialSource, proxmoxes: Weak<Proxmoxes>, runtime: &Handle) -> Arc<Self> {
         let mut state = State::default();
         state.reads.want();
         let state = watch::Sender::new(state);
@@ -115,7 +115,7 @@ impl Entry {
     pub async fn read_for_denial(&self) -> Arc<Resolved> {
         let number = change(&self.state, |state| match state.reads.pending() {
             Some(number) => number,
-            None if state.ration.take(Instant::now()) => state.reads.want(),
+            None if state.rate_limit.take(Instant::now()) => state.reads.want(),
             None => state.reads.begun,
         });
         self.result_of(number).await
@@ -127,7 +127,7 @@ impl Entry {
     }
 }
 
-async fn follow(source: Source, state: watch::Sender<State>, proxmoxes: Weak<Proxmoxes>) {
+async fn follow(source: CredentialSource, state: watch::Sender<State>, proxmoxes: Weak<Proxmoxes>) {
     while let Some(proxmoxes) = proxmoxes.upgrade() {
         change(&state, |state| state.reads.begin());
         let (new, old) = (proxmoxes.read(&source).await, state.borrow().resolved.clone());
@@ -140,8 +140,8 @@ async fn follow(source: Source, state: watch::Sender<State>, proxmoxes: Weak<Pro
         });
         state.send_modify(|state| {
             // Under the lock, so that no review sees the new credentials without a site where the old had one.
-            if old.as_ref().is_some_and(|old| old.site.get().is_some()) {
-                let _ = proxmoxes.site_of(&new);
+            if old.as_ref().is_some_and(|old| old.cache.get().is_some()) {
+                let _ = proxmoxes.cache_of(&new);
             }
             state.resolved = Some(new.clone());
             state.reads.end(true);

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::api::{Key, Kind, RegionSpec};
-use crate::facts::Source;
+use crate::facts::CredentialSource;
 use crate::proxmox::{Access, TlsDefaults};
 use crate::sources::Kube;
 
@@ -55,12 +55,12 @@ impl Keyring {
     pub async fn secret(&self, kube: &Kube, key: &Key) -> Result<Access, NoAccess> {
         match &self.process {
             Ok(own) if self.guard => Ok(own.clone()),
-            _ => self.read(kube, key, &format!("the {}", Source::Secret(key.clone()))).await,
+            _ => self.read(kube, key, &format!("the {}", CredentialSource::Secret(key.clone()))).await,
         }
     }
 
     pub async fn region(&self, kube: &Kube, name: &str, region: &RegionSpec) -> Result<Access, NoAccess> {
-        let source = Source::Region(name.into());
+        let source = CredentialSource::Region(name.into());
         let access = self.read(kube, &region.credentials_ref.key(""), &format!("the Secret of {source}")).await?;
         access.with_endpoints(&region.endpoints).map_err(|why| NoAccess::Missing(format!("{source} {why}").into()))
     }

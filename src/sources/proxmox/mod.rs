@@ -1,14 +1,14 @@
 //! Credentials and inventories, cached for reviews and reconcilers.
 //!
-//! A [`Source`] that was asked about has an entry, whose task keeps reading its Secret. Entries with the same URL and
-//! credential share one [`Site`], which keeps reading Proxmox, and lives as long as they or a reconciler hold it.
+//! A [`CredentialSource`] that was asked about has an entry, whose task keeps reading its Secret. Entries with the same URL and
+//! credential share one [`InventoryCache`], which keeps reading Proxmox, and lives as long as they or a reconciler hold it.
 
+mod cache;
 mod entry;
-mod flight;
 mod keys;
 mod poll;
-mod ration;
-mod site;
+mod rate_limit;
+mod single_flight;
 mod state;
 
 use std::collections::HashMap;
@@ -19,14 +19,14 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
+pub use self::cache::InventoryCache;
 use self::entry::{Entry, Resolved};
 pub use self::keys::{Keyring, NoAccess};
-pub use self::site::Site;
 pub use self::state::Snapshot;
-use super::{Kube, News};
+use super::{Kube, Trigger};
 use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::{Inventory, VmDetails};
-use crate::facts::{Credentials, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, InventoryState, Remote};
 use crate::proxmox::{Access, Client, Gate, Vm, survey};
 
 /// Past this, the source that was used longest ago is forgotten.
@@ -36,9 +36,9 @@ const FORGET_AFTER: Duration = Duration::from_secs(15 * 60);
 pub struct Proxmoxes {
     kube: Kube,
     keyring: Keyring,
-    entries: RwLock<HashMap<Source, Arc<Entry>>>,
+    entries: RwLock<HashMap<CredentialSource, Arc<Entry>>>,
     /// By [`Access::digest`].
-    sites: Mutex<HashMap<[u8; 32], Weak<Site>>>,
+    sites: Mutex<HashMap<[u8; 32], Weak<InventoryCache>>>,
     /// By URL.
     gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
     runtime: Handle,
@@ -60,85 +60,85 @@ impl Proxmoxes {
     }
 
     /// From the cache. `None`: call [`Self::fetch_credentials`] first.
-    pub fn credentials(&self, source: &Source) -> Option<Credentials> {
+    pub fn credentials(&self, source: &CredentialSource) -> Option<Credentials> {
         Some(self.cached(source)?.credentials())
     }
 
     /// From the cache. `None`: call [`Self::fetch`] first.
-    pub fn sight(&self, source: &Source) -> Option<Sight> {
+    pub fn inventory_state(&self, source: &CredentialSource) -> Option<InventoryState> {
         let resolved = self.cached(source)?;
         if resolved.access.is_err() {
-            return Some(Sight::Unknown);
+            return Some(InventoryState::Unknown);
         }
-        Some(match resolved.site.get()?.sight()? {
-            Ok(inventory) => Sight::Seen(inventory),
-            Err(error) => Sight::Unreachable(error.to_string().into()),
+        Some(match resolved.cache.get()?.inventory_state()? {
+            Ok(inventory) => InventoryState::Seen(inventory),
+            Err(error) => InventoryState::Unreachable(error.to_string().into()),
         })
     }
 
     /// Why Proxmox last failed, for a caller that has fetched and will not try again.
-    pub fn last_failure(&self, source: &Source) -> Option<Arc<str>> {
+    pub fn last_failure(&self, source: &CredentialSource) -> Option<Arc<str>> {
         let resolved = self.entries.read().get(source)?.use_resolved()?;
-        Some(resolved.site.get()?.outage()?.error.to_string().into())
+        Some(resolved.cache.get()?.outage()?.error.to_string().into())
     }
 
     /// Reads the source's Secret, unless it is cached. Proxmox is not dialled.
-    pub async fn fetch_credentials(&self, source: &Source) {
+    pub async fn fetch_credentials(&self, source: &CredentialSource) {
         self.resolve(source).await;
     }
 
     /// Reads the Secret and the inventory, unless they are cached. The reads go on if this is dropped.
-    pub async fn fetch(&self, source: &Source) {
-        if let Ok(site) = self.site_of(&*self.resolve(source).await) {
-            site.fetch().await;
+    pub async fn fetch(&self, source: &CredentialSource) {
+        if let Ok(cache) = self.cache_of(&*self.resolve(source).await) {
+            cache.fetch().await;
         }
     }
 
     /// Reads both again, before a denial in a review that began at `since`. False if that gave no inventory in time,
     /// in which case the review must not deny by the old one.
-    pub async fn refresh(&self, source: &Source, since: Instant) -> bool {
+    pub async fn refresh(&self, source: &CredentialSource, since: Instant) -> bool {
         let resolved = self.entry(source).read_for_denial().await;
-        match self.site_of(&resolved) {
-            Ok(site) => site.confirm(since).await,
+        match self.cache_of(&resolved) {
+            Ok(cache) => cache.confirm(since).await,
             Err(_) => false,
         }
     }
 
     /// Reads a VM that the source's inventory lists. None if that fails, or takes too long.
-    pub async fn read_vm(&self, source: &Source, vmid: u32) -> Option<Arc<VmDetails>> {
+    pub async fn read_vm(&self, source: &CredentialSource, vmid: u32) -> Option<Arc<VmDetails>> {
         const PATIENCE: Duration = Duration::from_secs(10);
-        let site = self.site(source).await.ok()?;
-        let node = site.snapshot()?.inventory.guests.get(&vmid)?.node.clone();
-        let read = survey::read_vm(site.client(), Vm { node: &node, id: vmid });
+        let cache = self.cache(source).await.ok()?;
+        let node = cache.snapshot()?.inventory.guests.get(&vmid)?.node.clone();
+        let read = survey::read_vm(cache.client(), Vm { node: &node, id: vmid });
         tokio::time::timeout(PATIENCE, read).await.ok()?.ok().map(Arc::new)
     }
 
-    /// For reconcilers. It waits for the first read of a new site, which may have failed: see [`Site::latest`].
+    /// For reconcilers. It waits for the first read of a new site, which may have failed: see [`InventoryCache::latest`].
     ///
     /// Ask again in each pass. A site stands for one credential, and a changed Secret makes a new one.
-    pub async fn site(&self, source: &Source) -> Result<Arc<Site>, NoAccess> {
-        let site = self.site_of(&*self.resolve(source).await)?;
-        site.first_read().await;
-        Ok(site)
+    pub async fn cache(&self, source: &CredentialSource) -> Result<Arc<InventoryCache>, NoAccess> {
+        let cache = self.cache_of(&*self.resolve(source).await)?;
+        cache.first_read().await;
+        Ok(cache)
     }
 
-    fn cached(&self, source: &Source) -> Option<Arc<Resolved>> {
+    fn cached(&self, source: &CredentialSource) -> Option<Arc<Resolved>> {
         self.last_read(source).filter(|resolved| !resolved.deserves_a_try())
     }
 
-    fn last_read(&self, source: &Source) -> Option<Arc<Resolved>> {
+    fn last_read(&self, source: &CredentialSource) -> Option<Arc<Resolved>> {
         let resolved = self.entries.read().get(source)?.use_resolved()?;
         resolved.is_for(self.region(source).as_deref()).then_some(resolved)
     }
 
-    async fn resolve(&self, source: &Source) -> Arc<Resolved> {
+    async fn resolve(&self, source: &CredentialSource) -> Arc<Resolved> {
         match self.cached(source) {
             Some(resolved) => resolved,
             None => self.entry(source).read().await,
         }
     }
 
-    fn entry(&self, source: &Source) -> Arc<Entry> {
+    fn entry(&self, source: &CredentialSource) -> Arc<Entry> {
         let mut entries = self.entries.write();
         if let Some(entry) = entries.get(source) {
             return entry.clone();
@@ -154,28 +154,28 @@ impl Proxmoxes {
     }
 
     /// Drops an entry that has gone unused. Its task stops when the last reference to it is dropped.
-    fn forget_if_idle(&self, source: &Source) {
+    fn forget_if_idle(&self, source: &CredentialSource) {
         if self.entries.read().get(source).is_some_and(|entry| entry.idle() >= FORGET_AFTER) {
             self.entries.write().remove(source);
         }
     }
 
-    fn region(&self, source: &Source) -> Option<Arc<ProxmoxRegion>> {
+    fn region(&self, source: &CredentialSource) -> Option<Arc<ProxmoxRegion>> {
         let name = source.region()?;
-        self.kube.estate.read().get(&Key::global(name)).cloned()
+        self.kube.store.read().get(&Key::global(name)).cloned()
     }
 
-    async fn read(&self, source: &Source) -> Resolved {
+    async fn read(&self, source: &CredentialSource) -> Resolved {
         let region = self.region(source);
         let access = match (source, &region) {
-            (Source::Process, _) => self.keyring.process(),
-            (Source::Secret(key), _) => self.keyring.secret(&self.kube, key).await,
-            (Source::Region(name), Some(region)) => self.keyring.region(&self.kube, name, &region.spec).await,
-            (Source::Region(name), None) => {
-                let (estate, key) = (self.kube.estate.read(), Key::global(name));
-                Err(if estate.is_absent(Kind::ProxmoxRegion, &key) {
+            (CredentialSource::Process, _) => self.keyring.process(),
+            (CredentialSource::Secret(key), _) => self.keyring.secret(&self.kube, key).await,
+            (CredentialSource::Region(name), Some(region)) => self.keyring.region(&self.kube, name, &region.spec).await,
+            (CredentialSource::Region(name), None) => {
+                let (store, key) = (self.kube.store.read(), Key::global(name));
+                Err(if store.is_absent(Kind::ProxmoxRegion, &key) {
                     NoAccess::Missing(format!("{source} does not exist").into())
-                } else if estate.unreadable(Kind::ProxmoxRegion, &key).is_some() {
+                } else if store.unreadable(Kind::ProxmoxRegion, &key).is_some() {
                     NoAccess::Unknown(format!("{source} cannot be decoded").into())
                 } else {
                     NoAccess::Unknown("the regions have not been listed yet".into())
@@ -186,25 +186,25 @@ impl Proxmoxes {
     }
 
     /// Joins or starts the site of these credentials.
-    fn site_of(&self, resolved: &Resolved) -> Result<Arc<Site>, NoAccess> {
-        if let Some(site) = resolved.site.get() {
-            return Ok(site.clone());
+    fn cache_of(&self, resolved: &Resolved) -> Result<Arc<InventoryCache>, NoAccess> {
+        if let Some(cache) = resolved.cache.get() {
+            return Ok(cache.clone());
         }
         let access = resolved.access.as_ref().map_err(Clone::clone)?;
         let (digest, mut sites) = (access.digest(), self.sites.lock());
-        let site = match sites.get(&digest).and_then(Weak::upgrade) {
-            Some(site) => site,
+        let cache = match sites.get(&digest).and_then(Weak::upgrade) {
+            Some(cache) => cache,
             None => {
-                let site = self.start_site(access, digest)?;
-                sites.retain(|_, site| site.strong_count() > 0);
-                sites.insert(digest, Arc::downgrade(&site));
-                site
+                let cache = self.start_cache(access, digest)?;
+                sites.retain(|_, cache| cache.strong_count() > 0);
+                sites.insert(digest, Arc::downgrade(&cache));
+                cache
             }
         };
-        Ok(resolved.site.get_or_init(|| site).clone())
+        Ok(resolved.cache.get_or_init(|| cache).clone())
     }
 
-    fn start_site(&self, access: &Access, digest: [u8; 32]) -> Result<Arc<Site>, NoAccess> {
+    fn start_cache(&self, access: &Access, digest: [u8; 32]) -> Result<Arc<InventoryCache>, NoAccess> {
         let mut gates = self.gates.lock();
         gates.retain(|_, gate| gate.strong_count() > 0);
         let gate = gates.get(access.url()).and_then(Weak::upgrade).unwrap_or_default();
@@ -217,17 +217,17 @@ impl Proxmoxes {
             }
         };
         let _spawning_here = self.runtime.enter();
-        Ok(Arc::new(Site::start(client, Box::new(changed))))
+        Ok(Arc::new(InventoryCache::start(client, Box::new(changed))))
     }
 
-    fn sources_of(&self, digest: &[u8; 32]) -> Vec<Source> {
+    fn sources_of(&self, digest: &[u8; 32]) -> Vec<CredentialSource> {
         let entries = self.entries.read();
         entries.iter().filter(|(_, entry)| entry.leads_to(digest)).map(|(source, _)| source.clone()).collect()
     }
 
-    fn announce(&self, sources: Vec<Source>, before: Option<Arc<Inventory>>, after: Option<Arc<Inventory>>) {
+    fn announce(&self, sources: Vec<CredentialSource>, before: Option<Arc<Inventory>>, after: Option<Arc<Inventory>>) {
         if !sources.is_empty() {
-            self.kube.estate.changes.announce(&News::Proxmox { sources, before, after });
+            self.kube.store.changes.announce(&Trigger::Proxmox { sources, before, after });
         }
     }
 }
@@ -239,11 +239,11 @@ impl Remote for Proxmoxes {
     }
 
     /// Also gives credentials that are due to be read again, since callers need the URL even of a Proxmox that fails.
-    fn credentials(&self, source: &Source) -> Credentials {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
         self.last_read(source).map_or(Credentials::Unknown, |resolved| resolved.credentials())
     }
 
-    fn sight(&self, source: &Source) -> Sight {
-        Proxmoxes::sight(self, source).unwrap_or(Sight::Unknown)
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
+        Proxmoxes::inventory_state(self, source).unwrap_or(InventoryState::Unknown)
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::flight::change;
+use super::single_flight::change;
 use super::state::{OVERDUE, Outage, Snapshot, State};
 use crate::backoff::{Backoff, jittered};
 use crate::facts::inventory::Inventory;
@@ -165,7 +165,7 @@ impl Poller {
 
     fn fail(&self, error: Error, began: Instant) {
         let before = self.state.borrow().current();
-        let news = self.state.send_if_modified(|state| {
+        let trigger = self.state.send_if_modified(|state| {
             // The other loop has had an answer since this read began, so Proxmox is up.
             if state.snapshot.as_ref().is_some_and(|snapshot| snapshot.read_at > began.into_std()) {
                 return false;
@@ -176,7 +176,7 @@ impl Poller {
             state.outage = Some(Outage { since, error: error.clone() });
             before.is_none_or(|before| before.error != error)
         });
-        if news {
+        if trigger {
             tracing::warn!(url = %self.client.access().url(), %error, "cannot read the Proxmox inventory");
             (self.changed)(before, None);
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::flight::Reads;
-use super::ration::Ration;
+use super::rate_limit::RateLimit;
+use super::single_flight::Reads;
 use crate::facts::inventory::Inventory;
 use crate::proxmox::Error;
 
@@ -56,7 +56,7 @@ pub struct State {
     pub asking_since: Option<Instant>,
     /// The last read took longer than [`OVERDUE`], whether it succeeded or failed.
     pub sluggish: bool,
-    pub ration: Ration,
+    pub rate_limit: RateLimit,
 }
 
 impl State {
@@ -85,12 +85,12 @@ impl State {
             return Freshness::Unavailable;
         }
         if let Some(number) = self.joinable() {
-            self.ration.shared(Instant::now());
+            self.rate_limit.shared(Instant::now());
             return Freshness::AfterRead(number);
         }
         match self.full.ended {
             // Over the rate limit, the last read has to do.
-            Some((.., succeeded)) if !self.ration.take(Instant::now()) => {
+            Some((.., succeeded)) if !self.rate_limit.take(Instant::now()) => {
                 if succeeded && self.outage.is_none() {
                     Freshness::Fresh
                 } else {

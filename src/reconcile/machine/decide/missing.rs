@@ -1,6 +1,6 @@
 //! The next step for a machine whose VMID does not hold its VM.
 
-use super::{LOCK_PAUSE, Sighting, Situation, Step, unlocked};
+use super::{LOCK_PAUSE, ObservedVm, Situation, Step, unlocked};
 use crate::api::{ProxmoxMachine, given};
 use crate::reconcile::machine::adoption::Verdict;
 use crate::reconcile::machine::mark::Mark;
@@ -12,8 +12,8 @@ use crate::rules::text::shell_word;
 const NOT_OWNED: &str = "VMNotOwned";
 
 pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
-    let &Situation { machine, sighting, restored, .. } = situation;
-    if let Sighting::Unmarked(vm, Verdict::Unproven(why)) = sighting {
+    let &Situation { machine, observed, restored, .. } = situation;
+    if let ObservedVm::Unmarked(vm, Verdict::Unproven(why)) = observed {
         unproven(situation, vm, why)?;
     }
     if let Some(report) = situation.elsewhere {
@@ -22,18 +22,18 @@ pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
     if let Some(Restored { vm, .. }) = restored.filter(|it| restore::requested_vmid(machine) == Some(it.vm.id)) {
         return unlocked(vm).map(|()| Step::Rebind(vm));
     }
-    let is_free = *sighting == Sighting::Nothing;
+    let is_free = *observed == ObservedVm::Nothing;
     if machine.metadata.is_deleting() {
-        if is_free && situation.clone_may_land && !machine.spec.is_built() {
+        if is_free && situation.clone_may_land && !machine.spec.has_provider_id() {
             return Err(Report::working("Deleting", "Making sure that no clone is under way.").pausing(LOCK_PAUSE));
         }
         if let Some(Restored { vm, is_running: true }) = restored {
             return Err(restored_and_running(machine, vm));
         }
-        let stranger = if let Sighting::Unmarked(vm, _) = sighting { Some(vm) } else { None };
+        let stranger = if let ObservedVm::Unmarked(vm, _) = observed { Some(vm) } else { None };
         return Ok(Step::Release { spared: restored.map(|it| &it.vm).or(stranger).map(|vm| vm.id) });
     }
-    if machine.spec.is_built() || situation.has_booted {
+    if machine.spec.has_provider_id() || situation.has_booted {
         return Err(not_found(machine, is_free, restored));
     }
     Ok(Step::Launch { vmid_is_free: is_free })
@@ -44,7 +44,7 @@ fn unproven(situation: &Situation, vm: &SeenVm, why: &str) -> Result<(), Report>
     let (machine, id) = (situation.machine, vm.id);
     let is_deleting = machine.metadata.is_deleting();
     let mark = Mark::of(machine).filter(|mark| mark.is_half_on(&vm.config));
-    if is_deleting && mark.is_none() && !(machine.spec.is_built() && situation.holds_claims) {
+    if is_deleting && mark.is_none() && !(machine.spec.has_provider_id() && situation.holds_claims) {
         return Ok(());
     }
     let mut message = format!("VM {id} is not adopted, because {why}.");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use self::missing::without_vm;
 use super::adoption::Verdict;
-use super::drive::{self, Unloading};
+use super::cdrom::{self, Unloading};
 use super::hardware::{self, Changes};
 use super::mark::Mark;
 use super::owned::{OwnedVm, SeenVm};
@@ -20,7 +20,7 @@ const LOCK_PAUSE: Duration = Duration::from_secs(1);
 
 /// What Proxmox has at the machine's VMID.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Sighting {
+pub enum ObservedVm {
     /// The machine has no VMID, or that is free.
     Nothing,
     /// A clone that has no name yet, and may be ours.
@@ -45,7 +45,7 @@ pub struct Situation<'a> {
     pub machine: &'a ProxmoxMachine,
     /// With the zone's overrides.
     pub spec: &'a MachineSpec,
-    pub sighting: &'a Sighting,
+    pub observed: &'a ObservedVm,
     /// Why a VM that this Proxmox lacks need not be gone.
     pub elsewhere: Option<&'a Report>,
     /// The machine's VM at another VMID. It is looked for only when its own lacks it.
@@ -121,19 +121,24 @@ pub enum Step<'a> {
 }
 
 pub fn decide<'a>(situation: &Situation<'a>) -> Step<'a> {
-    let &Situation { machine, sighting, elsewhere, .. } = situation;
-    let step = match sighting {
-        Sighting::Ours(vm, power) => with_vm(situation, vm, *power),
-        Sighting::Unmarked(vm, Verdict::Adopt { token }) if machine.spec.placement.is_none() || elsewhere.is_none() => {
+    let &Situation { machine, observed, elsewhere, .. } = situation;
+    let step = match observed {
+        ObservedVm::Ours(vm, power) => with_vm(situation, vm, *power),
+        ObservedVm::Unmarked(vm, Verdict::Adopt { token })
+            if machine.spec.placement.is_none() || elsewhere.is_none() =>
+        {
             unlocked(vm).map(|()| Step::Adopt { vm, token: token.as_deref() })
         }
-        Sighting::Nameless(vmid) if !machine.spec.is_built() => {
+        ObservedVm::Nameless(vmid) if !machine.spec.has_provider_id() => {
             let message = format!("VM {vmid} is being cloned. If Proxmox shows no such task, run `qm unlock {vmid}`.");
             Err(Report::working("Cloning", message).pausing(LOCK_PAUSE))
         }
-        Sighting::Stub(vm) => {
-            let reason =
-                if machine.spec.is_built() && !machine.metadata.is_deleting() { NOT_FOUND } else { "VMHalfDestroyed" };
+        ObservedVm::Stub(vm) => {
+            let reason = if machine.spec.has_provider_id() && !machine.metadata.is_deleting() {
+                NOT_FOUND
+            } else {
+                "VMHalfDestroyed"
+            };
             Err(Report::blocked(reason, vm.stub_remedy() + ".").pausing(LOCK_PAUSE))
         }
         _ => without_vm(situation),
@@ -152,12 +157,12 @@ fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Resu
     let (Some(mark), Some(placement)) = (Mark::of(machine), &machine.spec.placement) else {
         unreachable!("a VM is ours only by the mark of a placement")
     };
-    let unloading = || drive::unloading(&vm.config, &mark, given(&placement.iso_storage));
+    let unloading = || cdrom::unloading(&vm.config, &mark, given(&placement.iso_storage));
     if machine.metadata.is_deleting() {
         unlocked(vm)?;
         return Ok(destroy(situation, vm, unloading()));
     }
-    if !machine.spec.is_built() {
+    if !machine.spec.has_provider_id() {
         unlocked(vm)?;
         return Ok(match given(&placement.node).filter(|&node| node != vm.node) {
             _ if situation.has_booted => Step::Record(vm),
@@ -204,15 +209,15 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
     if spec.network.devices.iter().any(|nic| !macs.contains_key(&nic.name)) {
         return Ok(Step::Configure { vm, changes });
     }
-    if situation.just_loaded && changes.is_empty() && !drive::loaded(&vm.config, mark).is_empty() {
+    if situation.just_loaded && changes.is_empty() && !cdrom::loaded(&vm.config, mark).is_empty() {
         return Ok(Step::Start(vm));
     }
     let storage = situation.machine.spec.placement.as_ref().and_then(|placement| given(&placement.iso_storage));
-    let (Some(slot), Some(storage)) = (drive::slot(&vm.config, mark), storage) else {
+    let (Some(slot), Some(storage)) = (cdrom::slot(&vm.config, mark), storage) else {
         let message = "The VM has no free drive, or its node no storage for ISOs. Delete the Machine to start anew.";
         return Err(Report::blocked("BootstrapDataFailed", message));
     };
-    changes.push((slot, drive::holding(storage, mark)));
+    changes.push((slot, cdrom::holding(storage, mark)));
     Ok(Step::Load { vm, changes })
 }
 

@@ -5,7 +5,7 @@ use crate::proxmox::VmConfig;
 
 struct Case {
     machine: ProxmoxMachine,
-    sighting: Sighting,
+    observed: ObservedVm,
 }
 
 /// A machine placed at VMID 101 on pve2. `change` is a merge patch of the object.
@@ -14,7 +14,7 @@ fn case(change: Value) -> Case {
     let spec = json!({"placement": placement, "network": {"networkDevices": [{"bridge": "vmbr0"}]}});
     let mut machine = json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec});
     json_patch::merge(&mut machine, &change);
-    Case { machine: serde_json::from_value(machine).unwrap(), sighting: Sighting::Nothing }
+    Case { machine: serde_json::from_value(machine).unwrap(), observed: ObservedVm::Nothing }
 }
 
 fn built() -> Value {
@@ -34,14 +34,14 @@ fn seen(node: &str, entries: &[(&str, &str)]) -> SeenVm {
 }
 
 impl Case {
-    fn seeing(self, sighting: Sighting) -> Case {
-        Case { sighting, ..self }
+    fn seeing(self, observed: ObservedVm) -> Case {
+        Case { observed, ..self }
     }
 
     fn with_vm(self, node: &str, power: Power, entries: &[(&str, &str)]) -> Case {
         let mark = Mark::of(&self.machine).unwrap();
         let vm = seen(node, &[entries, &[("description", &mark.to_string())]].concat());
-        self.seeing(Sighting::Ours(vm.owned_by(&mark).unwrap(), power))
+        self.seeing(ObservedVm::Ours(vm.owned_by(&mark).unwrap(), power))
     }
 
     /// The name of the step, or the reason for staying.
@@ -49,7 +49,7 @@ impl Case {
         let mut situation = Situation {
             machine: &self.machine,
             spec: &self.machine.spec,
-            sighting: &self.sighting,
+            observed: &self.observed,
             elsewhere: None,
             restored: None,
             may_tag_address: true,
@@ -77,15 +77,15 @@ impl Case {
 #[test]
 fn a_machine_with_a_provider_id_is_never_cloned_again() {
     assert_eq!(case(json!({})).next(), "Launch");
-    assert_eq!(case(json!({})).seeing(Sighting::Taken).next(), "Launch");
+    assert_eq!(case(json!({})).seeing(ObservedVm::Taken).next(), "Launch");
     assert_eq!(case(built()).next(), "VMNotFound");
-    assert_eq!(case(built()).seeing(Sighting::Nameless(101)).next(), "VMNotFound");
+    assert_eq!(case(built()).seeing(ObservedVm::Nameless(101)).next(), "VMNotFound");
 }
 
 #[test]
 fn a_clone_that_may_be_ours_is_waited_for_even_by_a_deletion() {
-    assert_eq!(case(json!({})).seeing(Sighting::Nameless(101)).next(), "Cloning");
-    assert_eq!(case(deleting(json!({}))).seeing(Sighting::Nameless(101)).next(), "Cloning");
+    assert_eq!(case(json!({})).seeing(ObservedVm::Nameless(101)).next(), "Cloning");
+    assert_eq!(case(deleting(json!({}))).seeing(ObservedVm::Nameless(101)).next(), "Cloning");
     assert_eq!(case(deleting(json!({}))).step(|it| it.clone_may_land = true), "Deleting");
     assert_eq!(case(deleting(json!({}))).next(), "Release");
 }
@@ -100,7 +100,7 @@ fn absence_on_another_proxmox_neither_releases_nor_clones() {
 
 #[test]
 fn an_unproven_vm_holds_up_a_deletion_only_if_it_once_was_ours_or_may_be_using_an_address() {
-    let unproven = || Sighting::Unmarked(seen("pve2", &[]), Verdict::Unproven(""));
+    let unproven = || ObservedVm::Unmarked(seen("pve2", &[]), Verdict::Unproven(""));
     assert_eq!(case(json!({})).seeing(unproven()).next(), "VMNotOwned");
     assert_eq!(case(deleting(built())).seeing(unproven()).next(), "Release");
     assert_eq!(case(deleting(built())).seeing(unproven()).step(|it| it.holds_claims = true), "VMNotOwned");
@@ -118,8 +118,8 @@ fn a_clone_goes_to_its_node_or_makes_way_for_another() {
 
 #[test]
 fn a_vm_is_started_only_with_a_fresh_iso_and_only_before_it_has_served() {
-    let drive = drive::holding("local", &Mark::of(&case(built()).machine).unwrap());
-    let loaded = case(built()).with_vm("pve2", Power::Off, &[("scsi1", &drive)]);
+    let cdrom = cdrom::holding("local", &Mark::of(&case(built()).machine).unwrap());
+    let loaded = case(built()).with_vm("pve2", Power::Off, &[("scsi1", &cdrom)]);
     assert_eq!(loaded.step(|it| it.addresses = None), "ClaimAddresses");
     assert_eq!(loaded.next(), "Load");
     assert_eq!(loaded.step(|it| it.just_loaded = true), "Start");
@@ -133,8 +133,8 @@ fn only_protection_that_came_with_the_template_is_lifted_for_a_deletion() {
     let fresh = case(deleting(built())).with_vm("pve2", Power::On, &[protected]);
     assert_eq!(fresh.next(), "Configure");
     assert_eq!(fresh.step(|it| it.has_booted = true), "Destroy");
-    let drive = drive::holding("local", &Mark::of(&fresh.machine).unwrap());
-    assert_eq!(fresh.with_vm("pve2", Power::On, &[protected, ("scsi1", &drive)]).next(), "Destroy");
+    let cdrom = cdrom::holding("local", &Mark::of(&fresh.machine).unwrap());
+    assert_eq!(fresh.with_vm("pve2", Power::On, &[protected, ("scsi1", &cdrom)]).next(), "Destroy");
     let astray = case(json!({})).with_vm("pve1", Power::Off, &[protected]);
     assert_eq!(astray.step(|it| it.destination_is_open = false), "Configure");
 }

@@ -9,29 +9,29 @@ use lab::{PATIENCE, Proxmox};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Site;
+use super::InventoryCache;
 use crate::proxmox::{Access, Client, TlsDefaults};
 
 /// For each change: whether there was an inventory before, and after.
 type Heard = Arc<Mutex<Vec<(bool, bool)>>>;
 
-async fn started(pve: &Proxmox) -> (Site, Heard) {
+async fn started(pve: &Proxmox) -> (InventoryCache, Heard) {
     let keys = [("url", &*pve.url), ("token", TOKEN), ("secret", SECRET)];
     let key = |name: &str| keys.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
     let access = Access::from_keys(&key, &TlsDefaults { insecure: true }).unwrap();
     let heard = Heard::default();
     let hear = heard.clone();
-    let site = Site::start(
+    let cache = InventoryCache::start(
         Client::new(access, Arc::default()).unwrap(),
         Box::new(move |before, after| hear.lock().push((before.is_some(), after.is_some()))),
     );
-    site.first_read().await;
-    (site, heard)
+    cache.first_read().await;
+    (cache, heard)
 }
 
-async fn until_confirmed(site: &Site) {
+async fn until_confirmed(cache: &InventoryCache) {
     let confirmed = async {
-        while !site.confirm(Instant::now()).await {
+        while !cache.confirm(Instant::now()).await {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
     };
@@ -41,22 +41,22 @@ async fn until_confirmed(site: &Site) {
 #[tokio::test]
 async fn a_proxmox_that_hangs_keeps_only_the_first_review_waiting() {
     let pve = Proxmox::start("east");
-    let (site, _) = started(&pve).await;
+    let (cache, _) = started(&pve).await;
     let freeze = pve.freeze("GET /version", 0, lab::proxmox::Moment::Before);
-    assert!(!site.confirm(Instant::now()).await);
-    assert_eq!(site.confirm(Instant::now()).now_or_never(), Some(false));
-    assert_eq!(site.fetch().now_or_never(), Some(()));
+    assert!(!cache.confirm(Instant::now()).await);
+    assert_eq!(cache.confirm(Instant::now()).now_or_never(), Some(false));
+    assert_eq!(cache.fetch().now_or_never(), Some(()));
     freeze.release();
-    until_confirmed(&site).await;
+    until_confirmed(&cache).await;
 }
 
 #[tokio::test]
 async fn reconcilers_share_a_light_read_that_began_after_they_asked() {
     let pve = Proxmox::start("east");
-    let (site, _) = started(&pve).await;
+    let (cache, _) = started(&pve).await;
     pve.state().vms.insert(200, Vm::new(200, "new", "pve1", "ceph"));
     let (asked, before) = (std::time::Instant::now(), pve.calls_to("/cluster/resources").len());
-    for snapshot in join_all((0..50).map(|_| site.refresh_light())).await {
+    for snapshot in join_all((0..50).map(|_| cache.refresh_light())).await {
         let snapshot = snapshot.unwrap();
         assert!(snapshot.read_at >= asked && snapshot.inventory.guests.contains_key(&200));
     }
@@ -67,17 +67,17 @@ async fn reconcilers_share_a_light_read_that_began_after_they_asked() {
 #[tokio::test]
 async fn an_outage_keeps_its_start_and_the_last_inventory_and_is_announced_once() {
     let pve = Proxmox::start("east");
-    let (site, heard) = started(&pve).await;
-    site.refresh_full().await.unwrap();
+    let (cache, heard) = started(&pve).await;
+    cache.refresh_full().await.unwrap();
     heard.lock().clear();
     pve.inject(Fault::on("", Effect::fails(503, "down")).always());
-    assert!(site.refresh_light().await.is_err());
-    let since = site.outage().unwrap().since;
-    assert!(site.refresh_full().await.is_err());
-    assert_eq!(site.outage().unwrap().since, since);
-    assert!(site.snapshot().is_some());
+    assert!(cache.refresh_light().await.is_err());
+    let since = cache.outage().unwrap().since;
+    assert!(cache.refresh_full().await.is_err());
+    assert_eq!(cache.outage().unwrap().since, since);
+    assert!(cache.snapshot().is_some());
     pve.heal();
-    site.refresh_light().await.unwrap();
-    assert!(site.outage().is_none());
+    cache.refresh_light().await.unwrap();
+    assert!(cache.outage().is_none());
     assert_eq!(heard.lock()[..2], [(true, false), (false, true)]);
 }

@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Entry, Holdings, MachineRecord, Relation, Unreadable};
+use super::{AddressIndex, Entry, MachineRecord, Relation, Unreadable};
 use crate::api::{Key, Kind, Typed};
 use crate::net::Span;
 
-/// How much of a kind the estate has.
+/// How much of a kind the store has.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Coverage {
     /// Whatever some files held. Others may exist.
@@ -53,7 +53,7 @@ impl Change {
 }
 
 #[derive(Default)]
-pub struct Estate {
+pub struct Store {
     tables: [BTreeMap<Arc<Key>, Entry>; Kind::ALL.len()],
     unreadable: [BTreeMap<Key, Unreadable>; Kind::ALL.len()],
     coverage: [Coverage; Kind::ALL.len()],
@@ -61,7 +61,7 @@ pub struct Estate {
     scope: Option<String>,
     /// For each object that is referred to: who does, of which kind and in which way.
     referrers: HashMap<Key, Vec<Referrers>>,
-    holdings: Holdings<(Kind, Arc<Key>)>,
+    address_index: AddressIndex<(Kind, Arc<Key>)>,
 }
 
 struct Referrers {
@@ -75,10 +75,10 @@ fn kind_at<T: Typed>(key: &Key) -> Kind {
     if T::KIND == Kind::InClusterIPPool && key.namespace.is_empty() { Kind::GlobalInClusterIPPool } else { T::KIND }
 }
 
-impl Estate {
-    /// An estate that watches will fill, from one namespace or all.
-    pub fn watching(scope: Option<String>) -> Estate {
-        Estate { scope, coverage: [Coverage::Syncing; Kind::ALL.len()], ..Estate::default() }
+impl Store {
+    /// An store that watches will fill, from one namespace or all.
+    pub fn watching(scope: Option<String>) -> Store {
+        Store { scope, coverage: [Coverage::Syncing; Kind::ALL.len()], ..Store::default() }
     }
 
     pub fn coverage(&self, kind: Kind) -> Coverage {
@@ -128,7 +128,7 @@ impl Estate {
         self.tables[kind as usize].keys().map(Arc::as_ref)
     }
 
-    /// An object of any type but ProxmoxMachine, for which there is [`Estate::machine`].
+    /// An object of any type but ProxmoxMachine, for which there is [`Store::machine`].
     pub fn get<T: Typed>(&self, key: &Key) -> Option<&Arc<T>> {
         self.entry(kind_at::<T>(key), key)?.get()
     }
@@ -178,7 +178,7 @@ impl Estate {
 
     /// The ProxmoxClusters and pools that hold any part of `span`. One may come up more than once.
     pub fn holders(&self, span: Span) -> impl Iterator<Item = (Kind, &Key)> {
-        self.holdings.of(span).map(|(kind, key)| (*kind, key.as_ref()))
+        self.address_index.of(span).map(|(kind, key)| (*kind, key.as_ref()))
     }
 
     /// Adds or replaces an object, unless this or a later version of it is here: the answer to a write of ours arrives
@@ -208,8 +208,8 @@ impl Estate {
                 None => groups.push(Referrers { kind, relation, keys: BTreeSet::from([shared.clone()]) }),
             }
         }
-        for span in entry.holdings() {
-            self.holdings.add(span, &(kind, shared.clone()));
+        for span in entry.address_index() {
+            self.address_index.add(span, &(kind, shared.clone()));
         }
         self.tables[kind as usize].insert(shared, entry.clone());
         Some(Change { kind, key, before, after: Some(entry) })
@@ -240,8 +240,8 @@ impl Estate {
                 self.referrers.remove(&to);
             }
         }
-        for span in entry.holdings() {
-            self.holdings.remove(span, &(kind, shared.clone()));
+        for span in entry.address_index() {
+            self.address_index.remove(span, &(kind, shared.clone()));
         }
         Some(Change { kind, key: key.clone(), before: Some(entry), after: None })
     }
@@ -261,37 +261,37 @@ mod tests {
 
     #[test]
     fn the_indexes_follow_an_object_to_its_end() {
-        let mut estate = Estate::default();
-        let state = |estate: &Estate| {
+        let mut store = Store::default();
+        let state = |store: &Store| {
             let linked =
-                |name| estate.keys_linked(Kind::ProxmoxCluster, Relation::Cluster, &Key::new("n", name)).count();
-            let held = |address: &str| estate.holders(address.parse().unwrap()).count();
+                |name| store.keys_linked(Kind::ProxmoxCluster, Relation::Cluster, &Key::new("n", name)).count();
+            let held = |address: &str| store.holders(address.parse().unwrap()).count();
             [linked("old"), held("10.0.0.5"), linked("new"), held("10.0.0.9")]
         };
-        estate.put(cluster(1, "old", "10.0.0.5"));
-        assert_eq!(state(&estate), [1, 1, 0, 0]);
-        estate.put(cluster(3, "new", "10.0.0.9"));
-        assert_eq!(state(&estate), [0, 0, 1, 1]);
-        assert!(estate.put(cluster(2, "old", "10.0.0.5")).is_none(), "a late watch event undid a write");
-        estate.remove(Kind::ProxmoxCluster, &Key::new("n", "c"));
-        assert_eq!(state(&estate), [0; 4]);
-        assert!(estate.referrers.is_empty());
+        store.put(cluster(1, "old", "10.0.0.5"));
+        assert_eq!(state(&store), [1, 1, 0, 0]);
+        store.put(cluster(3, "new", "10.0.0.9"));
+        assert_eq!(state(&store), [0, 0, 1, 1]);
+        assert!(store.put(cluster(2, "old", "10.0.0.5")).is_none(), "a late watch event undid a write");
+        store.remove(Kind::ProxmoxCluster, &Key::new("n", "c"));
+        assert_eq!(state(&store), [0; 4]);
+        assert!(store.referrers.is_empty());
     }
 
     #[test]
     fn an_unreadable_object_is_neither_absent_nor_what_it_was() {
-        let (mut estate, kind, key) = (Estate::default(), Kind::ProxmoxCluster, Key::new("n", "c"));
-        estate.set_coverage(kind, Coverage::Complete);
-        let state = |estate: &Estate| (estate.entry(kind, &key).is_some(), estate.is_absent(kind, &key));
+        let (mut store, kind, key) = (Store::default(), Kind::ProxmoxCluster, Key::new("n", "c"));
+        store.set_coverage(kind, Coverage::Complete);
+        let state = |store: &Store| (store.entry(kind, &key).is_some(), store.is_absent(kind, &key));
         let broken = json!({"metadata": {"namespace": "n", "name": "c"}, "spec": {"dnsServers": 7}});
         let broken = || Entry::read_stored(kind, broken.clone()).unwrap_err();
-        estate.put(cluster(1, "a", "10.0.0.5"));
-        estate.put_unreadable(*broken());
-        assert_eq!(state(&estate), (false, false));
-        estate.put(cluster(3, "a", "10.0.0.5"));
-        assert_eq!((state(&estate), estate.all_unreadable().count()), ((true, false), 0));
-        estate.put_unreadable(*broken());
-        estate.remove(kind, &key);
-        assert_eq!(state(&estate), (false, true));
+        store.put(cluster(1, "a", "10.0.0.5"));
+        store.put_unreadable(*broken());
+        assert_eq!(state(&store), (false, false));
+        store.put(cluster(3, "a", "10.0.0.5"));
+        assert_eq!((state(&store), store.all_unreadable().count()), ((true, false), 0));
+        store.put_unreadable(*broken());
+        store.remove(kind, &key);
+        assert_eq!(state(&store), (false, true));
     }
 }

@@ -20,7 +20,7 @@ use super::proxmox::Proxmoxes;
 use super::{Kube, watch};
 use crate::api::{AnyObject, Key, Kind};
 use crate::facts::inventory::VmDetails;
-use crate::facts::{Credentials, Facts, Remote, Sight, Source};
+use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, Remote};
 use crate::rules::{self, Finding, Level, Occasion, Policy, Scope};
 
 /// All that a review ever waits for Proxmox.
@@ -46,29 +46,29 @@ pub enum Reader<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Want {
     Access(Kind, Key),
-    Credentials(Source),
-    Inventory(Source),
-    Refresh(Source),
-    Vm(Source, u32),
+    Credentials(CredentialSource),
+    Inventory(CredentialSource),
+    Refresh(CredentialSource),
+    Vm(CredentialSource, u32),
     Object(Kind, Key),
 }
 
 /// The VMs that were read for one review, by source and VMID.
-type Vms = Mutex<HashMap<(Source, u32), Arc<VmDetails>>>;
+type Vms = Mutex<HashMap<(CredentialSource, u32), Arc<VmDetails>>>;
 
-pub struct Judge {
+pub struct Validator {
     pub policy: Policy,
     kube: Kube,
     proxmoxes: Arc<Proxmoxes>,
     misses: Mutex<HashMap<(Kind, Key), Instant>>,
 }
 
-impl Judge {
-    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, policy: Policy) -> Judge {
-        Judge { policy, kube, proxmoxes, misses: Mutex::default() }
+impl Validator {
+    pub fn new(kube: Kube, proxmoxes: Arc<Proxmoxes>, policy: Policy) -> Validator {
+        Validator { policy, kube, proxmoxes, misses: Mutex::default() }
     }
 
-    pub async fn judge(&self, object: &AnyObject, occasion: Occasion<'_>, reader: Reader<'_>) -> Vec<Finding> {
+    pub async fn validate(&self, object: &AnyObject, occasion: Occasion<'_>, reader: Reader<'_>) -> Vec<Finding> {
         let start = Instant::now();
         // Each want that was tried, and whether it was met.
         let mut tried: Vec<(Want, bool)> = Vec::new();
@@ -112,9 +112,9 @@ impl Judge {
         tried: &[(Want, bool)],
         vms: &Vms,
     ) -> (Vec<Finding>, Vec<Want>) {
-        let view = View { judge: self, reader, tried, vms, wants: RefCell::default(), doubts: RefCell::default() };
+        let view = View { validator: self, reader, tried, vms, wants: RefCell::default(), doubts: RefCell::default() };
         let findings =
-            rules::judge(object, occasion, Facts { estate: &self.kube.estate.read(), remote: &view }, &self.policy);
+            rules::validate(object, occasion, Facts { store: &self.kube.store.read(), remote: &view }, &self.policy);
         let mut wants = view.wants.take();
         // Only a review reads again before a denial. The audit runs again whenever a fact changes.
         if wants.is_empty() && matches!(reader, Reader::Requester(_)) && findings.iter().any(Finding::denies) {
@@ -193,7 +193,7 @@ fn rests_on_inventory(finding: &Finding) -> bool {
 
 /// The caches, as one pass of the rules sees them.
 struct View<'a> {
-    judge: &'a Judge,
+    validator: &'a Validator,
     reader: Reader<'a>,
     tried: &'a [(Want, bool)],
     vms: &'a Vms,
@@ -222,38 +222,44 @@ impl Remote for View<'_> {
         matches!(self.reader, Reader::Requester(_)) && self.ask(Want::Access(kind, key.clone())) == Some(true)
     }
 
-    fn credentials(&self, source: &Source) -> Credentials {
-        self.judge.proxmoxes.credentials(source).unwrap_or_else(|| {
+    fn credentials(&self, source: &CredentialSource) -> Credentials {
+        self.validator.proxmoxes.credentials(source).unwrap_or_else(|| {
             self.ask(Want::Credentials(source.clone()));
             Credentials::Unknown
         })
     }
 
-    fn sight(&self, source: &Source) -> Sight {
-        let late = || Sight::Unreachable(format!("Proxmox did not answer within {} s", PROXMOX_BOUND.as_secs()).into());
-        match self.judge.proxmoxes.sight(source) {
-            Some(Sight::Seen(_)) if self.outcome(&Want::Refresh(source.clone())) == Some(false) => late(),
-            Some(sight) => {
-                if matches!(sight, Sight::Seen(_)) {
+    fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
+        let late = || {
+            InventoryState::Unreachable(format!("Proxmox did not answer within {} s", PROXMOX_BOUND.as_secs()).into())
+        };
+        match self.validator.proxmoxes.inventory_state(source) {
+            Some(InventoryState::Seen(_)) if self.outcome(&Want::Refresh(source.clone())) == Some(false) => late(),
+            Some(inventory_state) => {
+                if matches!(inventory_state, InventoryState::Seen(_)) {
                     self.doubts.borrow_mut().insert(Want::Refresh(source.clone()));
                 }
-                sight
+                inventory_state
             }
             None => match self.ask(Want::Inventory(source.clone())) {
                 Some(false) => late(),
-                Some(true) => self.judge.proxmoxes.last_failure(source).map_or(Sight::Unknown, Sight::Unreachable),
-                None => Sight::Unknown,
+                Some(true) => self
+                    .validator
+                    .proxmoxes
+                    .last_failure(source)
+                    .map_or(InventoryState::Unknown, InventoryState::Unreachable),
+                None => InventoryState::Unknown,
             },
         }
     }
 
-    fn vm(&self, source: &Source, vmid: u32) -> Option<Arc<VmDetails>> {
+    fn vm(&self, source: &CredentialSource, vmid: u32) -> Option<Arc<VmDetails>> {
         self.ask(Want::Vm(source.clone(), vmid))?;
         self.vms.lock().get(&(source.clone(), vmid)).cloned()
     }
 
     fn missed(&self, kind: Kind, key: &Key) {
-        if matches!(self.reader, Reader::Requester(_)) && self.judge.is_new_miss(kind, key) {
+        if matches!(self.reader, Reader::Requester(_)) && self.validator.is_new_miss(kind, key) {
             self.ask(Want::Object(kind, key.clone()));
         }
     }

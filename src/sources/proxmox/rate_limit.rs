@@ -14,12 +14,12 @@ const ONE_EVERY: Duration = Duration::from_millis(250);
 const BURST_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Ration {
+pub struct RateLimit {
     /// No read is granted before this.
     next: Option<Instant>,
 }
 
-impl Ration {
+impl RateLimit {
     pub fn take(&mut self, now: Instant) -> bool {
         if self.next.is_some_and(|next| now < next) {
             return false;
@@ -41,17 +41,17 @@ mod tests {
 
     #[test]
     fn a_few_reads_are_granted_at_once_and_then_one_at_a_time() {
-        let (mut ration, now) = (Ration::default(), Instant::now());
-        assert_eq!([(); 4].map(|()| ration.take(now)), [true, true, true, false]);
-        assert_eq!([(); 2].map(|()| ration.take(now + ONE_EVERY)), [true, false]);
-        assert_eq!([(); 4].map(|()| ration.take(now + BURST_LASTS * 60)), [true, true, true, false]);
+        let (mut rate_limit, now) = (RateLimit::default(), Instant::now());
+        assert_eq!([(); 4].map(|()| rate_limit.take(now)), [true, true, true, false]);
+        assert_eq!([(); 2].map(|()| rate_limit.take(now + ONE_EVERY)), [true, false]);
+        assert_eq!([(); 4].map(|()| rate_limit.take(now + BURST_LASTS * 60)), [true, true, true, false]);
     }
 
     #[test]
     fn a_shared_read_serves_the_rest_of_its_burst() {
-        let (mut ration, now) = (Ration::default(), Instant::now());
-        ration.shared(now);
-        assert!(!ration.take(now + BURST_LASTS / 2));
-        assert!(ration.take(now + BURST_LASTS));
+        let (mut rate_limit, now) = (RateLimit::default(), Instant::now());
+        rate_limit.shared(now);
+        assert!(!rate_limit.take(now + BURST_LASTS / 2));
+        assert!(rate_limit.take(now + BURST_LASTS));
     }
 }

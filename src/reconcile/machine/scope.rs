@@ -1,4 +1,4 @@
-//! A machine and the Kubernetes objects around it, as the estate has them now.
+//! A machine and the Kubernetes objects around it, as the store has them now.
 
 use std::sync::Arc;
 
@@ -6,27 +6,27 @@ use super::mark::Mark;
 use super::report::Report;
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Zone, given, names};
-use crate::facts::{Estate, Source, infrastructure_of};
+use crate::facts::{CredentialSource, Store, infrastructure_of};
 use crate::reconcile::context::paused;
 use crate::scheduler::{self, Target};
 
-pub struct Scene {
+pub struct MachineScope {
     pub machine: ProxmoxMachine,
     pub owner: Option<Arc<Machine>>,
     pub cluster: Option<Arc<Cluster>>,
     pub infrastructure: Option<Arc<ProxmoxCluster>>,
 }
 
-impl Scene {
-    pub fn of(estate: &Estate, machine: ProxmoxMachine) -> Scene {
+impl MachineScope {
+    pub fn of(store: &Store, machine: ProxmoxMachine) -> MachineScope {
         let meta = &machine.metadata;
-        let owner = meta.owner(Kind::Machine).and_then(|owner| estate.get::<Machine>(&meta.sibling(&owner.name)));
+        let owner = meta.owner(Kind::Machine).and_then(|owner| store.get::<Machine>(&meta.sibling(&owner.name)));
         let cluster = owner.map(|owner| owner.spec.cluster_name.as_str()).or(meta.cluster_name());
         let cluster = cluster.map(|name| meta.sibling(name));
-        Scene {
+        MachineScope {
             owner: owner.cloned(),
-            infrastructure: cluster.as_ref().and_then(|key| infrastructure_of(estate, key)).cloned(),
-            cluster: cluster.and_then(|key| estate.get(&key).cloned()),
+            infrastructure: cluster.as_ref().and_then(|key| infrastructure_of(store, key)).cloned(),
+            cluster: cluster.and_then(|key| store.get(&key).cloned()),
             machine,
         }
     }
@@ -35,7 +35,7 @@ impl Scene {
         self.machine.metadata.key()
     }
 
-    /// Under which the estate lists the machine.
+    /// Under which the store lists the machine.
     pub fn cluster_key(&self) -> Option<Key> {
         self.machine.metadata.cluster_key()
     }
@@ -83,7 +83,7 @@ impl Scene {
     }
 
     pub fn infrastructure(&self) -> Result<&ProxmoxCluster, Report> {
-        self.infrastructure.as_deref().ok_or_else(Scene::no_cluster)
+        self.infrastructure.as_deref().ok_or_else(MachineScope::no_cluster)
     }
 
     pub fn no_cluster() -> Report {
@@ -137,16 +137,16 @@ impl Scene {
 
     /// The credentials that may lead to the VM, the likeliest first. A cluster can go from a Secret to a region and
     /// back, so the one that built the VM need not be the one in use now.
-    pub fn sources(&self) -> Vec<Source> {
+    pub fn sources(&self) -> Vec<CredentialSource> {
         let (spec, namespace) = (&self.machine.spec, &self.machine.metadata.namespace);
         let placed = spec.placed_region();
         let regions = [placed, given(&spec.region)].into_iter().flatten();
-        let mut sources: Vec<_> = regions.map(|name| Source::Region(name.into())).collect();
+        let mut sources: Vec<_> = regions.map(|name| CredentialSource::Region(name.into())).collect();
         if let Some(cluster) = &self.infrastructure {
             if given(&spec.region).is_none() {
-                sources.push(Source::of_cluster(namespace, &cluster.spec, self.zone()));
+                sources.push(CredentialSource::of_cluster(namespace, &cluster.spec, self.zone()));
             }
-            let own = cluster.spec.named_secret(namespace).map_or(Source::Process, Source::Secret);
+            let own = cluster.spec.named_secret(namespace).map_or(CredentialSource::Process, CredentialSource::Secret);
             sources.extend(placed.is_none().then_some(own));
         }
         sources.dedup();

@@ -6,18 +6,18 @@ use rangemap::RangeInclusiveMap;
 
 use crate::net::Span;
 
-pub struct Holdings<Holder> {
+pub struct AddressIndex<Holder> {
     /// By family. Each list is sorted, so that neighbouring ranges with the same holders merge.
     ranges: [RangeInclusiveMap<u128, Vec<Holder>>; 2],
 }
 
-impl<Holder: Clone + Ord> Default for Holdings<Holder> {
+impl<Holder: Clone + Ord> Default for AddressIndex<Holder> {
     fn default() -> Self {
-        Holdings { ranges: [RangeInclusiveMap::new(), RangeInclusiveMap::new()] }
+        AddressIndex { ranges: [RangeInclusiveMap::new(), RangeInclusiveMap::new()] }
     }
 }
 
-impl<Holder: Clone + Ord> Holdings<Holder> {
+impl<Holder: Clone + Ord> AddressIndex<Holder> {
     pub fn add(&mut self, span: Span, holder: &Holder) {
         let free: Vec<_> = self.ranges[span.family as usize].gaps(&span.range()).collect();
         self.edit(span, |holders| {
@@ -60,10 +60,10 @@ mod tests {
     #[test]
     fn holders_share_a_range_and_leave_nothing_behind() {
         let span = |text: &str| text.parse::<Span>().unwrap();
-        let holders = |index: &Holdings<char>, text| {
+        let holders = |index: &AddressIndex<char>, text| {
             index.of(span(text)).copied().collect::<BTreeSet<_>>().into_iter().collect::<String>()
         };
-        let mut index = Holdings::default();
+        let mut index = AddressIndex::default();
         index.add(span("10.0.0.10-10.0.0.20"), &'a');
         index.add(span("10.0.0.20-10.0.0.30"), &'b');
         index.add(span("::/0"), &'c');

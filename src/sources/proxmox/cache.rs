@@ -9,21 +9,21 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::flight::{change, wait};
 use super::poll::{Changed, Poller};
+use super::single_flight::{change, wait};
 use super::state::{Freshness, OVERDUE, Outage, Snapshot, State};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
 use crate::runtime::health::essential;
 
-pub struct Site {
+pub struct InventoryCache {
     client: Client,
     state: watch::Sender<State>,
     /// Dropping it stops the polling.
     _tasks: JoinSet<()>,
 }
 
-impl Site {
+impl InventoryCache {
     /// Starts the first read. `changed` is called whenever the facts change, or Proxmox goes or comes back.
     pub(super) fn start(client: Client, changed: Changed) -> Self {
         let mut state = State::default();
@@ -83,7 +83,7 @@ impl Site {
     }
 
     /// The cached inventory or failure, for a review. `None` if it should call [`Self::fetch`] first.
-    pub(super) fn sight(&self) -> Option<Result<Arc<Inventory>, Error>> {
+    pub(super) fn inventory_state(&self) -> Option<Result<Arc<Inventory>, Error>> {
         let state = self.state.borrow();
         match (&state.outage, &state.snapshot) {
             (None, Some(snapshot)) => Some(Ok(snapshot.inventory.clone())),
@@ -93,9 +93,9 @@ impl Site {
         }
     }
 
-    /// Returns when [`Self::sight`] has an answer.
+    /// Returns when [`Self::inventory_state`] has an answer.
     pub(super) async fn fetch(&self) {
-        if self.sight().is_none() {
+        if self.inventory_state().is_none() {
             let number = change(&self.state, |state| state.joinable().unwrap_or_else(|| state.full.want()));
             self.wait_while_timely(number).await;
         }
