@@ -158,6 +158,8 @@ fn a_vm_replaced_between_two_polls_or_while_proxgate_was_down_is_noticed_and_a_r
         let started = Instant::now();
         wait_until("an uptime", || started.elapsed() > Duration::from_secs(1));
     };
+    // Two starts within seconds of each other look like one, so this VM is made a day old.
+    w.pve.state().started.remove(&vmid(&watched));
     start(&rebooted, false);
     gate.kill();
     start(&unwatched, true);
