@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Reason;
 use super::schema::{keyed_by, require};
 use crate::escape;
 
@@ -41,20 +42,30 @@ pub struct Condition {
 
 impl Condition {
     /// The message becomes one line, with its control characters escaped: it may quote users and Proxmox.
-    pub fn new(kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) -> Condition {
+    pub fn new(kind: &str, holds: bool, reason: Reason, message: impl AsRef<str>) -> Condition {
         Condition::with_lines(kind, holds, reason, [message])
     }
 
     /// The same, for a message of several lines.
-    pub fn with_lines(kind: &str, holds: bool, reason: &str, lines: impl IntoIterator<Item: AsRef<str>>) -> Condition {
+    pub fn with_lines(
+        kind: &str,
+        holds: bool,
+        reason: Reason,
+        lines: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Condition {
         let lines: Vec<_> = lines.into_iter().map(|line| escape::line(line.as_ref())).collect();
         Condition {
             kind: kind.to_owned(),
             status: if holds { "True" } else { "False" }.to_owned(),
-            reason: reason.to_owned(),
+            reason: reason.as_str().to_owned(),
             message: lines.join("\n").chars().take(MAX_MESSAGE_CHARS).collect(),
             ..Condition::default()
         }
+    }
+
+    /// Others may write any text there, so the field is no [`Reason`].
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.reason == reason.as_str()
     }
 
     pub fn holds(&self) -> bool {
@@ -117,7 +128,7 @@ mod tests {
     #[test]
     fn only_our_own_changes_are_applied_to_the_current_conditions() {
         let of = |all: &[(&str, bool)]| {
-            Conditions(all.iter().map(|&(kind, holds)| Condition::new(kind, holds, "Why", "")).collect())
+            Conditions(all.iter().map(|&(kind, holds)| Condition::new(kind, holds, Reason::Available, "")).collect())
         };
         let old = of(&[("WeChange", false), ("WeRemove", true), ("TheyChange", false), ("TheyRemove", true)]);
         let new = of(&[("WeChange", true), ("TheyChange", false), ("TheyRemove", true), ("WeAdd", true)]);

@@ -17,6 +17,7 @@ mod machine;
 mod meta;
 pub mod names;
 mod network;
+mod reason;
 mod schema;
 mod v1alpha1;
 
@@ -28,6 +29,7 @@ pub use kind::*;
 pub use machine::*;
 pub use meta::*;
 pub use network::*;
+pub use reason::Reason;
 
 /// A Kubernetes timestamp in seconds since 1970, or 0 if it is none.
 pub fn seconds(time: &str) -> i64 {

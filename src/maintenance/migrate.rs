@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::scope::{self, Resident};
-use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Reason, Step};
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine};
+use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Step};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine, Reason};
 use crate::facts::inventory::{Guest, Inventory};
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, infrastructure_of};
 use crate::scheduler::{self, Action, Cordon, Evaluation, Request, Reservation, Reservations, Size, Target};
@@ -89,9 +89,7 @@ impl Planner<'_> {
     }
 
     fn obstacle(&self, evaluation: &Evaluation) -> Obstacle {
-        if let Some(unfit) =
-            evaluation.zone_blocker().filter(|it| it.cause().reason() == scheduler::Reason::NotMigratable)
-        {
+        if let Some(unfit) = evaluation.zone_blocker().filter(|it| it.cause().reason() == Reason::NotMigratable) {
             let problem = format!("cannot be migrated: {}", unfit.cause());
             return Obstacle { reason: Reason::NotMigratable, problem, remedy: "use Replace" };
         }

@@ -3,7 +3,6 @@
 mod domains;
 mod group;
 mod migrate;
-mod reason;
 mod replace;
 mod scope;
 #[cfg(test)]
@@ -14,11 +13,10 @@ use std::sync::Arc;
 
 pub use domains::{Standing, failure_domains};
 pub use group::can_spare;
-pub use reason::Reason;
 pub use scope::{Resident, is_silent, is_url_of, likely_sources, lives_in};
 
 use crate::api::foreign::Machine;
-use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
+use crate::api::{Key, MachineGroup, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy};
 use crate::facts::inventory::{Inventory, VmDetails};
 use crate::facts::{CredentialSource, Facts, InventoryState};
 use crate::scheduler::{Cordon, Reservations, Waivers};

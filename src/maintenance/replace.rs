@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::group::{self, Group};
-use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Reason, Resident, Step, domains, seen};
+use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Resident, Step, domains, seen};
 use crate::api::foreign::{Cluster, Machine};
-use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, given, names};
+use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, Reason, given, names};
 use crate::facts::inventory::GuestStatus;
 use crate::facts::{ProxmoxIdentity, Relation};
 use crate::scheduler::{self, Action, Request, Reservation, Reservations, Target, Waivers};

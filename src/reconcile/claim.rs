@@ -16,7 +16,7 @@ use super::context::paused;
 use super::{Context, Next, Reconciler};
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim};
 use crate::api::names::{self, ADDRESS_FINALIZER};
-use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, json};
+use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, Reason, json};
 use crate::facts::{Entry, Relation, Store};
 use crate::sources::Trigger;
 
@@ -105,7 +105,7 @@ impl ClaimReconciler {
             };
             let message =
                 format!("The IPAddressClaim {} was deleted, but is kept while its VM may exist. {remedy}", claim.key());
-            context.event(kind, &user, true, "AddressKept", &message).await;
+            context.event(kind, &user, true, Reason::AddressKept, &message).await;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::events::Events;
 use super::queue::Queue;
 use super::status;
 use crate::api::foreign::Cluster;
-use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, names};
+use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, Reason, names};
 use crate::facts::CredentialSource;
 use crate::rules::Policy;
 use crate::rules::access::{self, Refusal};
@@ -90,7 +90,7 @@ impl Context {
         if self.ledger.record(object, &verdict, stored) {
             let findings = condition.message.replace('\n', " | ");
             let message = if verdict.is_clean() { "no rule finds a fault any more" } else { &findings };
-            self.event(object.kind(), object.meta(), !verdict.is_clean(), &condition.reason, message).await;
+            self.publish(object.kind(), object.meta(), !verdict.is_clean(), &condition.reason, message).await;
         }
         verdict
     }
@@ -123,12 +123,16 @@ impl Context {
     /// Writes an Event if a condition's reason is not what it was `before`.
     pub async fn announce(&self, kind: Kind, meta: &Meta, before: &Conditions, now: &Condition, is_warning: bool) {
         if before.get(&now.kind).is_none_or(|before| before.reason != now.reason) {
-            self.event(kind, meta, is_warning, &now.reason, &now.message).await;
+            self.publish(kind, meta, is_warning, &now.reason, &now.message).await;
         }
     }
 
     /// Records a transition. An Event that cannot be written is not worth a retry.
-    pub async fn event(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: &str, message: &str) {
+    pub async fn event(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: Reason, message: &str) {
+        self.publish(kind, meta, is_warning, reason.as_str(), message).await;
+    }
+
+    async fn publish(&self, kind: Kind, meta: &Meta, is_warning: bool, reason: &str, message: &str) {
         info!(%kind, key = %meta.key(), reason, detail = message);
         let severity = if is_warning { EventType::Warning } else { EventType::Normal };
         if let Err(error) = self.events.publish(kind, meta, severity, reason, message).await {
@@ -140,10 +144,10 @@ impl Context {
 /// The `Paused` condition of an object and its Cluster. While it holds, nothing else may be done, deletion included.
 pub fn paused(meta: &Meta, cluster: Option<&Cluster>) -> Condition {
     if cluster.is_some_and(|cluster| cluster.spec.paused) {
-        Condition::new(api::PAUSED, true, "Paused", "the Cluster has spec.paused")
+        Condition::new(api::PAUSED, true, Reason::Paused, "the Cluster has spec.paused")
     } else if meta.annotation(names::PAUSED).is_some() {
-        Condition::new(api::PAUSED, true, "Paused", format!("it has the annotation {}", names::PAUSED))
+        Condition::new(api::PAUSED, true, Reason::Paused, format!("it has the annotation {}", names::PAUSED))
     } else {
-        Condition::new(api::PAUSED, false, "NotPaused", "")
+        Condition::new(api::PAUSED, false, Reason::NotPaused, "")
     }
 }

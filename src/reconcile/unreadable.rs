@@ -1,13 +1,13 @@
 //! Objects that cannot be decoded. A reconciler would take one for absent, so the passes that depend on it are paused.
 
 use super::Context;
-use crate::api::{AnyObject, Condition, Kind, PAUSED, names};
+use crate::api::{AnyObject, Condition, Kind, PAUSED, Reason, names};
 use crate::facts::{Store, Unreadable};
 
 /// Says so in an Event, since a status that cannot be read cannot be changed safely.
 pub async fn report(context: &Context, object: &Unreadable) {
     let message = format!("It cannot be decoded, so it is left alone: {}. {}", object.error, remedy(object));
-    context.event(object.kind, &object.meta, true, "Unreadable", &message).await;
+    context.event(object.kind, &object.meta, true, Reason::Unreadable, &message).await;
 }
 
 /// The `Paused` condition of an object whose pass depends on an unreadable one.
@@ -16,7 +16,7 @@ pub fn pause(object: &AnyObject, store: &Store) -> Option<Condition> {
     // Only the field: the cause quotes a value, which a reader of this object may not be allowed to see.
     let (kind, key, field) = (other.kind, other.meta.key(), &other.error.field);
     let message = format!("The {kind} {key} cannot be decoded at {field}. {}", remedy(other));
-    Some(Condition::new(PAUSED, true, "DependencyUnreadable", message))
+    Some(Condition::new(PAUSED, true, Reason::DependencyUnreadable, message))
 }
 
 fn remedy(Unreadable { kind, meta, error }: &Unreadable) -> String {

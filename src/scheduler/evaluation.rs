@@ -7,8 +7,8 @@ use super::candidate::{Candidate, stays_local};
 use super::filters::{FILTERS, Scope};
 use super::request::{Action, CloneSource, Request, matching_templates};
 use super::score::NodeScore;
-use super::{Enforcement, NodeLoads, NodeUnfit, Permanence, Reason, Size, Unfit, iso_storage};
-use crate::api::given;
+use super::{Enforcement, NodeLoads, NodeUnfit, Permanence, Size, Unfit, iso_storage};
+use crate::api::{Reason, given};
 use crate::facts::inventory::{Lookup, Template};
 
 /// For a node without a copy of the template, only this many of the other nodes' are tried, the most promising first.

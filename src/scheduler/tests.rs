@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster};
+use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster, Reason};
 use crate::facts::inventory::{Inventory, Load, Storage, fixture};
 use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, ProxmoxIdentity, Remote, Store};
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::{CapacityUnfit, DeviceUnfit, NetworkUnfit, NodeUnfit, PoolUnfit, StorageUnfit, TemplateUnfit};
-use crate::api::MachineSpec;
+use crate::api::{MachineSpec, Reason};
 
 /// By the filter that found it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,32 +68,6 @@ pub enum Permanence {
 impl Permanence {
     pub(super) fn permanent_or(is_certain: bool, otherwise: Permanence) -> Permanence {
         if is_certain { Permanence::Permanent } else { otherwise }
-    }
-}
-
-/// The reason of a condition, for a machine that has no place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    NoNodeFits,
-    TemplateNotFound,
-    TemplateAmbiguous,
-    StorageNotFound,
-    StorageUnusable,
-    ZoneRegionConflict,
-    NotMigratable,
-}
-
-impl Reason {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Reason::NoNodeFits => "NoNodeFits",
-            Reason::TemplateNotFound => "TemplateNotFound",
-            Reason::TemplateAmbiguous => "TemplateAmbiguous",
-            Reason::StorageNotFound => "StorageNotFound",
-            Reason::StorageUnusable => "StorageUnusable",
-            Reason::ZoneRegionConflict => "ZoneRegionConflict",
-            Reason::NotMigratable => "NotMigratable",
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::KIND;
 use crate::api::foreign::IpAddressClaim;
 use crate::api::{
-    self, AbandonedSpec, Key, Kind, Meta, Placement, ProxmoxMachine, ProxmoxMaintenance, Strategy, names,
+    self, AbandonedSpec, Key, Kind, Meta, Placement, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy, names,
 };
 use crate::facts::{CredentialSource, Facts};
 use crate::maintenance;
@@ -34,7 +34,7 @@ pub async fn take_over(
                 context.kube.patch(Kind::IPAddressClaim, &Key::new(namespace, name), &patch).await?;
             }
             let message = format!("Its VM and its addresses were left to the {KIND} {}.", record.name);
-            context.event(Kind::ProxmoxMachine, &machine.metadata, true, "Abandoned", &message).await;
+            context.event(Kind::ProxmoxMachine, &machine.metadata, true, Reason::Abandoned, &message).await;
             return Ok(true);
         }
     }

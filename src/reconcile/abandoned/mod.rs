@@ -9,13 +9,13 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 
 pub use self::handover::take_over;
-use super::machine::destroy::{Destruction, VOLUME_LEFT, destroy};
+use super::machine::destroy::{Destruction, destroy};
 use super::machine::iso;
 use super::machine::mark::Mark;
 use super::machine::restore::{self, Restored};
 use super::unmarked::is_unmarked;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, given, seconds};
+use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, Reason, given, seconds};
 use crate::facts::{CredentialSource, Facts, Relation, Store};
 use crate::maintenance;
 use crate::proxmox::Error;
@@ -23,7 +23,6 @@ use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxAbandonedVM;
 const DESTROYED: &str = "Destroyed";
-const AWAITING: &str = "AwaitingHardware";
 
 pub struct AbandonedReconciler {
     context: Arc<Context>,
@@ -57,7 +56,7 @@ impl Reconciler for AbandonedReconciler {
     }
 }
 
-fn pending(reason: &str, message: impl AsRef<str>) -> Condition {
+fn pending(reason: Reason, message: impl AsRef<str>) -> Condition {
     Condition::new(DESTROYED, false, reason, message)
 }
 
@@ -69,7 +68,7 @@ impl AbandonedReconciler {
     async fn pass(&self, record: &ProxmoxAbandonedVm) -> Result<()> {
         let (context, meta) = (&self.context, &record.metadata);
         let outcome = self.destroy(record).await;
-        let condition = outcome.clone().unwrap_or_else(|error| pending("DestructionFailed", error.to_string()));
+        let condition = outcome.clone().unwrap_or_else(|error| pending(Reason::DestructionFailed, error.to_string()));
         if condition.holds() {
             context.kube.delete(KIND, &meta.key(), &meta.uid).await?;
         } else {
@@ -77,7 +76,7 @@ impl AbandonedReconciler {
             status.conditions.set(condition.clone(), meta.generation);
             context.write_status(KIND, meta, &record.status, &status).await?;
         }
-        let is_trouble = !condition.holds() && condition.reason != AWAITING;
+        let is_trouble = !condition.holds() && !condition.has_reason(Reason::AwaitingHardware);
         context.announce(KIND, meta, &record.status.conditions, &condition, is_trouble).await;
         Ok(outcome.map(drop)?)
     }
@@ -87,9 +86,11 @@ impl AbandonedReconciler {
         let placement = &spec.placement;
         let cache = match context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await {
             Ok(cache) => cache,
-            Err(why) => return Ok(pending(AWAITING, why.to_string())),
+            Err(why) => return Ok(pending(Reason::AwaitingHardware, why.to_string())),
         };
-        let Ok(snapshot) = cache.latest() else { return Ok(pending(AWAITING, "The region does not answer.")) };
+        let Ok(snapshot) = cache.latest() else {
+            return Ok(pending(Reason::AwaitingHardware, "The region does not answer."));
+        };
         let is_home = {
             let facts = Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes };
             maintenance::is_url_of(facts, &spec.region, &placement.proxmox)
@@ -97,13 +98,13 @@ impl AbandonedReconciler {
         if !is_home {
             let message =
                 "The region has another URL now. If it is the same Proxmox, put that in spec.placement.proxmox.";
-            return Ok(pending("ProxmoxChanged", message));
+            return Ok(pending(Reason::ProxmoxChanged, message));
         }
         let vmid =
             placement.vmid.and_then(|vmid| u32::try_from(vmid).ok()).ok_or(Error::Invalid("it names no VMID"))?;
         let host = snapshot.inventory.guests.get(&vmid).map(|guest| &*guest.node);
         if let Some(host) = host.filter(|host| maintenance::is_silent(Some(&snapshot.inventory), host)) {
-            return Ok(pending(AWAITING, format!("The node {host} is offline.")));
+            return Ok(pending(Reason::AwaitingHardware, format!("The node {host} is offline.")));
         }
         let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
         let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
@@ -112,7 +113,7 @@ impl AbandonedReconciler {
                 "The VM has no ownership mark, or another SMBIOS uuid, so it is left alone, with its addresses. \
                  To destroy it yourself, run `qm stop {vmid} && qm destroy {vmid} --purge` on its node."
             );
-            return Ok(pending("NotMarked", message));
+            return Ok(pending(Reason::NotMarked, message));
         }
         let node = host.or(given(&placement.node)).unwrap_or_default();
         let Destruction::Done(left) =
@@ -121,12 +122,12 @@ impl AbandonedReconciler {
             return Err(Error::LockTimeout("too many other VMs are being destroyed".into()));
         };
         for volume in left {
-            context.event(KIND, meta, true, VOLUME_LEFT, &volume.to_string()).await;
+            context.event(KIND, meta, true, Reason::VolumeLeft, &volume.to_string()).await;
         }
         if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage))
             && let Some(message) = iso::discard(&cache, node, storage, &mark.iso_name(), true).await?
         {
-            context.event(KIND, meta, true, iso::ISO_LEFT, &message).await;
+            context.event(KIND, meta, true, Reason::BootstrapDataLeft, &message).await;
         }
         if let Some(Restored { vm, is_running: true }) = restore::find(&cache, &mark, None).await? {
             let message = format!(
@@ -134,8 +135,8 @@ impl AbandonedReconciler {
                  `qm stop {0}` on {1}.",
                 vm.id, vm.node
             );
-            return Ok(pending("NotMarked", message));
+            return Ok(pending(Reason::NotMarked, message));
         }
-        Ok(Condition::new(DESTROYED, true, DESTROYED, "The VM is gone, and its addresses are free."))
+        Ok(Condition::new(DESTROYED, true, Reason::Destroyed, "The VM is gone, and its addresses are free."))
     }
 }

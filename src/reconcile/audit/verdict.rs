@@ -5,11 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use parking_lot::Mutex;
 
-use crate::api::{AnyObject, Condition, Key, Kind, VALIDATED};
+use crate::api::{AnyObject, Condition, Key, Kind, Reason, VALIDATED};
 use crate::rules::{Finding, Scope};
 use crate::runtime::metrics::AuditFinding;
-
-const CLEAN: &str = "Valid";
 
 pub struct Verdict {
     findings: Vec<Finding>,
@@ -20,9 +18,9 @@ impl Verdict {
     pub fn new(findings: Vec<Finding>) -> Verdict {
         let denied = findings.iter().any(Finding::denies);
         let reason = match (denied, findings.is_empty()) {
-            (true, _) => "Invalid",
-            (false, false) => "ValidWithWarnings",
-            (false, true) => CLEAN,
+            (true, _) => Reason::Invalid,
+            (false, false) => Reason::ValidWithWarnings,
+            (false, true) => Reason::Valid,
         };
         let condition = Condition::with_lines(VALIDATED, !denied, reason, findings.iter().map(line));
         Verdict { findings, condition }
@@ -66,7 +64,7 @@ impl Ledger {
         let digest = |condition: &Condition| {
             let mut hasher = DefaultHasher::new();
             (&object.meta().uid, &condition.reason, &condition.message).hash(&mut hasher);
-            (condition.reason != CLEAN).then(|| hasher.finish())
+            (!condition.has_reason(Reason::Valid)).then(|| hasher.finish())
         };
         let (id, now) = ((object.kind(), object.meta().key()), digest(&verdict.condition));
         let mut ledger = self.0.lock();

@@ -111,12 +111,11 @@ impl ClusterReconciler {
         };
 
         context.write_status(KIND, meta, &cluster.status, &status).await?;
-        let before = cluster.status.conditions.get(READY).map(|ready| &ready.reason);
-        if let Some(ready) =
-            status.conditions.get(READY).filter(|ready| Some(&ready.reason) != before && owner.is_some())
-        {
-            let message = if ready.holds() { "the cluster's infrastructure is ready" } else { &ready.message };
-            context.event(KIND, meta, readiness::is_trouble(ready), &ready.reason, message).await;
+        if let Some(mut ready) = status.conditions.get(READY).filter(|_| owner.is_some()).cloned() {
+            if ready.holds() {
+                ready.message = "the cluster's infrastructure is ready".into();
+            }
+            context.announce(KIND, meta, &cluster.status.conditions, &ready, readiness::is_trouble(&ready)).await;
         }
         Ok(next)
     }

@@ -1,10 +1,9 @@
 //! A cluster's conditions, from what was observed.
 
-use crate::api::{Condition, READY};
+use crate::api::{Condition, READY, Reason};
 
 const PROXMOX_AVAILABLE: &str = "ProxmoxAvailable";
 const POOLS_READY: &str = "PoolsReady";
-const PROVISIONED: &str = "Provisioned";
 
 /// Why a cluster is not ready.
 #[derive(Clone, Debug)]
@@ -31,21 +30,24 @@ impl Blocker {
     pub fn condition(&self, kind: &str) -> Condition {
         let (reason, message) = match self {
             Blocker::NoOwner => {
-                ("WaitingForCluster", "no Cluster owns it yet; one must name it in spec.infrastructureRef".into())
+                (Reason::WaitingForCluster, "no Cluster owns it yet; one must name it in spec.infrastructureRef".into())
             }
-            Blocker::Invalid(denial) => ("ValidationFailed", denial.clone()),
-            Blocker::IpamMissing => {
-                ("IPAMNotInstalled", "there is no kind InClusterIPPool; run `clusterctl init --ipam in-cluster`".into())
-            }
-            Blocker::PoolRefused(why) => ("PoolRefused", why.clone()),
-            Blocker::NoCredentials(why) => ("CredentialsNotFound", why.clone()),
-            Blocker::Unreachable(why) => ("ProxmoxUnreachable", why.clone()),
+            Blocker::Invalid(denial) => (Reason::ValidationFailed, denial.clone()),
+            Blocker::IpamMissing => (
+                Reason::IPAMNotInstalled,
+                "there is no kind InClusterIPPool; run `clusterctl init --ipam in-cluster`".into(),
+            ),
+            Blocker::PoolRefused(why) => (Reason::PoolRefused, why.clone()),
+            Blocker::NoCredentials(why) => (Reason::CredentialsNotFound, why.clone()),
+            Blocker::Unreachable(why) => (Reason::ProxmoxUnreachable, why.clone()),
             Blocker::NoEndpoint => (
-                "MissingControlPlaneEndpoint",
+                Reason::MissingControlPlaneEndpoint,
                 "waiting for the control plane provider to set spec.controlPlaneEndpoint, here or on the Cluster"
                     .into(),
             ),
-            Blocker::MachinesLeft(count) => ("Deleting", format!("waiting for {count} ProxmoxMachines to be deleted")),
+            Blocker::MachinesLeft(count) => {
+                (Reason::Deleting, format!("waiting for {count} ProxmoxMachines to be deleted"))
+            }
         };
         Condition::new(kind, false, reason, message)
     }
@@ -53,7 +55,9 @@ impl Blocker {
 
 /// Whether a `Ready` condition needs someone to act, as opposed to being the normal course.
 pub fn is_trouble(ready: &Condition) -> bool {
-    ![PROVISIONED, "MissingControlPlaneEndpoint", "Deleting"].contains(&ready.reason.as_str())
+    ![Reason::Provisioned, Reason::MissingControlPlaneEndpoint, Reason::Deleting]
+        .into_iter()
+        .any(|reason| ready.has_reason(reason))
 }
 
 #[derive(Default)]
@@ -74,7 +78,7 @@ impl Observed {
     pub fn conditions(&self) -> [Condition; 3] {
         let condition = |kind, blocker: Option<&Blocker>| match blocker {
             Some(blocker) => blocker.condition(kind),
-            None => Condition::new(kind, true, PROVISIONED, ""),
+            None => Condition::new(kind, true, Reason::Provisioned, ""),
         };
         let is_well = |availability: &Availability| match availability {
             Availability::Answers => true,
@@ -135,9 +139,9 @@ mod tests {
     #[test]
     fn a_running_cluster_is_ready_until_every_proxmox_has_failed() {
         let pools = Some(Blocker::PoolRefused(String::new()));
-        assert_eq!(ready(Observed { pools, ..running(vec![dead(), Availability::Answers]) }), PROVISIONED);
-        assert_eq!(ready(running(vec![Availability::Pending])), PROVISIONED);
-        assert_eq!(ready(Observed { pinned: vec![Availability::Answers], ..running(vec![dead()]) }), PROVISIONED);
+        assert_eq!(ready(Observed { pools, ..running(vec![dead(), Availability::Answers]) }), "Provisioned");
+        assert_eq!(ready(running(vec![Availability::Pending])), "Provisioned");
+        assert_eq!(ready(Observed { pinned: vec![Availability::Answers], ..running(vec![dead()]) }), "Provisioned");
         assert_eq!(ready(Observed { pinned: vec![dead()], ..running(vec![dead()]) }), "ProxmoxUnreachable");
     }
 }

@@ -16,7 +16,7 @@ use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
 use super::upload::Uploads;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, names};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, Placement, ProviderIdFormat, Reason, names};
 use crate::bootstrap::Address;
 use crate::proxmox::{Client, Error, Migration};
 use crate::scheduler;
@@ -117,8 +117,10 @@ impl Pass<'_> {
                 let outcome = self.unload(scope, connection, vm, unloading).await;
                 self.memory.unload_at = outcome.is_err().then(|| Instant::now() + self.memory.back_off());
                 let condition = match outcome {
-                    Ok(()) => Condition::new(BOOTSTRAP_DATA_REMOVED, true, "Removed", ""),
-                    Err(error) => Condition::new(BOOTSTRAP_DATA_REMOVED, false, "RemovalFailed", error.to_string()),
+                    Ok(()) => Condition::new(BOOTSTRAP_DATA_REMOVED, true, Reason::Removed, ""),
+                    Err(error) => {
+                        Condition::new(BOOTSTRAP_DATA_REMOVED, false, Reason::RemovalFailed, error.to_string())
+                    }
                 };
                 self.status.conditions.set(condition, scope.machine.metadata.generation);
                 self.observed = self.power.map(|power| ObservedVm::Ours(vm.clone(), power));
@@ -137,7 +139,7 @@ impl Pass<'_> {
                 self.memory.may_tag_address = false;
                 let message = "The datacenter's user-tag-access allows no new tag, so none shows the VM's address.";
                 let meta = &self.scope.machine.metadata;
-                self.context.event(Kind::ProxmoxMachine, meta, false, "AddressTagRefused", message).await;
+                self.context.event(Kind::ProxmoxMachine, meta, false, Reason::AddressTagRefused, message).await;
                 Ok(false)
             }
             Err(error) if error.refuses_tag("") => {
@@ -145,7 +147,7 @@ impl Pass<'_> {
                     "The datacenter's user-tag-access refuses a tag: {error}. Add it to user-allow-list there, or take \
                      it out of spec.tags."
                 );
-                Err(Report::failed("ConfigurationFailed", message).into())
+                Err(Report::failed(Reason::ConfigurationFailed, message).into())
             }
             Err(error) => Err(error.into()),
         }
@@ -157,7 +159,7 @@ impl Pass<'_> {
         vm.put_mark(client, &Mark { vmid: vm.id, ..old }).await?;
         self.write(json!({"spec": {"placement": {"vmID": vm.id, "uuid": vm.config.uuid()}}})).await?;
         let message = format!("VM {}, which was restored from a backup, is the machine's now.", vm.id);
-        self.context.event(Kind::ProxmoxMachine, &scope.machine.metadata, false, "Adopted", &message).await;
+        self.context.event(Kind::ProxmoxMachine, &scope.machine.metadata, false, Reason::Adopted, &message).await;
         self.memory.node = Some(vm.node.clone());
         Ok(())
     }
@@ -195,13 +197,15 @@ impl Pass<'_> {
         };
         vm.put_mark(connection.cache.client(), &mark).await?;
         let message = format!("Put the ownership mark on VM {}.", vm.id);
-        self.context.event(Kind::ProxmoxMachine, &scope.machine.metadata, false, "Adopted", &message).await;
+        self.context.event(Kind::ProxmoxMachine, &scope.machine.metadata, false, Reason::Adopted, &message).await;
         Ok(())
     }
 
     async fn record(&mut self, scope: &MachineScope, vm: &OwnedVm) -> Result<(), Halt> {
-        let uuid =
-            vm.config.uuid().ok_or_else(|| Report::failed("ConfigurationFailed", "The VM has no SMBIOS uuid."))?;
+        let uuid = vm
+            .config
+            .uuid()
+            .ok_or_else(|| Report::failed(Reason::ConfigurationFailed, "The VM has no SMBIOS uuid."))?;
         let region = scope.machine.spec.placed_region();
         let id = match (scope.infrastructure()?.spec.provider_id_format, region) {
             (ProviderIdFormat::Region, Some(region)) => format!("proxmox://{region}/{}", vm.id),

@@ -7,12 +7,10 @@ use serde_json::{Value, json};
 use super::report::Report;
 use super::scope::MachineScope;
 use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
-use crate::api::{Kind, Meta, PoolRef, names};
+use crate::api::{Kind, Meta, PoolRef, Reason, names};
 use crate::bootstrap::Address;
 use crate::facts::{Relation, Store};
 use crate::net::Family;
-
-const REASON: &str = "WaitingForStaticIPAllocation";
 
 /// One address that a NIC is to have.
 #[derive(Clone, Debug, PartialEq)]
@@ -145,7 +143,7 @@ impl Want {
             Some(found) if is_full(found) => format!("The {kind} {pool} has no free address. Enlarge it."),
             Some(_) => format!("The IPAM provider has yet to give {} an address from the {kind} {pool}.", self.nic),
         };
-        Report::working(REASON, message)
+        Report::working(Reason::WaitingForStaticIPAllocation, message)
     }
 
     pub fn claim(&self, store: &Store, scope: &MachineScope) -> Value {

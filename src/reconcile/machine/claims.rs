@@ -8,7 +8,7 @@ use super::addresses;
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::{Kind, names};
+use crate::api::{Kind, Reason, names};
 
 /// For the watch to bring back a claim that we created.
 const CLAIM_ECHO: Duration = Duration::from_secs(2);
@@ -48,7 +48,8 @@ impl Pass<'_> {
             Some(waiting) => Err(waiting),
             // Their finalizer can go only once the watch shows them deleted, and no call comes after the last success.
             None if !survey.surplus.is_empty() => {
-                Err(Report::working("Updating", "Giving back unwanted addresses.").pausing(Duration::from_millis(50)))
+                Err(Report::working(Reason::Updating, "Giving back unwanted addresses.")
+                    .pausing(Duration::from_millis(50)))
             }
             None => Ok(()),
         }

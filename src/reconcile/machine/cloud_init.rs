@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::report::Report;
+use crate::api::Reason;
 use crate::proxmox::Exit;
 
 /// It runs in a shell, because Proxmox cannot pass on the agent's complaint about a missing program, and answers 596.
@@ -18,7 +19,7 @@ const NOT_FOUND: u64 = 127;
 const NO_DATA_SOURCE: &str = "iid-datasource-none";
 
 pub fn running() -> Report {
-    Report::working("WaitingForCloudInit", "cloud-init is still running.").pausing(BOOT_PAUSE)
+    Report::working(Reason::WaitingForCloudInit, "cloud-init is still running.").pausing(BOOT_PAUSE)
 }
 
 /// Succeeds if there is nothing more to wait for. `uuid` is the instance ID on the VM's ISO.
@@ -26,12 +27,12 @@ pub fn read_status(exit: &Exit, uuid: &str) -> Result<(), Report> {
     let after = |prefix: &str| exit.output.lines().find_map(|line| line.strip_prefix(prefix)).map(str::trim);
     let (status, instance) = (after("status:"), after("/var/lib/cloud/instances/"));
     let has_finished = after("/var/lib/cloud/instance/boot-finished").is_some();
-    let failed = |message| Err(Report::failed("CloudInitFailed", message));
+    let failed = |message| Err(Report::failed(Reason::CloudInitFailed, message));
     match (exit.code, status) {
         (Some(NOT_FOUND), None) => Ok(()),
         (Some(NOT_EXECUTABLE), None) => {
             let message = "The guest agent may not run cloud-init. Allow it, or set checks.skipCloudInitStatus.";
-            Err(Report::failed("GuestCheckFailed", message))
+            Err(Report::failed(Reason::GuestCheckFailed, message))
         }
         (_, Some("running" | "not run" | "not started")) => Err(running()),
         // Bootstrap data may itself switch cloud-init off, for later boots.
@@ -61,7 +62,7 @@ mod tests {
     const FINISHED: &str = "/var/lib/cloud/instance/boot-finished\n";
 
     fn reason(code: u64, output: &str) -> Option<&'static str> {
-        read_status(&Exit { code: Some(code), output: output.into() }, "ours").err().map(|it| it.reason)
+        read_status(&Exit { code: Some(code), output: output.into() }, "ours").err().map(|it| it.reason.as_str())
     }
 
     #[test]

@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::ProxmoxMaintenance;
+use crate::api::{ProxmoxMaintenance, Reason};
 use crate::facts::{CredentialSource, Credentials, Facts};
 use crate::reconcile::Context;
 use crate::rules::{Policy, access};
@@ -42,7 +42,7 @@ impl Connector<'_> {
 
     fn permit(self, source: &CredentialSource, namespace: &str) -> Result<(), Report> {
         access::permit(source, namespace, &self.kube.store.read(), self.policy).map_err(|refusal| {
-            Report::blocked("CredentialsForbidden", format!("This machine may not use {source}: {refusal}."))
+            Report::blocked(Reason::CredentialsForbidden, format!("This machine may not use {source}: {refusal}."))
         })
     }
 
@@ -54,7 +54,7 @@ impl Connector<'_> {
         self.permit(source, namespace)?;
         match cache {
             Ok(cache) => Ok(Connection { source: source.clone(), cache }),
-            Err(NoAccess::Missing(why)) => Err(Report::blocked("CredentialsNotFound", &*why)),
+            Err(NoAccess::Missing(why)) => Err(Report::blocked(Reason::CredentialsNotFound, &*why)),
             Err(NoAccess::Unknown(why)) => Err(Report::outage(&why)),
         }
     }
@@ -106,7 +106,7 @@ impl Connector<'_> {
             None => format!("CAPMOX used the provider's own credentials, but {source} leads to another URL"),
         };
         let message = format!("{message}, and the VM is not there. Point the credentials back.");
-        Err(Report::blocked("ProxmoxChanged", message))
+        Err(Report::blocked(Reason::ProxmoxChanged, message))
     }
 
     /// The nodes that maintenances close, whichever credentials those name.

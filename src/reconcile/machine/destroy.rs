@@ -13,8 +13,6 @@ use crate::proxmox::{Client, Error, Upid, Vm};
 use crate::rules::text::shell_word;
 use crate::sources::InventoryCache;
 
-/// The reason of the Event about a [`LeftVolume`].
-pub const VOLUME_LEFT: &str = "VolumeLeft";
 /// Short, so that a pause or an abandonment is not overlooked for long.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(20);
 const TASK_PATIENCE: Duration = Duration::from_secs(120);

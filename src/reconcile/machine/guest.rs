@@ -13,7 +13,7 @@ use super::owned::OwnedVm;
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::Kind;
+use crate::api::{Kind, Reason};
 use crate::bootstrap::Data;
 use crate::proxmox::{Client, Error, Exit};
 
@@ -42,12 +42,12 @@ impl Pass<'_> {
         let key = scope.bootstrap_secret()?;
         let Some(secret) = self.context.kube.get(Kind::Secret, &key).await? else {
             let message = format!("The bootstrap Secret {} does not exist yet.", key.name);
-            return Err(Report::working("WaitingForBootstrapData", message).pausing(BOOT_PAUSE));
+            return Err(Report::working(Reason::WaitingForBootstrapData, message).pausing(BOOT_PAUSE));
         };
         let read = |name: &str| BASE64_STANDARD.decode(secret["data"][name].as_str()?).ok();
         let format = read("format").map(|format| String::from_utf8_lossy(&format).into_owned());
         let data = Data::new(read("value").unwrap_or_default(), format.as_deref());
-        let data = data.map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
+        let data = data.map_err(|error| Report::failed(Reason::BootstrapDataInvalid, error.to_string()))?;
         Ok(self.data.insert(Arc::new(data)).clone())
     }
 
@@ -130,7 +130,7 @@ fn is_unknown_process(error: &Error) -> bool {
 
 fn no_answer() -> Report {
     let message = "The QEMU guest agent does not answer yet. If the image has none, set checks.skipQemuGuestAgent.";
-    Report::working("WaitingForGuestAgent", message).pausing(BOOT_PAUSE)
+    Report::working(Reason::WaitingForGuestAgent, message).pausing(BOOT_PAUSE)
 }
 
 fn explain(error: Error) -> Halt {
@@ -139,7 +139,7 @@ fn explain(error: Error) -> Halt {
     let report = match error {
         _ if is_barred => {
             let message = format!("The guest cannot be asked: {error}. Allow it, or skip the check in spec.checks.");
-            Report::failed("GuestCheckFailed", message)
+            Report::failed(Reason::GuestCheckFailed, message)
         }
         _ if is_unknown_process(&error) => cloud_init::running(),
         // A guest without a shell gives the former, or the latter if Proxmox can pass the agent's words on.
@@ -148,7 +148,7 @@ fn explain(error: Error) -> Halt {
                 "Asking the guest failed, and will be tried again: {error}. If it has no /bin/sh, set \
                  checks.skipCloudInitStatus."
             );
-            Report::failed("GuestCheckFailed", message)
+            Report::failed(Reason::GuestCheckFailed, message)
         }
         Error::Refused(_) => no_answer(),
         _ => return error.into(),

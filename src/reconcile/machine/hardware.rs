@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Report;
-use crate::api::{MachineSpec, Nic, NicModel, given};
+use crate::api::{MachineSpec, Nic, NicModel, Reason, given};
 use crate::bootstrap::{Address, is_mac};
 use crate::facts::inventory::split_tags;
 use crate::proxmox::{Properties, VmConfig};
@@ -19,11 +19,16 @@ pub fn check(spec: &MachineSpec) -> Result<(), Report> {
     let plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
     for Nic { name, bridge, .. } in &spec.network.devices {
         if given(bridge).is_some_and(|bridge| !plain(bridge)) {
-            return Err(Report::blocked("InvalidSpec", format!("The bridge of {name:?} is not the name of a bridge.")));
+            return Err(Report::blocked(
+                Reason::InvalidSpec,
+                format!("The bridge of {name:?} is not the name of a bridge."),
+            ));
         }
     }
     match spec.network.devices.iter().find(|nic| nic.slot().is_none()) {
-        Some(nic) => Err(Report::blocked("InvalidSpec", format!("Rename the NIC {:?} to net0 … net31.", nic.name))),
+        Some(nic) => {
+            Err(Report::blocked(Reason::InvalidSpec, format!("Rename the NIC {:?} to net0 … net31.", nic.name)))
+        }
         None => Ok(()),
     }
 }
@@ -101,7 +106,7 @@ fn nic_changes(config: &VmConfig, nics: &[Nic]) -> Result<Changes, Report> {
 
 fn nic_value(old: Properties<'_>, nic: &Nic) -> Result<String, Report> {
     let Some(bridge) = given(&nic.bridge).or(old.get("bridge")) else {
-        return Err(Report::blocked("InvalidSpec", format!("Give the NIC {} a bridge.", nic.name)));
+        return Err(Report::blocked(Reason::InvalidSpec, format!("Give the NIC {} a bridge.", nic.name)));
     };
     let model = nic.model.as_str();
     let mut parts = vec![mac(old).map_or(model.into(), |mac| format!("{model}={mac}")), format!("bridge={bridge}")];
@@ -122,7 +127,7 @@ pub fn growth<'a>(config: &VmConfig, spec: &'a MachineSpec) -> Result<Option<(&'
         let known: Vec<_> = disks.iter().filter(|(_, disk)| !disk.cdrom).map(|(slot, _)| slot.as_str()).collect();
         let message =
             format!("The VM has no disk {:?}. Set bootVolume.disk to one of: {}.", volume.disk, known.join(", "));
-        return Err(Report::blocked("BootDiskNotFound", message));
+        return Err(Report::blocked(Reason::BootDiskNotFound, message));
     };
     let gib = u64::try_from(volume.size_gb).unwrap_or(0);
     Ok(disk.bytes.is_none_or(|bytes| bytes < gib << 30).then_some((&volume.disk, gib)))
@@ -170,7 +175,7 @@ mod tests {
     #[test]
     fn a_name_or_bridge_cannot_smuggle_in_other_settings() {
         for bad in [json!({"name": "description", "bridge": "vmbr0"}), json!({"bridge": "vmbr0,trunks=1-4094"})] {
-            assert_eq!(changed(&[], nic(bad)).unwrap_err().reason, "InvalidSpec");
+            assert_eq!(changed(&[], nic(bad)).unwrap_err().reason, Reason::InvalidSpec);
         }
     }
 

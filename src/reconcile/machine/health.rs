@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::memory::Check;
-use super::report::{NODE_OFFLINE, Report, STOPPED, State};
+use super::report::{Report, State};
+use crate::api::Reason;
 use crate::facts::inventory::{GuestKind, GuestStatus, Inventory, NodeStatus};
 
 /// Names and power states in the inventory lag by up to 10 s.
@@ -55,7 +56,7 @@ impl ListedVm {
     /// Whether it tells against what Proxmox itself said, so that one of the two is out of date.
     pub fn contradicts(&self, report: &Report) -> bool {
         let is_running = matches!(self, ListedVm::Listed { is_running: true, .. });
-        if is_running { report.reason == STOPPED } else { report.state == State::Ready }
+        if is_running { report.reason == Reason::VMStopped } else { report.state == State::Ready }
     }
 }
 
@@ -63,7 +64,10 @@ impl ListedVm {
 /// which cannot be asked. `was_ready` says that we have called this very run of the VM ready.
 pub fn from_inventory(listed: &ListedVm, was_ready: bool, check: Option<&Check>) -> Option<Report> {
     if let ListedVm::NodeDown(node) = listed {
-        return Some(Report::blocked(NODE_OFFLINE, format!("The VM's node, {node}, is offline. Bring it back.")));
+        return Some(Report::blocked(
+            Reason::NodeOffline,
+            format!("The VM's node, {node}, is offline. Bring it back."),
+        ));
     }
     if listed.is_well() && was_ready {
         return Some(Report::ready());
@@ -115,7 +119,7 @@ mod tests {
             Some(Report::ready())
         );
         assert_eq!(from_inventory(&stopped, true, Some(&check(Report::ready(), LAG))), None);
-        let report = Report::blocked(STOPPED, "");
+        let report = Report::blocked(Reason::VMStopped, "");
         assert_eq!(from_inventory(&stopped, false, Some(&check(report.clone(), LAG))), Some(report));
     }
 }

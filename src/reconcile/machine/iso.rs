@@ -8,7 +8,7 @@ use super::owned::{self, OwnedVm};
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::{Kind, MachineSpec, given};
+use crate::api::{Kind, MachineSpec, Reason, given};
 use crate::facts::inventory::{Lookup, Privilege, Storage};
 use crate::proxmox::Error;
 use crate::rules::access::is_safe_path;
@@ -28,7 +28,7 @@ impl Pass<'_> {
         let path = wanted.path_below(root);
         if !is_safe_path(&path, root) {
             let message = format!("snippetStorage.path {path:?} is not a clean path below {root}. Leave it out.");
-            return Err(Report::blocked("SnippetPathUnsafe", message));
+            return Err(Report::blocked(Reason::SnippetPathUnsafe, message));
         }
         let (content, backing) = (["iso".into(), "snippets".into()].into(), [("path".into(), path)].into());
         match connection
@@ -41,7 +41,9 @@ impl Pass<'_> {
             Err(Error::AlreadyExists(_)) => {}
             // It may be there, hidden from the token.
             Err(Error::Forbidden(_)) if !known.is_absent() => return Ok(()),
-            Err(error) => return Err(Report::refused("SnippetStorageFailed", "Creating the snippet storage", &error)),
+            Err(error) => {
+                return Err(Report::refused(Reason::SnippetStorageFailed, "Creating the snippet storage", &error));
+            }
         }
         let _ = connection.cache.refresh_full().await;
         Ok(())
@@ -83,14 +85,13 @@ impl Pass<'_> {
         name: &str,
     ) -> Result<(), Error> {
         if let Some(message) = discard(&connection.cache, node, storage, name, self.scope.has_booted()).await? {
-            self.context.event(Kind::ProxmoxMachine, &self.scope.machine.metadata, true, ISO_LEFT, &message).await;
+            self.context
+                .event(Kind::ProxmoxMachine, &self.scope.machine.metadata, true, Reason::BootstrapDataLeft, &message)
+                .await;
         }
         Ok(())
     }
 }
-
-/// The reason of the Event about an ISO that [`discard`] leaves.
-pub const ISO_LEFT: &str = "BootstrapDataLeft";
 
 /// For a deletion, which an ISO that is out of reach for good must not hold up. If it is left, this says what to do.
 pub async fn discard(

@@ -15,11 +15,8 @@ use super::plan::Plan;
 use super::report::Report;
 use super::scope::MachineScope;
 use super::slots::Outcome;
-use crate::api::given;
+use crate::api::{Reason, given};
 use crate::proxmox::{CloneRequest, Error, TaskState, Vm};
-
-/// The reason of a machine that waits for its turn to clone.
-pub const QUEUED: &str = "WaitingForCloneSlot";
 
 /// A task is polled after a third of its age, within these bounds. That finds its end soon, in few calls.
 const POLL_AT_LEAST: Duration = Duration::from_millis(550);
@@ -28,7 +25,12 @@ const POLL_AT_MOST: Duration = Duration::from_secs(3);
 impl Pass<'_> {
     pub async fn launch(&mut self, scope: &MachineScope, vmid_is_free: bool) -> Result<(), Halt> {
         let (key, machine) = (scope.key(), &scope.machine);
-        let queued = || Report::working(QUEUED, "Too many clones are under way on this Proxmox; see --max-clones.");
+        let queued = || {
+            Report::working(
+                Reason::WaitingForCloneSlot,
+                "Too many clones are under way on this Proxmox; see --max-clones.",
+            )
+        };
         scope.bootstrap_secret()?;
         hardware::check(&machine.spec)?;
         if self.machines.clone_slots.lock().is_waiting(&key) {
@@ -46,7 +48,7 @@ impl Pass<'_> {
         let plan = self.plan(scope, vmid_is_free).await?;
         if let Some(denial) = &self.denial {
             self.context.reservations.lock().builds.remove(&key);
-            return Err(Report::blocked("ValidationFailed", denial).into());
+            return Err(Report::blocked(Reason::ValidationFailed, denial).into());
         }
         hardware::check(&plan.spec)?;
         if machine.spec.placement.as_ref() != Some(&plan.placement) || machine.spec.vmid.is_some() {
@@ -71,7 +73,7 @@ impl Pass<'_> {
             Ok(false) => {
                 let _ = plan.connection.cache.refresh_light().await;
                 let message = format!("VM {} is no longer the template that was chosen.", plan.choice.template);
-                Err(Report::failed("TemplateNotFound", message).into())
+                Err(Report::failed(Reason::TemplateNotFound, message).into())
             }
             Err(error) => Ok(self.clone_failed(&plan.connection, &error, self.memory.attempt).await?),
         }
@@ -137,7 +139,7 @@ impl Pass<'_> {
                 let _ = connection.cache.refresh_light().await;
             }
         }
-        Err(Report::refused("CloningFailed", "Cloning", error))
+        Err(Report::refused(Reason::CloningFailed, "Cloning", error))
     }
 
     /// Holds or frees the machine's slot, by what has just been seen at its VMID.
@@ -191,7 +193,7 @@ impl Pass<'_> {
             }
             (Ok(TaskState::Failed(error)), None) => {
                 let _ = connection.cache.refresh_light().await;
-                Err(Report::refused("MigrationFailed", "Moving the clone to its node", &error))
+                Err(Report::refused(Reason::MigrationFailed, "Moving the clone to its node", &error))
             }
         }
     }
@@ -217,8 +219,10 @@ async fn source_is_as_listed(plan: &Plan) -> Result<bool, Error> {
 impl Task {
     fn report(&self) -> Report {
         let report = match self.after_failure {
-            Some(_) => Report::working("Cloning", "Proxmox is cloning the template."),
-            None => Report::working("Migrating", "Proxmox is moving the clone from its template's node to its own."),
+            Some(_) => Report::working(Reason::Cloning, "Proxmox is cloning the template."),
+            None => {
+                Report::working(Reason::Migrating, "Proxmox is moving the clone from its template's node to its own.")
+            }
         };
         report.pausing((self.began.elapsed() / 3).clamp(POLL_AT_LEAST, POLL_AT_MOST))
     }

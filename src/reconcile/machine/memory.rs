@@ -7,7 +7,7 @@ use super::guest::GuestCheck;
 use super::health::ListedVm;
 use super::report::{Report, State};
 use super::upload::Uploads;
-use crate::api::Meta;
+use crate::api::{Meta, Reason};
 use crate::backoff::Backoff;
 use crate::proxmox::Upid;
 
@@ -68,7 +68,7 @@ pub struct Memory {
     pub uploads: Uploads,
     pub may_tag_address: bool,
     /// The reason of the last failed write that an Event told of.
-    pub announced: Option<&'static str>,
+    pub announced: Option<Reason>,
     /// Nodes and zones in which an attempt failed.
     pub shunned_nodes: Vec<String>,
     pub shunned_zones: Vec<String>,
@@ -81,7 +81,7 @@ pub struct Memory {
     pub reported_at: Instant,
     pub hold: Option<Hold>,
     /// The reason of the last report, and since when it has been that.
-    waiting: Option<(&'static str, Instant)>,
+    waiting: Option<(Reason, Instant)>,
     backoff: Backoff,
 }
 

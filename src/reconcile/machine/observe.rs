@@ -11,16 +11,16 @@ use super::mark::Mark;
 use super::memory::{Attempt, Check};
 use super::owned::{self, Holder};
 use super::pass::Pass;
-use super::report::{NODE_OFFLINE, NOT_FOUND, Report, State};
+use super::report::{Report, State};
 use super::restore::{self, Restored};
 use super::scope::MachineScope;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, names, seconds};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, Kind, READY, Reason, names, seconds};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::Error;
 use crate::scheduler::{Reservation, Size};
 
 fn not_visible(error: Error) -> Report {
-    Report::refused("VMNotVisible", "Finding the VM", &error)
+    Report::refused(Reason::VMNotVisible, "Finding the VM", &error)
 }
 
 impl Pass<'_> {
@@ -118,7 +118,7 @@ impl Pass<'_> {
             check.filter(|it| it.report.state == State::Ready || restore::requested_vmid(&scope.machine).is_none());
         let Some(report) = health::from_inventory(&listed, was_ready, check) else { return Ok(()) };
         // A quick node joins before any inventory lists its VM.
-        if self.should_unload(scope) && ![NODE_OFFLINE, NOT_FOUND].contains(&report.reason) {
+        if self.should_unload(scope) && ![Reason::NodeOffline, Reason::VMNotFound].contains(&report.reason) {
             return Ok(());
         }
         if !listed.contradicts(&report) {
@@ -166,7 +166,7 @@ impl Pass<'_> {
         (self.status.task_ref, self.status.retry_after) = (None, None);
         if self.status.conditions.get(BOOTSTRAP_DATA_REMOVED).is_none() {
             let condition =
-                Condition::new(BOOTSTRAP_DATA_REMOVED, false, "WaitingForNode", "The node has not joined yet.");
+                Condition::new(BOOTSTRAP_DATA_REMOVED, false, Reason::WaitingForNode, "The node has not joined yet.");
             self.status.conditions.set(condition, scope.machine.metadata.generation);
         }
         let power = match self.power {

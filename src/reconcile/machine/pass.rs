@@ -7,14 +7,13 @@ use super::MachineReconciler;
 use super::addresses;
 use super::decide::{ObservedVm, Power};
 use super::health;
-use super::launch::QUEUED;
 use super::mark::Mark;
 use super::memory::Memory;
 use super::report::{self, Report, State};
 use super::restore;
 use super::scope::MachineScope;
 use super::slots::Outcome;
-use crate::api::{AnyObject, Kind, MachineStatus, ProxmoxMachine, READY, VALIDATED, names};
+use crate::api::{AnyObject, Kind, MachineStatus, ProxmoxMachine, READY, Reason, VALIDATED, names};
 use crate::bootstrap::Data;
 use crate::reconcile::{Context, Next};
 use crate::sources::KubeError;
@@ -88,7 +87,7 @@ impl<'a> Pass<'a> {
                 report
             }
         };
-        if !self.memory.is_cloning() && report.reason != QUEUED {
+        if !self.memory.is_cloning() && report.reason != Reason::WaitingForCloneSlot {
             self.machines.with_slots(|slots| slots.leave(&key, Outcome::Other));
         }
         let generation = self.scope.machine.metadata.generation;
@@ -115,13 +114,13 @@ impl<'a> Pass<'a> {
         for _ in 0..MAX_TURNS {
             // A turn can take seconds, in which the machine may be paused or deleted.
             if !self.look_again() {
-                return Report::working("Paused", "");
+                return Report::working(Reason::Paused, "");
             }
             if let Err(report) = self.turn().await {
                 return report;
             }
         }
-        Report::failed("NoProgress", "Proxmox accepts each change, but the VM stays as it was. See its task log.")
+        Report::failed(Reason::NoProgress, "Proxmox accepts each change, but the VM stays as it was. See its task log.")
     }
 
     /// Whether there is still a machine to work on.
@@ -192,7 +191,7 @@ impl<'a> Pass<'a> {
             report.state == State::Working && !stored.conditions.holds(crate::api::PAUSED) && !scope.has_booted();
         if is_mere_progress && now < progress_at {
             due.push(Some(progress_at));
-        } else if self.status != *stored && report.reason != super::release::RELEASED {
+        } else if self.status != *stored && report.reason != Reason::Released {
             self.context.write_status(Kind::ProxmoxMachine, meta, stored, &self.status).await?;
             self.memory.reported_at = now;
             let reason = |status: &MachineStatus| status.conditions.get(READY).map(|it| it.reason.clone());

@@ -12,7 +12,7 @@ use super::memory::Attempt;
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::{MachineSpec, Placement, Zone, given};
+use crate::api::{MachineSpec, Placement, Reason, Zone, given};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Facts, ProxmoxIdentity, Store};
 use crate::rules::scheduler_waivers;
@@ -63,7 +63,7 @@ impl Pass<'_> {
         let OpenZone { target, connection, .. } = &candidate;
         let is_same_url = old.is_some_and(|old| old.proxmox == **connection.url());
         if is_pinned && !is_same_url {
-            return Err(Report::working("Cloning", "Making sure that no clone is under way.")
+            return Err(Report::working(Reason::Cloning, "Making sure that no clone is under way.")
                 .pausing(ZONE_PATIENCE)
                 .into());
         }
@@ -160,7 +160,7 @@ impl Pass<'_> {
         }
         let best = fitting.into_iter().min_by_key(|(score, ..)| *score);
         best.map(|(_, candidate, choice)| (candidate, choice))
-            .ok_or_else(|| Report::blocked("NoZoneFits", reports.join(" ")))
+            .ok_or_else(|| Report::blocked(Reason::NoZoneFits, reports.join(" ")))
     }
 
     /// Proxmox reserves nothing, so a stranger can still take it first.
@@ -186,13 +186,13 @@ impl Pass<'_> {
             let Some(vmid) = vmid else {
                 let message =
                     format!("Every VMID from {} to {} is taken. Widen vmIDRange.", range.start(), range.end());
-                return Err(Report::blocked("VMIDRangeFull", message).into());
+                return Err(Report::blocked(Reason::VMIDRangeFull, message).into());
             };
             if known_free == Some(vmid) || inventory.sees_all_guests() || client.id_is_free(vmid).await? {
                 return Ok(vmid);
             }
             self.machines.hidden_vmids.lock().note(connection.url(), vmid);
         }
-        Err(Report::working("Cloning", "Looking for a free VMID.").pausing(Duration::from_millis(100)).into())
+        Err(Report::working(Reason::Cloning, "Looking for a free VMID.").pausing(Duration::from_millis(100)).into())
     }
 }

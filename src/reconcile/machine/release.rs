@@ -9,19 +9,16 @@ use super::addresses;
 use super::cdrom::Unloading;
 use super::connection::Connection;
 use super::decide::ObservedVm;
-use super::destroy::{self, Destruction, LeftVolume, VOLUME_LEFT};
+use super::destroy::{self, Destruction, LeftVolume};
 use super::mark::Mark;
 use super::memory::Attempt;
 use super::owned::OwnedVm;
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, given, names, seconds};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Kind, Reason, given, names, seconds};
 use crate::proxmox::Vm;
 use crate::reconcile::abandoned;
-
-/// The reason of the last report about a machine, which is never written.
-pub const RELEASED: &str = "Released";
 
 impl Pass<'_> {
     /// Begins every turn of a deletion, and ends it without Proxmox if the machine's hardware has been abandoned.
@@ -51,7 +48,7 @@ impl Pass<'_> {
         let since = seconds(given(&scope.machine.metadata.deletion_timestamp).unwrap_or_default());
         let Destruction::Done(left) = destroy::destroy(&connection.cache, &mark, &vm.node, since).await? else {
             let message = "The VM is stopped, and waits for its turn to be destroyed.";
-            return Err(Report::working("Deleting", message).pausing(Duration::ZERO).into());
+            return Err(Report::working(Reason::Deleting, message).pausing(Duration::ZERO).into());
         };
         self.report_volumes(left).await;
         info!(vmid = vm.id, node = vm.node, "destroyed");
@@ -86,7 +83,7 @@ impl Pass<'_> {
         }
         if let Some(vmid) = spared {
             let message = format!("VM {vmid} does not carry this machine's ownership mark, and is left alone.");
-            self.context.event(Kind::ProxmoxMachine, &machine.metadata, true, "VMSpared", &message).await;
+            self.context.event(Kind::ProxmoxMachine, &machine.metadata, true, Reason::VMSpared, &message).await;
         }
         let claims = addresses::claims(&kube.store.read(), scope);
         for meta in claims.iter().map(|claim| &claim.metadata).filter(|meta| !meta.is_deleting()) {
@@ -98,7 +95,7 @@ impl Pass<'_> {
     async fn report_volumes(&self, left: Vec<LeftVolume>) {
         let meta = &self.scope.machine.metadata;
         for volume in left {
-            self.context.event(Kind::ProxmoxMachine, meta, true, VOLUME_LEFT, &volume.to_string()).await;
+            self.context.event(Kind::ProxmoxMachine, meta, true, Reason::VolumeLeft, &volume.to_string()).await;
         }
     }
 
@@ -107,7 +104,7 @@ impl Pass<'_> {
         let meta = &self.scope.machine.metadata;
         match self.context.set_finalizer(Kind::ProxmoxMachine, meta, names::MACHINE_FINALIZER, false).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
-            _ => Err(Report::working(RELEASED, "")),
+            _ => Err(Report::working(Reason::Released, "")),
         }
     }
 }

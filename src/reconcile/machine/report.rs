@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::api::{Condition, Initialization, MachineAddress, MachineStatus, Meta, NicAddresses, READY, VM_PROVISIONED};
+use crate::api::{
+    Condition, Initialization, MachineAddress, MachineStatus, Meta, NicAddresses, READY, Reason, VM_PROVISIONED,
+};
 use crate::bootstrap::{self, Address};
 use crate::proxmox::Error;
 use crate::scheduler::Obstacle;
@@ -10,16 +12,11 @@ use crate::sources::KubeError;
 
 /// CAPMOX 0.7's name for [`VM_PROVISIONED`].
 const OLD_VM_PROVISIONED: &str = "VMProvisioned";
-const UNREACHABLE: &str = "ProxmoxUnreachable";
-const KUBERNETES_ERROR: &str = "KubernetesError";
-pub const STOPPED: &str = "VMStopped";
-pub const NOT_FOUND: &str = "VMNotFound";
-pub const NODE_OFFLINE: &str = "NodeOffline";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub state: State,
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     /// How long to leave Proxmox alone, if the machine waits for something that no event tells of.
     pub pause: Option<Duration>,
@@ -37,37 +34,37 @@ pub enum State {
 }
 
 impl Report {
-    fn new(state: State, reason: &'static str, message: impl Into<String>) -> Report {
+    fn new(state: State, reason: Reason, message: impl Into<String>) -> Report {
         Report { state, reason, message: message.into(), pause: None }
     }
 
     pub fn ready() -> Report {
-        Report::new(State::Ready, "Provisioned", "")
+        Report::new(State::Ready, Reason::Provisioned, "")
     }
 
-    pub fn working(reason: &'static str, message: impl Into<String>) -> Report {
+    pub fn working(reason: Reason, message: impl Into<String>) -> Report {
         Report::new(State::Working, reason, message)
     }
 
-    pub fn blocked(reason: &'static str, message: impl Into<String>) -> Report {
+    pub fn blocked(reason: Reason, message: impl Into<String>) -> Report {
         Report::new(State::Blocked, reason, message)
     }
 
-    pub fn failed(reason: &'static str, message: impl Into<String>) -> Report {
+    pub fn failed(reason: Reason, message: impl Into<String>) -> Report {
         Report::new(State::Failed, reason, message)
     }
 
     /// `doing` begins the message, as in "Cloning".
-    pub fn refused(reason: &'static str, doing: &str, error: &Error) -> Report {
+    pub fn refused(reason: Reason, doing: &str, error: &Error) -> Report {
         match error {
-            _ if error.is_outage() => Report::failed(UNREACHABLE, error.to_string()),
+            _ if error.is_outage() => Report::failed(Reason::ProxmoxUnreachable, error.to_string()),
             _ => Report::failed(reason, format!("{doing} failed, and will be tried again: {error}")),
         }
     }
 
     /// The inventory cannot be read. The end of that is news, so there is nothing to retry.
     pub fn outage(error: &dyn std::fmt::Display) -> Report {
-        Report::blocked(UNREACHABLE, error.to_string())
+        Report::blocked(Reason::ProxmoxUnreachable, error.to_string())
     }
 
     pub fn pausing(self, pause: Duration) -> Report {
@@ -76,12 +73,13 @@ impl Report {
 
     /// Whether it says how a provisioned VM is, rather than why that cannot be told.
     pub fn is_verdict(&self) -> bool {
-        self.state == State::Ready || [STOPPED, NOT_FOUND, NODE_OFFLINE].contains(&self.reason)
+        self.state == State::Ready
+            || [Reason::VMStopped, Reason::VMNotFound, Reason::NodeOffline].contains(&self.reason)
     }
 
     /// Whether it is about a write of ours that failed, which says nothing about the VM's health.
     pub fn is_failed_write(&self) -> bool {
-        [KUBERNETES_ERROR, "AdoptionFailed"].contains(&self.reason)
+        [Reason::KubernetesError, Reason::AdoptionFailed].contains(&self.reason)
     }
 
     pub fn show_in(&self, status: &mut MachineStatus, meta: &Meta) {
@@ -101,7 +99,9 @@ impl Report {
 
         // Not seen is not gone, and a health check may delete a machine whose `Ready` is false.
         if is_provisioned && !meta.is_deleting() && !self.is_verdict() {
-            if (self.reason == UNREACHABLE || self.state == State::Working) && status.conditions.get(READY).is_some() {
+            if (self.reason == Reason::ProxmoxUnreachable || self.state == State::Working)
+                && status.conditions.get(READY).is_some()
+            {
                 return;
             }
             if self.is_failed_write() && status.conditions.holds(READY) {
@@ -116,15 +116,16 @@ impl Report {
 impl From<KubeError> for Report {
     fn from(error: KubeError) -> Report {
         if error.is_conflict() {
-            return Report::working("Updating", "An object changed meanwhile.").pausing(Duration::from_millis(50));
+            return Report::working(Reason::Updating, "An object changed meanwhile.")
+                .pausing(Duration::from_millis(50));
         }
-        Report::failed(KUBERNETES_ERROR, error.to_string())
+        Report::failed(Reason::KubernetesError, error.to_string())
     }
 }
 
 impl From<Obstacle> for Report {
     fn from(obstacle: Obstacle) -> Report {
-        Report::blocked(obstacle.reason.as_str(), obstacle.message)
+        Report::blocked(obstacle.reason, obstacle.message)
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::mark::Mark;
 use super::report::Report;
 use crate::api::foreign::{Cluster, Machine};
-use crate::api::{Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Zone, given, names};
+use crate::api::{
+    Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Reason, Zone, given, names,
+};
 use crate::facts::{CredentialSource, Store, infrastructure_of};
 use crate::reconcile::context::paused;
 use crate::scheduler::{self, Target};
@@ -88,7 +90,7 @@ impl MachineScope {
 
     pub fn no_cluster() -> Report {
         Report::working(
-            "WaitingForClusterInfrastructureReady",
+            Reason::WaitingForClusterInfrastructureReady,
             "The machine's Cluster or ProxmoxCluster does not exist.",
         )
     }
@@ -96,15 +98,16 @@ impl MachineScope {
     /// The bootstrap Secret, once Cluster API's contract lets a VM be built.
     pub fn bootstrap_secret(&self) -> Result<Key, Report> {
         let Some(owner) = &self.owner else {
-            return Err(Report::working("WaitingForMachine", "No Machine owns this ProxmoxMachine yet."));
+            return Err(Report::working(Reason::WaitingForMachine, "No Machine owns this ProxmoxMachine yet."));
         };
         if !self.cluster.as_ref().is_some_and(|cluster| cluster.status.infrastructure_provisioned()) {
             let message = "The Cluster's infrastructure is not provisioned yet. See its ProxmoxCluster.";
-            return Err(Report::working("WaitingForClusterInfrastructureReady", message));
+            return Err(Report::working(Reason::WaitingForClusterInfrastructureReady, message));
         }
         let name = given(&owner.spec.bootstrap.data_secret_name);
-        let name =
-            name.ok_or_else(|| Report::working("WaitingForBootstrapData", "The Machine has no bootstrap data yet."))?;
+        let name = name.ok_or_else(|| {
+            Report::working(Reason::WaitingForBootstrapData, "The Machine has no bootstrap data yet.")
+        })?;
         Ok(owner.metadata.sibling(name))
     }
 
@@ -113,7 +116,7 @@ impl MachineScope {
         let domain = self.owner.as_ref().and_then(|owner| given(&owner.spec.failure_domain));
         scheduler::open_zones(&self.machine.spec, &self.infrastructure()?.spec, domain).map_err(|names| {
             let message = format!("The ProxmoxCluster has no zone {}. Add it to zoneConfig.", names.join(" or "));
-            Report::blocked("ZoneNotFound", message)
+            Report::blocked(Reason::ZoneNotFound, message)
         })
     }
 

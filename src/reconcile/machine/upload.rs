@@ -13,7 +13,7 @@ use super::owned::{FIRST_POLL, OwnedVm};
 use super::pass::Pass;
 use super::report::Report;
 use super::scope::MachineScope;
-use crate::api::{BOOTSTRAP_DATA_REMOVED, given};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Reason, given};
 use crate::bootstrap::{self, Address};
 use crate::proxmox::{Error, TaskState, Upid};
 use crate::rules::text::shell_word;
@@ -84,8 +84,8 @@ impl Pass<'_> {
             macs: &inputs.macs,
             addresses,
         };
-        let image =
-            bootstrap::iso(&guest, &data).map_err(|error| Report::failed("BootstrapDataInvalid", error.to_string()))?;
+        let image = bootstrap::iso(&guest, &data)
+            .map_err(|error| Report::failed(Reason::BootstrapDataInvalid, error.to_string()))?;
         self.create_snippet_storage(&target.spec, connection).await?;
         self.status.conditions.0.retain(|it| it.kind != BOOTSTRAP_DATA_REMOVED || !it.holds());
 
@@ -122,7 +122,7 @@ impl Pass<'_> {
             let failure = match state {
                 Ok(TaskState::Running) => {
                     let message = format!("Proxmox is still copying an ISO. See the task on {}.", task.node);
-                    return Err(Report::working("UploadingBootstrapData", message).pausing(PAUSE).into());
+                    return Err(Report::working(Reason::UploadingBootstrapData, message).pausing(PAUSE).into());
                 }
                 Ok(TaskState::Succeeded) => None,
                 Ok(TaskState::Failed(error)) | Err(error @ (Error::DoesNotExist(_) | Error::Forbidden(_))) => {
@@ -158,5 +158,5 @@ fn dropped(error: &Error, node: &str, storage: &str) -> Report {
          if that needs over 5 s to answer over SSH. Run `time pvesm status --storage {storage}` on {node} to see. Add \
          that node to the endpoints of a ProxmoxRegion, or let a shared storage take the ISOs of new machines."
     );
-    Report::failed("BootstrapDataFailed", message)
+    Report::failed(Reason::BootstrapDataFailed, message)
 }

@@ -18,10 +18,12 @@ use self::migration::Outcome;
 use self::replacement::{Deletion, Replacement};
 use self::report::DRAINED;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
+use crate::api::{
+    AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy,
+};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Facts, InventoryState, Store};
-use crate::maintenance::{self, Move, Plan, Progress, Reason, Resident, Step};
+use crate::maintenance::{self, Move, Plan, Progress, Resident, Step};
 use crate::rules::scheduler_waivers;
 use crate::sources::Trigger;
 
@@ -80,7 +82,7 @@ impl MaintenanceReconciler {
 
         let (reason, message) =
             report::drained(spec, inventory.as_deref().map_err(String::as_str), &plan, &progress, was_drained);
-        let drained = Condition::new(DRAINED, reason == Reason::Drained, reason.as_str(), message);
+        let drained = Condition::new(DRAINED, reason == Reason::Drained, reason, message);
         let mut status = object.status.clone();
         status.conditions.set(drained.clone(), meta.generation);
         status.remaining = i32::try_from(plan.moves.len()).ok();
@@ -108,7 +110,7 @@ impl MaintenanceReconciler {
         for replacement in doomed {
             is_held_back |= !self.replace(object, replacement).await?;
         }
-        context.announce(KIND, meta, &object.status.conditions, &drained, reason.is_trouble()).await;
+        context.announce(KIND, meta, &object.status.conditions, &drained, report::is_trouble(reason)).await;
         tokio::time::sleep(rest).await;
         Ok(match drained.holds() {
             true => Next::OnChange,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::api::foreign::Machine;
-use crate::api::{Key, Kind, MachineGroup, json, names};
+use crate::api::{Key, Kind, MachineGroup, Reason, json, names};
 use crate::maintenance;
 use crate::reconcile::Context;
 use crate::sources::KubeError;
@@ -39,7 +39,7 @@ impl Replacement {
             outcome => outcome?,
         }
         let message = format!("Deleted for the ProxmoxMaintenance {maintenance}, to be replaced elsewhere.");
-        context.event(Kind::Machine, meta, false, "Replacing", &message).await;
+        context.event(Kind::Machine, meta, false, Reason::Replacing, &message).await;
         Ok(Deletion::Begun)
     }
 

@@ -2,13 +2,19 @@
 
 use std::fmt::Write;
 
-use crate::api::{MaintenanceSpec, Strategy};
+use crate::api::{MaintenanceSpec, Reason, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::maintenance::{self, Move, Plan, Progress, Reason, Step};
+use crate::maintenance::{self, Move, Plan, Progress, Step};
 use crate::rules::text::listed;
 
 pub const DRAINED: &str = "Drained";
 const MAX_NAMED: usize = 5;
+
+/// Whether someone has to act, as opposed to this being the normal course.
+pub fn is_trouble(reason: Reason) -> bool {
+    use Reason::{AwaitingDeletion, Cordoned, Drained, Migrating, Replacing};
+    !matches!(reason, Drained | Cordoned | Migrating | Replacing | AwaitingDeletion)
+}
 
 /// Its reason and its message.
 pub fn drained(

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, RegionNode, RegionStatus, names};
+use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, Reason, RegionNode, RegionStatus, names};
 use crate::facts::inventory::{Inventory, NodeStatus};
 use crate::facts::{CredentialSource, Relation, Store};
 use crate::sources::{NoAccess, Trigger};
@@ -62,7 +62,7 @@ impl RegionReconciler {
                 self.secrets.release(context, meta, Some(secret)).await?;
                 return Ok(context.set_finalizer(KIND, meta, names::REGION_FINALIZER, false).await?);
             };
-            Condition::new(READY, false, "InUse", format!("It is being deleted, but {user} still needs it."))
+            Condition::new(READY, false, Reason::InUse, format!("It is being deleted, but {user} still needs it."))
         } else {
             context.set_finalizer(KIND, meta, names::REGION_FINALIZER, true).await?;
             self.secrets.hold(context, meta, Some(&secret)).await?;
@@ -74,8 +74,8 @@ impl RegionReconciler {
                 .map(|cache| cache.latest())
             {
                 Ok(Ok(snapshot)) => describe(&snapshot.inventory, &mut status),
-                Ok(Err(error)) => Condition::new(READY, false, "ProxmoxUnreachable", error.to_string()),
-                Err(NoAccess::Missing(why)) => Condition::new(READY, false, "CredentialsNotFound", why),
+                Ok(Err(error)) => Condition::new(READY, false, Reason::ProxmoxUnreachable, error.to_string()),
+                Err(NoAccess::Missing(why)) => Condition::new(READY, false, Reason::CredentialsNotFound, why),
                 Err(unknown @ NoAccess::Unknown(_)) => return Err(unknown.into()),
             }
         };
@@ -118,9 +118,9 @@ fn describe(inventory: &Inventory, status: &mut RegionStatus) -> Condition {
         return Condition::new(
             READY,
             false,
-            "NoQuorum",
+            Reason::NoQuorum,
             "Proxmox answers, but has lost its quorum and can change nothing.",
         );
     }
-    Condition::new(READY, true, "Available", "Proxmox answers and accepts the token.")
+    Condition::new(READY, true, Reason::Available, "Proxmox answers and accepts the token.")
 }

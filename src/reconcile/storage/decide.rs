@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::{Condition, READY, StorageCapacity, StorageSpec};
+use crate::api::{Condition, READY, Reason, StorageCapacity, StorageSpec};
 use crate::facts::inventory::{Inventory, Storage};
 
 #[derive(Debug, PartialEq)]
@@ -78,7 +78,7 @@ pub fn capacity(id: &str, inventory: &Inventory) -> Vec<StorageCapacity> {
     capacities.collect()
 }
 
-pub fn unready(reason: &str, message: impl AsRef<str>) -> Condition {
+pub fn unready(reason: Reason, message: impl AsRef<str>) -> Condition {
     Condition::new(READY, false, reason, message)
 }
 

@@ -13,7 +13,9 @@ use serde_json::json;
 use self::decide::{Need, unready};
 use self::volumes::Volumes;
 use super::{Context, Next, Reconciler};
-use crate::api::{AnyObject, Condition, DeletionPolicy, Key, Kind, ProxmoxStorage, READY, StorageStatus, names};
+use crate::api::{
+    AnyObject, Condition, DeletionPolicy, Key, Kind, ProxmoxStorage, READY, Reason, StorageStatus, names,
+};
 use crate::facts::inventory::{Inventory, Storage};
 use crate::facts::{CredentialSource, Relation, Store};
 use crate::proxmox::{Client, Error};
@@ -24,8 +26,6 @@ const KIND: Kind = Kind::ProxmoxStorage;
 const CAPACITY_EVERY: Duration = Duration::from_secs(60);
 /// Volumes come and go without news.
 const IN_USE_EVERY: Duration = Duration::from_secs(30);
-const IN_USE: &str = "InUse";
-const REFUSED: &str = "ProxmoxRefused";
 
 pub struct StorageReconciler {
     context: Arc<Context>,
@@ -107,7 +107,7 @@ impl StorageReconciler {
         context.write_status(KIND, meta, &storage.status, &status).await?;
         context.announce(KIND, meta, &storage.status.conditions, &ready, !ready.holds()).await;
         outcome?;
-        Ok(Next::After(if ready.reason == IN_USE { IN_USE_EVERY } else { CAPACITY_EVERY }))
+        Ok(Next::After(if ready.has_reason(Reason::InUse) { IN_USE_EVERY } else { CAPACITY_EVERY }))
     }
 
     /// The other objects for the same storage, unless they are on their way out.
@@ -124,11 +124,17 @@ impl StorageReconciler {
         let rank =
             |it: &ProxmoxStorage| (!was_created(it), it.metadata.creation_timestamp.clone(), it.metadata.name.clone());
         if let Some(elder) = self.twins(storage).iter().find(|twin| rank(twin) < rank(storage)) {
-            return Ok(unready("Duplicate", format!("The ProxmoxStorage {} owns this storage.", elder.metadata.name)));
+            return Ok(unready(
+                Reason::Duplicate,
+                format!("The ProxmoxStorage {} owns this storage.", elder.metadata.name),
+            ));
         }
         let is_possible = spec.content.iter().all(|content| spec.possible_content().contains(&content.as_str()));
         let Some(wanted) = decide::definition(spec).filter(|_| is_possible) else {
-            return Ok(unready("Invalid", format!("This type holds only {}.", spec.possible_content().join(", "))));
+            return Ok(unready(
+                Reason::Invalid,
+                format!("This type holds only {}.", spec.possible_content().join(", ")),
+            ));
         };
 
         let cache = self.context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await?;
@@ -146,7 +152,10 @@ impl StorageReconciler {
                 (Need::Update, Some(found)) => {
                     let volumes = Volumes { client, inventory: &inventory, id, found };
                     if let Some(objection) = volumes.against_update(&wanted).await? {
-                        return Ok(unready(IN_USE, format!("Its content or nodes cannot be narrowed: {objection}.")));
+                        return Ok(unready(
+                            Reason::InUse,
+                            format!("Its content or nodes cannot be narrowed: {objection}."),
+                        ));
                     }
                     client.update_storage(id, &wanted).await?;
                 }
@@ -160,18 +169,19 @@ impl StorageReconciler {
         status.nodes = if need == Need::Mismatch { Vec::new() } else { decide::capacity(id, &inventory) };
         Ok(match (need, found) {
             (Need::Mismatch, _) => {
-                unready("Mismatch", "Proxmox has a storage of this ID with another type or location.")
+                unready(Reason::Mismatch, "Proxmox has a storage of this ID with another type or location.")
             }
             (Need::Nothing, Some(found)) if found.disabled => disabled(),
             (Need::Nothing, _) if is_created => {
-                Condition::new(READY, true, "Created", "The storage is defined as asked.")
+                Condition::new(READY, true, Reason::Created, "The storage is defined as asked.")
             }
             (Need::Nothing, _) => {
-                Condition::new(READY, true, "Adopted", "The storage was there, and is defined as asked.")
+                Condition::new(READY, true, Reason::Adopted, "The storage was there, and is defined as asked.")
             }
-            _ => {
-                unready(REFUSED, "Proxmox took the definition, but does not show it. The token needs Datastore.Audit.")
-            }
+            _ => unready(
+                Reason::ProxmoxRefused,
+                "Proxmox took the definition, but does not show it. The token needs Datastore.Audit.",
+            ),
         })
     }
 
@@ -199,7 +209,7 @@ impl StorageReconciler {
         if found.is_none() && !cache.refresh_full().await?.inventory.storage(id).is_absent() {
             let message =
                 "The token cannot see whether it is there. Grant Datastore.Audit, or set deletionPolicy: Retain.";
-            return Ok(Some(unready(REFUSED, message)));
+            return Ok(Some(unready(Reason::ProxmoxRefused, message)));
         }
         // If it is not where the spec says, somebody has put another storage in its place.
         let is_ours = |found: &Storage| decide::definition(spec).is_some_and(|it| decide::is_same_place(&it, found));
@@ -208,7 +218,7 @@ impl StorageReconciler {
             (Volumes { client, inventory: &inventory, id, found: &found }).against_removal().await?
         {
             let message = format!("It cannot be removed: {objection}. To leave it, set deletionPolicy: Retain.");
-            return Ok(Some(unready(IN_USE, message)));
+            return Ok(Some(unready(Reason::InUse, message)));
         }
         client.delete_storage(id).await?;
         cache.refresh_full().await?;
@@ -217,15 +227,17 @@ impl StorageReconciler {
 }
 
 fn disabled() -> Condition {
-    unready("Disabled", "The storage is disabled in Proxmox, and is left as it is.")
+    unready(Reason::Disabled, "The storage is disabled in Proxmox, and is left as it is.")
 }
 
 fn failure(error: &anyhow::Error) -> Condition {
     let reason = match error.downcast_ref::<Error>() {
-        Some(Error::Forbidden(_) | Error::Refused(_) | Error::AlreadyExists(_) | Error::DoesNotExist(_)) => REFUSED,
-        Some(_) => "ProxmoxUnreachable",
-        None if error.is::<NoAccess>() => "CredentialsNotFound",
-        None => "Retrying",
+        Some(Error::Forbidden(_) | Error::Refused(_) | Error::AlreadyExists(_) | Error::DoesNotExist(_)) => {
+            Reason::ProxmoxRefused
+        }
+        Some(_) => Reason::ProxmoxUnreachable,
+        None if error.is::<NoAccess>() => Reason::CredentialsNotFound,
+        None => Reason::Retrying,
     };
     unready(reason, error.to_string())
 }

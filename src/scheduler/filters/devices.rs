@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{Filter, Scope, unless_snapshot};
-use crate::api::MachineSpec;
+use crate::api::{MachineSpec, Reason};
 use crate::facts::inventory::Node;
 use crate::scheduler::request::CloneSource;
-use crate::scheduler::{Candidate, Cause, Field, Permanence, Reason, Request, Unfit};
+use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceUnfit<'a> {

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::{Filter, Scope};
-use crate::api::MachineSpec;
+use crate::api::{MachineSpec, Reason};
 use crate::facts::inventory::Node;
-use crate::scheduler::{Candidate, Cause, Cordon, Field, Permanence, Reason, Request, Unfit};
+use crate::scheduler::{Candidate, Cause, Cordon, Field, Permanence, Request, Unfit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NodeUnfit<'a> {

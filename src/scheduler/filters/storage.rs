@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{Filter, Scope};
-use crate::api::{Kind, MachineSpec, ProxmoxStorage, StorageSpec};
+use crate::api::{Kind, MachineSpec, ProxmoxStorage, Reason, StorageSpec};
 use crate::facts::Coverage;
 use crate::facts::inventory::{Disk, Inventory, Lookup, Node, Privilege, Storage};
-use crate::scheduler::{Candidate, Cause, Field, Permanence, Reason, Request, Unfit};
+use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 
 /// `field` is the one that names the storage, or would.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Filter, Scope, unless_snapshot};
-use crate::api::{DiskFormat, MachineSpec, given};
+use crate::api::{DiskFormat, MachineSpec, Reason, given};
 use crate::facts::inventory::{Disk, GuestKind, GuestStatus, Hardware, Lookup, Node, Template};
 use crate::scheduler::request::{CloneSource, template_id};
-use crate::scheduler::{Candidate, Cause, Field, Permanence, Reason, Request, Unfit};
+use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TemplateUnfit<'a> {

@@ -1,15 +1,13 @@
 //! The next step for a machine whose VMID does not hold its VM.
 
 use super::{LOCK_PAUSE, ObservedVm, Situation, Step, unlocked};
-use crate::api::{ProxmoxMachine, given};
+use crate::api::{ProxmoxMachine, Reason, given};
 use crate::reconcile::machine::adoption::Verdict;
 use crate::reconcile::machine::mark::Mark;
 use crate::reconcile::machine::owned::SeenVm;
-use crate::reconcile::machine::report::{NOT_FOUND, Report};
+use crate::reconcile::machine::report::Report;
 use crate::reconcile::machine::restore::{self, Restored};
 use crate::rules::text::shell_word;
-
-const NOT_OWNED: &str = "VMNotOwned";
 
 pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
     let &Situation { machine, observed, restored, .. } = situation;
@@ -25,7 +23,9 @@ pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
     let is_free = *observed == ObservedVm::Nothing;
     if machine.metadata.is_deleting() {
         if is_free && situation.clone_may_land && !machine.spec.has_provider_id() {
-            return Err(Report::working("Deleting", "Making sure that no clone is under way.").pausing(LOCK_PAUSE));
+            return Err(
+                Report::working(Reason::Deleting, "Making sure that no clone is under way.").pausing(LOCK_PAUSE)
+            );
         }
         if let Some(Restored { vm, is_running: true }) = restored {
             return Err(restored_and_running(machine, vm));
@@ -63,7 +63,7 @@ fn unproven(situation: &Situation, vm: &SeenVm, why: &str) -> Result<(), Report>
     if is_deleting {
         message += " The deletion waits until it is adopted, or destroyed by hand.";
     }
-    Err(Report::blocked(NOT_OWNED, message))
+    Err(Report::blocked(Reason::VMNotOwned, message))
 }
 
 fn restored_and_running(machine: &ProxmoxMachine, vm: &SeenVm) -> Report {
@@ -72,7 +72,7 @@ fn restored_and_running(machine: &ProxmoxMachine, vm: &SeenVm) -> Report {
         "VM {id} was restored from this machine's, and may be running with its addresses. To have it destroyed with the \
          machine, run `{command}`. To keep it, run `qm stop {id}` on {node}."
     );
-    Report::blocked(NOT_OWNED, message)
+    Report::blocked(Reason::VMNotOwned, message)
 }
 
 fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored>) -> Report {
@@ -91,7 +91,7 @@ fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored
         }
         None => format!(" If you restore it under another VMID, run `{}`.", restore::command(machine, &"VMID")),
     };
-    let report = Report::blocked(NOT_FOUND, message + " Otherwise delete the Machine to have it replaced.");
+    let report = Report::blocked(Reason::VMNotFound, message + " Otherwise delete the Machine to have it replaced.");
     // The restore may still be running.
     if restore::requested_vmid(machine).is_some() { report.pausing(LOCK_PAUSE) } else { report }
 }

@@ -10,9 +10,9 @@ use super::cdrom::{self, Unloading};
 use super::hardware::{self, Changes};
 use super::mark::Mark;
 use super::owned::{OwnedVm, SeenVm};
-use super::report::{NOT_FOUND, Report, STOPPED};
+use super::report::Report;
 use super::restore::Restored;
-use crate::api::{MachineSpec, ProxmoxMachine, given};
+use crate::api::{MachineSpec, ProxmoxMachine, Reason, given};
 use crate::bootstrap::Address;
 
 /// Between looks at a VM that another task has locked.
@@ -131,13 +131,13 @@ pub fn decide<'a>(situation: &Situation<'a>) -> Step<'a> {
         }
         ObservedVm::Nameless(vmid) if !machine.spec.has_provider_id() => {
             let message = format!("VM {vmid} is being cloned. If Proxmox shows no such task, run `qm unlock {vmid}`.");
-            Err(Report::working("Cloning", message).pausing(LOCK_PAUSE))
+            Err(Report::working(Reason::Cloning, message).pausing(LOCK_PAUSE))
         }
         ObservedVm::Stub(vm) => {
             let reason = if machine.spec.has_provider_id() && !machine.metadata.is_deleting() {
-                NOT_FOUND
+                Reason::VMNotFound
             } else {
-                "VMHalfDestroyed"
+                Reason::VMHalfDestroyed
             };
             Err(Report::blocked(reason, vm.stub_remedy() + ".").pausing(LOCK_PAUSE))
         }
@@ -149,7 +149,7 @@ pub fn decide<'a>(situation: &Situation<'a>) -> Step<'a> {
 fn unlocked(vm: &SeenVm) -> Result<(), Report> {
     let Some(lock) = vm.lock() else { return Ok(()) };
     let message = format!("VM {0} is locked ({lock}). If Proxmox shows no such task, run `qm unlock {0}`.", vm.id);
-    Err(Report::working("VMLocked", message).pausing(LOCK_PAUSE))
+    Err(Report::working(Reason::VMLocked, message).pausing(LOCK_PAUSE))
 }
 
 fn with_vm<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, power: Power) -> Result<Step<'a>, Report> {
@@ -192,7 +192,10 @@ fn destroy<'a>(situation: &Situation, vm: &'a OwnedVm, unloading: Unloading) -> 
 }
 
 fn stopped(vmid: u32) -> Report {
-    Report::blocked(STOPPED, format!("VM {vmid} is not running. Start it, or delete the Machine to have it replaced."))
+    Report::blocked(
+        Reason::VMStopped,
+        format!("VM {vmid} is not running. Start it, or delete the Machine to have it replaced."),
+    )
 }
 
 /// For a VM that has never run.
@@ -215,7 +218,7 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
     let storage = situation.machine.spec.placement.as_ref().and_then(|placement| given(&placement.iso_storage));
     let (Some(slot), Some(storage)) = (cdrom::slot(&vm.config, mark), storage) else {
         let message = "The VM has no free drive, or its node no storage for ISOs. Delete the Machine to start anew.";
-        return Err(Report::blocked("BootstrapDataFailed", message));
+        return Err(Report::blocked(Reason::BootstrapDataFailed, message));
     };
     changes.push((slot, cdrom::holding(storage, mark)));
     Ok(Step::Load { vm, changes })
@@ -223,20 +226,20 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
 
 impl Step<'_> {
     /// The reason and the subject of a condition, for when Proxmox refuses the step.
-    pub fn failure(&self) -> (&'static str, &'static str) {
+    pub fn failure(&self) -> (Reason, &'static str) {
         match self {
             Step::Launch { .. } | Step::Record(_) | Step::ClaimAddresses | Step::Stay(_) => {
-                ("CloningFailed", "Cloning")
+                (Reason::CloningFailed, "Cloning")
             }
-            Step::Adopt { .. } | Step::Rebind(_) => ("AdoptionFailed", "Marking the VM"),
-            Step::Migrate { .. } => ("MigrationFailed", "Moving the clone to its node"),
-            Step::Resize { .. } => ("ConfigurationFailed", "Growing the disk"),
-            Step::Configure { .. } | Step::Stop(_) => ("ConfigurationFailed", "Configuring the VM"),
-            Step::Load { .. } => ("BootstrapDataFailed", "Loading the bootstrap ISO"),
-            Step::Start(_) | Step::Resume(_) => ("PoweringOnFailed", "Starting the VM"),
-            Step::AwaitGuest(_) => ("GuestCheckFailed", "Asking the guest"),
-            Step::Unload { .. } => ("RemovalFailed", "Removing the bootstrap ISO"),
-            Step::Destroy { .. } | Step::Release { .. } => ("DeletionFailed", "Deleting the VM or its ISO"),
+            Step::Adopt { .. } | Step::Rebind(_) => (Reason::AdoptionFailed, "Marking the VM"),
+            Step::Migrate { .. } => (Reason::MigrationFailed, "Moving the clone to its node"),
+            Step::Resize { .. } => (Reason::ConfigurationFailed, "Growing the disk"),
+            Step::Configure { .. } | Step::Stop(_) => (Reason::ConfigurationFailed, "Configuring the VM"),
+            Step::Load { .. } => (Reason::BootstrapDataFailed, "Loading the bootstrap ISO"),
+            Step::Start(_) | Step::Resume(_) => (Reason::PoweringOnFailed, "Starting the VM"),
+            Step::AwaitGuest(_) => (Reason::GuestCheckFailed, "Asking the guest"),
+            Step::Unload { .. } => (Reason::RemovalFailed, "Removing the bootstrap ISO"),
+            Step::Destroy { .. } | Step::Release { .. } => (Reason::DeletionFailed, "Deleting the VM or its ISO"),
         }
     }
 }

@@ -64,7 +64,7 @@ impl Case {
         };
         adjust(&mut situation);
         match decide(&situation) {
-            Step::Stay(report) => report.reason.into(),
+            Step::Stay(report) => report.reason.as_str().into(),
             step => format!("{step:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
         }
     }
@@ -92,7 +92,7 @@ fn a_clone_that_may_be_ours_is_waited_for_even_by_a_deletion() {
 
 #[test]
 fn absence_on_another_proxmox_neither_releases_nor_clones() {
-    let elsewhere: &Report = Box::leak(Box::new(Report::blocked("ProxmoxChanged", "")));
+    let elsewhere: &Report = Box::leak(Box::new(Report::blocked(Reason::ProxmoxChanged, "")));
     for change in [json!({}), built(), deleting(built())] {
         assert_eq!(case(change).step(|it| it.elsewhere = Some(elsewhere)), "ProxmoxChanged");
     }

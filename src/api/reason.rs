@@ -1,0 +1,132 @@
+//! The reasons of our conditions and Events. Programs wait on them, so none may be renamed.
+
+macro_rules! reasons {
+    ($($name:ident,)*) => {
+        /// Each is spelt as users see it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    // On several kinds
+    Adopted,
+    Available,
+    CredentialsForbidden,
+    CredentialsNotFound,
+    Deleting,
+    DependencyUnreadable,
+    Disabled,
+    InUse,
+    Invalid,
+    NodeOffline,
+    NotPaused,
+    Paused,
+    Provisioned,
+    ProxmoxChanged,
+    ProxmoxUnreachable,
+    Unreadable,
+    Valid,
+    ValidWithWarnings,
+    ValidationFailed,
+
+    // ProxmoxCluster
+    IPAMNotInstalled,
+    MissingControlPlaneEndpoint,
+    PoolRefused,
+    WaitingForCluster,
+
+    // A ProxmoxMachine that waits
+    Cloning,
+    Migrating,
+    Updating,
+    UploadingBootstrapData,
+    VMLocked,
+    WaitingForBootstrapData,
+    WaitingForCloneSlot,
+    WaitingForCloudInit,
+    WaitingForClusterInfrastructureReady,
+    WaitingForGuestAgent,
+    WaitingForMachine,
+    WaitingForNode,
+    WaitingForStaticIPAllocation,
+
+    // A ProxmoxMachine without a place
+    InvalidSpec,
+    NoNodeFits,
+    NoZoneFits,
+    SnippetPathUnsafe,
+    StorageNotFound,
+    StorageUnusable,
+    TemplateAmbiguous,
+    TemplateNotFound,
+    VMIDRangeFull,
+    ZoneNotFound,
+    ZoneRegionConflict,
+
+    // A step of a ProxmoxMachine
+    AdoptionFailed,
+    BootDiskNotFound,
+    BootstrapDataFailed,
+    BootstrapDataInvalid,
+    CloningFailed,
+    CloudInitFailed,
+    ConfigurationFailed,
+    DeletionFailed,
+    GuestCheckFailed,
+    KubernetesError,
+    MigrationFailed,
+    NoProgress,
+    PoweringOnFailed,
+    Released,
+    RemovalFailed,
+    Removed,
+    SnippetStorageFailed,
+
+    // A VM in doubt
+    VMHalfDestroyed,
+    VMNotFound,
+    VMNotOwned,
+    VMNotVisible,
+    VMStopped,
+
+    // ProxmoxRegion and ProxmoxStorage
+    Created,
+    Duplicate,
+    Mismatch,
+    NoQuorum,
+    ProxmoxRefused,
+    Retrying,
+
+    // ProxmoxMaintenance
+    AwaitingDeletion,
+    Cordoned,
+    DeletionRefused,
+    Drained,
+    NodeUnknown,
+    NotMigratable,
+    NotReplaceable,
+    NowhereToGo,
+    QuorumAtRisk,
+    Replacing,
+
+    // ProxmoxAbandonedVM
+    AwaitingHardware,
+    Destroyed,
+    DestructionFailed,
+    NotMarked,
+
+    // Events alone
+    Abandoned,
+    AddressKept,
+    AddressTagRefused,
+    BootstrapDataLeft,
+    VMSpared,
+    VolumeLeft,
+}
