@@ -84,7 +84,6 @@ reasons! {
     MigrationFailed,
     NoProgress,
     PoweringOnFailed,
-    Released,
     RemovalFailed,
     Removed,
     SnippetStorageFailed,

@@ -1,4 +1,4 @@
-//! Calls on VMs. None of them checks whose VM it is: the caller does.
+//! Calls on VMs. Those that change one are private, and are reached through `OwnedVm`.
 
 use reqwest::Method;
 use serde_json::Value;
@@ -110,13 +110,19 @@ impl Client {
 
     /// Done when it returns, but not atomic. The key `delete` takes a comma list of keys to remove, and `digest`,
     /// from [`Self::config`], makes the call fail if the VM has changed, or been replaced, since.
-    pub async fn set_config(&self, vm: Vm<'_>, changes: &[(String, String)]) -> Result<(), Error> {
+    pub(super) async fn set_config(&self, vm: Vm<'_>, changes: &[(String, String)]) -> Result<(), Error> {
         let call = vm.call("set-config", Method::PUT, &["config"]);
         self.tell(changes.iter().fold(call, |call, (key, value)| call.with(key, value))).await
     }
 
     /// To an absolute size. `None` if Proxmox did it at once, as before 8.0.2. `digest` as in [`Self::set_config`].
-    pub async fn resize(&self, vm: Vm<'_>, disk: &str, gib: u64, digest: Option<&str>) -> Result<Option<Upid>, Error> {
+    pub(super) async fn resize(
+        &self,
+        vm: Vm<'_>,
+        disk: &str,
+        gib: u64,
+        digest: Option<&str>,
+    ) -> Result<Option<Upid>, Error> {
         let call = vm.call("resize", Method::PUT, &["resize"]).with("disk", disk).with("size", &format!("{gib}G"));
         self.maybe_start_task(call.with_some("digest", digest)).await
     }
@@ -130,21 +136,21 @@ impl Client {
         })
     }
 
-    pub async fn start(&self, vm: Vm<'_>) -> Result<Upid, Error> {
+    pub(super) async fn start(&self, vm: Vm<'_>) -> Result<Upid, Error> {
         self.start_task(vm.call("start", Method::POST, &["status", "start"])).await
     }
 
-    pub async fn resume(&self, vm: Vm<'_>) -> Result<Upid, Error> {
+    pub(super) async fn resume(&self, vm: Vm<'_>) -> Result<Upid, Error> {
         self.start_task(vm.call("resume", Method::POST, &["status", "resume"])).await
     }
 
     /// Cuts the power.
-    pub async fn stop(&self, vm: Vm<'_>) -> Result<Upid, Error> {
+    pub(super) async fn stop(&self, vm: Vm<'_>) -> Result<Upid, Error> {
         self.start_task(vm.call("stop", Method::POST, &["status", "stop"])).await
     }
 
     /// Also purges its HA, backup and replication entries. Its ISOs stay.
-    pub async fn destroy(&self, vm: Vm<'_>) -> Result<Upid, Error> {
+    pub(super) async fn destroy(&self, vm: Vm<'_>) -> Result<Upid, Error> {
         self.start_task(vm.call("destroy", Method::DELETE, &[]).with_flag("purge", true)).await
     }
 
@@ -153,7 +159,7 @@ impl Client {
         Ok(migration_check(&self.ask(call).await?))
     }
 
-    pub async fn migrate(&self, vm: Vm<'_>, migration: &Migration<'_>) -> Result<Upid, Error> {
+    pub(super) async fn migrate(&self, vm: Vm<'_>, migration: &Migration<'_>) -> Result<Upid, Error> {
         let online = migration.online.then_some("1");
         let call = (vm.call("migrate", Method::POST, &["migrate"]).with("target", migration.target))
             .with_some("online", online)
@@ -167,7 +173,7 @@ impl Client {
     }
 
     /// Starts a command in the guest, and returns its process ID.
-    pub async fn agent_exec(&self, vm: Vm<'_>, command: &[&str]) -> Result<u64, Error> {
+    pub(super) async fn agent_exec(&self, vm: Vm<'_>, command: &[&str]) -> Result<u64, Error> {
         let call = vm.call("agent", Method::POST, &["agent", "exec"]);
         let row: Row = self.ask(command.iter().fold(call, |call, word| call.with("command", word))).await?;
         row["pid"].number().ok_or(Error::OutcomeUnknown("the reply named no process"))

@@ -10,6 +10,7 @@ mod cluster;
 mod context;
 mod events;
 mod machine;
+mod machine_template;
 mod maintenance;
 mod pause;
 mod queue;
@@ -17,7 +18,6 @@ mod region;
 mod secret;
 mod status;
 mod storage;
-mod unmarked;
 mod unreadable;
 
 use std::sync::Arc;
@@ -55,7 +55,7 @@ fn reconcilers(context: &Arc<Context>) -> Vec<Arc<dyn Reconciler>> {
             Arc::new(cluster::ClusterReconciler::new(context.clone())),
             auditor(Kind::ProxmoxClusterTemplate),
             Arc::new(machine::MachineReconciler::new(context.clone())),
-            Arc::new(machine::TemplateReconciler::new(context.clone())),
+            Arc::new(machine_template::TemplateReconciler::new(context.clone())),
             Arc::new(claim::ClaimReconciler::new(context.clone())),
             Arc::new(claim::AddressReconciler::new(context.clone())),
             Arc::new(region::RegionReconciler::new(context.clone())),

@@ -1,24 +1,17 @@
 //! The ProxmoxAbandonedVM reconciler: destroys the VM once its hardware answers, and then deletes the record. The record
 //! owns the VM's claims, so Kubernetes frees the addresses with it, also when a person deletes it.
 
-mod handover;
-
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::BoxFuture;
 
-pub use self::handover::take_over;
-use super::machine::destroy::{Destruction, destroy};
-use super::machine::iso;
-use super::machine::mark::Mark;
-use super::machine::restore::{self, Restored};
-use super::unmarked::is_unmarked;
+use super::machine::vm::{self, Destruction};
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxAbandonedVm, Reason, given, seconds};
 use crate::facts::{CredentialSource, Facts, Relation, Store};
 use crate::maintenance;
-use crate::proxmox::Error;
+use crate::proxmox::{Error, Mark};
 use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxAbandonedVM;
@@ -108,7 +101,7 @@ impl AbandonedReconciler {
         }
         let machine = Key::new(&spec.machine_namespace, &spec.machine_name);
         let mark = Mark { machine, vmid, token: placement.token.clone(), uuid: placement.uuid.clone() };
-        if is_unmarked(&cache, &mark).await? {
+        if vm::is_unmarked(&cache, &mark).await? {
             let message = format!(
                 "The VM has no ownership mark, or another SMBIOS uuid, so it is left alone, with its addresses. \
                  To destroy it yourself, run `qm stop {vmid} && qm destroy {vmid} --purge` on its node."
@@ -117,7 +110,7 @@ impl AbandonedReconciler {
         }
         let node = host.or(given(&placement.node)).unwrap_or_default();
         let Destruction::Done(left) =
-            destroy(&cache, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
+            vm::destroy(&cache, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
         else {
             return Err(Error::LockTimeout("too many other VMs are being destroyed".into()));
         };
@@ -125,11 +118,11 @@ impl AbandonedReconciler {
             context.event(KIND, meta, true, Reason::VolumeLeft, &volume.to_string()).await;
         }
         if let Some((node, storage)) = given(&placement.node).zip(given(&placement.iso_storage))
-            && let Some(message) = iso::discard(&cache, node, storage, &mark.iso_name(), true).await?
+            && let Some(message) = vm::discard_iso(&cache, node, storage, &mark.iso_name(), true).await?
         {
             context.event(KIND, meta, true, Reason::BootstrapDataLeft, &message).await;
         }
-        if let Some(Restored { vm, is_running: true }) = restore::find(&cache, &mark, None).await? {
+        if let Some(vm) = vm::find_restored(&cache, &mark, None).await?.filter(|it| it.is_running).map(|it| it.vm) {
             let message = format!(
                 "VM {0} was restored from the machine's, and may be running with its addresses. To free them, run \
                  `qm stop {0}` on {1}.",

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::report::Report;
+use super::outcome::NotReady;
 use super::scope::MachineScope;
 use crate::api::{ProxmoxMaintenance, Reason};
+use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Credentials, Facts};
+use crate::proxmox::{Client, Error};
 use crate::reconcile::Context;
 use crate::rules::{Policy, access};
 use crate::scheduler::Cordon;
@@ -31,7 +33,16 @@ pub struct Connection {
 
 impl Connection {
     pub fn url(&self) -> &Arc<str> {
-        self.cache.client().access().url()
+        self.client().access().url()
+    }
+
+    pub fn client(&self) -> &Client {
+        self.cache.client()
+    }
+
+    /// Fails while Proxmox does.
+    pub fn inventory(&self) -> Result<Arc<Inventory>, Error> {
+        Ok(self.cache.latest()?.inventory)
     }
 }
 
@@ -40,22 +51,22 @@ impl Connector<'_> {
         Connector { kube: &context.kube, proxmoxes: &context.proxmoxes, policy: context.policy() }
     }
 
-    fn permit(self, source: &CredentialSource, namespace: &str) -> Result<(), Report> {
+    fn permit(self, source: &CredentialSource, namespace: &str) -> Result<(), NotReady> {
         access::permit(source, namespace, &self.kube.store.read(), self.policy).map_err(|refusal| {
-            Report::blocked(Reason::CredentialsForbidden, format!("This machine may not use {source}: {refusal}."))
+            NotReady::blocked(Reason::CredentialsForbidden, format!("This machine may not use {source}: {refusal}."))
         })
     }
 
     /// Every way to a Proxmox leads through here, so that none skips the access rules.
-    pub async fn open(self, source: &CredentialSource, namespace: &str) -> Result<Connection, Report> {
+    pub async fn open(self, source: &CredentialSource, namespace: &str) -> Result<Connection, NotReady> {
         self.permit(source, namespace)?;
         let cache = self.proxmoxes.cache(source).await;
         // A region that did not exist a moment ago was permitted for that reason alone.
         self.permit(source, namespace)?;
         match cache {
             Ok(cache) => Ok(Connection { source: source.clone(), cache }),
-            Err(NoAccess::Missing(why)) => Err(Report::blocked(Reason::CredentialsNotFound, &*why)),
-            Err(NoAccess::Unknown(why)) => Err(Report::outage(&why)),
+            Err(NoAccess::Missing(why)) => Err(NotReady::blocked(Reason::CredentialsNotFound, &*why)),
+            Err(NoAccess::Unknown(why)) => Err(NotReady::outage(&why)),
         }
     }
 
@@ -65,9 +76,9 @@ impl Connector<'_> {
         patience: Duration,
         source: &CredentialSource,
         namespace: &str,
-    ) -> Result<Connection, Report> {
+    ) -> Result<Connection, NotReady> {
         tokio::time::timeout(patience, self.open(source, namespace)).await.unwrap_or_else(|_| {
-            Err(Report::outage(
+            Err(NotReady::outage(
                 &self.proxmoxes.last_failure(source).as_deref().unwrap_or("Proxmox has not answered yet"),
             ))
         })
@@ -80,7 +91,7 @@ impl Connector<'_> {
 
     /// By the first of the machine's sources that leads to the URL in its placement, or else by the likeliest. That URL
     /// is only ever compared: anybody may have written it.
-    pub async fn connect(self, scope: &MachineScope) -> Result<Connection, Report> {
+    pub async fn connect(self, scope: &MachineScope) -> Result<Connection, NotReady> {
         let (namespace, sources) = (&scope.machine.metadata.namespace, scope.sources());
         let Some(likeliest) = sources.first() else { return Err(MachineScope::no_cluster()) };
         for source in sources.iter().filter(|source| sources.len() > 1 && self.permit(source, namespace).is_ok()) {
@@ -96,8 +107,8 @@ impl Connector<'_> {
         self.open(likeliest, namespace).await
     }
 
-    /// Whether a VM that this Proxmox lacks is gone. If not, why.
-    pub async fn is_home(self, scope: &MachineScope, connection: &Connection) -> Result<(), Report> {
+    /// Fails if this may not be the Proxmox that built the VM, so that its absence here proves nothing.
+    pub async fn check_url(self, scope: &MachineScope, connection: &Connection) -> Result<(), NotReady> {
         let (source, url) = (&connection.source, connection.url());
         let message = match &scope.machine.spec.placement {
             Some(placement) if placement.proxmox == **url => return Ok(()),
@@ -106,7 +117,7 @@ impl Connector<'_> {
             None => format!("CAPMOX used the provider's own credentials, but {source} leads to another URL"),
         };
         let message = format!("{message}, and the VM is not there. Point the credentials back.");
-        Err(Report::blocked(Reason::ProxmoxChanged, message))
+        Err(NotReady::blocked(Reason::ProxmoxChanged, message))
     }
 
     /// The nodes that maintenances close, whichever credentials those name.

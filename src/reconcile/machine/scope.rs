@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::mark::Mark;
-use super::report::Report;
+use super::outcome::NotReady;
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{
     Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Reason, Zone, given, names,
 };
 use crate::facts::{CredentialSource, Store, infrastructure_of};
+use crate::proxmox::Mark;
 use crate::reconcile::context::paused;
 use crate::scheduler::{self, Target};
 
@@ -37,12 +37,12 @@ impl MachineScope {
         self.machine.metadata.key()
     }
 
-    /// Under which the store lists the machine.
+    /// The Cluster in the machine's label, by which the store indexes it.
     pub fn cluster_key(&self) -> Option<Key> {
         self.machine.metadata.cluster_key()
     }
 
-    /// For a machine whose VM has been seen to be ours.
+    /// Only for a machine with an `OwnedVm`, which cannot be had without a placement.
     pub fn marked(&self) -> (Mark, &Placement) {
         Mark::of(&self.machine)
             .zip(self.machine.spec.placement.as_ref())
@@ -63,7 +63,7 @@ impl MachineScope {
     }
 
     /// `clusterctl move` strips the paused annotation just before it deletes the machine that it has copied.
-    pub fn is_off_limits(&self) -> bool {
+    pub fn is_paused_or_moving(&self) -> bool {
         self.paused().holds() || self.machine.metadata.annotation(names::DELETE_FOR_MOVE).is_some()
     }
 
@@ -84,39 +84,39 @@ impl MachineScope {
         self.owner.as_ref().is_some_and(|owner| owner.status.node_ref.is_some())
     }
 
-    pub fn infrastructure(&self) -> Result<&ProxmoxCluster, Report> {
+    pub fn infrastructure(&self) -> Result<&ProxmoxCluster, NotReady> {
         self.infrastructure.as_deref().ok_or_else(MachineScope::no_cluster)
     }
 
-    pub fn no_cluster() -> Report {
-        Report::working(
+    pub fn no_cluster() -> NotReady {
+        NotReady::working(
             Reason::WaitingForClusterInfrastructureReady,
             "The machine's Cluster or ProxmoxCluster does not exist.",
         )
     }
 
     /// The bootstrap Secret, once Cluster API's contract lets a VM be built.
-    pub fn bootstrap_secret(&self) -> Result<Key, Report> {
+    pub fn bootstrap_secret(&self) -> Result<Key, NotReady> {
         let Some(owner) = &self.owner else {
-            return Err(Report::working(Reason::WaitingForMachine, "No Machine owns this ProxmoxMachine yet."));
+            return Err(NotReady::working(Reason::WaitingForMachine, "No Machine owns this ProxmoxMachine yet."));
         };
         if !self.cluster.as_ref().is_some_and(|cluster| cluster.status.infrastructure_provisioned()) {
             let message = "The Cluster's infrastructure is not provisioned yet. See its ProxmoxCluster.";
-            return Err(Report::working(Reason::WaitingForClusterInfrastructureReady, message));
+            return Err(NotReady::working(Reason::WaitingForClusterInfrastructureReady, message));
         }
         let name = given(&owner.spec.bootstrap.data_secret_name);
         let name = name.ok_or_else(|| {
-            Report::working(Reason::WaitingForBootstrapData, "The Machine has no bootstrap data yet.")
+            NotReady::working(Reason::WaitingForBootstrapData, "The Machine has no bootstrap data yet.")
         })?;
         Ok(owner.metadata.sibling(name))
     }
 
     /// The zones that a new VM may go to, where `None` is the cluster outside its zones. Never empty.
-    pub fn open_zones(&self) -> Result<Vec<Option<&Zone>>, Report> {
+    pub fn open_zones(&self) -> Result<Vec<Option<&Zone>>, NotReady> {
         let domain = self.owner.as_ref().and_then(|owner| given(&owner.spec.failure_domain));
         scheduler::open_zones(&self.machine.spec, &self.infrastructure()?.spec, domain).map_err(|names| {
             let message = format!("The ProxmoxCluster has no zone {}. Add it to zoneConfig.", names.join(" or "));
-            Report::blocked(Reason::ZoneNotFound, message)
+            NotReady::blocked(Reason::ZoneNotFound, message)
         })
     }
 
@@ -129,7 +129,7 @@ impl MachineScope {
         self.infrastructure.as_ref()?.spec.zone(self.zone_name()?)
     }
 
-    /// What holds where the machine has been placed.
+    /// The spec, credentials and nodes that apply in the zone where the machine has been placed.
     pub fn target(&self) -> Target<'_> {
         Target::placed(&self.machine.metadata.namespace, &self.machine.spec, self.infrastructure.as_deref())
     }

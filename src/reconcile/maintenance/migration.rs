@@ -8,11 +8,9 @@ use anyhow::{Context as _, Result, bail};
 use crate::api::MaintenanceSpec;
 use crate::facts::CredentialSource;
 use crate::maintenance::Resident;
-use crate::proxmox::{Migration, TaskState};
+use crate::proxmox::{Mark, Migration, TaskState};
 use crate::reconcile::Context;
-use crate::reconcile::machine::mark::Mark;
-use crate::reconcile::machine::owned;
-use crate::reconcile::unmarked::is_unmarked;
+use crate::reconcile::machine::vm;
 use crate::rules::text::listed;
 use crate::sources::InventoryCache;
 
@@ -63,8 +61,8 @@ async fn move_off(
     targets: &[String],
 ) -> Result<Outcome> {
     let (client, vanished) = (cache.client(), || Outcome::Vanished(mark.token.clone()));
-    let Some(vm) = owned::find(cache, mark, Some(node)).await? else {
-        if is_unmarked(cache, mark).await? {
+    let Some(vm) = vm::find(cache, mark, Some(node)).await? else {
+        if vm::is_unmarked(cache, mark).await? {
             bail!("VM {} has lost its ownership mark or its SMBIOS uuid, so migrate it yourself", mark.vmid);
         }
         return Ok(vanished());
@@ -90,7 +88,7 @@ async fn move_off(
 
     let began = Instant::now();
     loop {
-        let Some(now) = owned::find(cache, mark, None).await? else { return Ok(vanished()) };
+        let Some(now) = vm::find(cache, mark, None).await? else { return Ok(vanished()) };
         if now.node != vm.node {
             return Ok(Outcome::Left);
         }

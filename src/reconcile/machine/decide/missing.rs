@@ -1,21 +1,21 @@
 //! The next step for a machine whose VMID does not hold its VM.
 
-use super::{LOCK_PAUSE, ObservedVm, Situation, Step, unlocked};
+use super::adoption::Adoption;
+use super::restore::{self, Restored};
+use super::situation::{ObservedVm, Situation};
+use super::step::{LOCK_PAUSE, Step, unlocked};
 use crate::api::{ProxmoxMachine, Reason, given};
-use crate::reconcile::machine::adoption::Verdict;
-use crate::reconcile::machine::mark::Mark;
-use crate::reconcile::machine::owned::SeenVm;
-use crate::reconcile::machine::report::Report;
-use crate::reconcile::machine::restore::{self, Restored};
+use crate::proxmox::{Mark, UnverifiedVm, VmDetails};
+use crate::reconcile::machine::outcome::NotReady;
 use crate::rules::text::shell_word;
 
-pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
+pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, NotReady> {
     let &Situation { machine, observed, restored, .. } = situation;
-    if let ObservedVm::Unmarked(vm, Verdict::Unproven(why)) = observed {
+    if let ObservedVm::Unmarked(vm, Adoption::Unproven(why)) = observed {
         unproven(situation, vm, why)?;
     }
-    if let Some(report) = situation.elsewhere {
-        return Err(report.clone());
+    if let Some(why) = situation.proxmox_changed {
+        return Err(why.clone());
     }
     if let Some(Restored { vm, .. }) = restored.filter(|it| restore::requested_vmid(machine) == Some(it.vm.id)) {
         return unlocked(vm).map(|()| Step::Rebind(vm));
@@ -24,7 +24,7 @@ pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
     if machine.metadata.is_deleting() {
         if is_free && situation.clone_may_land && !machine.spec.has_provider_id() {
             return Err(
-                Report::working(Reason::Deleting, "Making sure that no clone is under way.").pausing(LOCK_PAUSE)
+                NotReady::working(Reason::Deleting, "Making sure that no clone is under way.").pausing(LOCK_PAUSE)
             );
         }
         if let Some(Restored { vm, is_running: true }) = restored {
@@ -40,7 +40,7 @@ pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, Report> {
 }
 
 /// Only a deletion may pass a VM by that could be the machine's, and only if it cannot have one of its addresses.
-fn unproven(situation: &Situation, vm: &SeenVm, why: &str) -> Result<(), Report> {
+fn unproven(situation: &Situation, vm: &UnverifiedVm, why: &str) -> Result<(), NotReady> {
     let (machine, id) = (situation.machine, vm.id);
     let is_deleting = machine.metadata.is_deleting();
     let mark = Mark::of(machine).filter(|mark| mark.is_half_on(&vm.config));
@@ -63,19 +63,19 @@ fn unproven(situation: &Situation, vm: &SeenVm, why: &str) -> Result<(), Report>
     if is_deleting {
         message += " The deletion waits until it is adopted, or destroyed by hand.";
     }
-    Err(Report::blocked(Reason::VMNotOwned, message))
+    Err(NotReady::blocked(Reason::VMNotOwned, message))
 }
 
-fn restored_and_running(machine: &ProxmoxMachine, vm: &SeenVm) -> Report {
-    let (SeenVm { id, node, .. }, command) = (vm, restore::command(machine, &vm.id));
+fn restored_and_running(machine: &ProxmoxMachine, vm: &UnverifiedVm) -> NotReady {
+    let (VmDetails { id, node, .. }, command) = (&**vm, restore::command(machine, &vm.id));
     let message = format!(
         "VM {id} was restored from this machine's, and may be running with its addresses. To have it destroyed with the \
          machine, run `{command}`. To keep it, run `qm stop {id}` on {node}."
     );
-    Report::blocked(Reason::VMNotOwned, message)
+    NotReady::blocked(Reason::VMNotOwned, message)
 }
 
-fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored>) -> Report {
+fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored>) -> NotReady {
     let mut message =
         format!("The VM {}.", if is_free { "no longer exists" } else { "is gone, and another has its VMID" });
     if let Some(vmid) = restore::requested_vmid(machine) {
@@ -91,7 +91,7 @@ fn not_found(machine: &ProxmoxMachine, is_free: bool, restored: Option<&Restored
         }
         None => format!(" If you restore it under another VMID, run `{}`.", restore::command(machine, &"VMID")),
     };
-    let report = Report::blocked(Reason::VMNotFound, message + " Otherwise delete the Machine to have it replaced.");
+    let why = NotReady::blocked(Reason::VMNotFound, message + " Otherwise delete the Machine to have it replaced.");
     // The restore may still be running.
-    if restore::requested_vmid(machine).is_some() { report.pausing(LOCK_PAUSE) } else { report }
+    if restore::requested_vmid(machine).is_some() { why.pausing(LOCK_PAUSE) } else { why }
 }

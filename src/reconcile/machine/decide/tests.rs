@@ -1,7 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::proxmox::VmConfig;
+use crate::api::ProxmoxMachine;
+use crate::proxmox::{Mark, UnverifiedVm, VmConfig};
+use crate::reconcile::machine::outcome::Outcome;
 
 struct Case {
     machine: ProxmoxMachine,
@@ -26,11 +28,11 @@ fn deleting(mut change: Value) -> Value {
     change
 }
 
-fn seen(node: &str, entries: &[(&str, &str)]) -> SeenVm {
+fn seen(node: &str, entries: &[(&str, &str)]) -> UnverifiedVm {
     let base =
         [("smbios1", "uuid=u"), ("scsi0", "ceph:disk,size=20G"), ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0")];
     let config = VmConfig(base.iter().chain(entries).map(|&(key, value)| (key.into(), value.into())).collect());
-    SeenVm { id: 101, node: node.into(), config }
+    UnverifiedVm::new(101, node, config)
 }
 
 impl Case {
@@ -50,12 +52,12 @@ impl Case {
             machine: &self.machine,
             spec: &self.machine.spec,
             observed: &self.observed,
-            elsewhere: None,
+            proxmox_changed: None,
             restored: None,
             may_tag_address: true,
             clone_may_land: false,
             has_booted: false,
-            should_unload: false,
+            should_remove_iso: false,
             destination_is_open: true,
             addresses: Some(&[]),
             holds_claims: false,
@@ -64,7 +66,7 @@ impl Case {
         };
         adjust(&mut situation);
         match decide(&situation) {
-            Step::Stay(report) => report.reason.as_str().into(),
+            Step::Stay(Outcome::NotReady(why)) => why.reason.as_str().into(),
             step => format!("{step:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
         }
     }
@@ -92,15 +94,15 @@ fn a_clone_that_may_be_ours_is_waited_for_even_by_a_deletion() {
 
 #[test]
 fn absence_on_another_proxmox_neither_releases_nor_clones() {
-    let elsewhere: &Report = Box::leak(Box::new(Report::blocked(Reason::ProxmoxChanged, "")));
+    let proxmox_changed: &NotReady = Box::leak(Box::new(NotReady::blocked(Reason::ProxmoxChanged, "")));
     for change in [json!({}), built(), deleting(built())] {
-        assert_eq!(case(change).step(|it| it.elsewhere = Some(elsewhere)), "ProxmoxChanged");
+        assert_eq!(case(change).step(|it| it.proxmox_changed = Some(proxmox_changed)), "ProxmoxChanged");
     }
 }
 
 #[test]
 fn an_unproven_vm_holds_up_a_deletion_only_if_it_once_was_ours_or_may_be_using_an_address() {
-    let unproven = || ObservedVm::Unmarked(seen("pve2", &[]), Verdict::Unproven(""));
+    let unproven = || ObservedVm::Unmarked(seen("pve2", &[]), Adoption::Unproven(""));
     assert_eq!(case(json!({})).seeing(unproven()).next(), "VMNotOwned");
     assert_eq!(case(deleting(built())).seeing(unproven()).next(), "Release");
     assert_eq!(case(deleting(built())).seeing(unproven()).step(|it| it.holds_claims = true), "VMNotOwned");
