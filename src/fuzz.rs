@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::admission::wire::Request;
+use crate::admission::wire::AdmissionRequest;
 use crate::api::{AnyObject, Key, Kind, convert};
 use crate::check::{self, Format, Known, Manifests};
 use crate::defaults;
@@ -15,10 +15,10 @@ use crate::net::{Family, Pool, Span, is_dns_name, route};
 use crate::proxmox::{Upid, VmConfig};
 use crate::rules::{self, Occasion, Policy};
 
-pub type Target = fn(&[u8]);
+pub type FuzzTarget = fn(&[u8]);
 
 /// Each has its seeds in the folder of its name under `fuzz/seeds`.
-pub const TARGETS: [(&str, Target); 4] =
+pub const TARGETS: [(&str, FuzzTarget); 4] =
     [("addresses", addresses), ("manifests", manifests), ("proxmox", proxmox), ("review", review)];
 
 /// Lines: a prefix length, a gateway, and the entries of a pool.
@@ -78,7 +78,7 @@ fn proxmox(input: &[u8]) {
 
 /// An AdmissionReview, whose objects are defaulted, converted and judged.
 fn review(input: &[u8]) {
-    let Ok(request) = Request::read(input) else { return };
+    let Ok(request) = AdmissionRequest::read(input) else { return };
     let Ok(Some((kind, written))) = request.written() else { return };
     let read = |text: &str| Entry::read(kind, serde_json::from_str(text).ok()?).ok();
     let Ok(object) = serde_json::from_str::<Value>(written.get()) else { return };

@@ -10,7 +10,7 @@ use super::wire::{self, Malformed};
 use crate::api::convert;
 
 #[derive(Deserialize)]
-struct Request<'a> {
+struct ConversionRequest<'a> {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     api_version: String,
@@ -20,14 +20,14 @@ struct Request<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+struct ConversionResponse {
     uid: String,
     result: Value,
     converted_objects: Vec<Box<RawValue>>,
 }
 
 pub async fn handle(body: Bytes) -> Result<Response, Malformed> {
-    let request: Request = wire::read(&body, "a ConversionReview")?;
+    let request: ConversionRequest = wire::read(&body, "a ConversionReview")?;
     // One at a time, since a list can hold thousands and a tree takes ten times the room of its text.
     let converted = request.objects.iter().map(|object| -> anyhow::Result<_> {
         Ok(to_raw_value(&convert::to_version(serde_json::from_str(object.get())?, &request.api_version)?)?)
@@ -39,6 +39,6 @@ pub async fn handle(body: Bytes) -> Result<Response, Malformed> {
     Ok(wire::respond(
         "apiextensions.k8s.io/v1",
         "ConversionReview",
-        &Answer { uid: request.uid, result, converted_objects },
+        &ConversionResponse { uid: request.uid, result, converted_objects },
     ))
 }

@@ -8,21 +8,22 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::wire::{Answer, Malformed, Request};
+use super::wire::{AdmissionRequest, AdmissionResponse, Malformed};
 use crate::defaults;
 use crate::sources::Validator;
 
 pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Result<Response, Malformed> {
-    let request = Request::read(&body)?;
-    let mut answer = Answer::allow();
+    let request = AdmissionRequest::read(&body)?;
+    let mut response = AdmissionResponse::allow();
     if let Some((kind, written)) = request.written()? {
         let object: Value = serde_json::from_str(written.get()).unwrap_or_default();
         let additions = defaults::missing(kind, &object, &validator.policy.storage_root);
         if !additions.is_empty() {
             let patch: Value =
                 additions.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
-            (answer.patch_type, answer.patch) = (Some("JSONPatch"), Some(BASE64_STANDARD.encode(patch.to_string())));
+            (response.patch_type, response.patch) =
+                (Some("JSONPatch"), Some(BASE64_STANDARD.encode(patch.to_string())));
         }
     }
-    Ok(answer.to(&request))
+    Ok(response.to(&request))
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::wire::{Answer, Malformed, Operation, Request};
+use super::wire::{AdmissionRequest, AdmissionResponse, Malformed, Operation};
 use crate::api::convert::{self, KEPT_FOR_V1ALPHA2, V1ALPHA1};
 use crate::api::json::{self, DecodeError};
 use crate::api::{AnyObject, Kind, Object, names};
@@ -24,20 +24,25 @@ const WARNING_BUDGET: usize = 4000;
 
 pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Result<Response, Malformed> {
     let start = Instant::now();
-    let request = Request::read(&body)?;
-    let Some((kind, written)) = request.written()? else { return Ok(Answer::allow().to(&request)) };
-    let answer = review(&validator, &request, kind, written).await;
-    let verdict = match (answer.allowed, answer.warnings.is_empty()) {
+    let request = AdmissionRequest::read(&body)?;
+    let Some((kind, written)) = request.written()? else { return Ok(AdmissionResponse::allow().to(&request)) };
+    let response = review(&validator, &request, kind, written).await;
+    let verdict = match (response.allowed, response.warnings.is_empty()) {
         (false, _) => "deny",
         (true, false) => "warn",
         (true, true) => "allow",
     };
     let operation = if request.operation == Operation::Create { "create" } else { "update" };
     metrics::review(kind.name(), operation, verdict, start.elapsed());
-    Ok(answer.to(&request))
+    Ok(response.to(&request))
 }
 
-async fn review(validator: &Validator, request: &Request<'_>, kind: Kind, written: &RawValue) -> Answer {
+async fn review(
+    validator: &Validator,
+    request: &AdmissionRequest<'_>,
+    kind: Kind,
+    written: &RawValue,
+) -> AdmissionResponse {
     let is_v1alpha1 = request.kind.version == V1ALPHA1;
     let is_exempt = || validator.policy.mode == Mode::Guard && is_capmox(request.user_info);
     // A guard's objects are converted by CAPMOX, which ignores our annotation.
@@ -59,8 +64,8 @@ async fn review(validator: &Validator, request: &Request<'_>, kind: Kind, writte
     let object = match (read(kind, written, is_v1alpha1, parse), stored) {
         (Ok(object), _) => object,
         // Nothing that is stored may be locked in, and other projects' kinds are not ours to refuse.
-        (Err(_), Some(stored)) if is_unedited(stored, written) => return Answer::allow(),
-        (Err(_), _) if !kind.is_ours() || is_exempt() => return Answer::allow(),
+        (Err(_), Some(stored)) if is_unedited(stored, written) => return AdmissionResponse::allow(),
+        (Err(_), _) if !kind.is_ours() || is_exempt() => return AdmissionResponse::allow(),
         (Err(error), _) => return unreadable(kind, written, error),
     };
     let dry_run = request.dry_run == Some(true);
@@ -71,7 +76,7 @@ async fn review(validator: &Validator, request: &Request<'_>, kind: Kind, writte
 
     let mut findings = validator.validate(&object, occasion, Reader::Requester(request.user_info)).await;
     if findings.is_empty() {
-        return Answer::allow();
+        return AdmissionResponse::allow();
     }
     if is_exempt() {
         findings.iter_mut().filter(|it| it.rule.scope != Scope::Access).for_each(|it| it.level = Level::Warn);
@@ -84,12 +89,12 @@ async fn review(validator: &Validator, request: &Request<'_>, kind: Kind, writte
     let (denials, warnings): (Vec<Finding>, Vec<Finding>) = findings.into_iter().partition(Finding::denies);
     let warnings = within_budget(warnings.iter().map(|finding| format!("{}: {finding}", finding.field)).collect());
     if denials.is_empty() {
-        return Answer { warnings, ..Answer::allow() };
+        return AdmissionResponse { warnings, ..AdmissionResponse::allow() };
     }
     let rules: Vec<_> = denials.iter().map(|finding| finding.rule.name).collect();
     info!(%kind, key = ?object.meta().key().to_string(), ?rules, "denied");
     let causes: Vec<_> = denials.iter().map(|finding| (finding.field.clone(), finding.to_string())).collect();
-    Answer { warnings, ..deny(kind, &object.meta().name, &causes) }
+    AdmissionResponse { warnings, ..deny(kind, &object.meta().name, &causes) }
 }
 
 /// Decodes an object, without its status if need be: a status is written unreviewed, so it must not prevent a review.
@@ -126,14 +131,14 @@ fn is_capmox(user: &RawValue) -> bool {
 }
 
 /// The schema has let through what we cannot hold, such as a number beyond 32 bits.
-fn unreadable(kind: Kind, written: &RawValue, error: DecodeError) -> Answer {
+fn unreadable(kind: Kind, written: &RawValue, error: DecodeError) -> AdmissionResponse {
     let object: Value = json::parse(written.get()).unwrap_or_default();
     let cause = &error.cause[..error.cause.floor_char_boundary(200)];
     deny(kind, object["metadata"]["name"].as_str().unwrap_or_default(), &[(error.field, format!("[schema] {cause}"))])
 }
 
 /// kubectl prints only the causes and controllers log only the message, so both say everything.
-fn deny(kind: Kind, name: &str, causes: &[(String, String)]) -> Answer {
+fn deny(kind: Kind, name: &str, causes: &[(String, String)]) -> AdmissionResponse {
     let lines: Vec<String> = causes.iter().map(|(field, message)| format!("{field}: {message}")).collect();
     let causes = causes
         .iter()
@@ -145,7 +150,7 @@ fn deny(kind: Kind, name: &str, causes: &[(String, String)]) -> Answer {
         "message": format!("{kind} {name:?} is invalid: {}", lines.join("; ")),
         "details": {"group": kind.group(), "kind": kind.name(), "name": name, "causes": causes.collect::<Vec<_>>()},
     });
-    Answer { status: Some(status), ..Answer::default() }
+    AdmissionResponse { status: Some(status), ..AdmissionResponse::default() }
 }
 
 fn within_budget(mut warnings: Vec<String>) -> Vec<String> {

@@ -11,13 +11,13 @@ use serde_json::value::RawValue;
 use crate::api::Kind;
 
 #[derive(Deserialize)]
-struct Envelope<Request> {
-    request: Request,
+struct Envelope<T> {
+    request: T,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request<'a> {
+pub struct AdmissionRequest<'a> {
     #[serde(borrow)]
     pub uid: Cow<'a, str>,
     #[serde(borrow)]
@@ -61,15 +61,15 @@ impl IntoResponse for Malformed {
 }
 
 /// The `request` of a review of this type.
-pub fn read<'a, Request: Deserialize<'a>>(body: &'a [u8], review: &str) -> Result<Request, Malformed> {
-    serde_json::from_slice::<Envelope<Request>>(body).map(|envelope| envelope.request).map_err(|error| {
+pub fn read<'a, T: Deserialize<'a>>(body: &'a [u8], review: &str) -> Result<T, Malformed> {
+    serde_json::from_slice::<Envelope<T>>(body).map(|envelope| envelope.request).map_err(|error| {
         let cause = error.to_string();
         Malformed(format!("the body is not {review} with a request: {}", &cause[..cause.floor_char_boundary(200)]))
     })
 }
 
-impl<'a> Request<'a> {
-    pub fn read(body: &'a [u8]) -> Result<Request<'a>, Malformed> {
+impl<'a> AdmissionRequest<'a> {
+    pub fn read(body: &'a [u8]) -> Result<AdmissionRequest<'a>, Malformed> {
         read(body, "an AdmissionReview")
     }
 
@@ -88,7 +88,7 @@ impl<'a> Request<'a> {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Answer {
+pub struct AdmissionResponse {
     pub allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Value>,
@@ -101,19 +101,19 @@ pub struct Answer {
     pub patch: Option<String>,
 }
 
-impl Answer {
-    pub fn allow() -> Answer {
-        Answer { allowed: true, ..Answer::default() }
+impl AdmissionResponse {
+    pub fn allow() -> AdmissionResponse {
+        AdmissionResponse { allowed: true, ..AdmissionResponse::default() }
     }
 
-    pub fn to(self, request: &Request) -> Response {
+    pub fn to(self, request: &AdmissionRequest) -> Response {
         #[derive(Serialize)]
         struct Addressed<'a> {
             uid: &'a str,
             #[serde(flatten)]
-            answer: Answer,
+            response: AdmissionResponse,
         }
-        respond("admission.k8s.io/v1", "AdmissionReview", &Addressed { uid: &request.uid, answer: self })
+        respond("admission.k8s.io/v1", "AdmissionReview", &Addressed { uid: &request.uid, response: self })
     }
 }
 

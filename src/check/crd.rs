@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::path::shorten;
-use super::schema::{Fault, Schema};
+use super::schema::{FieldError, Schema};
 use crate::api::names::GROUP;
 use crate::api::{Kind, crds};
 use crate::rules::Mode;
@@ -19,7 +19,7 @@ pub enum Identity {
     /// A kind and version that we read.
     Known(Kind, &'static str),
     /// Plainly meant as one of ours, but the API server would not know it.
-    Mistaken(Fault),
+    Mistaken(FieldError),
     Foreign,
 }
 
@@ -29,8 +29,9 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
     {
         return Identity::Known(kind, version);
     }
-    let mistaken =
-        |field: &str, message, hint| Identity::Mistaken(Fault { field: field.into(), message, hint, at_key: false });
+    let mistaken = |field: &str, message, hint| {
+        Identity::Mistaken(FieldError { field: field.into(), message, hint, at_key: false })
+    };
     let ours = || Kind::ALL.iter().filter(|kind| kind.is_ours());
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
     let is_near_group = group.is_empty() || group.ends_with("cluster.x-k8s.io") || closest(group, [GROUP]).is_some();

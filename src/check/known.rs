@@ -76,19 +76,19 @@ impl Known {
 }
 
 /// Answers the rules from memory. It never dials anything.
-pub(super) struct Answers<'a> {
+pub(super) struct CachedRemote<'a> {
     pub known: &'a Known,
     pub secrets: &'a HashMap<Key, Secret>,
 }
 
-impl Answers<'_> {
+impl CachedRemote<'_> {
     fn fetched(&self, source: &CredentialSource, wants_inventory: bool) -> Option<&(Credentials, InventoryState)> {
         *self.known.wanted.borrow_mut().entry(source.clone()).or_default() |= wants_inventory;
         self.known.fetched.get(source)
     }
 }
 
-impl Remote for Answers<'_> {
+impl Remote for CachedRemote<'_> {
     /// The reader has all these objects before them, and who will apply the files is not known.
     fn may_read(&self, _kind: Kind, _key: &Key) -> bool {
         true

@@ -25,13 +25,13 @@ pub struct Live {
     kube: Kube,
     keyring: Keyring,
     /// By [`Access::digest`], since many Secrets may hold the same credentials.
-    sights: HashMap<[u8; 32], InventoryState>,
+    inventories: HashMap<[u8; 32], InventoryState>,
 }
 
 impl Live {
     pub fn new(client: kube::Client, mode: Mode) -> Self {
         let kube = Kube::new(client, SharedStore::new(Store::default()));
-        Self { kube, keyring: Keyring::from_environment(mode == Mode::Guard), sights: HashMap::new() }
+        Self { kube, keyring: Keyring::from_environment(mode == Mode::Guard), inventories: HashMap::new() }
     }
 
     pub fn namespace(&self) -> &str {
@@ -46,8 +46,8 @@ impl Live {
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
             let mut wanted = known.wanted.take();
-            wanted.retain(|source, inventory_state| {
-                asked.get(source).is_none_or(|had_inventory: &bool| *inventory_state && !had_inventory)
+            wanted.retain(|source, wants_inventory| {
+                asked.get(source).is_none_or(|had_inventory: &bool| *wants_inventory && !had_inventory)
             });
             if wanted.is_empty() {
                 break;
@@ -104,16 +104,17 @@ impl Live {
         let to_dial = wanted
             .values()
             .zip(&accesses)
-            .filter_map(|(inventory_state, access)| access.as_ref().ok().filter(|_| *inventory_state));
+            .filter_map(|(wants_inventory, access)| access.as_ref().ok().filter(|_| *wants_inventory));
         let mut unseen: HashMap<_, _> = to_dial.map(|access| (access.digest(), access.clone())).collect();
-        unseen.retain(|digest, _| !self.sights.contains_key(digest));
-        let sights = stream::iter(unseen).map(async |(digest, access)| (digest, look(access).await));
-        self.sights.extend(sights.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        unseen.retain(|digest, _| !self.inventories.contains_key(digest));
+        let inventories = stream::iter(unseen).map(async |(digest, access)| (digest, read_inventory(access).await));
+        self.inventories.extend(inventories.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
 
         for (source, access) in wanted.into_keys().zip(accesses) {
             let learnt = match access {
                 Ok(access) => {
-                    let inventory_state = self.sights.get(&access.digest()).cloned().unwrap_or(InventoryState::Unknown);
+                    let inventory_state =
+                        self.inventories.get(&access.digest()).cloned().unwrap_or(InventoryState::Unknown);
                     (Credentials::Found { url: access.url().clone() }, inventory_state)
                 }
                 Err(NoAccess::Missing(why)) => (Credentials::Missing(why), InventoryState::Unknown),
@@ -156,7 +157,7 @@ impl Live {
     }
 }
 
-async fn look(access: Access) -> InventoryState {
+async fn read_inventory(access: Access) -> InventoryState {
     let inventory = async { survey::read_once(&Client::new(access, Arc::default())?).await };
     match inventory.await {
         Ok(inventory) => InventoryState::Seen(Arc::new(inventory)),

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::crd::{self, Identity};
 use super::path::shorten;
-use super::read::{Document, Item, Reader, Span, Text, Unreadable};
-use super::report::{Finding, Place, UNREADABLE};
-use super::schema::{Fault, Faults};
+use super::read::{ByteRange, Document, DocumentReader, Item, ReadError, Text};
+use super::report::{Diagnostic, Location, UNREADABLE};
+use super::schema::{FieldError, FieldErrors};
 use super::secrets::Secret;
 use super::{limits, unrendered};
 use crate::api::{Key, Kind};
@@ -26,7 +26,7 @@ pub struct Manifests<'a> {
     pub(super) index: HashMap<(Kind, Key), usize>,
     pub(super) secrets: HashMap<Key, Secret>,
     /// Each with the index of its file.
-    pub(super) unreadable: Vec<(usize, Finding)>,
+    pub(super) unreadable: Vec<(usize, Diagnostic)>,
     /// Past a full report, reading on would only cost time.
     denials: usize,
     /// The same for what is kept to be warned about.
@@ -45,7 +45,7 @@ impl Allowance {
         self.objects > limits::file_objects(self.file_bytes) || self.values > limits::file_values(self.file_bytes)
     }
 
-    fn spend(&mut self, item: &Item) -> Result<(), Unreadable> {
+    fn spend(&mut self, item: &Item) -> Result<(), ReadError> {
         self.objects += 1;
         self.values += item.node.size().values;
         if !self.is_exceeded() {
@@ -53,7 +53,7 @@ impl Allowance {
         }
         let (objects, values) = (limits::file_objects(self.file_bytes), limits::file_values(self.file_bytes));
         let message = format!("the file is past the limit, for its size, of {objects} objects or {values} values");
-        Err(Unreadable::new(item.node.span.start, message)
+        Err(ReadError::new(item.node.span.start, message)
             .hint("split it: files that are checked together see each other"))
     }
 }
@@ -65,7 +65,7 @@ pub(super) struct File {
 
 /// Enough to find an object in its file again.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct ObjectPosition {
     pub file: usize,
     pub document: Document,
     pub item: usize,
@@ -73,15 +73,15 @@ pub(super) struct Origin {
 
 /// An object to judge.
 pub(super) struct Subject {
-    pub origin: Origin,
+    pub position: ObjectPosition,
     /// None if it was meant as one of ours, but names no kind and version that is served.
     pub served_as: Option<(Kind, &'static str)>,
     pub key: Key,
     /// None if too little of it makes sense for the rules to run.
     pub entry: Option<Entry>,
-    pub faults: Faults,
+    pub errors: FieldErrors,
     /// Accepted by kubectl, and still a mistake.
-    pub slips: Vec<Fault>,
+    pub slips: Vec<FieldError>,
     /// Fields, each with what to say of its variable.
     pub unrendered: Vec<(String, String)>,
 }
@@ -103,13 +103,13 @@ impl<'a> Manifests<'a> {
     }
 
     pub fn add(&mut self, name: String, content: io::Result<Vec<u8>>) {
-        let content = content.map_err(|error| Unreadable::new(0, format!("cannot read the file: {error}")));
+        let content = content.map_err(|error| ReadError::new(0, format!("cannot read the file: {error}")));
         let text = content.and_then(Text::decode).unwrap_or_else(|error| {
             self.refuse(&name, &Text::default(), None, error);
             Text::default()
         });
         let mut allowance = Allowance { file_bytes: text.as_str().len(), objects: 0, values: 0 };
-        for (document, tree) in Reader::new(text.as_str()) {
+        for (document, tree) in DocumentReader::new(text.as_str()) {
             if self.is_full() || allowance.is_exceeded() {
                 break;
             }
@@ -120,12 +120,12 @@ impl<'a> Manifests<'a> {
                     continue;
                 }
             };
-            let mut origin = Origin { file: self.files.len(), document, item: 0 };
+            let mut position = ObjectPosition { file: self.files.len(), document, item: 0 };
             let read = document.each_item(text.as_str(), &tree, &mut |item| {
-                if let Err(error) = self.take(item, origin, &mut allowance) {
+                if let Err(error) = self.take(item, position, &mut allowance) {
                     self.refuse(&name, &text, None, error);
                 }
-                origin.item += 1;
+                position.item += 1;
             });
             if let Err(error) = read {
                 self.refuse(&name, &text, None, error);
@@ -135,13 +135,13 @@ impl<'a> Manifests<'a> {
     }
 
     /// Records what cannot be read in the file that is being added.
-    pub(super) fn refuse(&mut self, name: &str, text: &Text, document: Option<Span>, error: Unreadable) {
+    pub(super) fn refuse(&mut self, name: &str, text: &Text, document: Option<ByteRange>, error: ReadError) {
         // What does not parse may be a Secret, or the half of one.
         let showable = document.filter(|span| {
             let source = text.as_str()[span.start..span.end].to_ascii_lowercase();
             !["secret", "stringdata", "password"].iter().any(|sign| source.contains(sign))
         });
-        let finding = Finding {
+        let finding = Diagnostic {
             rule: UNREADABLE,
             level: Level::Deny,
             kind: String::new(),
@@ -150,33 +150,33 @@ impl<'a> Manifests<'a> {
             field: String::new(),
             message: error.message,
             hint: error.hint.unwrap_or_default().into(),
-            place: Place::new(name, text, Span { start: error.at, end: error.at }, showable),
+            location: Location::new(name, text, ByteRange { start: error.at, end: error.at }, showable),
             other_end: None,
         };
         self.denials += 1;
         self.unreadable.push((self.files.len(), finding));
     }
 
-    fn take(&mut self, item: &Item, origin: Origin, allowance: &mut Allowance) -> Result<(), Unreadable> {
+    fn take(&mut self, item: &Item, position: ObjectPosition, allowance: &mut Allowance) -> Result<(), ReadError> {
         let identity = crd::identify(item.api_version, item.kind);
         if matches!(identity, Identity::Foreign) || self.is_full() || allowance.is_exceeded() {
             return Ok(());
         }
         within_limits(item)?;
         allowance.spend(item)?;
-        let (faults, slips, unrendered) = Default::default();
+        let (errors, slips, unrendered) = Default::default();
         let mut subject =
-            Subject { origin, served_as: None, key: self.key_of(item), entry: None, faults, slips, unrendered };
+            Subject { position, served_as: None, key: self.key_of(item), entry: None, errors, slips, unrendered };
         match identity {
             Identity::Known(Kind::Secret, _) => {
                 self.secrets.insert(subject.key, Secret::new(&item.node.to_json()));
                 return Ok(());
             }
             Identity::Known(kind, version) => self.admit(item, kind, version, &mut subject),
-            Identity::Mistaken(fault) => subject.faults.found.push(fault),
+            Identity::Mistaken(fault) => subject.errors.found.push(fault),
             Identity::Foreign => {}
         }
-        self.denials += subject.faults.found.len();
+        self.denials += subject.errors.found.len();
         if self.warnings > limits::REPORT {
             (subject.slips, subject.unrendered) = Default::default();
         }
@@ -203,14 +203,15 @@ impl<'a> Manifests<'a> {
         if let Some(schema) = crd::schema(kind, version, self.policy.mode) {
             subject.slips = item.node.repeated_fields().into_iter().map(repeated_field).collect();
             let is_named = object["metadata"]["name"].is_string();
-            if is_named && earlier.is_some_and(|earlier| self.subjects[earlier].origin.file == subject.origin.file) {
+            if is_named && earlier.is_some_and(|earlier| self.subjects[earlier].position.file == subject.position.file)
+            {
                 subject.slips.push(repeated_object());
             }
             if let Some(Value::Object(metadata)) = object.get_mut("metadata").filter(|_| !kind.namespaced()) {
                 metadata.remove("namespace");
             }
-            schema.decode(&mut object, &mut subject.faults);
-            for unknown in &mut subject.faults.found {
+            schema.decode(&mut object, &mut subject.errors);
+            for unknown in &mut subject.errors.found {
                 if let Some(home) = crd::other_home(kind, version, self.policy.mode, &unknown.field) {
                     unknown.hint = format!("{home}; {}", unknown.hint);
                 }
@@ -220,13 +221,13 @@ impl<'a> Manifests<'a> {
             if !(kind == Kind::ProxmoxCluster && self.policy.mode == Mode::Guard) {
                 defaults::apply(kind, &mut object, &self.policy.storage_root);
             }
-            schema.validate(&mut object, &mut subject.faults);
+            schema.validate(&mut object, &mut subject.errors);
         } else {
             drop_nulls(&mut object);
         }
 
         // Its report is full, and a list of thousands of empty items takes a hundred times the room once decoded.
-        if subject.faults.found.len() > limits::FINDINGS {
+        if subject.errors.found.len() > limits::FINDINGS {
             return;
         }
 
@@ -241,9 +242,9 @@ impl<'a> Manifests<'a> {
         match Entry::read(kind, object) {
             Ok(entry) => subject.entry = Some(entry),
             // Another project's object that we cannot read is that project's to refuse.
-            Err(error) if kind.is_ours() && subject.faults.found.is_empty() => {
+            Err(error) if kind.is_ours() && subject.errors.found.is_empty() => {
                 let (field, message) = (error.field, shorten(&error.cause, 200));
-                subject.faults.found.push(Fault { field, message, hint: String::new(), at_key: false });
+                subject.errors.found.push(FieldError { field, message, hint: String::new(), at_key: false });
             }
             Err(_) => {}
         }
@@ -262,24 +263,29 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn within_limits(item: &Item) -> Result<(), Unreadable> {
+fn within_limits(item: &Item) -> Result<(), ReadError> {
     let (at, size) = (item.node.span.start, item.node.size());
     if item.in_bare_list {
-        let error = Unreadable::new(at, "kubectl cannot read a bare list of objects");
+        let error = ReadError::new(at, "kubectl cannot read a bare list of objects");
         return Err(error.hint("separate them with `---`, or make them the `items` of a List"));
     }
     if size.is_cut || size.values > limits::OBJECT_VALUES || size.bytes > limits::OBJECT_BYTES {
-        return Err(Unreadable::too_large(at));
+        return Err(ReadError::too_large(at));
     }
     Ok(())
 }
 
-fn repeated_field(field: String) -> Fault {
+fn repeated_field(field: String) -> FieldError {
     let hint = "remove one: kubectl keeps the last, and kustomize refuses the file".into();
-    Fault { field, message: "the field is given twice".into(), hint, at_key: true }
+    FieldError { field, message: "the field is given twice".into(), hint, at_key: true }
 }
 
-fn repeated_object() -> Fault {
+fn repeated_object() -> FieldError {
     let message = "an earlier object in this file has the same kind and name".into();
-    Fault { field: "metadata.name".into(), message, hint: "rename one, or this overwrites it".into(), at_key: false }
+    FieldError {
+        field: "metadata.name".into(),
+        message,
+        hint: "rename one, or this overwrites it".into(),
+        at_key: false,
+    }
 }

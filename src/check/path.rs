@@ -4,32 +4,32 @@ use std::fmt;
 
 /// The way from an object's root to a value, kept on the stack of a walk and spelt out only for a finding.
 #[derive(Clone, Copy)]
-pub enum Trail<'a> {
+pub enum PathRef<'a> {
     Root,
-    Key(&'a Trail<'a>, &'a str),
-    Index(&'a Trail<'a>, usize),
+    Key(&'a PathRef<'a>, &'a str),
+    Index(&'a PathRef<'a>, usize),
 }
 
-impl<'a> Trail<'a> {
+impl<'a> PathRef<'a> {
     pub fn key(&'a self, key: &'a str) -> Self {
-        Trail::Key(self, key)
+        PathRef::Key(self, key)
     }
 
     pub fn index(&'a self, index: usize) -> Self {
-        Trail::Index(self, index)
+        PathRef::Index(self, index)
     }
 }
 
-impl fmt::Display for Trail<'_> {
+impl fmt::Display for PathRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Trail::Root => Ok(()),
-            Trail::Key(parent, key) if key.is_empty() || key.contains(['.', '[', ']']) => {
+            PathRef::Root => Ok(()),
+            PathRef::Key(parent, key) if key.is_empty() || key.contains(['.', '[', ']']) => {
                 write!(f, "{parent}[{}]", shorten(key, 320))
             }
-            Trail::Key(Trail::Root, key) => write!(f, "{}", shorten(key, 320)),
-            Trail::Key(parent, key) => write!(f, "{parent}.{}", shorten(key, 320)),
-            Trail::Index(parent, index) => write!(f, "{parent}[{index}]"),
+            PathRef::Key(PathRef::Root, key) => write!(f, "{}", shorten(key, 320)),
+            PathRef::Key(parent, key) => write!(f, "{parent}.{}", shorten(key, 320)),
+            PathRef::Index(parent, index) => write!(f, "{parent}[{index}]"),
         }
     }
 }

@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::read::{Text, Unreadable};
+use super::read::{ReadError, Text};
 use super::report::{Report, UNREADABLE};
 use super::{DEFAULT_NAMESPACE, Known, Manifests, run};
 use crate::rules::Policy;
@@ -52,7 +52,7 @@ fn report_on(body: Vec<u8>, policy: &Policy, mut known: Known) -> Report {
     let mut manifests = Manifests::new(policy, DEFAULT_NAMESPACE);
     if body.trim_ascii().is_empty() {
         let error =
-            Unreadable::new(0, "the request has no body").hint("send the manifests, as with curl --data-binary @FILE");
+            ReadError::new(0, "the request has no body").hint("send the manifests, as with curl --data-binary @FILE");
         manifests.refuse(FILE_NAME, &Text::default(), None, error);
     }
     manifests.add(FILE_NAME.into(), Ok(body));

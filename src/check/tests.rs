@@ -46,8 +46,8 @@ fn report(files: &[&str]) -> Report {
 }
 
 fn brief(report: &Report) -> Vec<String> {
-    let line = |it: &report::Finding| {
-        format!("{}:{} {} {} {}", it.place.file, it.place.line, it.level.as_str(), it.rule, it.field)
+    let line = |it: &report::Diagnostic| {
+        format!("{}:{} {} {} {}", it.location.file, it.location.line, it.level.as_str(), it.rule, it.field)
     };
     report.findings.iter().map(|finding| line(finding).trim_end().to_owned()).collect()
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::limits;
-use super::path::{Trail, shorten};
-use super::read::Unreadable;
+use super::path::{PathRef, shorten};
+use super::read::ReadError;
 
 pub const HINT: &str =
     "render the template first: pipe `clusterctl generate`, `envsubst` or `helm template` into `proxgate check -`";
@@ -20,24 +20,22 @@ pub fn variable(text: &str) -> Option<&str> {
 /// The fields of one of our objects that hold a variable, each with what to say of it.
 pub fn find(object: &Value) -> Vec<(String, String)> {
     let mut found = Vec::new();
-    walk(object, &Trail::Root, &mut found);
+    walk(object, &PathRef::Root, &mut found);
     found
 }
 
-fn walk(value: &Value, trail: &Trail, found: &mut Vec<(String, String)>) {
+fn walk(value: &Value, path: &PathRef, found: &mut Vec<(String, String)>) {
     match value {
         Value::String(text) if found.len() < limits::FINDINGS => {
-            let said = |variable| (trail.to_string(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
+            let said = |variable| (path.to_string(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
             found.extend(variable(text).map(said));
         }
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| walk(item, &trail.index(index), found))
-        }
+        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| walk(item, &path.index(index), found)),
         Value::Object(fields) => {
             // In free text, such characters may be meant.
             let is_free_text = |name: &str| matches!(name, "annotations" | "description");
             for (name, field) in fields.iter().filter(|(name, _)| !is_free_text(name)) {
-                walk(field, &trail.key(name), found);
+                walk(field, &path.key(name), found);
             }
         }
         _ => {}
@@ -46,7 +44,7 @@ fn walk(value: &Value, trail: &Trail, found: &mut Vec<(String, String)>) {
 
 /// Blames a syntax error on the variable in its line, if there is one. The variable is not quoted: its default value
 /// may be a secret.
-pub fn explain(text: &str, error: Unreadable) -> Unreadable {
+pub fn explain(text: &str, error: ReadError) -> ReadError {
     // A minified file is one line, and a kubelet's `{{ ds.meta_data... }}` far along it is not to blame.
     const REACH: usize = 120;
     let [from, at, to] =
@@ -54,7 +52,7 @@ pub fn explain(text: &str, error: Unreadable) -> Unreadable {
     let start = text[from..at].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);
     let end = text[at..to].find(['\n', '\r']).map_or(to, |end| at + end);
     match variable(&text[start..end]) {
-        Some(_) => Unreadable::new(error.at, "this line holds an unrendered variable, and cannot be read").hint(HINT),
+        Some(_) => ReadError::new(error.at, "this line holds an unrendered variable, and cannot be read").hint(HINT),
         None => error,
     }
 }

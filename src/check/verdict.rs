@@ -5,12 +5,12 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::known::{Answers, Known};
+use super::known::{CachedRemote, Known};
 use super::manifests::{File, Manifests, Subject};
 use super::path::{is_within, shorten};
 use super::read::Item;
-use super::report::{Finding, Place, Report, SCHEMA, UNRENDERED};
-use super::schema::Fault;
+use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
+use super::schema::FieldError;
 use super::{applied, limits, unrendered};
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
@@ -18,8 +18,8 @@ use crate::rules::{self, Level, Occasion};
 
 /// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
 pub fn run(manifests: &Manifests, known: &Known) -> Report {
-    let answers = Answers { known, secrets: &manifests.secrets };
-    let facts = Facts { store: &known.store, remote: &answers };
+    let remote = CachedRemote { known, secrets: &manifests.secrets };
+    let facts = Facts { store: &known.store, remote: &remote };
     let tally = RefCell::new(Tally { truncated: manifests.is_cut_short(), ..Tally::default() });
     let mut shortages = HashSet::new();
 
@@ -29,7 +29,7 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
             tally.truncated = true;
             return None;
         }
-        let mut judged = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
+        let mut findings = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
             match old {
@@ -37,16 +37,16 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
                 None => rules::validate(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
             }
         });
-        judged.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
-        tally.truncated |= subject.faults.found.len() > limits::FINDINGS;
-        let is_clean = judged.is_empty()
-            && subject.faults.found.is_empty()
+        findings.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
+        tally.truncated |= subject.errors.found.len() > limits::FINDINGS;
+        let is_clean = findings.is_empty()
+            && subject.errors.found.is_empty()
             && subject.slips.is_empty()
             && subject.unrendered.is_empty();
-        (!is_clean).then_some((index, judged))
+        (!is_clean).then_some((index, findings))
     });
-    revisit(manifests, faulty, |index, judged, written| {
-        drafts(manifests, index, written, judged).into_iter().for_each(|draft| tally.borrow_mut().add(draft));
+    revisit(manifests, faulty, |index, findings, written| {
+        drafts(manifests, index, written, findings).into_iter().for_each(|draft| tally.borrow_mut().add(draft));
     });
 
     let tally = tally.into_inner();
@@ -55,10 +55,10 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
         let entry = manifests.subjects[index].entry.as_ref();
         entry.is_some_and(|entry| known.replaced.contains_key(&(entry.kind(), entry.key())))
     });
-    place_other_ends(manifests, &mut drafts);
-    let drafts = drafts.into_iter().map(|draft| (manifests.subjects[draft.subject].origin.file, draft.finding));
+    locate_other_ends(manifests, &mut drafts);
+    let drafts = drafts.into_iter().map(|draft| (manifests.subjects[draft.subject].position.file, draft.finding));
     let mut findings: Vec<_> = manifests.unreadable.iter().cloned().chain(drafts).collect();
-    findings.sort_by_key(|(file, finding)| (*file, finding.place.line, finding.place.column));
+    findings.sort_by_key(|(file, finding)| (*file, finding.location.line, finding.location.column));
     let is_ours = |subject: &&Subject| subject.served_as.is_none_or(|(kind, _)| kind.is_ours());
     Report {
         findings: findings.into_iter().map(|(_, finding)| finding).collect(),
@@ -70,7 +70,7 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
 
 struct Draft {
     subject: usize,
-    finding: Finding,
+    finding: Diagnostic,
     /// The subject and the field at the other end of a conflict.
     other: Option<(usize, String)>,
 }
@@ -109,18 +109,18 @@ impl Written<'_> {
         }
     }
 
-    fn place(&self, field: &str, at_key: bool) -> Place {
-        Place::new(&self.file.name, &self.file.text, self.item.node.locate(field, at_key), Some(self.item.node.span))
+    fn location(&self, field: &str, at_key: bool) -> Location {
+        Location::new(&self.file.name, &self.file.text, self.item.node.locate(field, at_key), Some(self.item.node.span))
     }
 
-    fn finding(&self, rule: &'static str, level: Level, fault: Fault) -> Finding {
-        Finding {
+    fn finding(&self, rule: &'static str, level: Level, fault: FieldError) -> Diagnostic {
+        Diagnostic {
             rule,
             level,
             kind: shorten(self.item.kind, 80),
             namespace: self.subject.key.namespace.clone(),
             name: self.subject.key.name.clone(),
-            place: self.place(&fault.field, fault.at_key),
+            location: self.location(&fault.field, fault.at_key),
             other_end: None,
             field: fault.field,
             message: fault.message,
@@ -137,11 +137,11 @@ fn revisit<T>(
     mut visit: impl FnMut(usize, T, &Written),
 ) {
     let mut subjects = subjects.peekable();
-    while let Some(first) = subjects.peek().map(|(index, _)| manifests.subjects[*index].origin) {
+    while let Some(first) = subjects.peek().map(|(index, _)| manifests.subjects[*index].position) {
         let file = &manifests.files[first.file];
         let number_of = |(index, _): &(usize, T)| {
-            let origin = manifests.subjects[*index].origin;
-            ((origin.file, origin.document) == (first.file, first.document)).then_some(origin.item)
+            let position = manifests.subjects[*index].position;
+            ((position.file, position.document) == (first.file, first.document)).then_some(position.item)
         };
         if let Some(tree) = first.document.reread(file.text.as_str()) {
             let mut number = 0;
@@ -159,18 +159,18 @@ fn revisit<T>(
 }
 
 /// All that is to be said of one object.
-fn drafts(manifests: &Manifests, index: usize, written: &Written, judged: Vec<rules::Finding>) -> Vec<Draft> {
+fn drafts(manifests: &Manifests, index: usize, written: &Written, findings: Vec<rules::Finding>) -> Vec<Draft> {
     let subject = written.subject;
     let draft =
         |rule, level, fault, other| Draft { subject: index, finding: written.finding(rule, level, fault), other };
-    let faults = subject.faults.found.iter().take(limits::FINDINGS).map(|fault| (Level::Deny, fault));
+    let errors = subject.errors.found.iter().take(limits::FINDINGS).map(|fault| (Level::Deny, fault));
     let slips = subject.slips.iter().map(|slip| (Level::Warn, slip));
     let mut drafts: Vec<_> =
-        faults.chain(slips).map(|(level, fault)| draft(SCHEMA, level, fault.clone(), None)).collect();
+        errors.chain(slips).map(|(level, fault)| draft(SCHEMA, level, fault.clone(), None)).collect();
 
-    for finding in judged {
+    for finding in findings {
         let field = written.respell(&finding.field);
-        if subject.faults.unusable.iter().any(|unusable| is_within(&field, unusable) || is_within(unusable, &field)) {
+        if subject.errors.unusable.iter().any(|unusable| is_within(&field, unusable) || is_within(unusable, &field)) {
             continue;
         }
         let message = finding.full_message();
@@ -178,7 +178,7 @@ fn drafts(manifests: &Manifests, index: usize, written: &Written, judged: Vec<ru
         drafts.push(draft(
             finding.rule.name,
             finding.level,
-            Fault { field, message, hint: finding.hint, at_key: false },
+            FieldError { field, message, hint: finding.hint, at_key: false },
             other,
         ));
     }
@@ -188,7 +188,7 @@ fn drafts(manifests: &Manifests, index: usize, written: &Written, judged: Vec<ru
         let replaced = drafts.extract_if(.., |draft| draft.finding.field == *field);
         let level = replaced.map(|draft| draft.finding.level).min().unwrap_or(Level::Warn);
         let fault =
-            Fault { field: field.clone(), message: message.clone(), hint: unrendered::HINT.into(), at_key: false };
+            FieldError { field: field.clone(), message: message.clone(), hint: unrendered::HINT.into(), at_key: false };
         drafts.push(draft(UNRENDERED, level, fault, None));
     }
     drafts
@@ -209,12 +209,12 @@ fn is_repeat(finding: &rules::Finding, namespace: &str, said: &mut HashSet<(Stri
     finding.rule.name == "pool-too-small" && !said.insert((namespace.into(), finding.message.clone(), finding.denies()))
 }
 
-fn place_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {
+fn locate_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {
     let mut waiting: Vec<_> =
         drafts.iter_mut().filter_map(|draft| Some((draft.other.take()?, &mut draft.finding))).collect();
     waiting.sort_by_key(|((subject, _), _)| *subject);
     let waiting = waiting.into_iter().map(|((subject, field), finding)| (subject, (field, finding)));
     revisit(manifests, waiting, |_, (field, finding), written| {
-        finding.other_end = Some(written.place(&written.respell(&field), false));
+        finding.other_end = Some(written.location(&written.respell(&field), false));
     });
 }

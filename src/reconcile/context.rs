@@ -17,7 +17,7 @@ use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, Reason, names};
 use crate::facts::CredentialSource;
 use crate::rules::Policy;
-use crate::rules::access::{self, Refusal};
+use crate::rules::access::{self, AccessDenied};
 use crate::scheduler::Reservations;
 use crate::sources::Proxmoxes;
 use crate::sources::{Kube, KubeError, Reader, Validator};
@@ -77,7 +77,7 @@ impl Context {
     }
 
     /// Whether objects of a namespace may use these credentials. Ask before each use.
-    pub fn permit(&self, source: &CredentialSource, namespace: &str) -> Result<(), Refusal> {
+    pub fn permit(&self, source: &CredentialSource, namespace: &str) -> Result<(), AccessDenied> {
         access::permit(source, namespace, &self.kube.store.read(), self.policy())
     }
 

@@ -2,7 +2,7 @@
 
 use super::policy::CredentialKind;
 use super::text::quoted;
-use super::{Level, Policy, Report, Review, Rule, Scope};
+use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Namespace;
 use crate::api::{AnyObject, Key, Kind, ProxmoxRegion, given};
 use crate::facts::{Coverage, CredentialSource, Credentials, Store};
@@ -11,7 +11,7 @@ pub const RULES: &[Rule] = &[CREDENTIALS_FORBIDDEN, REGION_FORBIDDEN, SNIPPET_PA
 
 /// Why a namespace may not use a source of credentials.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum AccessDenied {
     #[error("the provider's configuration does not allow {0}")]
     NotConfigured(&'static str),
     #[error("the region's allowedNamespaces does not select this namespace")]
@@ -23,7 +23,7 @@ pub enum Refusal {
 /// Whether objects of `namespace` may use a source. The reconcilers ask this too, whatever level the rules are given:
 /// under a ClusterClass the requester is Cluster API, so admission alone cannot tell. Cluster-scoped objects, whose
 /// namespace is empty, belong to the operator. An unknown region passes, as it leads to no credentials.
-pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy: &Policy) -> Result<(), Refusal> {
+pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy: &Policy) -> Result<(), AccessDenied> {
     if namespace.is_empty() {
         return Ok(());
     }
@@ -36,20 +36,20 @@ pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy:
         CredentialSource::Process => (CredentialKind::Process, "use of its own credentials"),
     };
     if !policy.allows(kind) {
-        return Err(Refusal::NotConfigured(description));
+        return Err(AccessDenied::NotConfigured(description));
     }
     let Some(region) = source.region().and_then(|name| store.get::<ProxmoxRegion>(&Key::global(name))) else {
         return Ok(());
     };
-    let selector = region.spec.allowed_namespaces.as_ref().ok_or(Refusal::NotSelected)?;
+    let selector = region.spec.allowed_namespaces.as_ref().ok_or(AccessDenied::NotSelected)?;
     if selector.selects_all() {
         return Ok(());
     }
     let mut labels =
-        store.get::<Namespace>(&Key::global(namespace)).ok_or(Refusal::NamespaceUnknown)?.metadata.labels.clone();
+        store.get::<Namespace>(&Key::global(namespace)).ok_or(AccessDenied::NamespaceUnknown)?.metadata.labels.clone();
     // The API server adds this label, so a Namespace from a file lacks it.
     labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
-    if selector.selects(&labels) { Ok(()) } else { Err(Refusal::NotSelected) }
+    if selector.selects(&labels) { Ok(()) } else { Err(AccessDenied::NotSelected) }
 }
 
 /// The sources that an object names or will use, each with the field to point at.
@@ -69,7 +69,7 @@ pub(super) fn sources(review: &Review) -> Vec<(CredentialSource, String)> {
         .collect()
 }
 
-fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (CredentialSource, String, Refusal)> + 'a {
+fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (CredentialSource, String, AccessDenied)> + 'a {
     sources(review).into_iter().filter_map(|(source, field)| {
         let refusal = permit(&source, &review.meta().namespace, review.store, review.policy).err()?;
         Some((source, field, refusal))
@@ -104,9 +104,9 @@ spec:
     check: credentials_forbidden,
 };
 
-fn credentials_forbidden(review: &Review, report: &mut Report) {
+fn credentials_forbidden(review: &Review, report: &mut Reporter) {
     for (source, field, refusal) in refusals(review) {
-        if matches!(refusal, Refusal::NotConfigured(_)) {
+        if matches!(refusal, AccessDenied::NotConfigured(_)) {
             let ways = [
                 (CredentialKind::Region, "name a ProxmoxRegion in region"),
                 (CredentialKind::Secret, "name a Secret of this namespace in credentialsRef"),
@@ -157,7 +157,7 @@ spec: {region: demo}",
     check: region_forbidden,
 };
 
-fn region_forbidden(review: &Review, report: &mut Report) {
+fn region_forbidden(review: &Review, report: &mut Reporter) {
     for (source, _) in sources(review) {
         if let Some(region) = source.region() {
             review.lacks(Kind::ProxmoxRegion, &Key::global(region));
@@ -165,10 +165,11 @@ fn region_forbidden(review: &Review, report: &mut Report) {
     }
     for (source, field, refusal) in refusals(review) {
         let from_files = review.store.coverage(Kind::Namespace) == Coverage::Partial;
-        let (Some(region), Refusal::NotSelected | Refusal::NamespaceUnknown) = (source.region(), &refusal) else {
+        let (Some(region), AccessDenied::NotSelected | AccessDenied::NamespaceUnknown) = (source.region(), &refusal)
+        else {
             continue;
         };
-        if refusal == Refusal::NamespaceUnknown && from_files {
+        if refusal == AccessDenied::NamespaceUnknown && from_files {
             continue;
         }
         review.facts.remote.relies_on(Kind::Namespace, &Key::global(&review.meta().namespace));
@@ -207,7 +208,7 @@ pub fn is_safe_path(path: &str, storage_root: &str) -> bool {
     below.is_some_and(|below| below.split('/').all(is_plain))
 }
 
-fn snippet_path_unsafe(review: &Review, report: &mut Report) {
+fn snippet_path_unsafe(review: &Review, report: &mut Reporter) {
     let Some(path) = review.machine().and_then(|machine| given(&machine.snippet_storage.as_ref()?.path)) else {
         return;
     };
@@ -240,7 +241,7 @@ spec:
     check: credentials_missing,
 };
 
-fn credentials_missing(review: &Review, report: &mut Report) {
+fn credentials_missing(review: &Review, report: &mut Reporter) {
     let sources = match review.object {
         AnyObject::ProxmoxCluster(_) => sources(review),
         AnyObject::ProxmoxRegion(_) => named_secret(review.object)

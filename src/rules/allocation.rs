@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::network::MAX_NICS;
 use super::text::{listed, quoted};
-use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
+use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpAddress, IpPool};
 use crate::api::{AnyObject, DEFAULT_METRIC, Kind, MachineSpec, ProxmoxCluster};
 use crate::facts::{Coverage, Relation};
@@ -40,7 +40,7 @@ spec: {ipv4Config: {addresses: [10.0.0.50-10.0.0.60], prefix: 24}}",
     check: shrunk,
 };
 
-fn shrunk(review: &Review, report: &mut Report) {
+fn shrunk(review: &Review, report: &mut Reporter) {
     let Some(old) = review.old().and_then(AnyObject::get::<ProxmoxCluster>) else { return };
     for before in old.spec.pools() {
         let after =
@@ -89,7 +89,7 @@ spec: {ipv4Config: {addresses: [192.168.1.20-192.168.1.60], prefix: 24}}",
     check: in_cluster_network,
 };
 
-fn in_cluster_network(review: &Review, report: &mut Report) {
+fn in_cluster_network(review: &Review, report: &mut Reporter) {
     let owner =
         review.get::<ProxmoxCluster>().and_then(|it| review.store.cluster_of(Kind::ProxmoxCluster, &it.metadata));
     let Some(owner) = owner.and_then(|key| review.store.get::<Cluster>(&key)) else { return };
@@ -140,7 +140,7 @@ spec:
     check: ref_missing,
 };
 
-fn ref_missing(review: &Review, report: &mut Report) {
+fn ref_missing(review: &Review, report: &mut Reporter) {
     let (store, namespace) = (review.store, &review.meta().namespace);
     for (index, nic) in super::network::nics(review)
         .filter(|_| !review.machine().is_some_and(MachineSpec::has_provider_id))
@@ -197,7 +197,7 @@ spec:
     check: default_route_conflict,
 };
 
-fn default_route_conflict(review: &Review, report: &mut Report) {
+fn default_route_conflict(review: &Review, report: &mut Reporter) {
     let Some(network) = review.machine().filter(|it| !it.has_provider_id()).map(|machine| &machine.network) else {
         return;
     };
@@ -260,7 +260,7 @@ kind: ProxmoxCluster",
     check: ipam_missing,
 };
 
-fn ipam_missing(review: &Review, report: &mut Report) {
+fn ipam_missing(review: &Review, report: &mut Reporter) {
     if review.kind() == Kind::ProxmoxCluster && review.store.coverage(Kind::InClusterIPPool) == Coverage::NotInstalled {
         let field = review.pools().first().map(|(declared, _)| declared.field()).unwrap_or_default();
         report

@@ -2,7 +2,7 @@
 
 use super::endpoint::HOST;
 use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::{AnyObject, ClusterSpec, MachineSpec, Nic, ProxmoxMachine, given};
 use crate::net::is_dns_name;
 
@@ -35,7 +35,7 @@ spec:
     check: refuses,
 };
 
-fn refuses(review: &Review, report: &mut Report) {
+fn refuses(review: &Review, report: &mut Reporter) {
     if let Some(cluster) = review.cluster() {
         endpoint(review, cluster, report);
         if cluster.ipv4_config.is_none() && cluster.ipv6_config.is_none() {
@@ -60,7 +60,7 @@ fn refuses(review: &Review, report: &mut Report) {
     }
 }
 
-fn endpoint(review: &Review, cluster: &ClusterSpec, report: &mut Report) {
+fn endpoint(review: &Review, cluster: &ClusterSpec, report: &mut Reporter) {
     let endpoint = &cluster.control_plane_endpoint;
     let host = &endpoint.host;
     if !host.is_empty() && endpoint.port == 0 {
@@ -86,7 +86,7 @@ fn endpoint(review: &Review, cluster: &ClusterSpec, report: &mut Report) {
     }
 }
 
-fn nic_numbers(review: &Review, nics: &[Nic], report: &mut Report) {
+fn nic_numbers(review: &Review, nics: &[Nic], report: &mut Reporter) {
     let mut slots: Vec<(u8, usize)> = nics.iter().enumerate().filter_map(|(at, nic)| Some((nic.slot()?, at))).collect();
     slots.sort_unstable();
     slots.dedup_by_key(|(slot, _)| *slot);
@@ -113,7 +113,7 @@ fn nic_numbers(review: &Review, nics: &[Nic], report: &mut Report) {
 }
 
 /// To proxgate, a table of 0 is no table.
-fn vrf_rules(machine: &MachineSpec, report: &mut Report) {
+fn vrf_rules(machine: &MachineSpec, report: &mut Reporter) {
     for (index, vrf) in machine.network.vrfs.iter().enumerate() {
         for (at, _) in vrf.routing_policy.iter().enumerate().filter(|(_, rule)| rule.table == Some(0)) {
             let message = format!("CAPMOX refuses the table 0 in a VRF whose table is {}", vrf.table);
@@ -124,7 +124,7 @@ fn vrf_rules(machine: &MachineSpec, report: &mut Report) {
     }
 }
 
-fn edits(old: &MachineSpec, new: &MachineSpec, report: &mut Report) {
+fn edits(old: &MachineSpec, new: &MachineSpec, report: &mut Reporter) {
     let volumes = old.disks.boot_volume.as_ref().zip(new.disks.boot_volume.as_ref());
     let fields = [("tags", old.tags != new.tags), ("disks.bootVolume", volumes.is_some_and(|(old, new)| old != new))];
     for (field, _) in fields.into_iter().filter(|(_, is_edited)| *is_edited) {

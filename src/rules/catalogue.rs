@@ -16,7 +16,7 @@ pub struct Rule {
     /// name.
     pub bad: &'static str,
     pub good: &'static str,
-    pub check: fn(&Review, &mut Report),
+    pub check: fn(&Review, &mut Reporter),
 }
 
 /// What a rule needs to know.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rangemap::RangeInclusiveMap;
 
 use super::endpoint::HOST;
-use super::{Level, MAX_FAULTS, Occasion, Report, Review, Rule, Scope, access};
+use super::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope, access};
 use crate::api::foreign::{IpAddress, IpPool};
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
 use crate::facts::{CredentialSource, Credentials, ProxmoxSet, Relation, Store};
@@ -237,7 +237,7 @@ spec:
     check: pool_overlap,
 };
 
-fn pool_overlap(review: &Review, report: &mut Report) {
+fn pool_overlap(review: &Review, report: &mut Reporter) {
     overlap_within(review, report);
     if let Some(cluster) = review.get() {
         overlap_of_cluster(review, cluster, report);
@@ -258,7 +258,7 @@ fn without(pool: &AddressSet, shared: &AddressSet) -> String {
     }
 }
 
-fn overlap_within(review: &Review, report: &mut Report) {
+fn overlap_within(review: &Review, report: &mut Reporter) {
     let pools = review.pools();
     if pools.iter().all(|(declared, _)| declared.zone.is_none()) {
         return;
@@ -285,7 +285,7 @@ fn overlap_within(review: &Review, report: &mut Report) {
     }
 }
 
-fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
+fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Reporter) {
     let (clusters, pools) = neighbours(review, own_spans(review));
     if clusters.is_empty() && pools.is_empty() {
         return;
@@ -325,7 +325,7 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     }
 }
 
-fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, report: &mut Report) {
+fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, report: &mut Reporter) {
     let before = pools_before(review);
     for (declared, pool) in review.pools() {
         let written = review.store.get::<IpPool>(&cluster.metadata.sibling(&declared.name(&cluster.metadata.name)));
@@ -372,7 +372,7 @@ fn clusters_around<'a>(review: &Review<'a>, pool: &IpPool) -> Option<(AddressSet
     Some((ours, clusters))
 }
 
-fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Report) {
+fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Reporter) {
     let Some((ours, clusters)) = clusters_around(review, pool) else { return };
     for (cluster, theirs) in clusters.iter().flat_map(|cluster| cluster.spec.pools().map(move |pool| (cluster, pool))) {
         let shared = ours.intersection(&theirs.read().allocatable);
@@ -412,7 +412,7 @@ spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6444}}",
 
 const THEIR_HOST: &str = "spec.controlPlaneEndpoint.host";
 
-fn endpoint_taken(review: &Review, report: &mut Report) {
+fn endpoint_taken(review: &Review, report: &mut Reporter) {
     let endpoint_in = |pool: &AddressSet, other: &ProxmoxCluster| {
         other.spec.control_plane_endpoint.address().filter(|it| pool.contains(*it))
     };
@@ -447,7 +447,7 @@ fn endpoint_taken(review: &Review, report: &mut Report) {
     }
 }
 
-fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, report: &mut Report) {
+fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, report: &mut Reporter) {
     let (external, port) = (cluster.spec.external_managed_control_plane, cluster.spec.control_plane_endpoint.port);
     let hint = if external {
         "have the control plane provider use an address that nobody else does"

@@ -1,7 +1,7 @@
 //! Edits to machines and their templates.
 
 use super::text::quoted;
-use super::{Level, Occasion, Report, Review, Rule, Scope};
+use super::{Level, Occasion, Reporter, Review, Rule, Scope};
 use crate::api::{AnyObject, FIRST_NIC, Kind, MachineSpec, Nic, Placement, given, names};
 use crate::net::Family;
 
@@ -84,7 +84,7 @@ spec: {template: {spec: {numCores: 8}}}",
     check: template_changed,
 };
 
-fn template_changed(review: &Review, report: &mut Report) {
+fn template_changed(review: &Review, report: &mut Reporter) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachineTemplate) else { return };
     if review.is_dry_run() && review.meta().annotation(names::TOPOLOGY_DRY_RUN).is_some() {
         return;
@@ -122,7 +122,7 @@ spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}",
     check: identity_changed,
 };
 
-fn identity_changed(review: &Review, report: &mut Report) {
+fn identity_changed(review: &Review, report: &mut Reporter) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.has_provider_id()) else { return };
     let mut changed = |field, stored: &dyn std::fmt::Display| {
         let otherwise = match field {
@@ -175,7 +175,7 @@ spec: {memoryMiB: 8192}",
     check: edit_ignored,
 };
 
-fn edit_ignored(review: &Review, report: &mut Report) {
+fn edit_ignored(review: &Review, report: &mut Reporter) {
     // These are either read later too, or the business of `machine-identity-changed`.
     const HEEDED: [&str; 7] =
         ["allowedNodes", "allowedZones", "checks", "providerID", "virtualMachineID", "region", "placement"];

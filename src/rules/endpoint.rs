@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::engine::is_arriving;
 use super::pools::reserved_as;
 use super::text::quoted;
-use super::{Level, Occasion, Report, Review, Rule, Scope};
+use super::{Level, Occasion, Reporter, Review, Rule, Scope};
 use crate::api::{AnyObject, DeclaredPool, ProxmoxCluster};
 use crate::net::{AddressSet, Pool, Span, is_dns_name};
 
@@ -34,7 +34,7 @@ spec:
     check: conflict,
 };
 
-fn conflict(review: &Review, report: &mut Report) {
+fn conflict(review: &Review, report: &mut Reporter) {
     let Some(cluster) = review.cluster().filter(|cluster| cluster.external_managed_control_plane) else { return };
     let host = &cluster.control_plane_endpoint.host;
     let is_chosen_now = || match review.occasion {
@@ -71,7 +71,7 @@ spec:
     check: missing,
 };
 
-fn missing(review: &Review, report: &mut Report) {
+fn missing(review: &Review, report: &mut Reporter) {
     if review
         .cluster()
         .is_some_and(|it| !it.external_managed_control_plane && it.control_plane_endpoint.host.is_empty())
@@ -101,7 +101,7 @@ spec:
     check: invalid,
 };
 
-fn invalid(review: &Review, report: &mut Report) {
+fn invalid(review: &Review, report: &mut Reporter) {
     let Some(endpoint) = review.cluster().map(|cluster| &cluster.control_plane_endpoint) else { return };
     let host = &endpoint.host;
     if let Some(address) = endpoint.address() {
@@ -153,7 +153,7 @@ spec:
     check: in_pool,
 };
 
-fn in_pool(review: &Review, report: &mut Report) {
+fn in_pool(review: &Review, report: &mut Reporter) {
     let Some(cluster) = review.cluster() else { return };
     let Some(address) = cluster.control_plane_endpoint.address() else { return };
     for (declared, pool) in review.pools().iter().filter(|(_, pool)| pool.allocatable.contains(address)) {
@@ -196,7 +196,7 @@ spec: {externalManagedControlPlane: true, controlPlaneEndpoint: {host: 10.0.0.11
     check: changed,
 };
 
-fn changed(review: &Review, report: &mut Report) {
+fn changed(review: &Review, report: &mut Reporter) {
     let (Some(new), Some(old)) = (review.get::<ProxmoxCluster>(), review.old().and_then(AnyObject::cluster_spec))
     else {
         return;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Finding, Level, Mode, Occasion, Policy, Report, Review, Scope, precedence, waivers};
+use super::{Finding, Level, Mode, Occasion, Policy, Reporter, Review, Scope, precedence, waivers};
 use crate::api::foreign::Cluster;
 use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
 use crate::facts::Facts;
@@ -44,7 +44,7 @@ fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
     for rule in super::all().filter(|rule| scopes.contains(&rule.scope)) {
         let Some(level) = review.policy.level(rule) else { continue };
         let before = findings.len();
-        (rule.check)(review, &mut Report { rule, kind: review.kind(), findings: &mut findings });
+        (rule.check)(review, &mut Reporter { rule, kind: review.kind(), findings: &mut findings });
         findings[before..].iter_mut().filter(|finding| !finding.softened).for_each(|finding| finding.level = level);
     }
     findings

@@ -90,13 +90,13 @@ impl fmt::Debug for Finding {
 }
 
 /// Collects what one rule finds.
-pub struct Report<'a> {
+pub struct Reporter<'a> {
     pub(super) rule: &'static Rule,
     pub(super) kind: Kind,
     pub(super) findings: &'a mut Vec<Finding>,
 }
 
-impl Report<'_> {
+impl Reporter<'_> {
     /// Reports a fault at the rule's level. `field` lies below the spec, which for a template is `spec.template.spec`,
     /// unless it starts with `metadata` or `spec`. Put users' text in the message through [`super::text::quoted`].
     pub fn fault(&mut self, field: impl Display, value: impl Display, message: impl Into<String>) -> &mut Finding {

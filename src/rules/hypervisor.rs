@@ -1,7 +1,7 @@
 //! ProxmoxStorage and ProxmoxMaintenance.
 
 use super::text::{listed, quoted, suggest};
-use super::{Level, Report, Review, Rule, Scope, waivers};
+use super::{Level, Reporter, Review, Rule, Scope, waivers};
 use crate::api::{
     ALL_CONTENT, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, ProxmoxStorage, Strategy,
 };
@@ -36,7 +36,7 @@ spec:
     check: storage_type_content,
 };
 
-fn storage_type_content(review: &Review, report: &mut Report) {
+fn storage_type_content(review: &Review, report: &mut Reporter) {
     let Some(spec) = review.get::<ProxmoxStorage>().map(|storage| &storage.spec) else { return };
     let possible = spec.possible_content();
     for (index, content) in spec.content.iter().enumerate().filter(|(_, it)| !possible.contains(&it.as_str())) {
@@ -70,7 +70,7 @@ spec: {region: demo, nodes: [pve1], strategy: Migrate}",
     check: maintenance_unsafe,
 };
 
-fn maintenance_unsafe(review: &Review, report: &mut Report) {
+fn maintenance_unsafe(review: &Review, report: &mut Reporter) {
     let Some(object) = review.get::<ProxmoxMaintenance>() else { return };
     let spec = &object.spec;
     match review.inventory_state(&CredentialSource::Region(spec.region.clone())) {
@@ -104,7 +104,7 @@ fn plan(review: &Review, object: &ProxmoxMaintenance) -> Plan {
     maintenance::plan(object, facts, &Progress { vms, ..Progress::default() }, &waivers_of)
 }
 
-fn check_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Report) {
+fn check_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Reporter) {
     let nodes = inventory.nodes.keys().map(String::as_str);
     for (index, node) in maintenance::unknown_nodes(spec, inventory) {
         report
@@ -146,7 +146,7 @@ spec: {region: demo, nodes: [pve1], strategy: Migrate}",
     check: maintenance_plan,
 };
 
-fn maintenance_plan(review: &Review, report: &mut Report) {
+fn maintenance_plan(review: &Review, report: &mut Reporter) {
     let Some(object) = review.get::<ProxmoxMaintenance>().filter(|_| review.is_dry_run()) else { return };
     let spec = &object.spec;
     // Without Proxmox, the nodes would look empty. Only `Abandon` expects none.

@@ -33,7 +33,7 @@ mod waivers;
 
 pub use catalogue::{Rule, Scope, advice_on, all, find};
 pub use engine::validate;
-pub use finding::{Finding, Level, Report};
+pub use finding::{Finding, Level, Reporter};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use precedence::{has_pool, validate_new_addresses};
 pub use review::{Occasion, Review};

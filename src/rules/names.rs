@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::pools::address_in;
 use super::text::{listed, quoted};
-use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
+use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::{ProxmoxMaintenance, ProxmoxStorage, given, names};
 use crate::net::is_dns_name;
 
@@ -27,7 +27,7 @@ spec:
     check: dns_server,
 };
 
-fn dns_server(review: &Review, report: &mut Report) {
+fn dns_server(review: &Review, report: &mut Reporter) {
     let mut check = |holder: std::fmt::Arguments, servers: &[String]| {
         for (index, server) in servers.iter().enumerate().filter(|(_, server)| server.parse::<IpAddr>().is_err()) {
             let hint = match address_in(server) {
@@ -78,7 +78,7 @@ fn is_zone_name(name: &str) -> bool {
     name.len() <= 63 && !name.bytes().any(|byte| byte.is_ascii_uppercase()) && is_dns_name(&format!("{name}.icip"))
 }
 
-fn zone(review: &Review, report: &mut Report) {
+fn zone(review: &Review, report: &mut Reporter) {
     for (index, name) in
         review.cluster().iter().flat_map(|cluster| &cluster.zone_config).map(|zone| &zone.zone).enumerate()
     {
@@ -125,7 +125,7 @@ fn is_node_name(name: &str) -> bool {
     is_plain && !name.is_empty() && !name.starts_with('-') && !name.ends_with('-')
 }
 
-fn node(review: &Review, report: &mut Report) {
+fn node(review: &Review, report: &mut Reporter) {
     if let Some(machine) = review.machine() {
         source_node(format_args!("sourceNode"), &machine.source_node, report);
         node_list(format_args!("allowedNodes"), &machine.allowed_nodes, report);
@@ -146,13 +146,13 @@ fn node(review: &Review, report: &mut Report) {
     }
 }
 
-fn source_node(field: std::fmt::Arguments, name: &Option<String>, report: &mut Report) {
+fn source_node(field: std::fmt::Arguments, name: &Option<String>, report: &mut Reporter) {
     if let Some(name) = given(name).filter(|name| !is_node_name(name)) {
         report.fault(field, name, not_a_node(name)).hint(short_name_hint(name)).warn_if(is_variable(name));
     }
 }
 
-fn node_list(field: std::fmt::Arguments, names: &[String], report: &mut Report) {
+fn node_list(field: std::fmt::Arguments, names: &[String], report: &mut Reporter) {
     for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_node_name(name)).take(MAX_FAULTS) {
         let parts: Vec<_> = name.split([',', ';', ' ', '[', ']']).filter(|part| !part.is_empty()).collect();
         let hint = match parts.len() > 1 && parts.iter().all(|part| is_node_name(part)) {
@@ -197,7 +197,7 @@ spec:
     check: disk,
 };
 
-fn disk(review: &Review, report: &mut Report) {
+fn disk(review: &Review, report: &mut Reporter) {
     let Some(disk) = review.machine().and_then(|machine| machine.disks.boot_volume.as_ref()).map(|it| &it.disk) else {
         return;
     };
@@ -234,7 +234,7 @@ fn is_storage_id(name: &str) -> bool {
     matches!(name.as_bytes(), [first, inner @ .., last] if first.is_ascii_alphabetic() && inner.iter().all(is_inner) && last.is_ascii_alphanumeric())
 }
 
-fn storage(review: &Review, report: &mut Report) {
+fn storage(review: &Review, report: &mut Reporter) {
     let mut check = |field: std::fmt::Arguments, name: Option<&str>| {
         let Some(name) = name.filter(|name| !is_storage_id(name)) else { return };
         let hint = match name.split([':', '/']).next().map(str::trim).filter(|id| is_storage_id(id)) {
@@ -271,7 +271,7 @@ spec:
     check: nic,
 };
 
-fn nic(review: &Review, report: &mut Report) {
+fn nic(review: &Review, report: &mut Reporter) {
     for (index, nic) in super::network::nics(review).filter(|(_, nic)| nic.slot().is_none()) {
         let message = format!("{} is not a NIC slot of Proxmox", quoted(&nic.name));
         report

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::text::{listed, quoted};
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::{Nic, NicModel, PolicyRule, Route, given};
 use crate::net::Family;
 use crate::net::route::{self, RouteError};
@@ -40,7 +40,7 @@ spec:
     check: bridge_missing,
 };
 
-fn bridge_missing(review: &Review, report: &mut Report) {
+fn bridge_missing(review: &Review, report: &mut Reporter) {
     for (index, nic) in nics(review).filter(|(_, nic)| given(&nic.bridge).is_none()).take(MAX_NICS) {
         let bridged = |spec: &crate::api::MachineSpec| {
             spec.network.devices.iter().any(|it| it.name == nic.name && given(&it.bridge).is_some())
@@ -82,7 +82,7 @@ spec:
     check: default_conflict,
 };
 
-fn default_conflict(review: &Review, report: &mut Report) {
+fn default_conflict(review: &Review, report: &mut Reporter) {
     for family in Family::BOTH {
         let mut defaults = nics(review).filter(|(_, nic)| nic.default_flag(family) == Some(true));
         let Some((_, first)) = defaults.next() else { continue };
@@ -116,7 +116,7 @@ spec:
     check: mtu_invalid,
 };
 
-fn mtu_invalid(review: &Review, report: &mut Report) {
+fn mtu_invalid(review: &Review, report: &mut Reporter) {
     for (index, nic) in nics(review) {
         let outer = nic.mtu.filter(|mtu| *mtu != 1 && *mtu < MIN_MTU);
         // v1alpha1 has one field for both.
@@ -151,7 +151,7 @@ spec:
     check: mtu_ignored,
 };
 
-fn mtu_ignored(review: &Review, report: &mut Report) {
+fn mtu_ignored(review: &Review, report: &mut Reporter) {
     for (index, nic) in nics(review).filter(|(_, nic)| nic.mtu.is_some() && nic.model != NicModel::Virtio) {
         report
             .fault(
@@ -185,7 +185,7 @@ spec:
     check: route_invalid,
 };
 
-fn route_invalid(review: &Review, report: &mut Report) {
+fn route_invalid(review: &Review, report: &mut Reporter) {
     let Some(machine) = review.machine() else { return };
     for (index, nic) in nics(review) {
         routing(report, format_args!("network.networkDevices[{index}]"), &nic.routes, &nic.routing_policy, None);
@@ -196,7 +196,7 @@ fn route_invalid(review: &Review, report: &mut Report) {
 }
 
 fn routing(
-    report: &mut Report,
+    report: &mut Reporter,
     holder: std::fmt::Arguments,
     routes: &[Route],
     rules: &[PolicyRule],
@@ -300,7 +300,7 @@ spec:
     check: vrf_member_unknown,
 };
 
-fn vrf_member_unknown(review: &Review, report: &mut Report) {
+fn vrf_member_unknown(review: &Review, report: &mut Reporter) {
     let Some(network) = review.machine().map(|machine| &machine.network).filter(|network| !network.vrfs.is_empty())
     else {
         return;
@@ -337,7 +337,7 @@ spec:
     check: vrf_name_invalid,
 };
 
-fn vrf_name_invalid(review: &Review, report: &mut Report) {
+fn vrf_name_invalid(review: &Review, report: &mut Reporter) {
     let Some(network) = review.machine().map(|machine| &machine.network) else { return };
     let links = network.devices.len() + usize::from(network.keeps_template_nic());
     for (index, vrf) in network.vrfs.iter().enumerate() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpPool, KubeadmControlPlane, MachineDeployment, Reference};
 use crate::api::{AnyObject, Key, Kind, MachineSpec, Meta, ProxmoxCluster, ProxmoxMachineTemplate, given};
 use crate::facts::{Relation, infrastructure_of};
@@ -13,7 +13,7 @@ use crate::net::Family;
 pub const RULES: &[Rule] = &[TOO_SMALL];
 
 /// A MachineDeployment or a control plane.
-struct Group<'a> {
+struct ScalableResource<'a> {
     kind: Kind,
     meta: &'a Meta,
     replicas: i64,
@@ -22,18 +22,32 @@ struct Group<'a> {
     failure_domain: Option<&'a str>,
 }
 
-impl<'a> Group<'a> {
-    fn of_deployment(it: &'a MachineDeployment) -> Group<'a> {
+impl<'a> ScalableResource<'a> {
+    fn of_deployment(it: &'a MachineDeployment) -> ScalableResource<'a> {
         let machine = &it.spec.template.spec;
         let (replicas, surge) = (it.spec.replicas.unwrap_or(1), it.spec.surge());
         let (template, failure_domain) = (&machine.infrastructure_ref, given(&machine.failure_domain));
-        Group { kind: Kind::MachineDeployment, meta: &it.metadata, replicas, surge, template, failure_domain }
+        ScalableResource {
+            kind: Kind::MachineDeployment,
+            meta: &it.metadata,
+            replicas,
+            surge,
+            template,
+            failure_domain,
+        }
     }
 
-    fn of_control_plane(it: &'a KubeadmControlPlane) -> Group<'a> {
+    fn of_control_plane(it: &'a KubeadmControlPlane) -> ScalableResource<'a> {
         let (replicas, surge, template) =
             (it.spec.replicas.unwrap_or(1), it.spec.surge(), it.spec.infrastructure_ref());
-        Group { kind: Kind::KubeadmControlPlane, meta: &it.metadata, replicas, surge, template, failure_domain: None }
+        ScalableResource {
+            kind: Kind::KubeadmControlPlane,
+            meta: &it.metadata,
+            replicas,
+            surge,
+            template,
+            failure_domain: None,
+        }
     }
 
     /// The pools that each of its machines takes an address from, as far as that does not depend on where it lands.
@@ -94,14 +108,14 @@ spec:
     check: too_small,
 };
 
-fn too_small(review: &Review, report: &mut Report) {
+fn too_small(review: &Review, report: &mut Reporter) {
     let (store, meta) = (review.store, review.meta());
-    let (owner, judged, field) = match review.object {
+    let (owner, reviewed, field) = match review.object {
         AnyObject::MachineDeployment(it) => {
-            (Some(meta.sibling(&it.spec.cluster_name)), Some(Group::of_deployment(it)), "replicas")
+            (Some(meta.sibling(&it.spec.cluster_name)), Some(ScalableResource::of_deployment(it)), "replicas")
         }
         AnyObject::KubeadmControlPlane(it) => {
-            (store.cluster_of(review.kind(), meta), Some(Group::of_control_plane(it)), "replicas")
+            (store.cluster_of(review.kind(), meta), Some(ScalableResource::of_control_plane(it)), "replicas")
         }
         AnyObject::ProxmoxCluster(_) => (store.cluster_of(review.kind(), meta), None, ""),
         // It often comes last in a file, and only then is it known which pools are drawn from.
@@ -120,13 +134,13 @@ fn too_small(review: &Review, report: &mut Report) {
         .or_else(|| store.linked(Relation::Cluster, &owner).next());
     let stored = store
         .linked(Relation::Cluster, &owner)
-        .map(|it| Group::of_deployment(it))
-        .chain(control_plane.map(|it| Group::of_control_plane(it)));
-    let is_judged = |group: &Group| group.kind == review.kind() && group.meta.name == meta.name;
+        .map(|it| ScalableResource::of_deployment(it))
+        .chain(control_plane.map(|it| ScalableResource::of_control_plane(it)));
+    let is_reviewed = |group: &ScalableResource| group.kind == review.kind() && group.meta.name == meta.name;
 
     // By pool: the machines, the largest surge, and whether the judged object has a part in it.
     let mut demand: BTreeMap<Key, (i64, i64, bool)> = BTreeMap::new();
-    for group in stored.filter(|group| !is_judged(group)).chain(judged) {
+    for group in stored.filter(|group| !is_reviewed(group)).chain(reviewed) {
         let Some(name) = group.template.to(Kind::ProxmoxMachineTemplate) else { continue };
         let own = review.get::<ProxmoxMachineTemplate>().filter(|template| template.metadata.name == name);
         let Some(template) = own.or_else(|| store.get(&owner.sibling(name)).map(Arc::as_ref)) else { continue };
@@ -135,7 +149,7 @@ fn too_small(review: &Review, report: &mut Report) {
             *sums = (
                 sums.0.saturating_add(group.replicas),
                 sums.1.max(group.surge),
-                sums.2 || is_judged(&group) || own.is_some(),
+                sums.2 || is_reviewed(&group) || own.is_some(),
             );
         }
     }

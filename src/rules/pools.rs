@@ -3,30 +3,30 @@
 use std::net::IpAddr;
 
 use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::DeclaredPool;
 use crate::net::{Family, Pool, Span, SpanError};
 
 pub const RULES: &[Rule] =
     &[ADDRESS_INVALID, FAMILY_MISMATCH, PREFIX_INVALID, OUTSIDE_SUBNET, GATEWAY_INVALID, GATEWAY_UNREACHABLE, EMPTY];
 
-struct Entry<'a> {
+struct AddressEntry<'a> {
     pool: &'a DeclaredPool<'a>,
     index: usize,
     text: &'a str,
     span: Result<Span, SpanError>,
 }
 
-impl Entry<'_> {
+impl AddressEntry<'_> {
     fn field(&self) -> String {
         format!("{}.addresses[{}]", self.pool.field(), self.index)
     }
 }
 
-fn entries<'a>(review: &'a Review) -> impl Iterator<Item = Entry<'a>> {
+fn entries<'a>(review: &'a Review) -> impl Iterator<Item = AddressEntry<'a>> {
     review.pools().iter().flat_map(|(pool, read)| {
         let entries = pool.config.addresses.iter().zip(&read.entries).enumerate();
-        entries.map(|(index, (text, span))| Entry { pool, index, text, span: *span })
+        entries.map(|(index, (text, span))| AddressEntry { pool, index, text, span: *span })
     })
 }
 
@@ -48,7 +48,7 @@ spec:
     check: address_invalid,
 };
 
-fn address_invalid(review: &Review, report: &mut Report) {
+fn address_invalid(review: &Review, report: &mut Reporter) {
     for entry in entries(review) {
         let (problem, hint) = match entry.span.map(|span| span.unusable()) {
             Ok(None) => continue,
@@ -96,7 +96,7 @@ spec:
     check: family_mismatch,
 };
 
-fn family_mismatch(review: &Review, report: &mut Report) {
+fn family_mismatch(review: &Review, report: &mut Reporter) {
     for entry in entries(review) {
         if let Some(found) = entry.span.ok().map(|span| span.family).filter(|family| *family != entry.pool.family) {
             let message = format!("{} is {found}, in a pool for {}", quoted(entry.text), entry.pool.family);
@@ -129,7 +129,7 @@ spec:
     check: prefix_invalid,
 };
 
-fn prefix_invalid(review: &Review, report: &mut Report) {
+fn prefix_invalid(review: &Review, report: &mut Reporter) {
     for (pool, _) in review.pools().iter().filter(|(pool, _)| pool.family.prefix(pool.config.prefix).is_none()) {
         let (prefix, family) = (pool.config.prefix, pool.family);
         let usual = if family == Family::V4 { "24 for a netmask of 255.255.255.0" } else { "64" };
@@ -168,7 +168,7 @@ fn intended_subnet(pool: &DeclaredPool, read: &Pool) -> Option<Span> {
     of_gateway.filter(|subnet| read.entries.iter().flatten().any(|span| subnet.covers(span))).or(read.subnet)
 }
 
-fn outside_subnet(review: &Review, report: &mut Report) {
+fn outside_subnet(review: &Review, report: &mut Reporter) {
     for (pool, read) in review.pools() {
         let Some(subnet) = intended_subnet(pool, read) else { continue };
         for (index, (text, span)) in pool.config.addresses.iter().zip(&read.entries).enumerate() {
@@ -203,7 +203,7 @@ spec:
     check: gateway_invalid,
 };
 
-fn gateway_invalid(review: &Review, report: &mut Report) {
+fn gateway_invalid(review: &Review, report: &mut Reporter) {
     for (pool, _) in review.pools() {
         // v1alpha1 lets a pool go without.
         let gateway = &pool.config.gateway;
@@ -247,7 +247,7 @@ pub(super) fn reserved_as(address: IpAddr, subnet: Span) -> Option<&'static str>
     ends.into_iter().find(|(end, _)| has_ends && *end == address).map(|(_, role)| role)
 }
 
-fn gateway_unreachable(review: &Review, report: &mut Report) {
+fn gateway_unreachable(review: &Review, report: &mut Reporter) {
     for (pool, read) in review.pools() {
         let (Ok(gateway), Some(subnet)) = (pool.config.gateway.parse::<IpAddr>(), intended_subnet(pool, read)) else {
             continue;
@@ -290,7 +290,7 @@ spec:
     check: empty,
 };
 
-fn empty(review: &Review, report: &mut Report) {
+fn empty(review: &Review, report: &mut Reporter) {
     for (pool, read) in review.pools().iter().filter(|(_, read)| read.allocatable.is_empty()) {
         // A bad entry has a rule of its own.
         if read

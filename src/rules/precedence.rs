@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Side, owned_pools, share_proxmox, still_allocated};
 use super::engine::disclose;
-use super::{Finding, Level, Occasion, Policy, Report, Review, Rule, waivers};
+use super::{Finding, Level, Occasion, Policy, Reporter, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, names};
 use crate::facts::{Facts, Relation, Store};
@@ -85,7 +85,7 @@ pub fn validate_new_addresses(
     };
     let deny = |rule: &'static Rule, value: String, message: String, rival: Option<&ProxmoxCluster>| {
         let mut findings = Vec::new();
-        let mut report = Report { rule, kind: Kind::ProxmoxCluster, findings: &mut findings };
+        let mut report = Reporter { rule, kind: Kind::ProxmoxCluster, findings: &mut findings };
         let finding = report.fault(format_args!("{}.addresses", declared.field()), value, message);
         finding.hint(format!("take that out of this pool, or waive {} if the networks are separate", rule.name));
         if let Some(rival) = rival {

@@ -1,7 +1,7 @@
 //! The ID by which Cluster API matches a Machine to its Node. It compares the two as text.
 
 use super::text::quoted;
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{KubeadmConfig, KubeadmConfigTemplate, KubeadmControlPlane, MachineDeployment, Reference};
 use crate::api::{AnyObject, Key, Kind, Meta, ProviderIdFormat, ProxmoxMachineTemplate};
 use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
@@ -23,7 +23,7 @@ spec: {providerIDFormat: Region, region: east}",
     check: needs_region,
 };
 
-fn needs_region(review: &Review, report: &mut Report) {
+fn needs_region(review: &Review, report: &mut Reporter) {
     let Some(cluster) = review.cluster().filter(|it| it.provider_id_format == ProviderIdFormat::Region) else { return };
     if CredentialSource::all_of_cluster("", cluster).iter().all(|(source, _)| source.region().is_none()) {
         report
@@ -126,7 +126,7 @@ fn fault(argument: &str, format: ProviderIdFormat, injected: Option<bool>) -> Op
     }
 }
 
-fn mismatch(review: &Review, report: &mut Report) {
+fn mismatch(review: &Review, report: &mut Reporter) {
     let (store, meta) = (review.store, review.meta());
     let format_of = |key: Option<Key>| Some(infrastructure_of(store, &key?)?.spec.provider_id_format);
     let (format, groups): (_, Vec<_>) = match review.object {

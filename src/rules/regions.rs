@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{listed, quoted, suggest};
-use super::{Level, MAX_FAULTS, Report, Review, Rule, Scope, access};
+use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope, access};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
 use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
 use crate::facts::{CredentialSource, infrastructure_of};
@@ -29,7 +29,7 @@ spec: {region: east}",
     check: region_unknown,
 };
 
-fn region_unknown(review: &Review, report: &mut Report) {
+fn region_unknown(review: &Review, report: &mut Reporter) {
     let namespace = &review.meta().namespace;
     let own = |name: &str| vec![(CredentialSource::Region(name.to_owned()), "region".to_owned())];
     let named = match (review.object, review.cluster(), review.machine()) {
@@ -78,7 +78,7 @@ spec:
     check: zone_unknown,
 };
 
-fn zone_unknown(review: &Review, report: &mut Report) {
+fn zone_unknown(review: &Review, report: &mut Reporter) {
     let meta = review.meta();
     let (mut clusters, named): (Vec<Key>, Vec<(String, &str)>) =
         match (review.get::<MachineDeployment>(), review.machine()) {
@@ -143,7 +143,7 @@ spec:
     check: zone_region_conflict,
 };
 
-fn zone_region_conflict(review: &Review, report: &mut Report) {
+fn zone_region_conflict(review: &Review, report: &mut Reporter) {
     let Some(region) = review.machine().and_then(|machine| given(&machine.region)) else { return };
     let mut conflicts = review.targets().iter().filter(|target| target.conflicting_region().is_some()).peekable();
     let Some(cluster) = conflicts.peek().and_then(|target| target.cluster) else { return };
@@ -187,7 +187,7 @@ spec:
     check: zone_in_use,
 };
 
-fn zone_in_use(review: &Review, report: &mut Report) {
+fn zone_in_use(review: &Review, report: &mut Reporter) {
     let (Some(new), Some(old)) = (review.get::<ProxmoxCluster>(), review.old().and_then(AnyObject::cluster_spec))
     else {
         return;
@@ -230,7 +230,7 @@ spec:
     check: zone_quorum,
 };
 
-fn zone_quorum(review: &Review, report: &mut Report) {
+fn zone_quorum(review: &Review, report: &mut Reporter) {
     let (store, meta) = (review.store, review.meta());
     let owner = || store.cluster_of(review.kind(), meta);
     let (field, cluster, plane) = if let Some(plane) = review.get::<KubeadmControlPlane>() {

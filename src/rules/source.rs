@@ -1,6 +1,6 @@
 //! Which VM a machine is cloned from.
 
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::{MachineSpec, given};
 
 pub const RULES: &[Rule] = &[CONFLICT, MISSING, TEMPLATE_PINS_VM];
@@ -38,7 +38,7 @@ spec:
     check: conflict,
 };
 
-fn conflict(review: &Review, report: &mut Report) {
+fn conflict(review: &Review, report: &mut Reporter) {
     let mut check = |holder: std::fmt::Arguments, has_selector: bool, node: &Option<String>, id: Option<i32>| {
         let others = match (has_selector, given(node), id) {
             (true, Some(_), Some(_)) => "sourceNode and templateID",
@@ -88,7 +88,7 @@ fn has_source(spec: &MachineSpec) -> bool {
     spec.template_selector.is_some() || (given(&spec.source_node).is_some() && spec.template_id >= Some(LOWEST_VMID))
 }
 
-fn missing(review: &Review, report: &mut Report) {
+fn missing(review: &Review, report: &mut Reporter) {
     let Some(machine) = review.machine().filter(|machine| !has_source(machine)) else { return };
     let Some(is_certain) = lacks_everywhere(review, has_source) else { return };
     let (field, message, hint) = match (given(&machine.source_node), machine.template_id) {
@@ -127,7 +127,7 @@ spec:
     check: template_pins_vm,
 };
 
-fn template_pins_vm(review: &Review, report: &mut Report) {
+fn template_pins_vm(review: &Review, report: &mut Reporter) {
     let Some(spec) = review.machine().filter(|_| review.kind().is_template()) else { return };
     let pins = [
         (

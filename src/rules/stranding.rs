@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Level, Report, Review, Rule, Scope};
+use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::{ClusterSpec, Kind, ProxmoxCluster, ProxmoxRegion, given};
 use crate::facts::{CredentialSource, MachineRecord};
 
@@ -48,14 +48,14 @@ spec:
     check: proxmox_changed,
 };
 
-fn proxmox_changed(review: &Review, report: &mut Report) {
+fn proxmox_changed(review: &Review, report: &mut Reporter) {
     let Some(old) = review.old() else { return };
-    let moves = match (old.get::<ProxmoxCluster>(), old.get::<ProxmoxRegion>()) {
-        (Some(old), _) => cluster_moves(review, old),
-        (_, Some(old)) => region_moves(review, old).into_iter().collect(),
+    let changes = match (old.get::<ProxmoxCluster>(), old.get::<ProxmoxRegion>()) {
+        (Some(old), _) => cluster_changes(review, old),
+        (_, Some(old)) => region_change(review, old).into_iter().collect(),
         _ => return,
     };
-    for (field, _, to) in moves.into_iter().filter(|(_, from, to)| review.same_proxmox(from, to) == Some(false)) {
+    for (field, _, to) in changes.into_iter().filter(|(_, from, to)| review.same_proxmox(from, to) == Some(false)) {
         report
             .fault(field, &to, format!("{to} leads to another Proxmox cluster than the one that holds the machines' VMs"))
             .hint("keep the credentials that lead to the VMs; to move, add a zone in the other region and replace the machines");
@@ -63,13 +63,13 @@ fn proxmox_changed(review: &Review, report: &mut Report) {
 }
 
 /// The field, and the sources before and after.
-type Move = (String, CredentialSource, CredentialSource);
+type SourceChange = (String, CredentialSource, CredentialSource);
 
 fn has_vm(machine: &MachineRecord) -> bool {
     machine.has_provider_id || machine.vmid.is_some() || machine.placement.is_some()
 }
 
-fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
+fn cluster_changes(review: &Review, old: &ProxmoxCluster) -> BTreeSet<SourceChange> {
     let (Some(new), Some(cluster)) = (review.cluster(), review.store.cluster_of(Kind::ProxmoxCluster, review.meta()))
     else {
         return BTreeSet::new();
@@ -95,7 +95,7 @@ fn cluster_moves(review: &Review, old: &ProxmoxCluster) -> BTreeSet<Move> {
     review.store.machines_of(&cluster).filter_map(moved).collect()
 }
 
-fn region_moves(review: &Review, old: &ProxmoxRegion) -> Option<Move> {
+fn region_change(review: &Review, old: &ProxmoxRegion) -> Option<SourceChange> {
     let (name, secret) = (&old.metadata.name, review.get::<ProxmoxRegion>()?.spec.credentials_ref.key(""));
     let is_here = |machine: &Arc<MachineRecord>| machine.placed_region() == Some(name);
     (secret != old.spec.credentials_ref.key("") && review.store.machines().any(is_here))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::text::quoted;
-use super::{Level, Policy, Report, Review, Rule, Scope};
+use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Cluster;
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachine, names};
 use crate::facts::Facts;
@@ -98,7 +98,7 @@ metadata:
     check: unknown,
 };
 
-fn unknown(review: &Review, report: &mut Report) {
+fn unknown(review: &Review, report: &mut Reporter) {
     let named = annotations(review.object).flat_map(|(holder, text)| names_in(text).map(move |name| (holder, name)));
     for (holder, name) in named.take(100) {
         let (message, hint) = match super::find(name) {

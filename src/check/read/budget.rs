@@ -4,7 +4,7 @@
 //! kind that we pass over. What is past the limit is therefore read, counted and dropped, and the tree says that it was
 //! cut. The items of a list that was cut can be had one at a time, by reading the document again.
 
-use super::tree::{Children, Content, Entry, Node};
+use super::tree::{Children, Content, MapEntry, Node};
 use crate::check::limits;
 
 /// What tells the kind of an object, and so is kept past the limit too.
@@ -83,7 +83,7 @@ impl<'v> Budget<'v> {
         if is_kept { list.items.all.push(item) } else { list.items.size.is_cut = true }
     }
 
-    pub fn add_entry<'a>(&mut self, map: &mut Children<Entry<'a>>, mut entry: Entry<'a>) {
+    pub fn add_entry<'a>(&mut self, map: &mut Children<MapEntry<'a>>, mut entry: MapEntry<'a>) {
         map.size.add(&entry.key, entry.value.size());
         if self.spend() {
             return map.all.push(entry);

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, ScalarStyle, StructureStyle};
 
-use super::Unreadable;
-use super::tree::Span;
+use super::ReadError;
+use super::tree::ByteRange;
 
 /// To kubectl, the colon that ends `[fd00::]` is part of the word. Each such colon becomes a character that the
 /// document does not use, which is returned, to be turned back in the words read.
@@ -61,8 +61,8 @@ pub struct Lint {
 
 impl Lint {
     /// Offsets are those of `text`.
-    pub fn check(&mut self, text: &str, event: &Event, span: Span) -> Result<(), Unreadable> {
-        let refuse = |at, what: &str, hint| Err(Unreadable::new(at, format!("kubectl cannot read {what}")).hint(hint));
+    pub fn check(&mut self, text: &str, event: &Event, span: ByteRange) -> Result<(), ReadError> {
+        let refuse = |at, what: &str, hint| Err(ReadError::new(at, format!("kubectl cannot read {what}")).hint(hint));
         let gap = text.get(self.seen..span.start).filter(|_| self.brackets == 0).unwrap_or_default();
         if gap.contains('\t')
             && let Some(at) = gap.find("\n\t").or(gap.strip_suffix("-\t").map(str::len))

@@ -4,23 +4,23 @@
 //! hiding the others, and lets a document be parsed again alone when a finding needs its position.
 
 use super::budget::Budget;
-use super::tree::{Node, Span};
-use super::{Unreadable, json, yaml};
+use super::tree::{ByteRange, Node};
+use super::{ReadError, json, yaml};
 
 /// Where a document stands in its file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Document {
-    pub span: Span,
+    pub span: ByteRange,
     is_json: bool,
 }
 
 impl Document {
-    /// The tree of a document that a [`Reader`] has read before.
+    /// The tree of a document that a [`DocumentReader`] has read before.
     pub fn reread(self, text: &str) -> Option<Node<'_>> {
         self.parse(text, &mut yaml::Expansion::default()).ok()
     }
 
-    fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<Node<'a>, Unreadable> {
+    fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<Node<'a>, ReadError> {
         self.parse_within(text, expansion, &mut Budget::default())
     }
 
@@ -29,7 +29,7 @@ impl Document {
         text: &'a str,
         expansion: &mut yaml::Expansion,
         budget: &mut Budget,
-    ) -> Result<Node<'a>, Unreadable> {
+    ) -> Result<Node<'a>, ReadError> {
         if self.is_json {
             json::parse(text, self.span, budget)
         } else {
@@ -38,7 +38,7 @@ impl Document {
     }
 
     /// Visits the objects of this document, whose tree is `root`, in order: itself, or the items of a `List`.
-    pub fn each_item(self, text: &str, root: &Node, visit: &mut dyn FnMut(&Item)) -> Result<(), Unreadable> {
+    pub fn each_item(self, text: &str, root: &Node, visit: &mut dyn FnMut(&Item)) -> Result<(), ReadError> {
         let whole = Item::new(root);
         let Some(list) = Some(root).filter(|root| root.as_list().is_some()).or(whole.list()) else {
             visit(&whole);
@@ -55,7 +55,7 @@ impl Document {
             self.parse_within(text, &mut yaml::Expansion::default(), &mut budget)?;
             // An alias stood in the list's place.
             if !budget.has_streamed() {
-                return Err(Unreadable::too_large(root.span.start));
+                return Err(ReadError::too_large(root.span.start));
             }
         } else {
             list.as_list().unwrap_or_default().iter().for_each(take);
@@ -65,7 +65,7 @@ impl Document {
 }
 
 /// A file's documents, one at a time.
-pub struct Reader<'a> {
+pub struct DocumentReader<'a> {
     text: &'a str,
     at: usize,
     /// How many JSON values were read; `None` once the file is known to be YAML.
@@ -73,14 +73,14 @@ pub struct Reader<'a> {
     expansion: yaml::Expansion,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> DocumentReader<'a> {
     pub fn new(text: &'a str) -> Self {
         let json_values = text.trim_start().starts_with('{').then_some(0);
         Self { text, at: 0, json_values, expansion: yaml::Expansion::default() }
     }
 
     fn take(&mut self, end: usize, is_json: bool) -> Document {
-        Document { span: Span { start: std::mem::replace(&mut self.at, end), end }, is_json }
+        Document { span: ByteRange { start: std::mem::replace(&mut self.at, end), end }, is_json }
     }
 
     fn next_json(&mut self, count: usize) -> <Self as Iterator>::Item {
@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         let document = self.take(self.at + length, false);
         let after_dashes = rest.strip_prefix("---").and_then(|rest| rest.split('\n').next()).unwrap_or_default().trim();
         if !after_dashes.is_empty() && !after_dashes.starts_with('#') {
-            let error = Unreadable::new(document.span.start, "kubectl allows only a comment after `---`");
+            let error = ReadError::new(document.span.start, "kubectl allows only a comment after `---`");
             return (document, Err(error.hint("put `---` on a line of its own")));
         }
         // Between documents the separator's line is dropped unread, so that even `---#` is one.
@@ -120,8 +120,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> Iterator for Reader<'a> {
-    type Item = (Document, Result<Node<'a>, Unreadable>);
+impl<'a> Iterator for DocumentReader<'a> {
+    type Item = (Document, Result<Node<'a>, ReadError>);
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.text[self.at..].trim_start().is_empty() {
@@ -165,11 +165,11 @@ impl<'t> Item<'t> {
     }
 }
 
-fn flatten(item: &Item, visit: &mut dyn FnMut(&Item)) -> Result<(), Unreadable> {
+fn flatten(item: &Item, visit: &mut dyn FnMut(&Item)) -> Result<(), ReadError> {
     match item.list() {
         // Streaming each inner List too would parse the document once more for every one of them.
         Some(list) if list.size().is_cut => {
-            Err(Unreadable::too_large(item.node.span.start).hint("take this List out of the List that holds it"))
+            Err(ReadError::too_large(item.node.span.start).hint("take this List out of the List that holds it"))
         }
         Some(list) => list.as_list().unwrap_or_default().iter().try_for_each(|node| flatten(&item.child(node), visit)),
         None => {

@@ -4,25 +4,25 @@ use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
-use super::Unreadable;
+use super::ReadError;
 use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{Children, Content, Entry, Node, Span};
+use super::tree::{ByteRange, Children, Content, MapEntry, Node};
 use crate::check::limits;
 
 /// Where the JSON value that begins at `start` ends.
-pub fn end_of_value(text: &str, start: usize) -> Result<usize, Unreadable> {
+pub fn end_of_value(text: &str, start: usize) -> Result<usize, ReadError> {
     let rest = &text[start..];
     let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
     let Some(Err(error)) = values.next() else { return Ok(start + values.byte_offset()) };
     let line: usize = rest.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
-    Err(Unreadable::new(start + line + error.column().saturating_sub(1), format!("not valid JSON: {cause}")))
+    Err(ReadError::new(start + line + error.column().saturating_sub(1), format!("not valid JSON: {cause}")))
 }
 
 /// Reads a value that [`end_of_value`] has accepted.
-pub fn parse<'a>(text: &'a str, span: Span, budget: &mut Budget) -> Result<Node<'a>, Unreadable> {
+pub fn parse<'a>(text: &'a str, span: ByteRange, budget: &mut Budget) -> Result<Node<'a>, ReadError> {
     Cursor { text: &text[..span.end], at: span.start }.node(0, budget)
 }
 
@@ -48,15 +48,15 @@ impl<'a> Cursor<'a> {
         closes
     }
 
-    fn since(&self, start: usize) -> Span {
-        Span { start, end: self.at }
+    fn since(&self, start: usize) -> ByteRange {
+        ByteRange { start, end: self.at }
     }
 
-    fn node(&mut self, depth: usize, budget: &mut Budget) -> Result<Node<'a>, Unreadable> {
+    fn node(&mut self, depth: usize, budget: &mut Budget) -> Result<Node<'a>, ReadError> {
         let first = self.peek();
         let start = self.at;
         let content = match first {
-            Some(b'[' | b'{') if depth >= limits::DEPTH => return Err(Unreadable::too_deep(start)),
+            Some(b'[' | b'{') if depth >= limits::DEPTH => return Err(ReadError::too_deep(start)),
             Some(b'[') => {
                 self.at += 1;
                 let mut list = budget.open_list(start);
@@ -73,7 +73,7 @@ impl<'a> Cursor<'a> {
                     let key_start = self.at;
                     let (key, key_span) = (self.string()?, self.since(key_start));
                     let value = self.node(depth + 1, budget)?;
-                    budget.add_entry(&mut entries, Entry { key, key_span, value, merged: false });
+                    budget.add_entry(&mut entries, MapEntry { key, key_span, value, merged: false });
                 }
                 return Ok(Node::map(self.since(start), entries));
             }
@@ -82,7 +82,7 @@ impl<'a> Cursor<'a> {
                 self.skip_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'));
                 // JSON's literals are a subset of YAML's.
                 match Scalar::plain(self.text[start..self.at].into()).into_value() {
-                    Ok(Content::String(_)) | Err(_) => return Err(Unreadable::new(start, "the number is too large")),
+                    Ok(Content::String(_)) | Err(_) => return Err(ReadError::new(start, "the number is too large")),
                     Ok(content) => content,
                 }
             }
@@ -90,7 +90,7 @@ impl<'a> Cursor<'a> {
         Ok(Node { span: self.since(start), content })
     }
 
-    fn string(&mut self) -> Result<Cow<'a, str>, Unreadable> {
+    fn string(&mut self) -> Result<Cow<'a, str>, ReadError> {
         let (start, bytes) = (self.at, self.text.as_bytes());
         self.at += 1;
         while bytes[self.at] != b'"' {
@@ -103,6 +103,6 @@ impl<'a> Cursor<'a> {
         }
         serde_json::from_str::<String>(quoted)
             .map(Cow::Owned)
-            .map_err(|_| Unreadable::new(start, "the string escapes half of a surrogate pair"))
+            .map_err(|_| ReadError::new(start, "the string escapes half of a surrogate pair"))
     }
 }

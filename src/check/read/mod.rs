@@ -13,20 +13,20 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
-pub use documents::{Document, Item, Reader};
+pub use documents::{Document, DocumentReader, Item};
 pub use text::Text;
-pub use tree::Span;
+pub use tree::ByteRange;
 
 /// Why a file, or one document of it, cannot be read. The message never quotes the file, which may hold a secret.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Unreadable {
+pub struct ReadError {
     pub message: String,
     pub hint: Option<&'static str>,
     /// The byte offset in the decoded text.
     pub at: usize,
 }
 
-impl Unreadable {
+impl ReadError {
     pub fn new(at: usize, message: impl Into<String>) -> Self {
         Self { message: message.into(), hint: None, at }
     }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::check::limits;
 
-fn read(text: &str) -> Vec<Result<Value, Unreadable>> {
-    Reader::new(text).map(|(_, tree)| tree.map(|tree| tree.to_json())).collect()
+fn read(text: &str) -> Vec<Result<Value, ReadError>> {
+    DocumentReader::new(text).map(|(_, tree)| tree.map(|tree| tree.to_json())).collect()
 }
 
 fn one(text: &str) -> Value {
@@ -18,7 +18,7 @@ fn refusal(text: &str) -> String {
 }
 
 fn located<'a>(text: &'a str, field: &str) -> &'a str {
-    let span = Reader::new(text).next().unwrap().1.unwrap().locate(field, false);
+    let span = DocumentReader::new(text).next().unwrap().1.unwrap().locate(field, false);
     &text[span.start..span.end]
 }
 
@@ -52,7 +52,7 @@ fn a_merge_overrides_what_is_above_it_and_the_first_merged_map_wins() {
 fn a_repeated_key_keeps_the_last_value_and_is_noticed_unless_merged() {
     let text = "a: &a {p: 1}\nb: [{<<: *a, p: 2, q: 1, q: 2}]";
     assert_eq!(one(text)["b"], json!([{"p": 2, "q": 2}]));
-    assert_eq!(Reader::new(text).next().unwrap().1.unwrap().repeated_fields(), ["b[0].q"]);
+    assert_eq!(DocumentReader::new(text).next().unwrap().1.unwrap().repeated_fields(), ["b[0].q"]);
 }
 
 #[test]
@@ -101,8 +101,8 @@ fn lists_are_flattened_and_lend_their_kind() {
 }
 
 /// What `describe` says of each object of the first document.
-fn objects<T>(text: &str, describe: impl Fn(&Item) -> T) -> Result<Vec<T>, Unreadable> {
-    let (document, tree) = Reader::new(text).next().unwrap();
+fn objects<T>(text: &str, describe: impl Fn(&Item) -> T) -> Result<Vec<T>, ReadError> {
+    let (document, tree) = DocumentReader::new(text).next().unwrap();
     let mut found = Vec::new();
     document.each_item(text, &tree?, &mut |item| found.push(describe(item)))?;
     Ok(found)
@@ -214,7 +214,7 @@ proptest! {
         "---", "...", "#", "|", ">", "? ", "!!int ", "1", "{\"a\":", "\u{FEFF}", "%",
     ]), 0..24)) {
         let text = pieces.concat();
-        for (document, tree) in Reader::new(&text) {
+        for (document, tree) in DocumentReader::new(&text) {
             match tree {
                 Ok(tree) => {
                     let span = tree.locate("a[0].a", false);

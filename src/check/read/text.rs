@@ -3,7 +3,7 @@
 use std::str::Utf8Chunk;
 use std::sync::OnceLock;
 
-use super::Unreadable;
+use super::ReadError;
 use crate::check::limits;
 
 /// Bytes between two remembered positions: a lookup stays cheap even in a file that is one long line.
@@ -20,17 +20,17 @@ pub struct Text {
 
 impl Text {
     /// Like kubectl, follows a byte order mark, and reads bytes that are not UTF-8 as U+FFFD.
-    pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Unreadable> {
+    pub fn decode(mut bytes: Vec<u8>) -> Result<Self, ReadError> {
         let within_limit = |length: usize| {
             if length <= limits::FILE_BYTES {
                 return Ok(());
             }
             let message = format!("the file is larger than the limit of {} MiB", limits::FILE_BYTES >> 20);
-            Err(Unreadable::new(0, message).hint("split it: files that are checked together see each other"))
+            Err(ReadError::new(0, message).hint("split it: files that are checked together see each other"))
         };
         within_limit(bytes.len())?;
         let refuse = |encoding| {
-            Err(Unreadable::new(0, format!("the file is {encoding}, which kubectl cannot read"))
+            Err(ReadError::new(0, format!("the file is {encoding}, which kubectl cannot read"))
                 .hint("save it as UTF-8 text"))
         };
         let text = match bytes.as_slice() {

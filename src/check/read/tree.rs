@@ -13,20 +13,20 @@ const LONGEST_PATH: usize = 1000;
 
 /// Byte offsets in a file's decoded text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Span {
+pub struct ByteRange {
     pub start: usize,
     pub end: usize,
 }
 
-impl Span {
-    pub fn contains(self, other: Span) -> bool {
+impl ByteRange {
+    pub fn contains(self, other: ByteRange) -> bool {
         self.start <= other.start && other.end <= self.end
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct Node<'a> {
-    pub span: Span,
+    pub span: ByteRange,
     pub content: Content<'a>,
 }
 
@@ -38,7 +38,7 @@ pub enum Content<'a> {
     String(Cow<'a, str>),
     List(Rc<Children<Node<'a>>>),
     /// In the order written; of two entries with one key, the later counts.
-    Map(Rc<Children<Entry<'a>>>),
+    Map(Rc<Children<MapEntry<'a>>>),
 }
 
 #[derive(Debug)]
@@ -61,9 +61,9 @@ impl<T> Children<T> {
 }
 
 #[derive(Debug, Clone)]
-pub struct Entry<'a> {
+pub struct MapEntry<'a> {
     pub key: Cow<'a, str>,
-    pub key_span: Span,
+    pub key_span: ByteRange,
     pub value: Node<'a>,
     /// Brought in by `<<`, where overriding is the purpose.
     pub merged: bool,
@@ -89,11 +89,11 @@ impl Size {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn list(span: Span, items: Children<Node<'a>>) -> Self {
+    pub(super) fn list(span: ByteRange, items: Children<Node<'a>>) -> Self {
         Node { span, content: Content::List(items.close()) }
     }
 
-    pub(super) fn map(span: Span, entries: Children<Entry<'a>>) -> Self {
+    pub(super) fn map(span: ByteRange, entries: Children<MapEntry<'a>>) -> Self {
         Node { span, content: Content::Map(entries.close()) }
     }
 
@@ -106,7 +106,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub(super) fn entries(&self) -> &[Entry<'a>] {
+    pub(super) fn entries(&self) -> &[MapEntry<'a>] {
         if let Content::Map(entries) = &self.content { &entries.all } else { &[] }
     }
 
@@ -138,7 +138,7 @@ impl<'a> Node<'a> {
     /// Where to point for a field: at a scalar, also one alone in a list, else at its key; for an absent field, at the
     /// nearest key above it. The answer never leaves this node's own text, so what an alias took from elsewhere
     /// is shown at the alias.
-    pub fn locate(&self, field: &str, prefer_key: bool) -> Span {
+    pub fn locate(&self, field: &str, prefer_key: bool) -> ByteRange {
         let first_key = |node: &Node| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
         let kind = self.entries().iter().rfind(|entry| entry.key == "kind").map(|entry| entry.value.span);
         let mut best = kind.filter(|span| self.span.contains(*span)).unwrap_or(self.span);
@@ -169,7 +169,7 @@ impl<'a> Node<'a> {
     }
 
     /// The child that `field` begins with, its key's place, and the rest of the path.
-    fn step<'p>(&self, field: &'p str) -> Option<(Option<Span>, &Node<'a>, &'p str)> {
+    fn step<'p>(&self, field: &'p str) -> Option<(Option<ByteRange>, &Node<'a>, &'p str)> {
         if let Some(items) = self.as_list() {
             let (index, rest) = path::strip_index(field)?;
             return Some((None, items.get(index)?, rest));
@@ -183,20 +183,20 @@ impl<'a> Node<'a> {
     /// The fields that are written twice in one map.
     pub fn repeated_fields(&self) -> Vec<String> {
         let mut found = Vec::new();
-        self.find_repeated(&path::Trail::Root, &mut found);
+        self.find_repeated(&path::PathRef::Root, &mut found);
         found
     }
 
-    fn find_repeated(&self, trail: &path::Trail, found: &mut Vec<String>) {
+    fn find_repeated(&self, path: &path::PathRef, found: &mut Vec<String>) {
         for (index, item) in self.as_list().unwrap_or_default().iter().enumerate() {
-            item.find_repeated(&trail.index(index), found);
+            item.find_repeated(&path.index(index), found);
         }
         let mut seen = HashSet::new();
         for entry in self.entries().iter().rev().filter(|entry| !entry.merged) {
             if seen.insert(entry.key.as_ref()) {
-                entry.value.find_repeated(&trail.key(&entry.key), found);
+                entry.value.find_repeated(&path.key(&entry.key), found);
             } else if found.len() < crate::check::limits::FINDINGS {
-                found.push(path::shorten(&trail.key(&entry.key).to_string(), LONGEST_PATH));
+                found.push(path::shorten(&path.key(&entry.key).to_string(), LONGEST_PATH));
             }
         }
     }

@@ -7,8 +7,8 @@ use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, Scal
 
 use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{Children, Content, Entry, Node, Span};
-use super::{Unreadable, dialect};
+use super::tree::{ByteRange, Children, Content, MapEntry, Node};
+use super::{ReadError, dialect};
 use crate::check::limits;
 
 /// Each mend parses the document again, so there is an end to them.
@@ -27,14 +27,14 @@ pub fn parse<'a>(
     offset: usize,
     expansion: &mut Expansion,
     budget: &mut Budget,
-) -> Result<Node<'a>, Unreadable> {
+) -> Result<Node<'a>, ReadError> {
     if let Some((at, character)) = text.char_indices().find(|(_, character)| !is_printable(*character)) {
         let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
-        return Err(Unreadable::new(offset + at, message).hint("delete it"));
+        return Err(ReadError::new(offset + at, message).hint("delete it"));
     }
     if let Some(at) = text.find("\r---") {
         let error =
-            Unreadable::new(offset + at + 1, "the lines end in CR alone, so kubectl would ignore all that follows");
+            ReadError::new(offset + at + 1, "the lines end in CR alone, so kubectl would ignore all that follows");
         return Err(error.hint("save the file with LF or CRLF line ends"));
     }
     let mut patched = Cow::Borrowed(text);
@@ -60,10 +60,10 @@ fn is_printable(character: char) -> bool {
     matches!(character, ' '..='~' | '\n' | '\r' | '\t' | '\u{85}' | '\u{A0}'..='\u{FFFD}' | '\u{10000}'..)
 }
 
-fn explain(error: &ScanError, text: &str, at: usize) -> Unreadable {
-    let unreadable = Unreadable::new(at, format!("not valid YAML: {}", error.info()));
+fn explain(error: &ScanError, text: &str, at: usize) -> ReadError {
+    let unreadable = ReadError::new(at, format!("not valid YAML: {}", error.info()));
     match error.kind() {
-        ErrorKind::RecursionLimitExceeded => Unreadable::too_deep(at),
+        ErrorKind::RecursionLimitExceeded => ReadError::too_deep(at),
         _ if text.contains('\u{A0}') => unreadable.hint("the document holds no-break spaces (U+00A0); use plain ones"),
         ErrorKind::UnexpectedCharacter { character: '`' } => unreadable.hint("remove the Markdown around the YAML"),
         ErrorKind::UnknownAnchor => unreadable.hint("an anchor must come before its alias, in the same document"),
@@ -101,7 +101,7 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         expansion: &'e mut Expansion,
         budget: &'e mut Budget<'v>,
         keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
-    ) -> (Result<Node<'a>, Unreadable>, Option<ScanError>) {
+    ) -> (Result<Node<'a>, ReadError>, Option<ScanError>) {
         let mut options = parser::Options::default();
         options.set_emit_comments(false);
         options.bom_inside_document_as_content = true;
@@ -121,7 +121,7 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         (builder.root(), builder.failure)
     }
 
-    fn root(&mut self) -> Result<Node<'a>, Unreadable> {
+    fn root(&mut self) -> Result<Node<'a>, ReadError> {
         loop {
             match self.next()? {
                 (Event::StreamStart | Event::DocumentStart(..), _) => {}
@@ -137,67 +137,67 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         }
     }
 
-    fn next(&mut self) -> Result<(Event<'s>, Span), Unreadable> {
+    fn next(&mut self) -> Result<(Event<'s>, ByteRange), ReadError> {
         let (event, span) = match self.parser.next() {
             Some(Ok(event)) => event,
             other => {
                 self.failure = other.and_then(Result::err);
-                return Err(Unreadable::new(self.offset, "the document ends too early"));
+                return Err(ReadError::new(self.offset, "the document ends too early"));
             }
         };
         let bytes = span.byte_range().unwrap_or_default();
-        let span = Span { start: bytes.start, end: bytes.end.max(bytes.start) };
-        self.lint.check(self.text, &event, span).map_err(|error| Unreadable { at: self.offset + error.at, ..error })?;
-        Ok((event, Span { start: self.offset + span.start, end: self.offset + span.end }))
+        let span = ByteRange { start: bytes.start, end: bytes.end.max(bytes.start) };
+        self.lint.check(self.text, &event, span).map_err(|error| ReadError { at: self.offset + error.at, ..error })?;
+        Ok((event, ByteRange { start: self.offset + span.start, end: self.offset + span.end }))
     }
 
-    fn node(&mut self, event: Event<'s>, span: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+    fn node(&mut self, event: Event<'s>, span: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
         let read_before = self.budget.read();
         let (anchor, node) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let scalar = resolve((self.keep)(text), style, tag.as_deref(), span)?;
-                (anchor, Node { span, content: scalar.into_value().map_err(|why| Unreadable::new(span.start, why))? })
+                (anchor, Node { span, content: scalar.into_value().map_err(|why| ReadError::new(span.start, why))? })
             }
             Event::Alias(anchor) => return self.alias(anchor, span, depth),
-            _ if depth >= limits::DEPTH => return Err(Unreadable::too_deep(span.start)),
+            _ if depth >= limits::DEPTH => return Err(ReadError::too_deep(span.start)),
             Event::SequenceStart(_, anchor, _) => (anchor, self.list(span, depth + 1)?),
             Event::MappingStart(_, anchor, _) => (anchor, self.map(span, depth + 1)?),
-            _ => return Err(Unreadable::new(span.start, "not valid YAML: expected a value")),
+            _ => return Err(ReadError::new(span.start, "not valid YAML: expected a value")),
         };
         if anchor != 0 {
             self.anchored += 1 + (self.budget.read() - read_before).min(limits::OBJECT_VALUES);
             if self.anchored > limits::ANCHOR_VALUES {
                 let message =
                     format!("anchors hold more than the limit of {} values for one document", limits::ANCHOR_VALUES);
-                return Err(Unreadable::new(span.start, message));
+                return Err(ReadError::new(span.start, message));
             }
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+    fn alias(&mut self, anchor: usize, span: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
         let target =
-            self.anchors.get(&anchor).ok_or_else(|| Unreadable::new(span.start, "an anchor contains itself"))?;
+            self.anchors.get(&anchor).ok_or_else(|| ReadError::new(span.start, "an anchor contains itself"))?;
         let size = target.size();
         if depth + size.depth > limits::DEPTH {
-            return Err(Unreadable::too_deep(span.start));
+            return Err(ReadError::too_deep(span.start));
         }
         self.expansion.values += size.values;
         self.expansion.bytes += size.bytes;
         if self.expansion.values > limits::ALIAS_VALUES || self.expansion.bytes > limits::ALIAS_BYTES {
             let (values, mebibytes) = (limits::ALIAS_VALUES, limits::ALIAS_BYTES >> 20);
             let message = format!("aliases expand past the limit of {values} values or {mebibytes} MiB for one file");
-            return Err(Unreadable::new(span.start, message));
+            return Err(ReadError::new(span.start, message));
         }
         Ok(Node { span, content: target.content.clone() })
     }
 
-    fn list(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+    fn list(&mut self, open: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
         let mut list = self.budget.open_list(open.start);
         loop {
             match self.next()? {
-                (Event::SequenceEnd, close) => return Ok(Node::list(Span { end: close.end, ..open }, list.items)),
+                (Event::SequenceEnd, close) => return Ok(Node::list(ByteRange { end: close.end, ..open }, list.items)),
                 (event, span) => {
                     let item = self.node(event, span, depth)?;
                     self.budget.add_item(&mut list, item);
@@ -206,25 +206,25 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         }
     }
 
-    fn map(&mut self, open: Span, depth: usize) -> Result<Node<'a>, Unreadable> {
+    fn map(&mut self, open: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
         let mut entries = Children::default();
         loop {
             let (event, key_span) = self.next()?;
             if event == Event::MappingEnd {
-                return Ok(Node::map(Span { end: key_span.end, ..open }, entries));
+                return Ok(Node::map(ByteRange { end: key_span.end, ..open }, entries));
             }
             let key = if is_merge_key(&event) { None } else { Some(self.key(event, key_span, depth)?) };
             let (event, span) = self.next()?;
             let is_alias = event.is_alias();
             let value = self.node(event, span, depth)?;
             match key {
-                Some(key) => self.budget.add_entry(&mut entries, Entry { key, key_span, value, merged: false }),
+                Some(key) => self.budget.add_entry(&mut entries, MapEntry { key, key_span, value, merged: false }),
                 None => merge(&mut entries, &value, is_alias, self.budget)?,
             }
         }
     }
 
-    fn key(&mut self, event: Event<'s>, span: Span, depth: usize) -> Result<Cow<'a, str>, Unreadable> {
+    fn key(&mut self, event: Event<'s>, span: ByteRange, depth: usize) -> Result<Cow<'a, str>, ReadError> {
         let scalar = match event {
             Event::Scalar(text, style, 0, tag) => resolve((self.keep)(text), style, tag.as_deref(), span)?,
             other => match self.node(other, span, depth)?.content {
@@ -233,11 +233,11 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
                 Content::Number(number) => Scalar::String(number.to_string().into()),
                 Content::String(text) => Scalar::String(text),
                 Content::List(_) | Content::Map(_) => {
-                    return Err(Unreadable::new(span.start, "a key is a list or a map"));
+                    return Err(ReadError::new(span.start, "a key is a list or a map"));
                 }
             },
         };
-        scalar.into_key().map_err(|why| Unreadable::new(span.start, why))
+        scalar.into_key().map_err(|why| ReadError::new(span.start, why))
     }
 }
 
@@ -245,12 +245,12 @@ fn resolve<'a>(
     text: Cow<'a, str>,
     style: ScalarStyle,
     tag: Option<&Tag>,
-    span: Span,
-) -> Result<Scalar<'a>, Unreadable> {
+    span: ByteRange,
+) -> Result<Scalar<'a>, ReadError> {
     match tag {
         None if style == ScalarStyle::Plain => Ok(Scalar::plain(text)),
         None => Ok(Scalar::String(text)),
-        Some(tag) => Scalar::tagged(&standard_name(tag), text).map_err(|why| Unreadable::new(span.start, why)),
+        Some(tag) => Scalar::tagged(&standard_name(tag), text).map_err(|why| ReadError::new(span.start, why)),
     }
 }
 
@@ -269,18 +269,18 @@ fn is_merge_key(event: &Event) -> bool {
 
 /// A merge overrides the keys written above it, and of several merged maps the first wins.
 fn merge<'a>(
-    entries: &mut Children<Entry<'a>>,
+    entries: &mut Children<MapEntry<'a>>,
     value: &Node<'a>,
     is_alias: bool,
     budget: &mut Budget,
-) -> Result<(), Unreadable> {
+) -> Result<(), ReadError> {
     entries.size.is_cut |= value.size().is_cut;
     let sources = value.as_list().filter(|_| !is_alias).unwrap_or(std::slice::from_ref(value));
     for source in sources.iter().rev() {
         if !matches!(source.content, Content::Map(_)) {
-            return Err(Unreadable::new(source.span.start, "`<<` takes a map or a list of maps"));
+            return Err(ReadError::new(source.span.start, "`<<` takes a map or a list of maps"));
         }
-        source.entries().iter().for_each(|entry| budget.add_entry(entries, Entry { merged: true, ..entry.clone() }));
+        source.entries().iter().for_each(|entry| budget.add_entry(entries, MapEntry { merged: true, ..entry.clone() }));
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use super::{Report, inert};
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for finding in &report.findings {
-        let place = &finding.place;
-        let file = inert::text(&place.file).replace('%', "%25").replace(':', "%3A").replace(',', "%2C");
+        let location = &finding.location;
+        let file = inert::text(&location.file).replace('%', "%25").replace(':', "%3A").replace(',', "%2C");
         let mut lines = finding.lines();
         lines.extend(finding.other_end.iter().map(|end| format!("Other end: {}:{}", inert::text(&end.file), end.line)));
         let message = lines.join("\n").replace('%', "%25").replace('\n', "%0A");
@@ -15,9 +15,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             out,
             "::{} file={file},line={},col={},endColumn={},title={}::{message}",
             finding.severity(),
-            place.line,
-            place.column,
-            place.end_column,
+            location.line,
+            location.column,
+            location.end_column,
             finding.rule,
         )?;
     }

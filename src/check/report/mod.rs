@@ -2,7 +2,7 @@
 
 mod github;
 mod inert;
-mod place;
+mod location;
 mod sarif;
 mod text;
 
@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-pub use self::place::Place;
+pub use self::location::Location;
 use crate::rules::Level;
 
 /// What the CRD's schema, or the API server itself, refuses.
@@ -37,7 +37,7 @@ pub enum Format {
 
 /// The serialized form is public: `check --output json` and `POST /v1/check`.
 #[derive(Debug, Clone, Serialize)]
-pub struct Finding {
+pub struct Diagnostic {
     pub rule: &'static str,
     #[serde(serialize_with = "serialize_level")]
     pub level: Level,
@@ -48,17 +48,17 @@ pub struct Finding {
     pub message: String,
     pub hint: String,
     #[serde(flatten)]
-    pub place: Place,
+    pub location: Location,
     /// The other end of a conflict.
     #[serde(skip)]
-    pub other_end: Option<Place>,
+    pub other_end: Option<Location>,
 }
 
 fn serialize_level<S: serde::Serializer>(level: &Level, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(level.as_str())
 }
 
-impl Finding {
+impl Diagnostic {
     /// The level, as SARIF and GitHub both call it.
     fn severity(&self) -> &'static str {
         if self.level == Level::Deny { "error" } else { "warning" }
@@ -84,7 +84,7 @@ impl Finding {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Diagnostic>,
     /// There was more to say than the limits allow.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
@@ -98,7 +98,7 @@ pub struct Report {
 impl Report {
     /// 2 if something could not be read, else 1 if something is denied (or, when `strict`, warned of), else 0.
     pub fn exit_status(&self, strict: bool) -> u8 {
-        let status = |finding: &Finding| match finding.rule {
+        let status = |finding: &Diagnostic| match finding.rule {
             UNREADABLE => 2,
             _ => u8::from(strict || finding.level == Level::Deny),
         };

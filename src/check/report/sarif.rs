@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Finding, Place, Report, SCHEMA, UNREADABLE, UNRENDERED};
+use super::{Diagnostic, Location, Report, SCHEMA, UNREADABLE, UNRENDERED};
 
 pub fn log(report: &Report) -> Value {
     let rules: BTreeSet<_> = report.findings.iter().map(|finding| finding.rule).collect();
@@ -36,24 +36,24 @@ fn escaped(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}").replace("](", "\\](")
 }
 
-fn result(finding: &Finding) -> Value {
+fn result(finding: &Diagnostic) -> Value {
     let mut result = json!({
         "ruleId": finding.rule,
         "level": finding.severity(),
         "message": {"text": escaped(&finding.lines().join("\n"))},
-        "locations": [{"physicalLocation": location(&finding.place)}],
+        "locations": [{"physicalLocation": physical_location(&finding.location)}],
     });
-    if let Some(place) = &finding.other_end {
+    if let Some(location) = &finding.other_end {
         result["relatedLocations"] =
-            json!([{"physicalLocation": location(place), "message": {"text": "The other end"}}]);
+            json!([{"physicalLocation": physical_location(location), "message": {"text": "The other end"}}]);
     }
     result
 }
 
-fn location(place: &Place) -> Value {
+fn physical_location(location: &Location) -> Value {
     json!({
-        "artifactLocation": {"uri": uri(&place.file)},
-        "region": {"startLine": place.line, "startColumn": place.column, "endColumn": place.end_column},
+        "artifactLocation": {"uri": uri(&location.file)},
+        "region": {"startLine": location.line, "startColumn": location.column, "endColumn": location.end_column},
     })
 }
 

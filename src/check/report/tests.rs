@@ -1,16 +1,21 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::check::read::{Span, Text};
+use crate::check::read::{ByteRange, Text};
 
-fn place(file: &str, source: &str, marked: &str) -> Place {
+fn location(file: &str, source: &str, marked: &str) -> Location {
     let start = source.find(marked).unwrap();
     let text = Text::decode(source.into()).unwrap();
-    Place::new(file, &text, Span { start, end: start + marked.len() }, Some(Span { start: 0, end: source.len() }))
+    Location::new(
+        file,
+        &text,
+        ByteRange { start, end: start + marked.len() },
+        Some(ByteRange { start: 0, end: source.len() }),
+    )
 }
 
-fn report(message: &str, place: Place, other_end: Option<Place>) -> Report {
-    let finding = Finding {
+fn report(message: &str, location: Location, other_end: Option<Location>) -> Report {
+    let finding = Diagnostic {
         rule: SCHEMA,
         level: Level::Deny,
         kind: "ProxmoxCluster".into(),
@@ -19,14 +24,18 @@ fn report(message: &str, place: Place, other_end: Option<Place>) -> Report {
         field: "spec.size".into(),
         message: message.into(),
         hint: "use less".into(),
-        place,
+        location,
         other_end,
     };
     Report { findings: vec![finding], truncated: false, files: 2, objects: 1 }
 }
 
 fn conflict() -> Report {
-    report("100% full", place("a, b.yaml", "spec:\r\n  größe: 12\r\n", "12"), Some(place("/c.yaml", "max: 3", "3")))
+    report(
+        "100% full",
+        location("a, b.yaml", "spec:\r\n  größe: 12\r\n", "12"),
+        Some(location("/c.yaml", "max: 3", "3")),
+    )
 }
 
 fn printed(report: &Report, format: Format) -> String {
@@ -90,7 +99,7 @@ fn sarif_names_files_by_uri_and_describes_its_rules() {
 #[test]
 fn no_format_lets_a_users_text_act() {
     let active = "\u{1b}[2J\u{9b}\u{202e}##[group]\n::notice::x";
-    let report = report(active, place(active, &format!("a: {active}"), "[group]"), None);
+    let report = report(active, location(active, &format!("a: {active}"), "[group]"), None);
     for format in [Format::Text, Format::Json, Format::Sarif, Format::Github] {
         let output = printed(&report, format);
         assert!(!output.contains(['\u{1b}', '\u{9b}', '\u{202e}']) && !output.contains("##["), "{output}");
@@ -112,7 +121,7 @@ fn the_exit_status_is_that_of_the_worst_finding() {
 
 #[test]
 fn sarif_takes_no_text_for_a_placeholder() {
-    let report = report("it must match [a-f]{8}", place("a.yaml", "a: b", "b"), None);
+    let report = report("it must match [a-f]{8}", location("a.yaml", "a: b", "b"), None);
     let log: Value = serde_json::from_str(&printed(&report, Format::Sarif)).unwrap();
     let text = log["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();
     assert!(text.starts_with("it must match [a-f]{{8}}\n"), "{text}");

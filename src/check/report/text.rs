@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use annotate_snippets::{AnnotationKind, Element, Group, Origin, Renderer, Snippet};
 
-use super::{Finding, Place, Report, inert};
+use super::{Diagnostic, Location, Report, inert};
 use crate::rules::{self, Level};
 
 pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<()> {
@@ -19,14 +19,14 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
     }
 }
 
-fn group(finding: &Finding) -> Group<'_> {
+fn group(finding: &Diagnostic) -> Group<'_> {
     use annotate_snippets::Level as Tone;
 
     let tone = if finding.level == Level::Deny { Tone::ERROR } else { Tone::WARNING };
     let mut group = Group::with_title(tone.primary_title(inert::text(&finding.message)).id(finding.rule))
-        .element(source(&finding.place, AnnotationKind::Primary, None));
-    if let Some(place) = &finding.other_end {
-        group = group.element(source(place, AnnotationKind::Context, Some("the other end")));
+        .element(source(&finding.location, AnnotationKind::Primary, None));
+    if let Some(location) = &finding.other_end {
+        group = group.element(source(location, AnnotationKind::Context, Some("the other end")));
     }
     for (tone, text) in [(Tone::NOTE.with_name("in"), &finding.subject()), (Tone::HELP, &finding.hint)] {
         if !text.is_empty() {
@@ -36,13 +36,13 @@ fn group(finding: &Finding) -> Group<'_> {
     group
 }
 
-fn source<'a>(place: &'a Place, kind: AnnotationKind, label: Option<&'a str>) -> Element<'a> {
-    let file = inert::text(&place.file);
-    match &place.excerpt {
+fn source<'a>(location: &'a Location, kind: AnnotationKind, label: Option<&'a str>) -> Element<'a> {
+    let file = inert::text(&location.file);
+    match &location.excerpt {
         Some(excerpt) => {
             let mark = kind.span(excerpt.mark.clone()).label(label);
-            Snippet::source(&excerpt.line).path(file).line_start(place.line).annotation(mark).into()
+            Snippet::source(&excerpt.line).path(file).line_start(location.line).annotation(mark).into()
         }
-        None => Origin::path(file).line(place.line).char_column(place.column).into(),
+        None => Origin::path(file).line(location.line).char_column(location.column).into(),
     }
 }

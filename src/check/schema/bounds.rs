@@ -7,8 +7,8 @@ use jsonschema::{ValidationError, Validator};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{Faults, show};
-use crate::check::path::Trail;
+use super::{FieldErrors, show};
+use crate::check::path::PathRef;
 use crate::rules::text::closest;
 
 const KEYWORDS: [&str; 16] = [
@@ -50,11 +50,11 @@ impl Bounds {
     }
 
     /// Reports each bound that the value breaks. False if it is none of an enumeration's words, and so means nothing.
-    pub fn check(&self, value: &Value, trail: &Trail, faults: &mut Faults) -> bool {
+    pub fn check(&self, value: &Value, path: &PathRef, errors: &mut FieldErrors) -> bool {
         if let (Some((pattern, regex)), Some(text)) = (&self.pattern, value.as_str())
             && !regex.get_or_init(|| Regex::new(pattern).ok()).as_ref().is_some_and(|regex| regex.is_match(text))
         {
-            faults.add(trail, format!("{} is not of the right form", show(value)), format!("it must match {pattern}"));
+            errors.add(path, format!("{} is not of the right form", show(value)), format!("it must match {pattern}"));
         }
         if self.keywords.is_empty() {
             return true;
@@ -66,10 +66,10 @@ impl Bounds {
                 for error in validator.iter_errors(value) {
                     usable &= !matches!(error.kind(), Broken::Enum { .. } | Broken::Format { .. });
                     let (message, hint) = explain(&error, value);
-                    faults.add(trail, message, hint);
+                    errors.add(path, message, hint);
                 }
             }
-            Err(why) => faults.add(trail, format!("the schema does not compile: {why}"), "report this as a bug"),
+            Err(why) => errors.add(path, format!("the schema does not compile: {why}"), "report this as a bug"),
         }
         usable
     }

@@ -2,24 +2,24 @@
 
 use serde_json::Value;
 
-use super::{Faults, Shape, Type};
-use crate::check::path::{Trail, shorten};
+use super::{FieldErrors, Shape, Type};
+use crate::check::path::{PathRef, shorten};
 use crate::rules::text::closest;
 
 pub struct Decoder<'a> {
     pub root: &'a Shape,
-    pub faults: &'a mut Faults,
+    pub errors: &'a mut FieldErrors,
 }
 
 impl Decoder<'_> {
-    pub fn walk(&mut self, shape: &Shape, value: &mut Value, trail: &Trail) {
+    pub fn walk(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
         match (value, shape.of_type, shape.elements.as_deref()) {
             (Value::Object(fields), Type::Object, _) => {
                 fields.retain(|name, value| match shape.field(name) {
                     Some(inner) => !value.is_null() || inner.nullable || inner.default.is_some(),
                     None if shape.keeps_unknown_fields => true,
                     None => {
-                        self.unknown(shape, name, trail);
+                        self.unknown(shape, name, path);
                         false
                     }
                 });
@@ -30,40 +30,40 @@ impl Decoder<'_> {
                 }
                 for (name, value) in fields {
                     if let Some(inner) = shape.field(name) {
-                        self.child(inner, value, &trail.key(name));
+                        self.child(inner, value, &path.key(name));
                     }
                 }
             }
             (Value::Array(items), Type::Array, Some(inner)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.child(inner, item, &trail.index(index));
+                    self.child(inner, item, &path.index(index));
                 }
             }
             _ => {}
         }
     }
 
-    fn child(&mut self, shape: &Shape, value: &mut Value, trail: &Trail) {
+    fn child(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
         if let Some(default) = shape.default.as_ref().filter(|_| value.is_null() && !shape.nullable) {
             *value = default.clone();
         }
-        self.walk(shape, value, trail);
+        self.walk(shape, value, path);
     }
 
-    fn unknown(&mut self, parent: &Shape, name: &str, trail: &Trail) {
-        if self.faults.is_full() {
+    fn unknown(&mut self, parent: &Shape, name: &str, path: &PathRef) {
+        if self.errors.is_full() {
             return;
         }
         let names = || parent.properties.keys().map(String::as_str);
         let hint = if let Some(meant) = closest(name, names()) {
-            self.faults.give_up_on(&trail.key(meant));
+            self.errors.give_up_on(&path.key(meant));
             format!("did you mean `{meant}`?")
         } else if let Some(home) = self.only_home(name) {
             format!("check the indentation: this field belongs at `{home}`")
         } else {
             format!("the fields here are {}", names().collect::<Vec<_>>().join(", "))
         };
-        self.faults.push(&trail.key(name), format!("unknown field `{}`", shorten(name, 80)), hint, true);
+        self.errors.push(&path.key(name), format!("unknown field `{}`", shorten(name, 80)), hint, true);
     }
 
     /// The path of the field with this name, if the spec has exactly one.

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Faults, show};
-use crate::check::path::Trail;
+use super::{FieldErrors, show};
+use crate::check::path::PathRef;
 
 const ANNOTATION_BYTES: usize = 256 << 10;
 const NAME_FORM: &str =
@@ -38,70 +38,70 @@ pub fn schema() -> Value {
 }
 
 /// Checks what [`schema`] cannot say. Values of the wrong type have been taken out.
-pub fn validate(metadata: &Value, faults: &mut Faults) {
-    let trail = Trail::Root.key("metadata");
-    names(metadata, &trail, faults);
-    labels_and_annotations(metadata, &trail, faults);
+pub fn validate(metadata: &Value, errors: &mut FieldErrors) {
+    let path = PathRef::Root.key("metadata");
+    names(metadata, &path, errors);
+    labels_and_annotations(metadata, &path, errors);
 
     let entries = |key: &str| metadata[key].as_array().into_iter().flatten().enumerate();
     for (index, finalizer) in entries("finalizers") {
         if !finalizer.as_str().is_some_and(is_qualified_name) {
             let message = format!("{} is not a finalizer's name", show(finalizer));
-            faults.add(&trail.key("finalizers").index(index), message, "write it like example.com/cleanup");
+            errors.add(&path.key("finalizers").index(index), message, "write it like example.com/cleanup");
         }
     }
     for (index, _) in entries("ownerReferences").filter(|(_, owner)| owner["controller"] == true).skip(1) {
         let hint = "set `controller: true` on one owner only";
-        faults.add(&trail.key("ownerReferences").index(index), "the object already has a controller", hint);
+        errors.add(&path.key("ownerReferences").index(index), "the object already has a controller", hint);
     }
 }
 
-fn names(metadata: &Value, trail: &Trail, faults: &mut Faults) {
+fn names(metadata: &Value, path: &PathRef, errors: &mut FieldErrors) {
     let stated = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty());
-    let refuse = |faults: &mut Faults, key, form| {
-        faults.add(&trail.key(key), format!("{} is not a valid {key}", show(&metadata[key])), form);
+    let refuse = |errors: &mut FieldErrors, key, form| {
+        errors.add(&path.key(key), format!("{} is not a valid {key}", show(&metadata[key])), form);
     };
     if stated("name").is_some_and(|name| !is_subdomain(name)) {
-        refuse(faults, "name", NAME_FORM);
+        refuse(errors, "name", NAME_FORM);
     }
     // A random suffix follows, so the prefix may end in a dash.
     let completed = |prefix: &str| prefix.strip_suffix('-').map_or(prefix.into(), |stem| format!("{stem}a"));
     if stated("generateName").is_some_and(|prefix| prefix == "-" || !is_subdomain(&completed(prefix))) {
-        refuse(faults, "generateName", NAME_FORM);
+        refuse(errors, "generateName", NAME_FORM);
     }
     if stated("namespace").is_some_and(|namespace| namespace.len() > 63 || !is_dns_part(namespace)) {
-        refuse(faults, "namespace", NAMESPACE_FORM);
+        refuse(errors, "namespace", NAMESPACE_FORM);
     }
-    let already_said = faults.unusable.iter().any(|field| field == "metadata" || field == "metadata.name");
+    let already_said = errors.unusable.iter().any(|field| field == "metadata" || field == "metadata.name");
     if stated("name").or(stated("generateName")).is_none() && !already_said {
-        faults.add(&trail.key("name"), "the object has no name", "add `metadata.name`");
+        errors.add(&path.key("name"), "the object has no name", "add `metadata.name`");
     }
 }
 
-fn labels_and_annotations(metadata: &Value, trail: &Trail, faults: &mut Faults) {
+fn labels_and_annotations(metadata: &Value, path: &PathRef, errors: &mut FieldErrors) {
     let pairs = |key: &str| {
         let pairs = metadata[key].as_object().into_iter().flatten();
         pairs.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
     };
-    let refuse_key = |faults: &mut Faults, parent: &Trail, key: &str| {
+    let refuse_key = |errors: &mut FieldErrors, parent: &PathRef, key: &str| {
         let hint = format!("after an optional domain and `/`, {LABEL_FORM}");
-        faults.push(&parent.key(key), format!("{} is not a valid key", show(&key.into())), hint, true);
+        errors.push(&parent.key(key), format!("{} is not a valid key", show(&key.into())), hint, true);
     };
-    let (labels, annotations) = (trail.key("labels"), trail.key("annotations"));
+    let (labels, annotations) = (path.key("labels"), path.key("annotations"));
     for (key, value) in pairs("labels") {
         if !is_qualified_name(key) {
-            refuse_key(faults, &labels, key);
+            refuse_key(errors, &labels, key);
         }
         if !value.is_empty() && !is_label_value(value) {
-            faults.add(&labels.key(key), format!("{} is not a valid label value", show(&value.into())), LABEL_FORM);
+            errors.add(&labels.key(key), format!("{} is not a valid label value", show(&value.into())), LABEL_FORM);
         }
     }
     for (key, _) in pairs("annotations").filter(|(key, _)| !is_qualified_name(&key.to_lowercase())) {
-        refuse_key(faults, &annotations, key);
+        refuse_key(errors, &annotations, key);
     }
     let bytes: usize = pairs("annotations").map(|(key, value)| key.len() + value.len()).sum();
     if bytes > ANNOTATION_BYTES {
-        faults.add(&annotations, format!("the annotations hold {bytes} bytes"), format!("keep to {ANNOTATION_BYTES}"));
+        errors.add(&annotations, format!("the annotations hold {bytes} bytes"), format!("keep to {ANNOTATION_BYTES}"));
     }
 }
 

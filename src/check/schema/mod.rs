@@ -22,11 +22,11 @@ use serde_json::{Value, json};
 use self::bounds::Bounds;
 use self::types::Type;
 use super::limits;
-use super::path::{Trail, shorten, strip_index, strip_key};
+use super::path::{PathRef, shorten, strip_index, strip_key};
 
 /// Something that the API server would refuse.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Fault {
+pub struct FieldError {
     pub field: String,
     pub message: String,
     pub hint: String,
@@ -35,31 +35,31 @@ pub struct Fault {
 }
 
 #[derive(Debug, Default)]
-pub struct Faults {
-    pub found: Vec<Fault>,
+pub struct FieldErrors {
+    pub found: Vec<FieldError>,
     /// Fields whose value is missing or unusable, and no longer as the user meant it. What a rule says of one is noise.
     pub unusable: Vec<String>,
 }
 
-impl Faults {
+impl FieldErrors {
     /// One more than a report shows is kept, so that it can tell that there are more.
     fn is_full(&self) -> bool {
         self.found.len() > limits::FINDINGS
     }
 
-    fn add(&mut self, trail: &Trail, message: impl Into<String>, hint: impl Into<String>) {
-        self.push(trail, message.into(), hint.into(), false);
+    fn add(&mut self, path: &PathRef, message: impl Into<String>, hint: impl Into<String>) {
+        self.push(path, message.into(), hint.into(), false);
     }
 
-    fn push(&mut self, trail: &Trail, message: String, hint: String, at_key: bool) {
+    fn push(&mut self, path: &PathRef, message: String, hint: String, at_key: bool) {
         if !self.is_full() {
-            self.found.push(Fault { field: trail.to_string(), message, hint, at_key });
+            self.found.push(FieldError { field: path.to_string(), message, hint, at_key });
         }
     }
 
-    fn give_up_on(&mut self, trail: &Trail) {
+    fn give_up_on(&mut self, path: &PathRef) {
         if self.unusable.len() <= limits::FINDINGS {
-            self.unusable.push(trail.to_string());
+            self.unusable.push(path.to_string());
         }
     }
 }
@@ -85,8 +85,8 @@ impl Schema {
     }
 
     /// Reports and removes unknown fields, drops nulls and the status, and fills in the schema's defaults.
-    pub fn decode(&self, object: &mut Value, faults: &mut Faults) {
-        decode::Decoder { root: &self.root, faults }.walk(&self.root, object, &Trail::Root);
+    pub fn decode(&self, object: &mut Value, errors: &mut FieldErrors) {
+        decode::Decoder { root: &self.root, errors }.walk(&self.root, object, &PathRef::Root);
         if let Some(fields) = object.as_object_mut() {
             fields.remove("status");
         }
@@ -94,9 +94,9 @@ impl Schema {
 
     /// Reports what the schema refuses in a decoded object. A value of the wrong type is converted or taken out, so
     /// that the rules can still judge the rest.
-    pub fn validate(&self, object: &mut Value, faults: &mut Faults) {
-        validate::walk(&self.root, object, &Trail::Root, faults);
-        metadata::validate(&object["metadata"], faults);
+    pub fn validate(&self, object: &mut Value, errors: &mut FieldErrors) {
+        validate::walk(&self.root, object, &PathRef::Root, errors);
+        metadata::validate(&object["metadata"], errors);
     }
 }
 

@@ -21,11 +21,11 @@ fn schema() -> Schema {
     }}))
 }
 
-fn check(mut object: Value) -> (Value, Faults) {
-    let (schema, mut faults) = (schema(), Faults::default());
-    schema.decode(&mut object, &mut faults);
-    schema.validate(&mut object, &mut faults);
-    (object, faults)
+fn check(mut object: Value) -> (Value, FieldErrors) {
+    let (schema, mut errors) = (schema(), FieldErrors::default());
+    schema.decode(&mut object, &mut errors);
+    schema.validate(&mut object, &mut errors);
+    (object, errors)
 }
 
 fn said(object: Value) -> Vec<String> {
@@ -40,8 +40,8 @@ fn with_spec(spec: Value) -> Value {
 fn nulls_and_the_status_go_and_defaults_come() {
     let mut object = with_spec(json!({"size": 8, "full": null, "format": null, "tags": ["Ab"], "nics": [{}]}));
     object["status"] = json!({"ready": "not validated on create"});
-    let (object, faults) = check(object);
-    assert_eq!(faults.found, []);
+    let (object, errors) = check(object);
+    assert_eq!(errors.found, []);
     assert_eq!(object, with_spec(json!({"size": 8, "full": true, "tags": ["Ab"], "nics": [{"name": "net0"}]})));
 }
 
@@ -76,11 +76,11 @@ fn every_broken_bound_key_and_rule_is_reported_at_once() {
 
 #[test]
 fn wrong_types_are_mended_so_that_rules_can_run() {
-    let (object, faults) = check(with_spec(json!({"size": "16", "format": "qcow", "tags": [{}, "b"], "nics": 1})));
+    let (object, errors) = check(with_spec(json!({"size": "16", "format": "qcow", "tags": [{}, "b"], "nics": 1})));
     assert_eq!(object["spec"], json!({"size": 16, "full": true, "tags": ["", "b"]}));
-    assert_eq!(faults.unusable, ["spec.format", "spec.nics", "spec.tags[0]"]);
-    assert_eq!(faults.found[0].hint, "did you mean `qcow2`? the choices are raw, qcow2");
-    assert_eq!(faults.found[2].hint, "remove the quotes");
+    assert_eq!(errors.unusable, ["spec.format", "spec.nics", "spec.tags[0]"]);
+    assert_eq!(errors.found[0].hint, "did you mean `qcow2`? the choices are raw, qcow2");
+    assert_eq!(errors.found[2].hint, "remove the quotes");
 }
 
 #[test]

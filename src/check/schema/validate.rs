@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use kube::core::cel;
 use serde_json::{Map, Value};
 
-use super::{Faults, Shape, Uniqueness, show};
-use crate::check::path::Trail;
+use super::{FieldErrors, Shape, Uniqueness, show};
+use crate::check::path::PathRef;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum State {
+pub enum Validity {
     Whole,
     /// Something inside is missing or was taken out, so a CEL rule on it would mislead.
     Damaged,
@@ -17,66 +17,66 @@ pub enum State {
     Unusable,
 }
 
-pub fn walk(shape: &Shape, value: &mut Value, trail: &Trail, faults: &mut Faults) -> State {
+pub fn walk(shape: &Shape, value: &mut Value, path: &PathRef, errors: &mut FieldErrors) -> Validity {
     if value.is_null() && shape.nullable {
-        return State::Whole;
+        return Validity::Whole;
     }
     if !shape.of_type.fits(value) {
         let (message, hint) = shape.of_type.explain(value);
-        faults.add(trail, message, hint);
+        errors.add(path, message, hint);
         let Some(meant) = shape.of_type.convert(value) else {
-            faults.give_up_on(trail);
-            return State::Unusable;
+            errors.give_up_on(path);
+            return Validity::Unusable;
         };
         *value = meant;
     }
-    if !shape.bounds.check(value, trail, faults) {
-        faults.give_up_on(trail);
-        return State::Unusable;
+    if !shape.bounds.check(value, path, errors) {
+        errors.give_up_on(path);
+        return Validity::Unusable;
     }
-    let state = match value {
-        Value::Object(fields) => map(shape, fields, trail, faults),
-        Value::Array(items) => list(shape, items, trail, faults),
-        _ => State::Whole,
+    let validity = match value {
+        Value::Object(fields) => map(shape, fields, path, errors),
+        Value::Array(items) => list(shape, items, path, errors),
+        _ => Validity::Whole,
     };
-    if state == State::Whole && !faults.is_full() {
-        cel_rules(shape, value, trail, faults);
+    if validity == Validity::Whole && !errors.is_full() {
+        cel_rules(shape, value, path, errors);
     }
-    state
+    validity
 }
 
-fn map(shape: &Shape, fields: &mut Map<String, Value>, trail: &Trail, faults: &mut Faults) -> State {
-    let mut state = State::Whole;
+fn map(shape: &Shape, fields: &mut Map<String, Value>, path: &PathRef, errors: &mut FieldErrors) -> Validity {
+    let mut validity = Validity::Whole;
     for name in shape.required.iter().filter(|name| !fields.contains_key(*name)) {
-        state = State::Damaged;
-        let field = trail.key(name);
+        validity = Validity::Damaged;
+        let field = path.key(name);
         // When it is there but misspelt, that has been said.
-        if !faults.unusable.contains(&field.to_string()) {
-            faults.add(&field, format!("`{name}` is required"), format!("add `{name}`"));
-            faults.give_up_on(&field);
+        if !errors.unusable.contains(&field.to_string()) {
+            errors.add(&field, format!("`{name}` is required"), format!("add `{name}`"));
+            errors.give_up_on(&field);
         }
     }
     fields.retain(|name, value| {
-        let inner = shape.field(name).map_or(State::Whole, |inner| walk(inner, value, &trail.key(name), faults));
-        if inner != State::Whole {
-            state = State::Damaged;
+        let inner = shape.field(name).map_or(Validity::Whole, |inner| walk(inner, value, &path.key(name), errors));
+        if inner != Validity::Whole {
+            validity = Validity::Damaged;
         }
-        inner != State::Unusable
+        inner != Validity::Unusable
     });
-    state
+    validity
 }
 
-fn list(shape: &Shape, items: &mut [Value], trail: &Trail, faults: &mut Faults) -> State {
-    let Some(inner) = &shape.elements else { return State::Whole };
-    let mut state = State::Whole;
+fn list(shape: &Shape, items: &mut [Value], path: &PathRef, errors: &mut FieldErrors) -> Validity {
+    let Some(inner) = &shape.elements else { return Validity::Whole };
+    let mut validity = Validity::Whole;
     let mut first_with = HashMap::new();
     for (index, item) in items.iter_mut().enumerate() {
-        let entry = trail.index(index);
-        let item_state = walk(inner, item, &entry, faults);
-        if item_state != State::Whole {
-            state = State::Damaged;
+        let entry = path.index(index);
+        let item_validity = walk(inner, item, &entry, errors);
+        if item_validity != Validity::Whole {
+            validity = Validity::Damaged;
         }
-        if item_state == State::Unusable {
+        if item_validity == Validity::Unusable {
             *item = inner.of_type.placeholder();
             continue;
         }
@@ -89,35 +89,35 @@ fn list(shape: &Shape, items: &mut [Value], trail: &Trail, faults: &mut Faults) 
         let first = *first_with.entry(identity).or_insert(index);
         match key {
             _ if first == index => {}
-            None => faults.add(&entry, format!("{} repeats entry {first}", show(item)), "remove one of the two"),
+            None => errors.add(&entry, format!("{} repeats entry {first}", show(item)), "remove one of the two"),
             Some(key) => {
                 let message = format!("entry {first} also has the {key} {}", show(&item[key]));
-                faults.add(&entry.key(key), message, format!("give each entry a `{key}` of its own"));
+                errors.add(&entry.key(key), message, format!("give each entry a `{key}` of its own"));
             }
         }
     }
-    state
+    validity
 }
 
-fn cel_rules(shape: &Shape, value: &Value, trail: &Trail, faults: &mut Faults) {
+fn cel_rules(shape: &Shape, value: &Value, path: &PathRef, errors: &mut FieldErrors) {
     let Some((rules, compiled)) = &shape.rules else { return };
-    let Err(errors) = cel::validate_compiled(compiled.get_or_init(|| cel::compile_schema(rules)), value, None) else {
+    let Err(broken) = cel::validate_compiled(compiled.get_or_init(|| cel::compile_schema(rules)), value, None) else {
         return;
     };
-    for error in errors {
+    for error in broken {
         let hint = format!("the schema requires {}", error.rule.split_whitespace().collect::<Vec<_>>().join(" "));
         let message = match value {
             Value::Object(_) | Value::Array(_) => error.message,
             scalar => format!("{}: {}", show(scalar), error.message),
         };
         let steps: Vec<_> = error.field_path.split('.').filter(|step| !step.is_empty()).collect();
-        add_below(trail, &steps, message, hint, faults);
+        add_below(path, &steps, message, hint, errors);
     }
 }
 
-fn add_below(trail: &Trail, steps: &[&str], message: String, hint: String, faults: &mut Faults) {
+fn add_below(path: &PathRef, steps: &[&str], message: String, hint: String, errors: &mut FieldErrors) {
     match steps.split_first() {
-        Some((step, rest)) => add_below(&trail.key(step), rest, message, hint, faults),
-        None => faults.add(trail, message, hint),
+        Some((step, rest)) => add_below(&path.key(step), rest, message, hint, errors),
+        None => errors.add(path, message, hint),
     }
 }

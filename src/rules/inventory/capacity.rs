@@ -1,6 +1,6 @@
 //! Whether a machine fits: ever, and right now.
 
-use super::place::Group;
+use super::place::UnfitNodes;
 use super::{Fault, Faults, Place, report};
 use crate::rules::text::listed;
 use crate::rules::{Level, Rule, Scope};
@@ -97,7 +97,7 @@ fn available(cause: CapacityUnfit) -> u64 {
 }
 
 /// One full node is normal. It is worth a warning only if no node that is online has the memory.
-fn memory_short(place: &Place, group: &Group<CapacityUnfit>, faults: &mut Faults) {
+fn memory_short(place: &Place, group: &UnfitNodes<CapacityUnfit>, faults: &mut Faults) {
     let is_memory = |unfit: &Unfit| unfit.cause().field(place.spec) == Field::MemoryMib;
     let mut online = place.evaluation.candidates.iter().filter(|it| it.node.is_some_and(|node| node.is_online()));
     if online.all(|candidate| candidate.unfit.iter().any(is_memory))

@@ -7,7 +7,7 @@ use crate::facts::inventory::Lookup;
 use crate::facts::{Relation, Store};
 use crate::net::Family;
 use crate::rules::text::{listed, quoted};
-use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::rules::{Level, Reporter, Review, Rule, Scope};
 use crate::scheduler::Field;
 
 pub const RULES: &[Rule] = &[LOCAL_CLONE, TALOS_CHECK, DEFAULT_FLAG];
@@ -92,7 +92,7 @@ spec: {template: {spec: {checks: {skipCloudInitStatus: true}}}}",
     check: talos_check,
 };
 
-fn talos_check(review: &Review, report: &mut Report) {
+fn talos_check(review: &Review, report: &mut Reporter) {
     const MESSAGE: &str = "CAPMOX will wait for ever for cloud-init, which Talos lacks";
     let waits = |checks: &Checks| !checks.skip_cloud_init_status && !checks.skip_qemu_guest_agent;
     if review.machine().is_some_and(|spec| waits(&spec.checks) && !spec.has_provider_id())
@@ -156,7 +156,7 @@ spec:
     check: default_flag,
 };
 
-fn default_flag(review: &Review, report: &mut Report) {
+fn default_flag(review: &Review, report: &mut Reporter) {
     let Some(nics) = review.machine().map(|spec| &spec.network.devices) else { return };
     for family in Family::BOTH {
         let is_overwritten = nics.first().is_some_and(|first| first.default_flag(family) == Some(false))

@@ -1,6 +1,6 @@
 //! A fault of one place, and which of its nodes it blocks.
 
-use super::place::{Group, Place};
+use super::place::{Place, UnfitNodes};
 use crate::api::Key;
 use crate::rules::Rule;
 use crate::scheduler::{Cause, Field, Permanence};
@@ -60,7 +60,7 @@ impl Faults {
         &mut self,
         place: &Place,
         rule: &'static Rule,
-        group: &Group<C>,
+        group: &UnfitNodes<C>,
         value: impl ToString,
         message: String,
     ) -> &mut Fault {

@@ -25,7 +25,7 @@ pub(super) use self::faults::Fault;
 use self::faults::Faults;
 use self::place::Place;
 use super::text::listed;
-use super::{Report, Review, Rule};
+use super::{Reporter, Review, Rule};
 use crate::api::Kind;
 use crate::scheduler::Unfit;
 
@@ -43,7 +43,7 @@ pub(super) fn rule_of(unfit: &Unfit) -> Option<&'static Rule> {
 }
 
 /// The `check` of every rule that an `examine` notes.
-fn report(review: &Review, report: &mut Report) {
+fn report(review: &Review, report: &mut Reporter) {
     let weigh = || if review.cluster().is_some() { verdict::of_overrides(review) } else { verdict::of_machine(review) };
     for fault in review.faults.get_or_init(weigh).iter().filter(|fault| fault.rule.name == report.rule.name) {
         let message = match fault.zones.len() {

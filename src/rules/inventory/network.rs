@@ -5,7 +5,7 @@ use crate::api::{DeclaredPool, Zone};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted, suggest};
-use crate::rules::{Level, Report, Review, Rule, Scope};
+use crate::rules::{Level, Reporter, Review, Rule, Scope};
 use crate::scheduler::{Field, NetworkUnfit, Unfit};
 
 pub const RULES: &[Rule] = &[BRIDGE_NOT_FOUND, NIC_UNSUPPORTED, ADDRESS_IS_HYPERVISOR];
@@ -54,7 +54,7 @@ spec:
     check: nic_unsupported,
 };
 
-fn nic_unsupported(review: &Review, report: &mut Report) {
+fn nic_unsupported(review: &Review, report: &mut Reporter) {
     for (index, nic) in crate::rules::network::nics(review) {
         let Some(queues) = nic.queues.filter(|&queues| queues > MAX_QUEUES) else { continue };
         report
@@ -134,7 +134,7 @@ spec:
     check: address_is_hypervisor,
 };
 
-fn address_is_hypervisor(review: &Review, report: &mut Report) {
+fn address_is_hypervisor(review: &Review, report: &mut Reporter) {
     // A template's addresses are nobody's allocation.
     let Some(cluster) = review.cluster().filter(|_| !review.kind().is_template()) else { return };
     let namespace = &review.meta().namespace;

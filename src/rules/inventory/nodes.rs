@@ -7,7 +7,7 @@ use crate::api::{ClusterSpec, Kind, given};
 use crate::facts::inventory::{Inventory, Node, Template};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted, suggest};
-use crate::rules::{Level, MAX_FAULTS, Report, Review, Rule, Scope};
+use crate::rules::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::scheduler::{Field, NodeUnfit, Unfit};
 
 pub const RULES: &[Rule] = &[NODE_UNKNOWN];
@@ -28,7 +28,7 @@ spec: {sourceNode: pve1, templateID: 9000}",
     check: node_unknown,
 };
 
-fn node_unknown(review: &Review, report: &mut Report) {
+fn node_unknown(review: &Review, report: &mut Reporter) {
     super::report(review, report);
     let Some(cluster) = review.cluster() else { return };
     let (namespace, is_template) = (&review.meta().namespace, review.kind() == Kind::ProxmoxClusterTemplate);

@@ -29,11 +29,11 @@ pub struct Place<'a> {
 }
 
 /// One reason, as it was found on each of several nodes, or once for the whole zone. Never empty.
-pub struct Group<'a, C> {
+pub struct UnfitNodes<'a, C> {
     pub found: Vec<(Option<&'a str>, C)>,
 }
 
-impl<'a, C: Copy> Group<'a, C> {
+impl<'a, C: Copy> UnfitNodes<'a, C> {
     /// The first, which stands for the others.
     pub fn cause(&self) -> C {
         self.found[0].1
@@ -80,16 +80,16 @@ impl<'a> Place<'a> {
     }
 
     /// The reasons of one filter. Those that differ only in their node, or its copy of the template, form a group.
-    pub fn unfit<C: Cause>(&self, of_filter: impl Fn(Unfit<'a>) -> Option<C>) -> Vec<Group<'a, C>> {
+    pub fn unfit<C: Cause>(&self, of_filter: impl Fn(Unfit<'a>) -> Option<C>) -> Vec<UnfitNodes<'a, C>> {
         let of_zone = self.evaluation.unfit.iter().map(|unfit| (None, unfit));
         let candidates = self.evaluation.candidates.iter();
         let of_nodes = candidates.flat_map(|it| it.unfit.iter().map(|unfit| (Some(it.name), unfit)));
-        let (mut groups, mut indexes) = (Vec::<Group<C>>::new(), HashMap::new());
+        let (mut groups, mut indexes) = (Vec::<UnfitNodes<C>>::new(), HashMap::new());
         for (node, unfit) in of_zone.chain(of_nodes) {
             let Some(cause) = of_filter(*unfit) else { continue };
             let key = (discriminant(&cause), cause.field(self.spec), unfit.cause().subject());
             let index = *indexes.entry(key).or_insert_with(|| {
-                groups.push(Group { found: Vec::new() });
+                groups.push(UnfitNodes { found: Vec::new() });
                 groups.len() - 1
             });
             groups[index].found.push((node, cause));
@@ -105,6 +105,6 @@ impl<'a> Place<'a> {
 
 /// The places where a VM may yet be built. What a machine was built from no longer matters.
 pub fn open_targets<'a, 'b>(review: &'b Review<'a>) -> &'b [Target<'a>] {
-    let has_provider_id = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
-    if has_provider_id { &[] } else { review.targets() }
+    let has_vm = review.kind() == Kind::ProxmoxMachine && review.machine().is_some_and(MachineSpec::has_vm);
+    if has_vm { &[] } else { review.targets() }
 }

@@ -1,6 +1,6 @@
 //! A machine's two storages: `storage` for its disks, and `snippetStorage` for its bootstrap ISO.
 
-use super::place::Group;
+use super::place::UnfitNodes;
 use super::{Faults, Place, report};
 use crate::api::{Key, Kind};
 use crate::facts::inventory::{Disk, Storage};
@@ -141,7 +141,7 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
 }
 
 /// What is wrong, and what to do.
-fn explain(place: &Place, group: &Group<StorageUnfit>) -> Option<(String, String)> {
+fn explain(place: &Place, group: &UnfitNodes<StorageUnfit>) -> Option<(String, String)> {
     let (cause, nodes) = (group.cause(), group.listed());
     let name = quoted(cause.subject());
     let choices = || match cause.field(place.spec) {

@@ -1,6 +1,6 @@
 //! The template to clone, and its boot disk.
 
-use super::place::Group;
+use super::place::UnfitNodes;
 use super::{Faults, Place, report};
 use crate::api::{Kind, MatchPolicy, given, names};
 use crate::facts::inventory::{GuestStatus, Inventory, Template};
@@ -181,7 +181,7 @@ fn source_node(place: &Place, faults: &mut Faults) {
 }
 
 /// The value at fault, what is wrong, and what to do.
-fn explain(place: &Place, group: &Group<TemplateUnfit>) -> Option<(String, String, String)> {
+fn explain(place: &Place, group: &UnfitNodes<TemplateUnfit>) -> Option<(String, String, String)> {
     let (inventory, cause) = (place.inventory, group.cause());
     let boot_gib = place.spec.disks.boot_volume.as_ref().map_or(0, |boot| boot.size_gb);
     Some(match cause {

@@ -10,7 +10,7 @@ use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted};
-use crate::rules::{Level, Report, Review, Rule, Scope, access};
+use crate::rules::{Level, Reporter, Review, Rule, Scope, access};
 use crate::scheduler::{Field, template_id};
 
 pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
@@ -39,7 +39,7 @@ spec:
     check: proxmox_unreachable,
 };
 
-fn proxmox_unreachable(review: &Review, report: &mut Report) {
+fn proxmox_unreachable(review: &Review, report: &mut Reporter) {
     let mut said: Vec<CredentialSource> = Vec::new();
     let mut check = |source: &CredentialSource, field: &str| {
         let InventoryState::Unreachable(why) = review.inventory_state(source) else { return };
@@ -102,24 +102,24 @@ spec: {sourceNode: pve1, templateID: 9000}",
 const ISO_PRIVILEGES: &[Privilege] = &[DatastoreAllocate, DatastoreAllocateTemplate];
 
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
-    let mut needs = Needs { place, faults, path: String::with_capacity(64) };
-    needs.for_seeing();
+    let mut check = PrivilegeCheck { place, faults, path: String::with_capacity(64) };
+    check.for_seeing();
     if !place.is_guard {
-        needs.for_the_vm();
-        needs.for_devices();
-        needs.for_storage();
-        needs.for_bridges();
+        check.for_the_vm();
+        check.for_devices();
+        check.for_storage();
+        check.for_bridges();
     }
 }
 
-struct Needs<'a> {
+struct PrivilegeCheck<'a> {
     place: &'a Place<'a>,
     faults: &'a mut Faults,
     /// The path last asked about. It is reused, since nearly always nothing is lacking.
     path: String,
 }
 
-impl Needs<'_> {
+impl PrivilegeCheck<'_> {
     fn holds(&mut self, path: Arguments, privilege: Privilege) -> bool {
         self.path.clear();
         let _ = self.path.write_fmt(path);

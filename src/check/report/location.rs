@@ -5,13 +5,13 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::inert;
-use crate::check::read::{Span, Text};
+use crate::check::read::{ByteRange, Text};
 
 /// How much of a line is shown before the mark, of it and after it. A mark further to the right gets no excerpt.
 const WINDOW: usize = 160;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Place {
+pub struct Location {
     pub file: String,
     pub line: usize,
     /// In characters, from 1.
@@ -30,9 +30,9 @@ pub struct Excerpt {
     pub mark: Range<usize>,
 }
 
-impl Place {
+impl Location {
     /// The excerpt shows nothing outside `showable`, since a Secret may stand on the same line.
-    pub fn new(file: &str, text: &Text, mark: Span, showable: Option<Span>) -> Self {
+    pub fn new(file: &str, text: &Text, mark: ByteRange, showable: Option<ByteRange>) -> Self {
         let source = text.as_str();
         let line_end = |from: usize, most: usize| {
             let most = source.floor_char_boundary(most).max(from);
