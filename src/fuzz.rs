@@ -105,7 +105,7 @@ fn review(input: &[u8]) {
     });
     let facts = Facts { store: &store, remote: &OneProxmox(Arc::new(fixture::inventory())) };
     for finding in rules::validate(&entry.object(), occasion, facts, &policy) {
-        assert!(!convert::v1alpha1_field(kind, &object, &finding.field).is_empty());
+        assert!(!convert::v1alpha1_field(kind, &object, &finding.field).segments().is_empty());
     }
 }
 

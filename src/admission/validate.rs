@@ -14,7 +14,7 @@ use tracing::info;
 use super::wire::{AdmissionRequest, AdmissionResponse, Malformed, Operation};
 use crate::api::convert::{self, KEPT_FOR_V1ALPHA2, V1ALPHA1};
 use crate::api::json::{self, DecodeError};
-use crate::api::{AnyObject, Kind, Object, names};
+use crate::api::{AnyObject, FieldPath, Kind, Object, field, names};
 use crate::rules::{Finding, Level, Mode, Occasion, Scope};
 use crate::runtime::metrics;
 use crate::sources::{Reader, Validator};
@@ -54,7 +54,7 @@ async fn review(
         let cause = format!(
             "it holds {field}, which v1alpha2 lacks or gives another type. Fix: leave the annotation as it was read"
         );
-        let field = format!("metadata.annotations[{KEPT_FOR_V1ALPHA2}]");
+        let field = field!(metadata.annotations).key(KEPT_FOR_V1ALPHA2);
         return unreadable(kind, written, DecodeError { field, cause });
     }
     let stored = request.old_object.filter(|_| request.operation == Operation::Update);
@@ -138,7 +138,7 @@ fn unreadable(kind: Kind, written: &RawValue, error: DecodeError) -> AdmissionRe
 }
 
 /// kubectl prints only the causes and controllers log only the message, so both say everything.
-fn deny(kind: Kind, name: &str, causes: &[(String, String)]) -> AdmissionResponse {
+fn deny(kind: Kind, name: &str, causes: &[(FieldPath, String)]) -> AdmissionResponse {
     let lines: Vec<String> = causes.iter().map(|(field, message)| format!("{field}: {message}")).collect();
     let causes = causes
         .iter()

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::names::DEFAULT_ZONE;
 use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, set};
-use super::{Conditions, Initialization, Key, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, given};
+use super::{
+    Conditions, FieldPath, Initialization, Key, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, field,
+    given,
+};
 use crate::net::{Family, Pool};
 
 pub type ProxmoxCluster = Object<ClusterSpec, ClusterStatus>;
@@ -112,12 +115,14 @@ impl DeclaredPool<'_> {
     }
 
     /// Its path below the spec.
-    pub fn field(&self) -> String {
-        let version = self.family.version();
-        match self.zone {
-            Some((index, _)) => format!("zoneConfig[{index}].ipv{version}Config"),
-            None => format!("ipv{version}Config"),
-        }
+    pub fn field(&self) -> FieldPath {
+        let holder = self.zone.map_or_else(FieldPath::default, |(index, _)| field!(zoneConfig[index]));
+        holder.child(if self.family == Family::V4 { "ipv4Config" } else { "ipv6Config" })
+    }
+
+    /// Its list of addresses, below the cluster's spec.
+    pub fn addresses_field(&self) -> FieldPath {
+        self.field().child("addresses")
     }
 }
 

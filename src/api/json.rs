@@ -6,10 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::{FieldPath, Segment};
+
 /// A field whose value is not of its type.
 #[derive(Clone, Debug)]
 pub struct DecodeError {
-    pub field: String,
+    pub field: FieldPath,
     pub cause: String,
 }
 
@@ -38,7 +40,7 @@ pub(super) fn with_nearest_integers<T>(
         loop {
             match parse(&value.to_string()) {
                 // All fields of that name at once, so that a long list costs one more round only.
-                Err(error) if fit_numbers(&mut value, "", error.field.rsplit('.').next()) => {}
+                Err(error) if fit_numbers(&mut value, "", error.field.segments().last().and_then(Segment::name)) => {}
                 outcome => return outcome,
             }
         }
@@ -65,8 +67,20 @@ pub fn parse_exact<T: DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
         // The position is in JSON that no person wrote.
         let cause = error.inner().to_string();
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-        DecodeError { field: error.path().to_string(), cause: cause.to_owned() }
+        DecodeError { field: field_of(error.path()), cause: cause.to_owned() }
     })
+}
+
+/// In serde's spelling, where every key follows a dot and the whole object is a dot alone.
+fn field_of(path: &serde_path_to_error::Path) -> FieldPath {
+    let segments = path.iter().map(|segment| match segment {
+        serde_path_to_error::Segment::Seq { index } => Segment::Index(*index),
+        named => Segment::Child(named.to_string().into()),
+    });
+    match segments.fold(FieldPath::default(), FieldPath::with) {
+        root if root.segments().is_empty() => root.with(Segment::Text(".".into())),
+        field => field,
+    }
 }
 
 /// Goes through text, so that each type's decoder is compiled once.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::path::shorten;
 use super::schema::{FieldError, Schema};
 use crate::api::names::GROUP;
-use crate::api::{Kind, crds};
+use crate::api::{FieldPath, Kind, crds};
 use crate::rules::Mode;
 use crate::rules::text::closest;
 
@@ -29,7 +29,7 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
     {
         return Identity::Known(kind, version);
     }
-    let mistaken = |field: &str, message, hint| {
+    let mistaken = |field: &'static str, message, hint| {
         Identity::Mistaken(FieldError { field: field.into(), message, hint, at_key: false })
     };
     let ours = || Kind::ALL.iter().filter(|kind| kind.is_ours());
@@ -74,7 +74,7 @@ pub fn schema(kind: Kind, version: &str, mode: Mode) -> Option<&'static Schema> 
 }
 
 /// For a field that an object's own schema lacks: which other schema has it, as the start of a hint.
-pub fn other_home(kind: Kind, version: &str, mode: Mode, field: &str) -> Option<String> {
+pub fn other_home(kind: Kind, version: &str, mode: Mode, field: &FieldPath) -> Option<String> {
     let has = |version: &str, mode| schema(kind, version, mode).is_some_and(|schema| schema.has(field));
     if has(version, mode) {
         return None;

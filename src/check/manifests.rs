@@ -12,7 +12,7 @@ use super::report::{Diagnostic, Location, UNREADABLE};
 use super::schema::{FieldError, FieldErrors};
 use super::secrets::Secret;
 use super::{limits, unrendered};
-use crate::api::{Key, Kind};
+use crate::api::{FieldPath, Key, Kind};
 use crate::defaults;
 use crate::facts::Entry;
 use crate::rules::{Level, Mode, Policy};
@@ -83,7 +83,7 @@ pub(super) struct Subject {
     /// Accepted by kubectl, and still a mistake.
     pub slips: Vec<FieldError>,
     /// Fields, each with what to say of its variable.
-    pub unrendered: Vec<(String, String)>,
+    pub unrendered: Vec<(FieldPath, String)>,
 }
 
 impl<'a> Manifests<'a> {
@@ -147,7 +147,7 @@ impl<'a> Manifests<'a> {
             kind: String::new(),
             namespace: String::new(),
             name: String::new(),
-            field: String::new(),
+            field: FieldPath::default(),
             message: error.message,
             hint: error.hint.unwrap_or_default().into(),
             location: Location::new(name, text, ByteRange { start: error.at, end: error.at }, showable),
@@ -275,7 +275,7 @@ fn within_limits(item: &Item) -> Result<(), ReadError> {
     Ok(())
 }
 
-fn repeated_field(field: String) -> FieldError {
+fn repeated_field(field: FieldPath) -> FieldError {
     let hint = "remove one: kubectl keeps the last, and kustomize refuses the file".into();
     FieldError { field, message: "the field is given twice".into(), hint, at_key: true }
 }

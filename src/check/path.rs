@@ -1,8 +1,12 @@
-//! Field paths as Kubernetes spells them: `spec.dnsServers[0]`, `metadata.labels[example.com/team]`.
+//! The path of a walk over a user's object, whose keys and depth are the user's choice.
 
-use std::fmt;
+use crate::api::{FieldPath, Segment};
 
-/// The way from an object's root to a value, kept on the stack of a walk and spelt out only for a finding.
+/// Three times as deep as any real field. What lies deeper is kept as text, which takes less room.
+const MAX_SEGMENTS: usize = 32;
+const MAX_KEY_BYTES: usize = 320;
+
+/// A path that borrows its parent from the stack, so that a walk allocates only when it finds something.
 #[derive(Clone, Copy)]
 pub enum PathRef<'a> {
     Root,
@@ -18,18 +22,32 @@ impl<'a> PathRef<'a> {
     pub fn index(&'a self, index: usize) -> Self {
         PathRef::Index(self, index)
     }
-}
 
-impl fmt::Display for PathRef<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    pub fn to_path(self) -> FieldPath {
+        self.shortened(usize::MAX)
+    }
+
+    /// The path, with its text cut as [`shorten`] does.
+    pub fn shortened(self, most: usize) -> FieldPath {
+        let whole = self.whole();
+        let text = shorten(&whole.to_string(), most);
+        let prefixes = (1..=whole.segments().len().min(MAX_SEGMENTS)).map(|count| &whole.segments()[..count]);
+        let fitting = prefixes.map(FieldPath::from).rfind(|prefix| prefix.to_string().len() <= most);
+        let kept = fitting.unwrap_or_default();
+        match &text[kept.to_string().len()..] {
+            "" => kept,
+            rest => kept.with(Segment::Text(rest.to_owned())),
+        }
+    }
+
+    fn whole(self) -> FieldPath {
         match self {
-            PathRef::Root => Ok(()),
+            PathRef::Root => FieldPath::default(),
             PathRef::Key(parent, key) if key.is_empty() || key.contains(['.', '[', ']']) => {
-                write!(f, "{parent}[{}]", shorten(key, 320))
+                parent.whole().key(&shorten(key, MAX_KEY_BYTES))
             }
-            PathRef::Key(PathRef::Root, key) => write!(f, "{}", shorten(key, 320)),
-            PathRef::Key(parent, key) => write!(f, "{parent}.{}", shorten(key, 320)),
-            PathRef::Index(parent, index) => write!(f, "{parent}[{index}]"),
+            PathRef::Key(parent, key) => parent.whole().with(Segment::Child(shorten(key, MAX_KEY_BYTES).into())),
+            PathRef::Index(parent, index) => parent.whole().index(index),
         }
     }
 }
@@ -39,27 +57,19 @@ pub fn shorten(text: &str, most: usize) -> String {
     if text.len() <= most { text.into() } else { format!("{}...", &text[..text.floor_char_boundary(most)]) }
 }
 
-fn ends_a_step(rest: &str) -> bool {
-    rest.is_empty() || rest.starts_with(['.', '['])
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The rest of `field`, if its first step is this key.
-pub fn strip_key<'p>(field: &'p str, key: &str) -> Option<&'p str> {
-    let rest = match field.strip_prefix('[') {
-        Some(inner) => inner.strip_prefix(key)?.strip_prefix(']')?,
-        None if key.is_empty() => return None,
-        None => field.strip_prefix('.').unwrap_or(field).strip_prefix(key)?,
-    };
-    ends_a_step(rest).then_some(rest)
-}
+    fn nested(parent: &PathRef, depth: usize) -> FieldPath {
+        if depth == 0 { parent.to_path() } else { nested(&parent.key("a"), depth - 1) }
+    }
 
-/// The first step and the rest of `field`, if that step is an index.
-pub fn strip_index(field: &str) -> Option<(usize, &str)> {
-    let (index, rest) = field.strip_prefix('[')?.split_once(']')?;
-    Some((index.parse().ok()?, rest))
-}
-
-/// Whether `field` is `outer` or lies inside it.
-pub fn is_within(field: &str, outer: &str) -> bool {
-    field.strip_prefix(outer).is_some_and(ends_a_step)
+    #[test]
+    fn a_deep_or_long_path_is_kept_small() {
+        let deep = nested(&PathRef::Root, 100);
+        assert_eq!((deep.to_string(), deep.segments().len()), (["a"; 100].join("."), MAX_SEGMENTS + 1));
+        assert_eq!(PathRef::Root.key("spec").key("a.b").shortened(9), "spec[a.b]");
+        assert_eq!(PathRef::Root.key("spec").key("a.b").shortened(6), "spec[a...");
+    }
 }

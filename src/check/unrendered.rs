@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::limits;
 use super::path::{PathRef, shorten};
 use super::read::ReadError;
+use crate::api::FieldPath;
 
 pub const HINT: &str =
     "render the template first: pipe `clusterctl generate`, `envsubst` or `helm template` into `proxgate check -`";
@@ -18,16 +19,16 @@ pub fn variable(text: &str) -> Option<&str> {
 }
 
 /// The fields of one of our objects that hold a variable, each with what to say of it.
-pub fn find(object: &Value) -> Vec<(String, String)> {
+pub fn find(object: &Value) -> Vec<(FieldPath, String)> {
     let mut found = Vec::new();
     walk(object, &PathRef::Root, &mut found);
     found
 }
 
-fn walk(value: &Value, path: &PathRef, found: &mut Vec<(String, String)>) {
+fn walk(value: &Value, path: &PathRef, found: &mut Vec<(FieldPath, String)>) {
     match value {
         Value::String(text) if found.len() < limits::FINDINGS => {
-            let said = |variable| (path.to_string(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
+            let said = |variable| (path.to_path(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
             found.extend(variable(text).map(said));
         }
         Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| walk(item, &path.index(index), found)),

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::known::{CachedRemote, Known};
 use super::manifests::{File, Manifests, Subject};
-use super::path::{is_within, shorten};
+use super::path::shorten;
 use super::read::Item;
 use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
 use super::schema::FieldError;
 use super::{applied, limits, unrendered};
+use crate::api::FieldPath;
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
 use crate::rules::{self, Level, Occasion};
@@ -72,7 +73,7 @@ struct Draft {
     subject: usize,
     finding: Diagnostic,
     /// The subject and the field at the other end of a conflict.
-    other: Option<(usize, String)>,
+    other: Option<(usize, FieldPath)>,
 }
 
 /// Denials and warnings are bounded apart, so that no flood of warnings can change the verdict.
@@ -102,14 +103,14 @@ struct Written<'a> {
 
 impl Written<'_> {
     /// A rule's field, in the object's own API version.
-    fn respell(&self, field: &str) -> String {
+    fn respell(&self, field: &FieldPath) -> FieldPath {
         match self.subject.served_as {
             Some((kind, V1ALPHA1)) => v1alpha1_field(kind, self.json.get_or_init(|| self.item.node.to_json()), field),
-            _ => field.to_owned(),
+            _ => field.clone(),
         }
     }
 
-    fn location(&self, field: &str, at_key: bool) -> Location {
+    fn location(&self, field: &FieldPath, at_key: bool) -> Location {
         Location::new(&self.file.name, &self.file.text, self.item.node.locate(field, at_key), Some(self.item.node.span))
     }
 
@@ -170,7 +171,7 @@ fn drafts(manifests: &Manifests, index: usize, written: &Written, findings: Vec<
 
     for finding in findings {
         let field = written.respell(&finding.field);
-        if subject.errors.unusable.iter().any(|unusable| is_within(&field, unusable) || is_within(unusable, &field)) {
+        if subject.errors.unusable.iter().any(|unusable| field.starts_with(unusable) || unusable.starts_with(&field)) {
             continue;
         }
         let message = finding.full_message();

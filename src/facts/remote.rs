@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Store;
 use super::inventory::{Inventory, VmDetails};
-use crate::api::{ClusterSpec, Key, Kind, Zone, given};
+use crate::api::{ClusterSpec, FieldPath, Key, Kind, Zone, field, given};
 
 /// Where the URL and token of a Proxmox come from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,16 +27,16 @@ impl CredentialSource {
 
     /// Each source that a cluster declares, with the field that does. A cluster whose zones name regions need have
     /// none of its own, so the process's credentials count only where nothing else does.
-    pub fn all_of_cluster(namespace: &str, cluster: &ClusterSpec) -> Vec<(CredentialSource, String)> {
+    pub fn all_of_cluster(namespace: &str, cluster: &ClusterSpec) -> Vec<(CredentialSource, FieldPath)> {
         let zones = cluster.zone_config.iter().enumerate();
         let regional = zones.filter_map(|(index, zone)| {
-            Some((CredentialSource::Region(given(&zone.region)?.to_owned()), format!("zoneConfig[{index}].region")))
+            Some((CredentialSource::Region(given(&zone.region)?.to_owned()), field!(zoneConfig[index].region)))
         });
         let mut sources: Vec<_> = regional.collect();
         match CredentialSource::of_cluster(namespace, cluster, None) {
             _ if !CredentialSource::has_own(cluster) => {}
-            own @ CredentialSource::Region(_) => sources.insert(0, (own, "region".to_owned())),
-            own => sources.insert(0, (own, "credentialsRef".to_owned())),
+            own @ CredentialSource::Region(_) => sources.insert(0, (own, field!(region))),
+            own => sources.insert(0, (own, field!(credentialsRef))),
         }
         sources
     }

@@ -24,12 +24,42 @@ impl fmt::Display for Prefix {
     }
 }
 
+/// A field of a route or of a policy rule.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RouteField {
+    From,
+    To,
+    Via,
+    Is6,
+    Table,
+    Metric,
+}
+
+impl RouteField {
+    pub fn name(self) -> &'static str {
+        match self {
+            RouteField::From => "from",
+            RouteField::To => "to",
+            RouteField::Via => "via",
+            RouteField::Is6 => "is6",
+            RouteField::Table => "table",
+            RouteField::Metric => "metric",
+        }
+    }
+}
+
+impl fmt::Display for RouteField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RouteError {
     /// This field is no CIDR, address, `default` or `all`; or, for `via`, no address.
-    Malformed(&'static str),
+    Malformed(RouteField),
     /// This field is of another family than the rest.
-    MixedFamilies(&'static str),
+    MixedFamilies(RouteField),
     NoDestination,
     /// Only `default` or `all` was given.
     NoFamily,
@@ -38,17 +68,17 @@ pub enum RouteError {
 /// A route's destination and next hop. Empty text counts as absent.
 pub fn route(to: Option<&str>, via: Option<&str>, is6: Option<bool>) -> Result<(Prefix, Option<IpAddr>), RouteError> {
     let via = via.filter(|via| !via.is_empty());
-    let hop = via.map(|via| via.parse().map_err(|_| RouteError::Malformed("via"))).transpose()?;
-    let [to, _] = resolve([("to", to), ("via", via)], is6)?;
+    let hop = via.map(|via| via.parse().map_err(|_| RouteError::Malformed(RouteField::Via))).transpose()?;
+    let [to, _] = resolve([(RouteField::To, to), (RouteField::Via, via)], is6)?;
     Ok((to.ok_or(RouteError::NoDestination)?, hop))
 }
 
 /// A policy rule's `from` and `to`. Empty text counts as absent.
 pub fn policy(from: Option<&str>, to: Option<&str>, is6: Option<bool>) -> Result<[Option<Prefix>; 2], RouteError> {
-    resolve([("from", from), ("to", to)], is6)
+    resolve([(RouteField::From, from), (RouteField::To, to)], is6)
 }
 
-fn resolve(sides: [(&'static str, Option<&str>); 2], is6: Option<bool>) -> Result<[Option<Prefix>; 2], RouteError> {
+fn resolve(sides: [(RouteField, Option<&str>); 2], is6: Option<bool>) -> Result<[Option<Prefix>; 2], RouteError> {
     let sides = sides.map(|(field, text)| (field, text.filter(|text| !text.is_empty())));
     if sides.iter().all(|(_, text)| text.is_none()) {
         return Err(RouteError::NoDestination);
@@ -67,7 +97,7 @@ fn resolve(sides: [(&'static str, Option<&str>); 2], is6: Option<bool>) -> Resul
     let wildcard = (0..2).any(|side| sides[side].1.is_some() && explicit[side].is_none());
     let flagged = is6.map(|is6| if is6 { Family::V6 } else { Family::V4 });
     if wildcard && family.zip(flagged).is_some_and(|(family, flagged)| family != flagged) {
-        return Err(RouteError::MixedFamilies("is6"));
+        return Err(RouteError::MixedFamilies(RouteField::Is6));
     }
     let family = family.or(flagged).ok_or(RouteError::NoFamily)?;
     Ok([0, 1].map(|side| sides[side].1.map(|_| explicit[side].unwrap_or(Prefix::everything(family)))))
@@ -84,9 +114,9 @@ mod tests {
         assert_eq!(to("all", None, Some(false)).unwrap(), "0.0.0.0/0");
         assert_eq!(to("10.0.0.9", None, None).unwrap(), "10.0.0.9/32");
         assert_eq!(to("default", None, None), Err(RouteError::NoFamily));
-        assert_eq!(to("default", Some("10.0.0.1"), Some(true)), Err(RouteError::MixedFamilies("is6")));
-        assert_eq!(to("10.0.0.0/8", Some("::1"), None), Err(RouteError::MixedFamilies("via")));
-        assert_eq!(to("10.0.0.0/8", Some("10.0.0.1/24"), None), Err(RouteError::Malformed("via")));
+        assert_eq!(to("default", Some("10.0.0.1"), Some(true)), Err(RouteError::MixedFamilies(RouteField::Is6)));
+        assert_eq!(to("10.0.0.0/8", Some("::1"), None), Err(RouteError::MixedFamilies(RouteField::Via)));
+        assert_eq!(to("10.0.0.0/8", Some("10.0.0.1/24"), None), Err(RouteError::Malformed(RouteField::Via)));
         assert_eq!(route(None, Some("10.0.0.1"), None), Err(RouteError::NoDestination));
         assert_eq!(policy(None, Some(""), Some(true)), Err(RouteError::NoDestination));
     }

@@ -1,7 +1,7 @@
 //! Objects that cannot be decoded. A reconciler would take one for absent, so the passes that depend on it are paused.
 
 use super::Context;
-use crate::api::{AnyObject, Condition, Kind, PAUSED, Reason, names};
+use crate::api::{AnyObject, Condition, Kind, PAUSED, Reason, field, names};
 use crate::facts::{Store, Unreadable};
 
 /// Says so in an Event, since a status that cannot be read cannot be changed safely.
@@ -21,7 +21,7 @@ pub fn pause(object: &AnyObject, store: &Store) -> Option<Condition> {
 
 fn remedy(Unreadable { kind, meta, error }: &Unreadable) -> String {
     let namespace = if kind.namespaced() { format!(" -n {}", meta.namespace) } else { String::new() };
-    let subresource = if error.field.starts_with("status") { " --subresource status" } else { "" };
+    let subresource = if error.field.starts_with(&field!(status)) { " --subresource status" } else { "" };
     format!("Correct it: kubectl edit{namespace} {}.{} {}{subresource}", kind.plural(), kind.group(), meta.name)
 }
 

@@ -4,7 +4,7 @@ use super::policy::CredentialKind;
 use super::text::quoted;
 use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Namespace;
-use crate::api::{AnyObject, Key, Kind, ProxmoxRegion, given};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxRegion, given};
 use crate::facts::{Coverage, CredentialSource, Credentials, Store};
 
 pub const RULES: &[Rule] = &[CREDENTIALS_FORBIDDEN, REGION_FORBIDDEN, SNIPPET_PATH_UNSAFE, CREDENTIALS_MISSING];
@@ -53,7 +53,7 @@ pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy:
 }
 
 /// The sources that an object names or will use, each with the field to point at.
-pub(super) fn sources(review: &Review) -> Vec<(CredentialSource, String)> {
+pub(super) fn sources(review: &Review) -> Vec<(CredentialSource, FieldPath)> {
     if let Some(cluster) = review.cluster() {
         let mut sources = CredentialSource::all_of_cluster(&review.meta().namespace, cluster);
         // A patch may yet give a template's clusters their credentials.
@@ -65,11 +65,11 @@ pub(super) fn sources(review: &Review) -> Vec<(CredentialSource, String)> {
     let named = [(given(&machine.region), "region"), (placed, "placement.region")];
     named
         .into_iter()
-        .filter_map(|(name, field)| Some((CredentialSource::Region(name?.to_owned()), field.to_owned())))
+        .filter_map(|(name, field)| Some((CredentialSource::Region(name?.to_owned()), field.into())))
         .collect()
 }
 
-fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (CredentialSource, String, AccessDenied)> + 'a {
+fn refusals<'a>(review: &'a Review) -> impl Iterator<Item = (CredentialSource, FieldPath, AccessDenied)> + 'a {
     sources(review).into_iter().filter_map(|(source, field)| {
         let refusal = permit(&source, &review.meta().namespace, review.store, review.policy).err()?;
         Some((source, field, refusal))

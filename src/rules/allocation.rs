@@ -6,7 +6,7 @@ use super::network::MAX_NICS;
 use super::text::{listed, quoted};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpAddress, IpPool};
-use crate::api::{AnyObject, DEFAULT_METRIC, Kind, MachineSpec, ProxmoxCluster};
+use crate::api::{AnyObject, DEFAULT_METRIC, Kind, MachineSpec, ProxmoxCluster, field};
 use crate::facts::{Coverage, Relation};
 use crate::net::{AddressSet, Family, Span};
 
@@ -56,8 +56,8 @@ fn shrunk(review: &Review, report: &mut Reporter) {
         let Some(first) = holders.first() else { continue };
         let lost = AddressSet::of(before.family, spans);
         let field = match after {
-            Some((declared, _)) => format!("{}.addresses", declared.field()),
-            None if before.zone.is_some() => "zoneConfig".to_owned(),
+            Some((declared, _)) => declared.addresses_field(),
+            None if before.zone.is_some() => field!(zoneConfig),
             None => before.field(),
         };
         report
@@ -102,14 +102,14 @@ fn in_cluster_network(review: &Review, report: &mut Reporter) {
             {
                 report
                     .fault(
-                        format_args!("{}.addresses", declared.field()),
+                        declared.addresses_field(),
                         block,
                         format!("the network for {name}, {block}, covers these node addresses"),
                     )
                     .related(
                         Kind::Cluster,
                         &owner.metadata.key(),
-                        format!("spec.clusterNetwork.{name}.cidrBlocks[{index}]"),
+                        field!(spec.clusterNetwork).child(name).child("cidrBlocks").index(index),
                     )
                     .hint(format!("give clusterNetwork.{name} a range that your network does not use"));
             }
@@ -157,7 +157,7 @@ fn ref_missing(review: &Review, report: &mut Reporter) {
             let others = listed(store.keys(kind).filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str()));
             let hint =
                 if others.is_empty() { "create it".to_owned() } else { format!("create it, or use one of {others}") };
-            let field = format_args!("network.networkDevices[{index}].ipPoolRef[{place}].name");
+            let field = field!(network.networkDevices[index].ipPoolRef[place].name);
             report.fault(field, &key, format!("there is no {kind} {}", quoted(&key.name))).hint(hint);
         }
     }
@@ -235,7 +235,7 @@ fn default_route_conflict(review: &Review, report: &mut Reporter) {
             };
             report
                 .fault(
-                    format_args!("network.networkDevices[{index}].ipPoolRef[{place}]"),
+                    field!(network.networkDevices[index].ipPoolRef[place]),
                     &key,
                     format!("this pool gives a default route with the same metric as {first}"),
                 )

@@ -3,7 +3,7 @@
 use super::endpoint::HOST;
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{AnyObject, ClusterSpec, MachineSpec, Nic, ProxmoxMachine, given};
+use crate::api::{AnyObject, ClusterSpec, MachineSpec, Nic, ProxmoxMachine, field, given};
 use crate::net::is_dns_name;
 
 pub const RULES: &[Rule] = &[REFUSES];
@@ -107,7 +107,7 @@ fn nic_numbers(review: &Review, nics: &[Nic], report: &mut Reporter) {
     };
     let message = format!("CAPMOX 0.8 and later refuse {subject}, since {problem}");
     report
-        .fault(format_args!("network.networkDevices[{at}].name"), &nics[*at].name, message)
+        .fault(field!(network.networkDevices[*at].name), &nics[*at].name, message)
         .hint(hint)
         .warn_if(review.meta().in_v1alpha1);
 }
@@ -118,7 +118,7 @@ fn vrf_rules(machine: &MachineSpec, report: &mut Reporter) {
         for (at, _) in vrf.routing_policy.iter().enumerate().filter(|(_, rule)| rule.table == Some(0)) {
             let message = format!("CAPMOX refuses the table 0 in a VRF whose table is {}", vrf.table);
             report
-                .fault(format_args!("network.vrfs[{index}].routingPolicy[{at}].table"), &vrf.name, message)
+                .fault(field!(network.vrfs[index].routingPolicy[at].table), &vrf.name, message)
                 .hint("leave table out");
         }
     }

@@ -9,7 +9,7 @@ use rangemap::RangeInclusiveMap;
 use super::endpoint::HOST;
 use super::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope, access};
 use crate::api::foreign::{IpAddress, IpPool};
-use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone};
+use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone, field};
 use crate::facts::{CredentialSource, Credentials, ProxmoxSet, Relation, Store};
 use crate::net::{AddressSet, Span};
 
@@ -278,10 +278,7 @@ fn overlap_within(review: &Review, report: &mut Reporter) {
     });
     for ((declared, ours, other, shared), denies) in chosen {
         let message = format!("{shared} could also be handed out by {}", other.field());
-        report
-            .fault(format_args!("{}.addresses", declared.field()), &shared, message)
-            .hint(without(ours, &shared))
-            .warn_if(!denies);
+        report.fault(declared.addresses_field(), &shared, message).hint(without(ours, &shared)).warn_if(!denies);
     }
 }
 
@@ -298,7 +295,7 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
             (declared, &pool.allocatable, pool.allocatable.intersection(&theirs))
         })
     };
-    let field = |declared: &DeclaredPool| format!("{}.addresses", declared.field());
+
     for other in clusters {
         let pairs = other.spec.pools().flat_map(|it| overlaps(it.read().allocatable).map(move |found| (it, found)));
         let chosen = to_report(pairs, MAX_OVERLAPS, |(theirs, (declared, _, shared))| {
@@ -308,8 +305,12 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
         for ((theirs, (declared, ours, shared)), denies) in chosen {
             let is_certain = denies || share_proxmox(review, Side::of(cluster, declared), Side::of(other, &theirs));
             report
-                .fault(field(declared), &shared, format!("{shared} could also be handed out by {}", whose(is_certain)))
-                .related(Kind::ProxmoxCluster, &other.metadata.key(), format!("spec.{}", field(&theirs)))
+                .fault(
+                    declared.addresses_field(),
+                    &shared,
+                    format!("{shared} could also be handed out by {}", whose(is_certain)),
+                )
+                .related(Kind::ProxmoxCluster, &other.metadata.key(), field!(spec).join(theirs.addresses_field()))
                 .hint(without(ours, &shared))
                 .warn_if(!denies);
         }
@@ -317,7 +318,11 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
     for other in pools {
         for (declared, _, shared) in other.allocatable().into_iter().flat_map(overlaps).take(MAX_OVERLAPS) {
             report
-                .fault(field(declared), &shared, format!("{shared} could also be handed out by an IPAM pool"))
+                .fault(
+                    declared.addresses_field(),
+                    &shared,
+                    format!("{shared} could also be handed out by an IPAM pool"),
+                )
                 .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
                 .hint("keep the ranges apart, unless machines use only one of the two")
                 .warn_if(true);
@@ -336,7 +341,7 @@ fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, report:
         old.flat_map(|(_, old)| old.spans()).for_each(|span| added.remove(span));
         for found in still_allocated(review, cluster, declared, &added).into_iter().take(MAX_OVERLAPS) {
             report
-                .fault(format_args!("{}.addresses", declared.field()), &found.addresses, found.message())
+                .fault(declared.addresses_field(), &found.addresses, found.message())
                 .hint(without(&pool.allocatable, &found.addresses))
                 // A stored cluster is held back where its pool is written, and goes on once the addresses are free.
                 .warn_if(matches!(review.occasion, Occasion::Audit));
@@ -379,7 +384,7 @@ fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Reporter) {
         if !shared.is_empty() {
             report
                 .fault("addresses", &shared, format!("{shared} could also be handed out by a cluster's own pool"))
-                .related(Kind::ProxmoxCluster, &cluster.metadata.key(), format!("spec.{}.addresses", theirs.field()))
+                .related(Kind::ProxmoxCluster, &cluster.metadata.key(), field!(spec).join(theirs.addresses_field()))
                 .hint("keep the ranges apart, unless machines use only one of the two");
         }
     }
@@ -436,7 +441,7 @@ fn endpoint_taken(review: &Review, report: &mut Reporter) {
         for (((declared, pool), address), is_certain) in chosen {
             report
                 .fault(
-                    format_args!("{}.addresses", declared.field()),
+                    declared.addresses_field(),
                     format_args!("pool {address}"),
                     format!("the pool holds {address}, the endpoint of {}", whose(is_certain)),
                 )
@@ -461,9 +466,9 @@ fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, repo
         let is_near = |pool: &DeclaredPool| share_proxmox(review, Side::whole(cluster), Side::of(other, pool));
         let (what, side, field) = match holders().take(MAX_PAIRS).find(is_near).or_else(|| holders().next()) {
             _ if theirs.address() == Some(address) && theirs.port == port => {
-                ("is the endpoint of", Side::whole(other), THEIR_HOST.to_owned())
+                ("is the endpoint of", Side::whole(other), THEIR_HOST.into())
             }
-            Some(pool) => ("lies in the pool of", Side::of(other, &pool), format!("spec.{}.addresses", pool.field())),
+            Some(pool) => ("lies in the pool of", Side::of(other, &pool), field!(spec).join(pool.addresses_field())),
             None => continue,
         };
         let is_certain = share_proxmox(review, Side::whole(cluster), side);

@@ -124,26 +124,23 @@ spec: {providerID: 'proxmox://east/123', virtualMachineID: 123}",
 
 fn identity_changed(review: &Review, report: &mut Reporter) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.has_provider_id()) else { return };
-    let mut changed = |field, stored: &dyn std::fmt::Display| {
-        let otherwise = match field {
-            "virtualMachineID" => "if its VM was restored under another VMID, waive this rule for the edit",
-            _ => "for another VM, delete the Machine and let it be replaced",
-        };
+    let replace = "for another VM, delete the Machine and let it be replaced";
+    let mut changed = |field: &'static str, stored: &dyn std::fmt::Display, otherwise: &str| {
         report
             .fault(field, field, format!("the machine is built, and {field} says which VM is its own"))
             .hint(format!("keep {stored}; {otherwise}"));
     };
     if let Some(id) = given(&old.provider_id).filter(|_| old.provider_id != new.provider_id) {
-        changed("providerID", &quoted(id));
+        changed("providerID", &quoted(id), replace);
     }
     if let Some(vmid) = old.vmid.filter(|_| old.vmid != new.vmid) {
-        changed("virtualMachineID", &vmid);
+        changed("virtualMachineID", &vmid, "if its VM was restored under another VMID, waive this rule for the edit");
     }
     if let Some(region) = given(&old.region).filter(|_| old.region != new.region) {
-        changed("region", &quoted(region));
+        changed("region", &quoted(region), replace);
     }
     if old.placement.is_some() && old.placement != new.placement && !follows_vmid(old, new) {
-        changed("placement", &"the stored placement");
+        changed("placement", &"the stored placement", replace);
     }
 }
 
@@ -176,11 +173,11 @@ spec: {memoryMiB: 8192}",
 };
 
 fn edit_ignored(review: &Review, report: &mut Reporter) {
-    // These are either read later too, or the business of `machine-identity-changed`.
-    const HEEDED: [&str; 7] =
-        ["allowedNodes", "allowedZones", "checks", "providerID", "virtualMachineID", "region", "placement"];
     let Some((old, new)) = edit(review, Kind::ProxmoxMachine).filter(|(old, _)| old.has_provider_id()) else { return };
-    for field in differences(review, old, new).into_iter().filter(|field| !HEEDED.contains(field)) {
+    // These fields are either still read once the VM is built, or reported by `machine-identity-changed`.
+    let MachineSpec { allowed_nodes, allowed_zones, checks, provider_id, vmid, region, placement, .. } = old.clone();
+    let new = MachineSpec { allowed_nodes, allowed_zones, checks, provider_id, vmid, region, placement, ..new.clone() };
+    for field in differences(review, old, &new) {
         report
             .fault(field, field, "the VM is built, and this edit will not change it")
             .hint("roll out a new template instead");

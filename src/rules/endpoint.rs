@@ -161,7 +161,7 @@ fn in_pool(review: &Review, report: &mut Reporter) {
         let Some((index, entry)) = spans.into_iter().find(|(_, span)| span.contains(address)) else { continue };
         let mut rest = AddressSet::of(declared.family, [entry]);
         rest.remove(Span::single(address));
-        let field = format!("{}.addresses[{index}]", declared.field());
+        let field = declared.addresses_field().index(index);
         let change = if rest.is_empty() { format!("remove {field}") } else { format!("replace {field} with {rest}") };
         let external = cluster.external_managed_control_plane;
         let (outcome, hint) = match external {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::Rule;
-use crate::api::{Key, Kind};
+use crate::api::{FieldPath, Key, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -22,7 +22,7 @@ pub struct Finding {
     pub rule: &'static Rule,
     pub level: Level,
     /// From the object's root, in v1alpha2's spelling.
-    pub field: String,
+    pub field: FieldPath,
     /// What is at fault. With the rule, it tells a new fault from one that the old object had.
     pub value: String,
     /// What is wrong, without a full stop. It never names an object of another namespace: that is for `related`.
@@ -40,7 +40,7 @@ pub struct Related {
     pub kind: Kind,
     pub key: Key,
     /// From that object's root, in v1alpha2's spelling.
-    pub field: String,
+    pub field: FieldPath,
 }
 
 impl Finding {
@@ -49,7 +49,7 @@ impl Finding {
         self
     }
 
-    pub fn related(&mut self, kind: Kind, key: &Key, field: impl Into<String>) -> &mut Finding {
+    pub fn related(&mut self, kind: Kind, key: &Key, field: impl Into<FieldPath>) -> &mut Finding {
         self.related = Some(Related { kind, key: key.clone(), field: field.into() });
         self
     }
@@ -97,14 +97,24 @@ pub struct Reporter<'a> {
 }
 
 impl Reporter<'_> {
-    /// Reports a fault at the rule's level. `field` lies below the spec, which for a template is `spec.template.spec`,
-    /// unless it starts with `metadata` or `spec`. Put users' text in the message through [`super::text::quoted`].
-    pub fn fault(&mut self, field: impl Display, value: impl Display, message: impl Into<String>) -> &mut Finding {
-        let field = match field.to_string() {
-            field if field.starts_with("metadata.") || field.starts_with("spec.") => field,
-            field if field.is_empty() => self.kind.spec_path().to_owned(),
-            field => format!("{}.{field}", self.kind.spec_path()),
-        };
+    /// Reports a fault at the rule's level. `field` lies below the spec, which for a template is `spec.template.spec`.
+    /// Put users' text in the message through [`super::text::quoted`].
+    pub fn fault(
+        &mut self,
+        field: impl Into<FieldPath>,
+        value: impl Display,
+        message: impl Into<String>,
+    ) -> &mut Finding {
+        self.fault_from_root(FieldPath::from(self.kind.spec_path()).join(field), value, message)
+    }
+
+    /// Like [`Self::fault`], for a field that is given from the object's root.
+    pub fn fault_from_root(
+        &mut self,
+        field: FieldPath,
+        value: impl Display,
+        message: impl Into<String>,
+    ) -> &mut Finding {
         self.findings.push_mut(Finding {
             rule: self.rule,
             level: self.rule.level,

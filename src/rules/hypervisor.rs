@@ -3,7 +3,7 @@
 use super::text::{listed, quoted, suggest};
 use super::{Level, Reporter, Review, Rule, Scope, waivers};
 use crate::api::{
-    ALL_CONTENT, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, ProxmoxStorage, Strategy,
+    ALL_CONTENT, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, ProxmoxStorage, Strategy, field,
 };
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, InventoryState};
@@ -45,7 +45,7 @@ fn storage_type_content(review: &Review, report: &mut Reporter) {
             hint += "; files need a dir or nfs storage";
         }
         let message = format!("a storage of this type cannot hold {}", quoted(content));
-        report.fault(format_args!("content[{index}]"), content, message).hint(hint);
+        report.fault(field!(content[index]), content, message).hint(hint);
     }
 }
 
@@ -108,7 +108,7 @@ fn check_nodes(spec: &MaintenanceSpec, inventory: &Inventory, report: &mut Repor
     let nodes = inventory.nodes.keys().map(String::as_str);
     for (index, node) in maintenance::unknown_nodes(spec, inventory) {
         report
-            .fault(format_args!("nodes[{index}]"), node, format!("the region has no node {}", quoted(node)))
+            .fault(field!(nodes[index]), node, format!("the region has no node {}", quoted(node)))
             .hint(suggest(node, nodes.clone()).unwrap_or_default());
     }
     let answering: Vec<_> =

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::pools::address_in;
 use super::text::{listed, quoted};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
-use crate::api::{ProxmoxMaintenance, ProxmoxStorage, given, names};
+use crate::api::{FieldPath, ProxmoxMaintenance, ProxmoxStorage, field, given, names};
 use crate::net::is_dns_name;
 
 pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, NODE, DISK, STORAGE, NIC];
@@ -28,7 +28,7 @@ spec:
 };
 
 fn dns_server(review: &Review, report: &mut Reporter) {
-    let mut check = |holder: std::fmt::Arguments, servers: &[String]| {
+    let mut check = |holder: &dyn Fn() -> FieldPath, servers: &[String]| {
         for (index, server) in servers.iter().enumerate().filter(|(_, server)| server.parse::<IpAddr>().is_err()) {
             let hint = match address_in(server) {
                 Some(address) => format!("write just {address}"),
@@ -37,7 +37,7 @@ fn dns_server(review: &Review, report: &mut Reporter) {
             };
             report
                 .fault(
-                    format_args!("{holder}dnsServers[{index}]"),
+                    holder().join(field!(dnsServers[index])),
                     server,
                     format!("{} is not an IP address", quoted(server)),
                 )
@@ -45,13 +45,13 @@ fn dns_server(review: &Review, report: &mut Reporter) {
         }
     };
     if let Some(cluster) = review.cluster() {
-        check(format_args!(""), &cluster.dns_servers);
+        check(&FieldPath::default, &cluster.dns_servers);
         for (index, zone) in cluster.zone_config.iter().enumerate() {
-            check(format_args!("zoneConfig[{index}]."), &zone.dns_servers);
+            check(&|| field!(zoneConfig[index]), &zone.dns_servers);
         }
     }
     for (index, nic) in super::network::nics(review) {
-        check(format_args!("network.networkDevices[{index}]."), &nic.dns_servers);
+        check(&|| field!(network.networkDevices[index]), &nic.dns_servers);
     }
 }
 
@@ -98,7 +98,7 @@ fn zone(review: &Review, report: &mut Reporter) {
         } else {
             continue;
         };
-        report.fault(format_args!("zoneConfig[{index}].zone"), name, message).hint(hint);
+        report.fault(field!(zoneConfig[index].zone), name, message).hint(hint);
     }
 }
 
@@ -127,39 +127,39 @@ fn is_node_name(name: &str) -> bool {
 
 fn node(review: &Review, report: &mut Reporter) {
     if let Some(machine) = review.machine() {
-        source_node(format_args!("sourceNode"), &machine.source_node, report);
-        node_list(format_args!("allowedNodes"), &machine.allowed_nodes, report);
+        source_node(&|| field!(sourceNode), &machine.source_node, report);
+        node_list(&|| field!(allowedNodes), &machine.allowed_nodes, report);
     }
     if let Some(cluster) = review.cluster() {
-        node_list(format_args!("allowedNodes"), &cluster.allowed_nodes, report);
+        node_list(&|| field!(allowedNodes), &cluster.allowed_nodes, report);
         for (index, zone) in cluster.zone_config.iter().enumerate() {
-            node_list(format_args!("zoneConfig[{index}].nodes"), &zone.nodes, report);
+            node_list(&|| field!(zoneConfig[index].nodes), &zone.nodes, report);
             if let Some(overrides) = &zone.machine_overrides {
-                let field = format_args!("zoneConfig[{index}].machineOverrides.sourceNode");
-                source_node(field, &overrides.source_node, report);
+                let field = || field!(zoneConfig[index].machineOverrides.sourceNode);
+                source_node(&field, &overrides.source_node, report);
             }
         }
     }
     let of_storage = review.get::<ProxmoxStorage>().map(|it| &it.spec.nodes);
     if let Some(nodes) = of_storage.or(review.get::<ProxmoxMaintenance>().map(|it| &it.spec.nodes)) {
-        node_list(format_args!("nodes"), nodes, report);
+        node_list(&|| field!(nodes), nodes, report);
     }
 }
 
-fn source_node(field: std::fmt::Arguments, name: &Option<String>, report: &mut Reporter) {
+fn source_node(field: &dyn Fn() -> FieldPath, name: &Option<String>, report: &mut Reporter) {
     if let Some(name) = given(name).filter(|name| !is_node_name(name)) {
-        report.fault(field, name, not_a_node(name)).hint(short_name_hint(name)).warn_if(is_variable(name));
+        report.fault(field(), name, not_a_node(name)).hint(short_name_hint(name)).warn_if(is_variable(name));
     }
 }
 
-fn node_list(field: std::fmt::Arguments, names: &[String], report: &mut Reporter) {
+fn node_list(field: &dyn Fn() -> FieldPath, names: &[String], report: &mut Reporter) {
     for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_node_name(name)).take(MAX_FAULTS) {
         let parts: Vec<_> = name.split([',', ';', ' ', '[', ']']).filter(|part| !part.is_empty()).collect();
         let hint = match parts.len() > 1 && parts.iter().all(|part| is_node_name(part)) {
             true => format!("give each node a list item of its own: [{}]", listed(parts)),
             false => short_name_hint(name),
         };
-        report.fault(format_args!("{field}[{index}]"), name, not_a_node(name)).hint(hint).warn_if(is_variable(name));
+        report.fault(field().index(index), name, not_a_node(name)).hint(hint).warn_if(is_variable(name));
     }
 }
 
@@ -235,23 +235,23 @@ fn is_storage_id(name: &str) -> bool {
 }
 
 fn storage(review: &Review, report: &mut Reporter) {
-    let mut check = |field: std::fmt::Arguments, name: Option<&str>| {
+    let mut check = |field: &dyn Fn() -> FieldPath, name: Option<&str>| {
         let Some(name) = name.filter(|name| !is_storage_id(name)) else { return };
         let hint = match name.split([':', '/']).next().map(str::trim).filter(|id| is_storage_id(id)) {
             Some(id) => format!("write just {}", quoted(id)),
             None => "use an ID as under Datacenter > Storage, such as local-lvm".to_owned(),
         };
-        report.fault(field, name, format!("{} is not a storage ID", quoted(name))).hint(hint);
+        report.fault(field(), name, format!("{} is not a storage ID", quoted(name))).hint(hint);
     };
     if let Some(machine) = review.machine() {
-        check(format_args!("storage"), given(&machine.storage));
-        check(format_args!("snippetStorage.name"), machine.snippet_storage.as_ref().map(|it| it.name.as_str()));
+        check(&|| field!(storage), given(&machine.storage));
+        check(&|| field!(snippetStorage.name), machine.snippet_storage.as_ref().map(|it| it.name.as_str()));
     }
     for (index, zone) in review.cluster().iter().flat_map(|cluster| &cluster.zone_config).enumerate() {
         let name = zone.machine_overrides.as_ref().and_then(|overrides| given(&overrides.storage));
-        check(format_args!("zoneConfig[{index}].machineOverrides.storage"), name);
+        check(&|| field!(zoneConfig[index].machineOverrides.storage), name);
     }
-    check(format_args!("storageID"), review.get::<ProxmoxStorage>().map(|it| it.spec.storage_id.as_str()));
+    check(&|| field!(storageID), review.get::<ProxmoxStorage>().map(|it| it.spec.storage_id.as_str()));
 }
 
 const NIC: Rule = Rule {
@@ -274,8 +274,6 @@ spec:
 fn nic(review: &Review, report: &mut Reporter) {
     for (index, nic) in super::network::nics(review).filter(|(_, nic)| nic.slot().is_none()) {
         let message = format!("{} is not a NIC slot of Proxmox", quoted(&nic.name));
-        report
-            .fault(format_args!("network.networkDevices[{index}].name"), &nic.name, message)
-            .hint("use one of net0 to net31");
+        report.fault(field!(network.networkDevices[index].name), &nic.name, message).hint("use one of net0 to net31");
     }
 }

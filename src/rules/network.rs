@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::text::{listed, quoted};
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{Nic, NicModel, PolicyRule, Route, given};
+use crate::api::{FieldPath, Nic, NicModel, PolicyRule, Route, field, given};
 use crate::net::Family;
-use crate::net::route::{self, RouteError};
+use crate::net::route::{self, RouteError, RouteField};
 
 pub const RULES: &[Rule] =
     &[BRIDGE_MISSING, DEFAULT_CONFLICT, MTU_INVALID, MTU_IGNORED, ROUTE_INVALID, VRF_MEMBER_UNKNOWN, VRF_NAME_INVALID];
@@ -20,6 +20,10 @@ pub(super) const MAX_NICS: usize = 32;
 /// The NICs that a machine lists, with their places.
 pub(super) fn nics<'a>(review: &Review<'a>) -> impl Iterator<Item = (usize, &'a Nic)> + use<'a> {
     review.machine().into_iter().flat_map(|machine| &machine.network.devices).enumerate()
+}
+
+pub(super) fn default_flag_name(family: Family) -> &'static str {
+    if family == Family::V4 { "defaultIPv4" } else { "defaultIPv6" }
 }
 
 const BRIDGE_MISSING: Rule = Rule {
@@ -50,7 +54,7 @@ fn bridge_missing(review: &Review, report: &mut Reporter) {
         };
         report
             .fault(
-                format_args!("network.networkDevices[{index}].bridge"),
+                field!(network.networkDevices[index].bridge),
                 &nic.name,
                 format!("the NIC {} is attached to nothing", quoted(&nic.name)),
             )
@@ -90,7 +94,7 @@ fn default_conflict(review: &Review, report: &mut Reporter) {
             let message = format!("{} is the default NIC for {family} already", quoted(&first.name));
             report
                 .fault(
-                    format_args!("network.networkDevices[{index}].default{family}"),
+                    field!(network.networkDevices[index]).child(default_flag_name(family)),
                     format_args!("{} {family}", nic.name),
                     message,
                 )
@@ -125,7 +129,7 @@ fn mtu_invalid(review: &Review, report: &mut Reporter) {
             let Some(mtu) = mtu else { continue };
             report
                 .fault(
-                    format_args!("network.networkDevices[{index}].{field}"),
+                    field!(network.networkDevices[index]).child(field),
                     mtu,
                     format!("an MTU of {mtu} is below the minimum of {MIN_MTU}"),
                 )
@@ -155,7 +159,7 @@ fn mtu_ignored(review: &Review, report: &mut Reporter) {
     for (index, nic) in nics(review).filter(|(_, nic)| nic.mtu.is_some() && nic.model != NicModel::Virtio) {
         report
             .fault(
-                format_args!("network.networkDevices[{index}].mtu"),
+                field!(network.networkDevices[index].mtu),
                 &nic.name,
                 format!("Proxmox ignores mtu on the model {}", nic.model.as_str()),
             )
@@ -188,45 +192,46 @@ spec:
 fn route_invalid(review: &Review, report: &mut Reporter) {
     let Some(machine) = review.machine() else { return };
     for (index, nic) in nics(review) {
-        routing(report, format_args!("network.networkDevices[{index}]"), &nic.routes, &nic.routing_policy, None);
+        routing(report, &|| field!(network.networkDevices[index]), &nic.routes, &nic.routing_policy, None);
     }
     for (index, vrf) in machine.network.vrfs.iter().enumerate() {
-        routing(report, format_args!("network.vrfs[{index}]"), &vrf.routes, &vrf.routing_policy, Some(vrf.table));
+        routing(report, &|| field!(network.vrfs[index]), &vrf.routes, &vrf.routing_policy, Some(vrf.table));
     }
 }
 
 fn routing(
     report: &mut Reporter,
-    holder: std::fmt::Arguments,
+    holder: &dyn Fn() -> FieldPath,
     routes: &[Route],
     rules: &[PolicyRule],
     vrf_table: Option<i64>,
 ) {
     let routes = routes.iter().enumerate().map(|(index, it)| {
         let error = route::route(it.to.as_deref(), it.via.as_deref(), it.is6).err();
-        (index, [("to", &it.to), ("via", &it.via)], error, it.table, it.metric, false)
+        (index, [(RouteField::To, &it.to), (RouteField::Via, &it.via)], error, it.table, it.metric, false)
     });
     let rules = rules.iter().enumerate().map(|(index, it)| {
         let error = route::policy(it.from.as_deref(), it.to.as_deref(), it.is6).err();
-        (index, [("from", &it.from), ("to", &it.to)], error, it.table, None, true)
+        (index, [(RouteField::From, &it.from), (RouteField::To, &it.to)], error, it.table, None, true)
     });
     for (index, sides, error, table, metric, is_rule) in routes.chain(rules) {
         let list = if is_rule { "routingPolicy" } else { "routes" };
-        let text =
-            |field: &str| sides.iter().find(|side| side.0 == field).and_then(|side| given(side.1)).unwrap_or_default();
+        let text = |field: RouteField| {
+            sides.iter().find(|side| side.0 == field).and_then(|side| given(side.1)).unwrap_or_default()
+        };
         let whole = || sides.map(|(field, _)| text(field)).join(" ");
-        let mut fault = |field: &str, value: &str, message: String, hint: &str| {
+        let mut fault = |field: RouteField, value: &str, message: String, hint: &str| {
             report
-                .fault(format_args!("{holder}.{list}[{index}].{field}"), format_args!("{field} {value}"), message)
+                .fault(holder().child(list).index(index).child(field.name()), format_args!("{field} {value}"), message)
                 .hint(hint);
         };
         match error {
             None => {}
-            Some(RouteError::Malformed("via")) => {
+            Some(RouteError::Malformed(RouteField::Via)) => {
                 fault(
-                    "via",
-                    text("via"),
-                    format!("{} is not a bare IP address", quoted(text("via"))),
+                    RouteField::Via,
+                    text(RouteField::Via),
+                    format!("{} is not a bare IP address", quoted(text(RouteField::Via))),
                     "write the next hop like 10.0.0.254",
                 );
             }
@@ -243,13 +248,13 @@ fn routing(
                 );
             }
             Some(RouteError::NoDestination) if is_rule => {
-                fault("from", &whole(), "the rule matches nothing".into(), "set from, to or both")
+                fault(RouteField::From, &whole(), "the rule matches nothing".into(), "set from, to or both")
             }
             Some(RouteError::NoDestination) => {
-                fault("to", &whole(), "the route has no destination".into(), "set to, such as 10.50.0.0/16")
+                fault(RouteField::To, &whole(), "the route has no destination".into(), "set to, such as 10.50.0.0/16")
             }
             Some(RouteError::NoFamily) => {
-                let field = sides.iter().find(|side| given(side.1).is_some()).map_or("to", |side| side.0);
+                let field = sides.iter().find(|side| given(side.1).is_some()).map_or(RouteField::To, |side| side.0);
                 fault(
                     field,
                     &whole(),
@@ -258,7 +263,7 @@ fn routing(
                 );
             }
         }
-        for (field, number) in [("table", table), ("metric", metric)] {
+        for (field, number) in [(RouteField::Table, table), (RouteField::Metric, metric)] {
             if let Some(number) = number.filter(|number| u32::try_from(*number).is_err()) {
                 let message = format!("the kernel has no {field} {number}");
                 fault(field, &number.to_string(), message, "use a number from 0 to 4294967295");
@@ -266,13 +271,18 @@ fn routing(
         }
         match (table.filter(|table| *table != 0), vrf_table) {
             (None, None) if is_rule => fault(
-                "table",
+                RouteField::Table,
                 &whole(),
                 "a NIC's rule needs a table to send traffic to".into(),
                 "set table, or move the rule to a VRF",
             ),
             (Some(table), Some(own)) if table != own => {
-                fault("table", &table.to_string(), format!("the VRF's table is {own}, not {table}"), "leave table out");
+                fault(
+                    RouteField::Table,
+                    &table.to_string(),
+                    format!("the VRF's table is {own}, not {table}"),
+                    "leave table out",
+                );
             }
             _ => {}
         }
@@ -312,7 +322,7 @@ fn vrf_member_unknown(review: &Review, report: &mut Reporter) {
         for (place, member) in vrf.interfaces.iter().enumerate().filter(|(_, member)| !known.contains(member.as_str()))
         {
             let message = format!("the machine has no NIC {}", quoted(member));
-            report.fault(format_args!("network.vrfs[{index}].interfaces[{place}]"), member, message).hint(&hint);
+            report.fault(field!(network.vrfs[index].interfaces[place]), member, message).hint(&hint);
         }
     }
 }
@@ -343,7 +353,7 @@ fn vrf_name_invalid(review: &Review, report: &mut Reporter) {
     for (index, vrf) in network.vrfs.iter().enumerate() {
         let (name, Some(problem)) = (&vrf.name, vrf.name_problem(links)) else { continue };
         report
-            .fault(format_args!("network.vrfs[{index}].name"), name, format!("{} {problem}", quoted(name)))
+            .fault(field!(network.vrfs[index].name), name, format!("{} {problem}", quoted(name)))
             .hint("use at most 15 letters, digits, -, _ and ., such as vrf-lb");
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpPool, KubeadmControlPlane, MachineDeployment, Reference};
-use crate::api::{AnyObject, Key, Kind, MachineSpec, Meta, ProxmoxCluster, ProxmoxMachineTemplate, given};
+use crate::api::{
+    AnyObject, FieldPath, Key, Kind, MachineSpec, Meta, ProxmoxCluster, ProxmoxMachineTemplate, field, given,
+};
 use crate::facts::{Relation, infrastructure_of};
 use crate::net::Family;
 
@@ -112,14 +114,14 @@ fn too_small(review: &Review, report: &mut Reporter) {
     let (store, meta) = (review.store, review.meta());
     let (owner, reviewed, field) = match review.object {
         AnyObject::MachineDeployment(it) => {
-            (Some(meta.sibling(&it.spec.cluster_name)), Some(ScalableResource::of_deployment(it)), "replicas")
+            (Some(meta.sibling(&it.spec.cluster_name)), Some(ScalableResource::of_deployment(it)), Some("replicas"))
         }
         AnyObject::KubeadmControlPlane(it) => {
-            (store.cluster_of(review.kind(), meta), Some(ScalableResource::of_control_plane(it)), "replicas")
+            (store.cluster_of(review.kind(), meta), Some(ScalableResource::of_control_plane(it)), Some("replicas"))
         }
-        AnyObject::ProxmoxCluster(_) => (store.cluster_of(review.kind(), meta), None, ""),
+        AnyObject::ProxmoxCluster(_) => (store.cluster_of(review.kind(), meta), None, None),
         // It often comes last in a file, and only then is it known which pools are drawn from.
-        AnyObject::ProxmoxMachineTemplate(_) => (store.clusters_using(meta).into_iter().next(), None, "network"),
+        AnyObject::ProxmoxMachineTemplate(_) => (store.clusters_using(meta).into_iter().next(), None, Some("network")),
         _ => return,
     };
     let Some(owner) = owner else { return };
@@ -163,9 +165,9 @@ fn too_small(review: &Review, report: &mut Reporter) {
             None => store.get::<IpPool>(&key).and_then(|pool| pool.allocatable()),
         };
         let Some(size) = addresses.map(|set| set.count()) else { continue };
-        let field = match declared {
-            Some(declared) if field.is_empty() => format!("{}.addresses", declared.field()),
-            _ if is_involved => field.to_owned(),
+        let field = match (field, declared) {
+            (None, Some(declared)) => declared.addresses_field(),
+            _ if is_involved => field.map(FieldPath::from).unwrap_or_default(),
             _ => continue,
         };
         if u128::try_from(machines.saturating_add(surge)).is_ok_and(|needed| needed > size) {
@@ -178,7 +180,7 @@ fn too_small(review: &Review, report: &mut Reporter) {
                 finding.related(
                     Kind::ProxmoxCluster,
                     &cluster.metadata.key(),
-                    format!("spec.{}.addresses", declared.field()),
+                    field!(spec).join(declared.addresses_field()),
                 );
             }
         }

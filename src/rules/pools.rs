@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::DeclaredPool;
+use crate::api::{DeclaredPool, FieldPath};
 use crate::net::{Family, Pool, Span, SpanError};
 
 pub const RULES: &[Rule] =
@@ -18,8 +18,8 @@ struct AddressEntry<'a> {
 }
 
 impl AddressEntry<'_> {
-    fn field(&self) -> String {
-        format!("{}.addresses[{}]", self.pool.field(), self.index)
+    fn field(&self) -> FieldPath {
+        self.pool.addresses_field().index(self.index)
     }
 }
 
@@ -107,7 +107,7 @@ fn family_mismatch(review: &Review, report: &mut Reporter) {
         if let Some(gateway) = pool.config.gateway.parse().ok().filter(|gateway| Family::of(*gateway) != pool.family) {
             let message = format!("{gateway} is {}, in a pool for {}", Family::of(gateway), pool.family);
             let hint = format!("use the {} address of the subnet's router", pool.family);
-            report.fault(format_args!("{}.gateway", pool.field()), gateway, message).hint(hint);
+            report.fault(pool.field().child("gateway"), gateway, message).hint(hint);
         }
     }
 }
@@ -135,7 +135,7 @@ fn prefix_invalid(review: &Review, report: &mut Reporter) {
         let usual = if family == Family::V4 { "24 for a netmask of 255.255.255.0" } else { "64" };
         report
             .fault(
-                format_args!("{}.prefix", pool.field()),
+                pool.field().child("prefix"),
                 prefix,
                 format!("an {family} prefix is 1 to {} bits long, not {prefix}", family.bits()),
             )
@@ -180,7 +180,7 @@ fn outside_subnet(review: &Review, report: &mut Reporter) {
             let wider = differing.leading_zeros() - (128 - u32::from(span.family.bits()));
             let message = format!("{} leaves {cidr}, and a pool has only one subnet", quoted(text));
             report
-                .fault(format_args!("{}.addresses[{index}]", pool.field()), text, message)
+                .fault(pool.addresses_field().index(index), text, message)
                 .hint(format!("keep within {subnet}; or, if the network really is that wide, set prefix: {wider}"));
         }
     }
@@ -211,7 +211,7 @@ fn gateway_invalid(review: &Review, report: &mut Reporter) {
             let hint = address_in(gateway)
                 .map_or("write the IP address of the subnet's router".into(), |it| format!("write just {it}"));
             let message = format!("{} is not a bare IP address", quoted(gateway));
-            report.fault(format_args!("{}.gateway", pool.field()), gateway, message).hint(hint);
+            report.fault(pool.field().child("gateway"), gateway, message).hint(hint);
         }
     }
 }
@@ -266,9 +266,7 @@ fn gateway_unreachable(review: &Review, report: &mut Reporter) {
             subnet.first_address(),
             pool.config.prefix
         );
-        report
-            .fault(format_args!("{}.gateway", pool.field()), gateway, message)
-            .hint("check the gateway and the prefix");
+        report.fault(pool.field().child("gateway"), gateway, message).hint("check the gateway and the prefix");
     }
 }
 
@@ -310,7 +308,7 @@ fn empty(review: &Review, report: &mut Reporter) {
                 ),
             };
             let value = format!("{} {}", pool.zone_name(), pool.family);
-            report.fault(format_args!("{}.addresses", pool.field()), value, message).hint(hint);
+            report.fault(pool.addresses_field(), value, message).hint(hint);
         }
     }
 }

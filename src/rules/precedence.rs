@@ -86,7 +86,7 @@ pub fn validate_new_addresses(
     let deny = |rule: &'static Rule, value: String, message: String, rival: Option<&ProxmoxCluster>| {
         let mut findings = Vec::new();
         let mut report = Reporter { rule, kind: Kind::ProxmoxCluster, findings: &mut findings };
-        let finding = report.fault(format_args!("{}.addresses", declared.field()), value, message);
+        let finding = report.fault(declared.addresses_field(), value, message);
         finding.hint(format!("take that out of this pool, or waive {} if the networks are separate", rule.name));
         if let Some(rival) = rival {
             disclose(&review, finding.related(Kind::ProxmoxCluster, &rival.metadata.key(), "spec"));

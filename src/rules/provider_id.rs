@@ -3,7 +3,7 @@
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{KubeadmConfig, KubeadmConfigTemplate, KubeadmControlPlane, MachineDeployment, Reference};
-use crate::api::{AnyObject, Key, Kind, Meta, ProviderIdFormat, ProxmoxMachineTemplate};
+use crate::api::{AnyObject, FieldPath, Key, Kind, Meta, ProviderIdFormat, ProxmoxMachineTemplate, field};
 use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
 
 pub const RULES: &[Rule] = &[NEEDS_REGION, MISMATCH];
@@ -66,7 +66,7 @@ spec:
 /// The kubelets of one control plane or MachineDeployment.
 struct Kubelets<'a> {
     config: &'a KubeadmConfig,
-    /// The object that holds the config, and the field in it.
+    /// The object that holds the config, and the field below its `spec`.
     holder: (Kind, Key, &'static str),
     /// Whether their `meta-data` has `provider-id` whatever the format. None if their template is not known.
     injected: Option<bool>,
@@ -74,7 +74,7 @@ struct Kubelets<'a> {
 
 impl<'a> Kubelets<'a> {
     fn of_control_plane(plane: &'a KubeadmControlPlane, store: &Store) -> Kubelets<'a> {
-        let holder = (Kind::KubeadmControlPlane, plane.metadata.key(), "spec.kubeadmConfigSpec");
+        let holder = (Kind::KubeadmControlPlane, plane.metadata.key(), "kubeadmConfigSpec");
         let injected = injects(store, &plane.metadata, plane.spec.infrastructure_ref());
         Kubelets { config: &plane.spec.kubeadm_config_spec, holder, injected }
     }
@@ -85,7 +85,7 @@ impl<'a> Kubelets<'a> {
         review.lacks(Kind::KubeadmConfigTemplate, &key);
         let config = &review.store.get::<KubeadmConfigTemplate>(&key)?.spec.template.spec;
         let injected = injects(review.store, meta, &machine.infrastructure_ref);
-        Some(Kubelets { config, holder: (Kind::KubeadmConfigTemplate, key, "spec.template.spec"), injected })
+        Some(Kubelets { config, holder: (Kind::KubeadmConfigTemplate, key, "template.spec"), injected })
     }
 
     /// Each phase's name and argument, where that is wrong, and why.
@@ -151,11 +151,13 @@ fn mismatch(review: &Review, report: &mut Reporter) {
         let (kind, key, config_field) = &kubelets.holder;
         // A config that is wrong in both phases is one mistake.
         let Some((phase, argument, why)) = kubelets.faults(format).last() else { continue };
-        let arguments = format!("{config_field}.{phase}.nodeRegistration.kubeletExtraArgs");
-        let field = match review.kind() {
-            Kind::KubeadmControlPlane => arguments.trim_start_matches("spec."),
-            Kind::MachineDeployment => "template.spec.bootstrap.configRef",
-            _ => "providerIDFormat",
+        let arguments = FieldPath::from(*config_field).child(phase).join(field!(nodeRegistration.kubeletExtraArgs));
+        let field = if *kind == review.kind() {
+            arguments.clone()
+        } else if review.cluster().is_some() {
+            field!(providerIDFormat)
+        } else {
+            field!(template.spec.bootstrap.configRef)
         };
         let finding = report.fault(field, argument, format!("the kubelet's provider-id {} {why}", quoted(argument)));
         finding.hint(match format {
@@ -164,7 +166,7 @@ fn mismatch(review: &Review, report: &mut Reporter) {
             ProviderIdFormat::Uuid => "use proxmox://'{{ ds.meta_data.instance_id }}'",
         });
         if *kind != review.kind() {
-            finding.related(*kind, key, arguments);
+            finding.related(*kind, key, field!(spec).join(arguments));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::text::{listed, quoted, suggest};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope, access};
 use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
-use crate::api::{AnyObject, ClusterSpec, Key, Kind, ProxmoxCluster, given, names};
+use crate::api::{AnyObject, ClusterSpec, FieldPath, Key, Kind, ProxmoxCluster, field, given, names};
 use crate::facts::{CredentialSource, infrastructure_of};
 
 pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_REGION_CONFLICT, ZONE_IN_USE, ZONE_QUORUM];
@@ -31,7 +31,7 @@ spec: {region: east}",
 
 fn region_unknown(review: &Review, report: &mut Reporter) {
     let namespace = &review.meta().namespace;
-    let own = |name: &str| vec![(CredentialSource::Region(name.to_owned()), "region".to_owned())];
+    let own = |name: &str| vec![(CredentialSource::Region(name.to_owned()), field!(region))];
     let named = match (review.object, review.cluster(), review.machine()) {
         (AnyObject::ProxmoxStorage(storage), ..) => own(&storage.spec.region),
         (AnyObject::ProxmoxMaintenance(maintenance), ..) => own(&maintenance.spec.region),
@@ -80,17 +80,17 @@ spec:
 
 fn zone_unknown(review: &Review, report: &mut Reporter) {
     let meta = review.meta();
-    let (mut clusters, named): (Vec<Key>, Vec<(String, &str)>) =
+    let (mut clusters, named): (Vec<Key>, Vec<(FieldPath, &str)>) =
         match (review.get::<MachineDeployment>(), review.machine()) {
             (Some(deployment), _) => {
                 let domain = given(&deployment.spec.template.spec.failure_domain);
-                let named = domain.map(|zone| ("template.spec.failureDomain".to_owned(), zone));
+                let named = domain.map(|zone| (field!(template.spec.failureDomain), zone));
                 (vec![meta.sibling(&deployment.spec.cluster_name)], named.into_iter().collect())
             }
             (None, Some(machine)) => {
                 let allowed = machine.allowed_zones.iter().enumerate();
-                let allowed = allowed.map(|(index, zone)| (format!("allowedZones[{index}]"), zone.as_str()));
-                let named = given(&machine.network.zone).map(|zone| ("network.zone".to_owned(), zone));
+                let allowed = allowed.map(|(index, zone)| (field!(allowedZones[index]), zone.as_str()));
+                let named = given(&machine.network.zone).map(|zone| (field!(network.zone), zone));
                 let clusters = match review.kind() {
                     Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta),
                     _ => meta.cluster_key().into_iter().collect(),
@@ -299,7 +299,10 @@ mod tests {
                      kind: ProxmoxRegion\nmetadata: {name: secret}\n---\n\
                      kind: ProxmoxCluster\nspec: {zoneConfig: [{zone: a, region: eats}]}";
         let finding = &findings_of("region-unknown", manifests)[0];
-        assert_eq!((&*finding.field, &*finding.hint), ("spec.zoneConfig[0].region", "did you mean \"east\"?"));
+        assert_eq!(
+            (&*finding.field.to_string(), &*finding.hint),
+            ("spec.zoneConfig[0].region", "did you mean \"east\"?")
+        );
     }
 
     #[test]

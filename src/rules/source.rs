@@ -1,7 +1,7 @@
 //! Which VM a machine is cloned from.
 
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{MachineSpec, given};
+use crate::api::{FieldPath, MachineSpec, field, given};
 
 pub const RULES: &[Rule] = &[CONFLICT, MISSING, TEMPLATE_PINS_VM];
 
@@ -39,7 +39,7 @@ spec:
 };
 
 fn conflict(review: &Review, report: &mut Reporter) {
-    let mut check = |holder: std::fmt::Arguments, has_selector: bool, node: &Option<String>, id: Option<i32>| {
+    let mut check = |holder: &dyn Fn() -> FieldPath, has_selector: bool, node: &Option<String>, id: Option<i32>| {
         let others = match (has_selector, given(node), id) {
             (true, Some(_), Some(_)) => "sourceNode and templateID",
             (true, Some(_), None) => "sourceNode",
@@ -48,19 +48,19 @@ fn conflict(review: &Review, report: &mut Reporter) {
         };
         report
             .fault(
-                format_args!("{holder}templateSelector"),
-                holder,
+                holder().child("templateSelector"),
+                holder(),
                 format!("the template to clone is named twice: here, and by {others}"),
             )
             .hint(format!("remove either templateSelector, or {others}"));
     };
     if let Some(machine) = review.machine() {
-        check(format_args!(""), machine.template_selector.is_some(), &machine.source_node, machine.template_id);
+        check(&FieldPath::default, machine.template_selector.is_some(), &machine.source_node, machine.template_id);
     }
     for (index, zone) in review.cluster().iter().flat_map(|cluster| &cluster.zone_config).enumerate() {
         let Some(it) = &zone.machine_overrides else { continue };
         check(
-            format_args!("zoneConfig[{index}].machineOverrides."),
+            &|| field!(zoneConfig[index].machineOverrides),
             it.template_selector.is_some(),
             &it.source_node,
             it.template_id,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{ClusterSpec, Kind, ProxmoxCluster, ProxmoxRegion, given};
+use crate::api::{ClusterSpec, FieldPath, Kind, ProxmoxCluster, ProxmoxRegion, field, given};
 use crate::facts::{CredentialSource, MachineRecord};
 
 pub const RULES: &[Rule] = &[PROXMOX_CHANGED];
@@ -63,7 +63,7 @@ fn proxmox_changed(review: &Review, report: &mut Reporter) {
 }
 
 /// The field, and the sources before and after.
-type SourceChange = (String, CredentialSource, CredentialSource);
+type SourceChange = (FieldPath, CredentialSource, CredentialSource);
 
 fn has_vm(machine: &MachineRecord) -> bool {
     machine.has_provider_id || machine.vmid.is_some() || machine.placement.is_some()
@@ -86,7 +86,7 @@ fn cluster_changes(review: &Review, old: &ProxmoxCluster) -> BTreeSet<SourceChan
         }
         let regional = new.zone_config.iter().position(|it| Some(&*it.zone) == zone && given(&it.region).is_some());
         let field = match (regional, to.region()) {
-            (Some(index), _) => format!("zoneConfig[{index}].region"),
+            (Some(index), _) => field!(zoneConfig[index].region),
             (None, Some(_)) => "region".into(),
             (None, None) => "credentialsRef".into(),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::text::quoted;
 use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Cluster;
-use crate::api::{AnyObject, Key, Kind, ProxmoxMachine, names};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxMachine, names};
 use crate::facts::Facts;
 use crate::scheduler::{Enforcement, Waivers};
 
@@ -106,7 +106,9 @@ fn unknown(review: &Review, report: &mut Reporter) {
             Some(_) => (format!("{name} guards access, so it cannot be waived"), "remove it".to_owned()),
             None => (format!("there is no rule {}", quoted(name)), super::advice_on(name)),
         };
-        report.fault(format_args!("{holder}.annotations[{}]", names::WAIVE), name, message).hint(hint);
+        report
+            .fault_from_root(FieldPath::from(holder).child("annotations").key(names::WAIVE), name, message)
+            .hint(hint);
     }
 }
 

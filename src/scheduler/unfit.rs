@@ -1,9 +1,9 @@
 //! Why a node, or a whole zone, cannot take a VM.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use super::{CapacityUnfit, DeviceUnfit, NetworkUnfit, NodeUnfit, PoolUnfit, StorageUnfit, TemplateUnfit};
-use crate::api::{MachineSpec, Reason};
+use crate::api::{FieldPath, MachineSpec, Reason, field};
 
 /// By the filter that found it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +71,7 @@ impl Permanence {
     }
 }
 
-/// A field of a machine's spec. It is displayed as its path below the spec.
+/// A field of a machine's spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Field {
     /// No field in particular.
@@ -110,36 +110,37 @@ impl Field {
     }
 }
 
-impl Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Field::Spec => "",
-            Field::Region => "region",
-            Field::AllowedNodes => "allowedNodes",
-            Field::AllowedNode(index) => return write!(f, "allowedNodes[{index}]"),
-            Field::SourceNode => "sourceNode",
-            Field::TemplateId => "templateID",
-            Field::TemplateSelector => "templateSelector",
-            Field::MatchTags => "templateSelector.matchTags",
-            Field::SnapName => "snapName",
-            Field::Full => "full",
-            Field::Storage => "storage",
-            Field::Format => "format",
-            Field::SnippetStorage => "snippetStorage",
-            Field::SnippetStorageName => "snippetStorage.name",
-            Field::BootDisk => "disks.bootVolume.disk",
-            Field::BootDiskSize => "disks.bootVolume.sizeGb",
-            Field::Nics => "network.networkDevices",
-            Field::Bridge(index) => return write!(f, "network.networkDevices[{index}].bridge"),
-            Field::Vlan(index) => return write!(f, "network.networkDevices[{index}].vlan"),
-            Field::Mtu(index) => return write!(f, "network.networkDevices[{index}].mtu"),
-            Field::Queues(index) => return write!(f, "network.networkDevices[{index}].queues"),
-            Field::NumSockets => "numSockets",
-            Field::NumCores => "numCores",
-            Field::MemoryMib => "memoryMiB",
-            Field::Pool => "pool",
-            Field::VmidRange => "vmIDRange",
-        })
+/// Its path below the spec.
+impl From<Field> for FieldPath {
+    fn from(field: Field) -> FieldPath {
+        match field {
+            Field::Spec => FieldPath::default(),
+            Field::Region => field!(region),
+            Field::AllowedNodes => field!(allowedNodes),
+            Field::AllowedNode(index) => field!(allowedNodes[index]),
+            Field::SourceNode => field!(sourceNode),
+            Field::TemplateId => field!(templateID),
+            Field::TemplateSelector => field!(templateSelector),
+            Field::MatchTags => field!(templateSelector.matchTags),
+            Field::SnapName => field!(snapName),
+            Field::Full => field!(full),
+            Field::Storage => field!(storage),
+            Field::Format => field!(format),
+            Field::SnippetStorage => field!(snippetStorage),
+            Field::SnippetStorageName => field!(snippetStorage.name),
+            Field::BootDisk => field!(disks.bootVolume.disk),
+            Field::BootDiskSize => field!(disks.bootVolume.sizeGb),
+            Field::Nics => field!(network.networkDevices),
+            Field::Bridge(index) => field!(network.networkDevices[index].bridge),
+            Field::Vlan(index) => field!(network.networkDevices[index].vlan),
+            Field::Mtu(index) => field!(network.networkDevices[index].mtu),
+            Field::Queues(index) => field!(network.networkDevices[index].queues),
+            Field::NumSockets => field!(numSockets),
+            Field::NumCores => field!(numCores),
+            Field::MemoryMib => field!(memoryMiB),
+            Field::Pool => field!(pool),
+            Field::VmidRange => field!(vmIDRange),
+        }
     }
 }
 

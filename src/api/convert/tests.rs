@@ -262,6 +262,6 @@ fn fields_are_spelt_as_they_were_written() {
         ("spec.network.networkDevices[1].ipPoolRef[0].name", "spec.network.additionalDevices[0].ipv6PoolRef.name"),
         ("metadata.annotations[x]", "metadata.annotations[x]"),
     ] {
-        assert_eq!(v1alpha1_field(Kind::ProxmoxMachine, &written, field), spelt);
+        assert_eq!(v1alpha1_field(Kind::ProxmoxMachine, &written, &crate::api::FieldPath::parse(field)), spelt);
     }
 }

@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::api::{FieldPath, field};
 use crate::check::limits;
 
 fn read(text: &str) -> Vec<Result<Value, ReadError>> {
@@ -17,8 +18,8 @@ fn refusal(text: &str) -> String {
     read(text).into_iter().find_map(Result::err).unwrap().message
 }
 
-fn located<'a>(text: &'a str, field: &str) -> &'a str {
-    let span = DocumentReader::new(text).next().unwrap().1.unwrap().locate(field, false);
+fn located<'a>(text: &'a str, field: &'static str) -> &'a str {
+    let span = DocumentReader::new(text).next().unwrap().1.unwrap().locate(&FieldPath::parse(field), false);
     &text[span.start..span.end]
 }
 
@@ -217,7 +218,7 @@ proptest! {
         for (document, tree) in DocumentReader::new(&text) {
             match tree {
                 Ok(tree) => {
-                    let span = tree.locate("a[0].a", false);
+                    let span = tree.locate(&field!(a[0].a), false);
                     prop_assert!(text.get(span.start..span.end).is_some());
                     prop_assert_eq!(document.reread(&text).map(|again| again.to_json()), Some(tree.to_json()));
                 }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use serde_json::{Number, Value};
 
-use crate::check::path;
+use crate::api::{FieldPath, Segment};
+use crate::check::path::PathRef;
 
 /// Far longer than the path of any real field.
 const LONGEST_PATH: usize = 1000;
@@ -138,13 +139,13 @@ impl<'a> Node<'a> {
     /// Where to point for a field: at a scalar, also one alone in a list, else at its key; for an absent field, at the
     /// nearest key above it. The answer never leaves this node's own text, so what an alias took from elsewhere
     /// is shown at the alias.
-    pub fn locate(&self, field: &str, prefer_key: bool) -> ByteRange {
+    pub fn locate(&self, field: &FieldPath, prefer_key: bool) -> ByteRange {
         let first_key = |node: &Node| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
         let kind = self.entries().iter().rfind(|entry| entry.key == "kind").map(|entry| entry.value.span);
         let mut best = kind.filter(|span| self.span.contains(*span)).unwrap_or(self.span);
-        let (mut node, mut rest) = (self, field);
-        while !rest.is_empty() {
-            let Some((key, child, after)) = node.step(rest) else { break };
+        let (mut node, mut rest) = (self, field.segments());
+        while let Some((segment, after)) = rest.split_first() {
+            let Some((key, child)) = node.child(segment) else { break };
             let span = match key {
                 Some(key) if prefer_key || !child.is_written_scalar() || !after.is_empty() => key,
                 _ => first_key(child).filter(|key| child.span.contains(*key)).unwrap_or(child.span),
@@ -168,26 +169,24 @@ impl<'a> Node<'a> {
         self.size().depth == 0 && self.span.start < self.span.end
     }
 
-    /// The child that `field` begins with, its key's place, and the rest of the path.
-    fn step<'p>(&self, field: &'p str) -> Option<(Option<ByteRange>, &Node<'a>, &'p str)> {
-        if let Some(items) = self.as_list() {
-            let (index, rest) = path::strip_index(field)?;
-            return Some((None, items.get(index)?, rest));
+    /// The child at one segment of a path, and where its key stands.
+    fn child(&self, segment: &Segment) -> Option<(Option<ByteRange>, &Node<'a>)> {
+        if let Segment::Index(index) = segment {
+            return Some((None, self.as_list()?.get(*index)?));
         }
-        // A key may itself hold dots, so the longest match wins; among equals, the last.
-        let matches = self.entries().iter().filter_map(|entry| Some((entry, path::strip_key(field, &entry.key)?)));
-        let (entry, rest) = matches.max_by_key(|(entry, _)| entry.key.len())?;
-        Some((Some(entry.key_span), &entry.value, rest))
+        let name = segment.name()?;
+        let entry = self.entries().iter().rfind(|entry| entry.key == name)?;
+        Some((Some(entry.key_span), &entry.value))
     }
 
     /// The fields that are written twice in one map.
-    pub fn repeated_fields(&self) -> Vec<String> {
+    pub fn repeated_fields(&self) -> Vec<FieldPath> {
         let mut found = Vec::new();
-        self.find_repeated(&path::PathRef::Root, &mut found);
+        self.find_repeated(&PathRef::Root, &mut found);
         found
     }
 
-    fn find_repeated(&self, path: &path::PathRef, found: &mut Vec<String>) {
+    fn find_repeated(&self, path: &PathRef, found: &mut Vec<FieldPath>) {
         for (index, item) in self.as_list().unwrap_or_default().iter().enumerate() {
             item.find_repeated(&path.index(index), found);
         }
@@ -196,7 +195,7 @@ impl<'a> Node<'a> {
             if seen.insert(entry.key.as_ref()) {
                 entry.value.find_repeated(&path.key(&entry.key), found);
             } else if found.len() < crate::check::limits::FINDINGS {
-                found.push(path::shorten(&path.key(&entry.key).to_string(), LONGEST_PATH));
+                found.push(path.key(&entry.key).shortened(LONGEST_PATH));
             }
         }
     }

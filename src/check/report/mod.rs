@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 pub use self::location::Location;
+use crate::api::FieldPath;
 use crate::rules::Level;
 
 /// What the CRD's schema, or the API server itself, refuses.
@@ -44,7 +45,7 @@ pub struct Diagnostic {
     pub kind: String,
     pub namespace: String,
     pub name: String,
-    pub field: String,
+    pub field: FieldPath,
     pub message: String,
     pub hint: String,
     #[serde(flatten)]
@@ -67,10 +68,10 @@ impl Diagnostic {
     /// The object and the field; empty for an unreadable file.
     fn subject(&self) -> String {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
-        match (self.kind.as_str(), self.field.as_str()) {
+        match (self.kind.as_str(), self.field.segments()) {
             ("", _) => String::new(),
-            (kind, "") => format!("{kind} {}{slash}{}", self.namespace, self.name),
-            (kind, field) => format!("{kind} {}{slash}{}, {field}", self.namespace, self.name),
+            (kind, []) => format!("{kind} {}{slash}{}", self.namespace, self.name),
+            (kind, _) => format!("{kind} {}{slash}{}, {}", self.namespace, self.name, self.field),
         }
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{FieldErrors, show};
+use crate::api::field;
 use crate::check::path::PathRef;
 
 const ANNOTATION_BYTES: usize = 256 << 10;
@@ -72,7 +73,7 @@ fn names(metadata: &Value, path: &PathRef, errors: &mut FieldErrors) {
     if stated("namespace").is_some_and(|namespace| namespace.len() > 63 || !is_dns_part(namespace)) {
         refuse(errors, "namespace", NAMESPACE_FORM);
     }
-    let already_said = errors.unusable.iter().any(|field| field == "metadata" || field == "metadata.name");
+    let already_said = errors.unusable.iter().any(|unusable| field!(metadata.name).starts_with(unusable));
     if stated("name").or(stated("generateName")).is_none() && !already_said {
         errors.add(&path.key("name"), "the object has no name", "add `metadata.name`");
     }

@@ -22,12 +22,13 @@ use serde_json::{Value, json};
 use self::bounds::Bounds;
 use self::types::Type;
 use super::limits;
-use super::path::{PathRef, shorten, strip_index, strip_key};
+use super::path::{PathRef, shorten};
+use crate::api::{FieldPath, Segment};
 
 /// Something that the API server would refuse.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FieldError {
-    pub field: String,
+    pub field: FieldPath,
     pub message: String,
     pub hint: String,
     /// The field's name is at fault, not its value.
@@ -38,7 +39,7 @@ pub struct FieldError {
 pub struct FieldErrors {
     pub found: Vec<FieldError>,
     /// Fields whose value is missing or unusable, and no longer as the user meant it. What a rule says of one is noise.
-    pub unusable: Vec<String>,
+    pub unusable: Vec<FieldPath>,
 }
 
 impl FieldErrors {
@@ -53,13 +54,13 @@ impl FieldErrors {
 
     fn push(&mut self, path: &PathRef, message: String, hint: String, at_key: bool) {
         if !self.is_full() {
-            self.found.push(FieldError { field: path.to_string(), message, hint, at_key });
+            self.found.push(FieldError { field: path.to_path(), message, hint, at_key });
         }
     }
 
     fn give_up_on(&mut self, path: &PathRef) {
         if self.unusable.len() <= limits::FINDINGS {
-            self.unusable.push(path.to_string());
+            self.unusable.push(path.to_path());
         }
     }
 }
@@ -80,8 +81,8 @@ impl Schema {
     }
 
     /// Whether the schema names this field.
-    pub fn has(&self, field: &str) -> bool {
-        self.root.has(field)
+    pub fn has(&self, field: &FieldPath) -> bool {
+        self.root.has(field.segments())
     }
 
     /// Reports and removes unknown fields, drops nulls and the status, and fills in the schema's defaults.
@@ -146,12 +147,13 @@ impl Shape {
         }
     }
 
-    fn has(&self, path: &str) -> bool {
-        match (strip_index(path), &self.elements) {
-            _ if path.is_empty() => true,
-            (Some((_, rest)), Some(inner)) => inner.has(rest),
-            _ => self.properties.iter().any(|(name, inner)| strip_key(path, name).is_some_and(|rest| inner.has(rest))),
-        }
+    fn has(&self, path: &[Segment]) -> bool {
+        let Some((first, rest)) = path.split_first() else { return true };
+        let inner = match first {
+            Segment::Index(_) => self.elements.as_deref(),
+            named => named.name().and_then(|name| self.properties.get(name)),
+        };
+        inner.is_some_and(|inner| inner.has(rest))
     }
 
     fn field(&self, name: &str) -> Option<&Shape> {

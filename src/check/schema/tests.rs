@@ -86,7 +86,7 @@ fn wrong_types_are_mended_so_that_rules_can_run() {
 #[test]
 fn metadata_is_held_to_the_api_servers_rules() {
     let fields = |metadata| -> Vec<_> {
-        check(json!({"metadata": metadata})).1.found.into_iter().map(|fault| fault.field).collect()
+        check(json!({"metadata": metadata})).1.found.into_iter().map(|fault| fault.field.to_string()).collect()
     };
     assert!(fields(json!({"generateName": "a-", "labels": {"a.b/c": null}, "annotations": {"A.b/c": "?"}})).is_empty());
     assert_eq!(fields(json!({})), ["metadata.name"]);

@@ -51,7 +51,7 @@ fn map(shape: &Shape, fields: &mut Map<String, Value>, path: &PathRef, errors: &
         validity = Validity::Damaged;
         let field = path.key(name);
         // When it is there but misspelt, that has been said.
-        if !errors.unusable.contains(&field.to_string()) {
+        if !errors.unusable.contains(&field.to_path()) {
             errors.add(&field, format!("`{name}` is required"), format!("add `{name}`"));
             errors.give_up_on(&field);
         }

@@ -2,10 +2,11 @@
 
 use super::{Faults, Place, report};
 use crate::api::foreign::{Cluster, Machine, MachineDeployment, MachineSpec as CapiMachineSpec};
-use crate::api::{AnyObject, Checks, Kind, ProxmoxMachineTemplate, names};
+use crate::api::{AnyObject, Checks, Kind, ProxmoxMachineTemplate, field, names};
 use crate::facts::inventory::Lookup;
 use crate::facts::{Relation, Store};
 use crate::net::Family;
+use crate::rules::network::default_flag_name;
 use crate::rules::text::{listed, quoted};
 use crate::rules::{Level, Reporter, Review, Rule, Scope};
 use crate::scheduler::Field;
@@ -168,12 +169,12 @@ fn default_flag(review: &Review, report: &mut Reporter) {
             pools.peek().is_some() && pools.all(|pool| pool.family != family)
         };
         if is_overwritten && !is_idle() {
-            let flag = format!("defaultIPv{}", family.version());
+            let flag = default_flag_name(family);
             let message = format!(
                 "CAPMOX 0.8 and later will give this NIC an address from the cluster's {family} pool all the same"
             );
             let hint = format!("expect that address, or in v1alpha2 set {flag}: true on the NIC that should get it");
-            report.fault(format_args!("network.networkDevices[0].{flag}"), false, message).hint(hint);
+            report.fault(field!(network.networkDevices[0]).child(flag), false, message).hint(hint);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A fault of one place, and which of its nodes it blocks.
 
 use super::place::{Place, UnfitNodes};
-use crate::api::Key;
+use crate::api::{FieldPath, Key};
 use crate::rules::Rule;
 use crate::scheduler::{Cause, Field, Permanence};
 
@@ -25,7 +25,7 @@ pub(super) struct Origin {
     /// None if the ProxmoxCluster itself is under review.
     pub cluster: Option<Key>,
     /// Below the cluster's spec.
-    pub path: String,
+    pub path: FieldPath,
 }
 
 #[derive(PartialEq)]

@@ -26,7 +26,7 @@ use self::faults::Faults;
 use self::place::Place;
 use super::text::listed;
 use super::{Reporter, Review, Rule};
-use crate::api::Kind;
+use crate::api::{Kind, field};
 use crate::scheduler::Unfit;
 
 /// The rule that reports a reason of the scheduler's, and whose waiver switches it off.
@@ -55,7 +55,7 @@ fn report(review: &Review, report: &mut Reporter) {
             Some(faults::Origin { cluster: None, path }) => report.fault(path, &fault.value, message),
             Some(faults::Origin { cluster: Some(cluster), path }) => report
                 .fault(fault.field, &fault.value, message + "; it comes from machineOverrides")
-                .related(Kind::ProxmoxCluster, cluster, format!("spec.{path}")),
+                .related(Kind::ProxmoxCluster, cluster, field!(spec).join(path)),
             None => report.fault(fault.field, &fault.value, message),
         };
         finding.hint(&fault.hint).warn_if(!fault.denies);

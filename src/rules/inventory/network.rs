@@ -155,7 +155,7 @@ fn address_is_hypervisor(review: &Review, report: &mut Reporter) {
             for (address, node) in hypervisors().filter(|&(address, _)| pool.allocatable.contains(address)) {
                 let index =
                     pool.entries.iter().position(|entry| entry.as_ref().is_ok_and(|span| span.contains(address)));
-                let field = format!("{}.addresses[{}]", declared.field(), index.unwrap_or_default());
+                let field = declared.addresses_field().index(index.unwrap_or_default());
                 let message = format!("the pool holds {address}, the address of the Proxmox node {}", quoted(node));
                 let hint = format!("shrink or split the range so that it leaves out {address}");
                 report.fault(field, address, message).hint(hint).warn_if(!is_used_here(declared));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Faults, Place};
-use crate::api::{ClusterSpec, Kind, given};
+use crate::api::{ClusterSpec, FieldPath, Kind, field, given};
 use crate::facts::inventory::{Inventory, Node, Template};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted, suggest};
@@ -32,7 +32,7 @@ fn node_unknown(review: &Review, report: &mut Reporter) {
     super::report(review, report);
     let Some(cluster) = review.cluster() else { return };
     let (namespace, is_template) = (&review.meta().namespace, review.kind() == Kind::ProxmoxClusterTemplate);
-    let mut check = |field: &str, names: &[String], sources: &[CredentialSource]| {
+    let mut check = |field: &dyn Fn() -> FieldPath, names: &[String], sources: &[CredentialSource]| {
         // A patch may yet give a template's clusters their credentials.
         if names.is_empty() || (is_template && sources.contains(&CredentialSource::Process)) {
             return;
@@ -46,14 +46,14 @@ fn node_unknown(review: &Review, report: &mut Reporter) {
         for (index, name) in names.iter().enumerate() {
             let home = inventories.iter().find(|inventory| inventory.nodes.contains_key(name)).or(inventories.first());
             if let Some((message, hint)) = home.and_then(|inventory| trouble(inventory, name)) {
-                report.fault(format_args!("{field}[{index}]"), name, message).hint(hint).warn_if(some_exist);
+                report.fault(field().index(index), name, message).hint(hint).warn_if(some_exist);
             }
         }
     };
-    check("allowedNodes", &cluster.allowed_nodes, &sources_of_allowed_nodes(namespace, cluster));
+    check(&|| field!(allowedNodes), &cluster.allowed_nodes, &sources_of_allowed_nodes(namespace, cluster));
     for (index, zone) in cluster.zone_config.iter().enumerate().filter(|(_, zone)| !zone.nodes.is_empty()) {
         let source = CredentialSource::of_cluster(namespace, cluster, Some(zone));
-        check(&format!("zoneConfig[{index}].nodes"), &zone.nodes, &[source]);
+        check(&|| field!(zoneConfig[index].nodes), &zone.nodes, &[source]);
     }
 }
 

@@ -250,7 +250,7 @@ fn a_maintenance_never_plans_a_move_that_the_scheduler_refuses() {
         if let ((Step::Migrate(targets), _), Some(_)) = (case.step(zone.as_deref(), &node, "Migrate"), template) {
             let binds_a_built_vm = |it: &Finding| {
                 ["bridge-not-found", "nic-unsupported", "machine-too-large"].contains(&it.rule.name)
-                    || (it.rule.name, &*it.field) == ("storage-unavailable", "spec.storage")
+                    || (it.rule.name, &*it.field.to_string()) == ("storage-unavailable", "spec.storage")
             };
             let faults = targets.iter().flat_map(|target| case.faults_on(zone.as_deref(), target));
             wrong.extend(faults.filter(binds_a_built_vm).map(|it| format!("migrated despite {}", it.rule.name)));

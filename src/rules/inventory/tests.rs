@@ -85,7 +85,10 @@ impl Fixture {
 }
 
 fn brief(findings: Vec<Finding>) -> Vec<String> {
-    findings.iter().map(|it| format!("{} {} {}", it.level.as_str(), it.rule.name, &it.field["spec".len()..])).collect()
+    findings
+        .iter()
+        .map(|it| format!("{} {} {}", it.level.as_str(), it.rule.name, &it.field.to_string()["spec".len()..]))
+        .collect()
 }
 
 fn on_bridge(bridge: &str, mut spec: Value) -> Value {

@@ -5,7 +5,7 @@ use std::fmt::{Arguments, Write};
 
 use super::place::open_targets;
 use super::{Faults, Place, capmox, report};
-use crate::api::given;
+use crate::api::{FieldPath, given};
 use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
 use crate::facts::{CredentialSource, InventoryState};
@@ -41,7 +41,7 @@ spec:
 
 fn proxmox_unreachable(review: &Review, report: &mut Reporter) {
     let mut said: Vec<CredentialSource> = Vec::new();
-    let mut check = |source: &CredentialSource, field: &str| {
+    let mut check = |source: &CredentialSource, field: &dyn Fn() -> FieldPath| {
         let InventoryState::Unreachable(why) = review.inventory_state(source) else { return };
         if !said.contains(source) {
             said.push(source.clone());
@@ -56,14 +56,15 @@ fn proxmox_unreachable(review: &Review, report: &mut Reporter) {
                     (format!("not checked: {why}"), "check Proxmox and the provider's credentials")
                 }
             };
-            report.fault(field, source, message).hint(hint);
+            report.fault(field(), source, message).hint(hint);
         }
     };
     if review.cluster().is_some() {
-        access::sources(review).iter().for_each(|(source, field)| check(source, field));
+        access::sources(review).iter().for_each(|(source, field)| check(source, &|| field.clone()));
     }
     for target in open_targets(review) {
-        check(&target.source, if given(&target.spec.region).is_some() { "region" } else { "" });
+        let field = if given(&target.spec.region).is_some() { Field::Region } else { Field::Spec };
+        check(&target.source, &|| field.into());
     }
 }
 

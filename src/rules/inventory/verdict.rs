@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::faults::{Blocks, Fault, Faults, Origin};
 use super::place::{Place, open_targets};
 use super::{capacity, capmox, devices, network, nodes, pool, storage, template, token};
-use crate::api::{MachineSpec, Zone, names};
+use crate::api::{FieldPath, MachineSpec, Zone, field, names};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::{Level, Review, waivers};
 use crate::scheduler::{self, Action, Cordon, Field, NodeLoads, Request, Target, Waivers};
@@ -160,7 +160,7 @@ fn origin(target: &Target, field: Field) -> Option<Origin> {
 }
 
 /// The override that a zone sets for a machine's field.
-fn override_path(index: usize, zone: &Zone, field: Field) -> Option<String> {
+fn override_path(index: usize, zone: &Zone, field: Field) -> Option<FieldPath> {
     let overrides = zone.machine_overrides.as_ref()?;
     let (name, is_set) = match field {
         Field::SourceNode => ("sourceNode", overrides.source_node.is_some()),
@@ -172,5 +172,5 @@ fn override_path(index: usize, zone: &Zone, field: Field) -> Option<String> {
         Field::Vlan(_) => ("vlan", overrides.vlan.is_some()),
         _ => return None,
     };
-    is_set.then(|| format!("zoneConfig[{index}].machineOverrides.{name}"))
+    is_set.then(|| field!(zoneConfig[index].machineOverrides).child(name))
 }
