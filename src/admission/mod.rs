@@ -11,14 +11,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::post;
 
+use self::webhooks::{ADVISE, CONVERT, MUTATE, VALIDATE};
 use crate::rules::Mode;
 use crate::sources::Validator;
-
-const VALIDATE: &str = "/validate";
-/// The same rules on other projects' kinds, under a configuration that fails open.
-const ADVISE: &str = "/advise";
-const MUTATE: &str = "/mutate";
-const CONVERT: &str = "/convert";
 
 pub fn router(validator: Arc<Validator>) -> Router {
     let reviews = Router::new().route(VALIDATE, post(validate::handle)).route(ADVISE, post(validate::handle));

@@ -5,11 +5,16 @@
 
 use serde_json::{Value, json};
 
-use super::{ADVISE, MUTATE, VALIDATE};
 use crate::api::convert::KEPT_FOR_V1ALPHA2;
 use crate::api::{Kind, names};
 use crate::rules::Mode;
 use crate::sources::FIELD_MANAGER;
+
+pub(super) const VALIDATE: &str = "/validate";
+/// The same rules on other projects' kinds, under a configuration that fails open.
+pub(super) const ADVISE: &str = "/advise";
+pub(super) const MUTATE: &str = "/mutate";
+pub(super) const CONVERT: &str = "/convert";
 
 pub fn configurations(mode: Mode) -> Vec<Value> {
     // In v1alpha1 a part of the stored spec travels in an annotation, so changing that is an edit too.

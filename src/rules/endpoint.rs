@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::engine::is_arriving;
+use super::arrival::is_arriving;
 use super::pools::reserved_as;
 use super::text::quoted;
 use super::{Level, Occasion, Reporter, Review, Rule, Scope};

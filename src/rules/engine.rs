@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
+use super::arrival::is_arriving;
 use super::{Finding, Level, Mode, Occasion, Policy, Reporter, Review, Scope, precedence, waivers};
-use crate::api::foreign::Cluster;
+
 use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
 use crate::facts::Facts;
 
@@ -34,7 +35,7 @@ pub fn validate(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &P
     }
     trim(&mut findings);
     for finding in &mut findings {
-        disclose(&review, finding);
+        review.disclose(finding);
     }
     findings
 }
@@ -87,27 +88,6 @@ fn spare_the_first(review: &Review, findings: &mut [Finding]) {
     }
 }
 
-/// Whether an object is being created by `clusterctl move` or from a backup. Anyone can forge these signs, so they guard
-/// against mistakes only.
-pub(super) fn is_arriving(review: &Review) -> bool {
-    if !matches!(review.occasion, Occasion::Create { .. }) {
-        return false;
-    }
-    let meta = review.meta();
-    meta.label(names::VELERO_RESTORE).is_some()
-        || match review.kind() {
-            Kind::ProxmoxCluster => meta.has_finalizer(names::CLUSTER_FINALIZER) || meta.owner(Kind::Cluster).is_some(),
-            Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
-            // A class's template has no Cluster, and gets its owner only once it has been created.
-            Kind::ProxmoxMachineTemplate if meta.owner_references.iter().any(|it| it.kind == "ClusterClass") => true,
-            Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta).iter().any(|key| {
-                review.facts.remote.relies_on(Kind::Cluster, key);
-                review.store.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
-            }),
-            _ => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
-        }
-}
-
 fn trim(findings: &mut Vec<Finding>) {
     findings.sort_by_key(|finding| finding.level);
     let mut run = ("", 0);
@@ -115,18 +95,6 @@ fn trim(findings: &mut Vec<Finding>) {
         run = (finding.rule.name, if run.0 == finding.rule.name { run.1 + 1 } else { 1 });
         run.1 <= MAX_FINDINGS
     });
-}
-
-/// Keeps an object of another namespace nameless, unless the reader may read it.
-pub(super) fn disclose(review: &Review, finding: &mut Finding) {
-    let Some(related) = &finding.related else { return };
-    if finding.denies() {
-        review.facts.remote.relies_on(related.kind, &related.key);
-    }
-    let is_foreign = !related.key.namespace.is_empty() && related.key.namespace != review.meta().namespace;
-    if is_foreign && !review.facts.remote.may_read(related.kind, &related.key) {
-        finding.related = None;
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 pub mod access;
 mod allocation;
+mod arrival;
 mod capmox_refuses;
 mod catalogue;
 mod collisions;
@@ -19,6 +20,7 @@ mod inventory;
 mod names;
 mod network;
 pub mod pages;
+mod permit;
 mod policy;
 mod pool_size;
 mod pools;
@@ -26,17 +28,19 @@ mod precedence;
 mod provider_id;
 mod regions;
 mod review;
+mod rule;
 mod source;
 mod stranding;
 pub mod text;
 mod waivers;
 
-pub use catalogue::{Rule, Scope, advice_on, all, find};
+pub use catalogue::{advice_on, all, find};
 pub use engine::validate;
 pub use finding::{Finding, Level, Reporter};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use precedence::{has_pool, validate_new_addresses};
 pub use review::{Occasion, Review};
+pub use rule::{Rule, Scope};
 pub use waivers::scheduler_waivers;
 
 /// How many faulty entries of one list a rule looks into, where each costs a search. An answer shows fewer still.

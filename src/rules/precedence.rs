@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Side, owned_pools, share_proxmox, still_allocated};
-use super::engine::disclose;
+
 use super::{Finding, Level, Occasion, Policy, Reporter, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, names};
@@ -89,7 +89,7 @@ pub fn validate_new_addresses(
         let finding = report.fault(declared.addresses_field(), value, message);
         finding.hint(format!("take that out of this pool, or waive {} if the networks are separate", rule.name));
         if let Some(rival) = rival {
-            disclose(&review, finding.related(Kind::ProxmoxCluster, &rival.metadata.key(), "spec"));
+            review.disclose(finding.related(Kind::ProxmoxCluster, &rival.metadata.key(), "spec"));
         }
         findings.pop()
     };

@@ -2,7 +2,8 @@
 
 use std::cell::OnceCell;
 
-use super::{Policy, access};
+use super::permit::permit;
+use super::{Finding, Policy};
 use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Typed};
 use crate::facts::{self, CredentialSource, Credentials, Facts, InventoryState, Store};
 use crate::net::Pool;
@@ -122,7 +123,19 @@ impl<'a> Review<'a> {
         absent
     }
 
+    /// Keeps an object of another namespace nameless, unless the reader may read it.
+    pub(super) fn disclose(&self, finding: &mut Finding) {
+        let Some(related) = &finding.related else { return };
+        if finding.denies() {
+            self.facts.remote.relies_on(related.kind, &related.key);
+        }
+        let is_foreign = !related.key.namespace.is_empty() && related.key.namespace != self.meta().namespace;
+        if is_foreign && !self.facts.remote.may_read(related.kind, &related.key) {
+            finding.related = None;
+        }
+    }
+
     fn may_use(&self, source: &CredentialSource) -> bool {
-        access::permit(source, &self.meta().namespace, self.store, self.policy).is_ok()
+        permit(source, &self.meta().namespace, self.store, self.policy).is_ok()
     }
 }

@@ -3,6 +3,7 @@
 mod budget;
 mod dialect;
 mod documents;
+mod error;
 pub mod files;
 mod json;
 mod scalar;
@@ -14,34 +15,6 @@ mod yaml;
 mod tests;
 
 pub use documents::{Document, DocumentReader, Item};
+pub use error::ReadError;
 pub use text::Text;
 pub use tree::ByteRange;
-
-/// Why a file, or one document of it, cannot be read. The message never quotes the file, which may hold a secret.
-#[derive(Debug, Clone, PartialEq)]
-pub struct ReadError {
-    pub message: String,
-    pub hint: Option<&'static str>,
-    /// The byte offset in the decoded text.
-    pub at: usize,
-}
-
-impl ReadError {
-    pub fn new(at: usize, message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, at }
-    }
-
-    pub fn hint(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
-    }
-
-    /// Of an object, or of a List that cannot be read an item at a time.
-    pub fn too_large(at: usize) -> Self {
-        let (values, mebibytes) = (super::limits::OBJECT_VALUES, super::limits::OBJECT_BYTES >> 20);
-        Self::new(at, format!("the object is past the limit of {values} values or {mebibytes} MiB"))
-    }
-
-    fn too_deep(at: usize) -> Self {
-        Self::new(at, format!("lists and maps are nested deeper than the limit of {}", super::limits::DEPTH))
-    }
-}

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::check::read::{ByteRange, Text};
+use crate::rules::Level;
 
 fn location(file: &str, source: &str, marked: &str) -> Location {
     let start = source.find(marked).unwrap();

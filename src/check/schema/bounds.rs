@@ -7,7 +7,7 @@ use jsonschema::{ValidationError, Validator};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{FieldErrors, show};
+use super::errors::{FieldErrors, show};
 use crate::check::path::PathRef;
 use crate::rules::text::closest;
 

@@ -2,17 +2,19 @@
 
 use serde_json::Value;
 
-use super::{FieldErrors, Shape, Type};
+use super::errors::FieldErrors;
+use super::shape::Shape;
+use super::types::Type;
 use crate::check::path::{PathRef, shorten};
 use crate::rules::text::closest;
 
 pub struct Decoder<'a> {
-    pub root: &'a Shape,
+    pub(super) root: &'a Shape,
     pub errors: &'a mut FieldErrors,
 }
 
 impl Decoder<'_> {
-    pub fn walk(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
+    pub(super) fn walk(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
         match (value, shape.of_type, shape.elements.as_deref()) {
             (Value::Object(fields), Type::Object, _) => {
                 fields.retain(|name, value| match shape.field(name) {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FieldErrors, show};
+use super::errors::{FieldErrors, show};
 use crate::api::field;
 use crate::check::path::PathRef;
 

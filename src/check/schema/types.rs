@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::show;
+use super::errors::show;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Type {

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use kube::core::cel;
 use serde_json::{Map, Value};
 
-use super::{FieldErrors, Shape, Uniqueness, show};
+use super::errors::{FieldErrors, show};
+use super::shape::{Shape, Uniqueness};
 use crate::check::path::PathRef;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +18,7 @@ pub enum Validity {
     Unusable,
 }
 
-pub fn walk(shape: &Shape, value: &mut Value, path: &PathRef, errors: &mut FieldErrors) -> Validity {
+pub(super) fn walk(shape: &Shape, value: &mut Value, path: &PathRef, errors: &mut FieldErrors) -> Validity {
     if value.is_null() && shape.nullable {
         return Validity::Whole;
     }

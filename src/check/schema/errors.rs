@@ -1,0 +1,57 @@
+//! What the API server would refuse in an object, by field.
+
+use serde_json::Value;
+
+use crate::api::FieldPath;
+use crate::check::limits;
+use crate::check::path::{PathRef, shorten};
+
+/// Something that the API server would refuse.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FieldError {
+    pub field: FieldPath,
+    pub message: String,
+    pub hint: String,
+    /// The field's name is at fault, not its value.
+    pub at_key: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct FieldErrors {
+    pub found: Vec<FieldError>,
+    /// Fields whose value is missing or unusable, and no longer as the user meant it. What a rule says of one is noise.
+    pub unusable: Vec<FieldPath>,
+}
+
+impl FieldErrors {
+    /// One more than a report shows is kept, so that it can tell that there are more.
+    pub(super) fn is_full(&self) -> bool {
+        self.found.len() > limits::FINDINGS
+    }
+
+    pub(super) fn add(&mut self, path: &PathRef, message: impl Into<String>, hint: impl Into<String>) {
+        self.push(path, message.into(), hint.into(), false);
+    }
+
+    pub(super) fn push(&mut self, path: &PathRef, message: String, hint: String, at_key: bool) {
+        if !self.is_full() {
+            self.found.push(FieldError { field: path.to_path(), message, hint, at_key });
+        }
+    }
+
+    pub(super) fn give_up_on(&mut self, path: &PathRef) {
+        if self.unusable.len() <= limits::FINDINGS {
+            self.unusable.push(path.to_path());
+        }
+    }
+}
+
+/// A value as a message quotes it.
+pub(super) fn show(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("{:?}", shorten(text, 80)),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a map".into(),
+        scalar => scalar.to_string(),
+    }
+}

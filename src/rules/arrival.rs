@@ -1,0 +1,26 @@
+//! Objects that are moved or restored, and so were admitted somewhere before.
+
+use super::{Occasion, Review};
+use crate::api::foreign::Cluster;
+use crate::api::{Kind, names};
+
+/// Whether an object is being created by `clusterctl move` or from a backup. Anyone can forge these signs, so they guard
+/// against mistakes only.
+pub(super) fn is_arriving(review: &Review) -> bool {
+    if !matches!(review.occasion, Occasion::Create { .. }) {
+        return false;
+    }
+    let meta = review.meta();
+    meta.label(names::VELERO_RESTORE).is_some()
+        || match review.kind() {
+            Kind::ProxmoxCluster => meta.has_finalizer(names::CLUSTER_FINALIZER) || meta.owner(Kind::Cluster).is_some(),
+            Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
+            // A class's template has no Cluster, and gets its owner only once it has been created.
+            Kind::ProxmoxMachineTemplate if meta.owner_references.iter().any(|it| it.kind == "ClusterClass") => true,
+            Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta).iter().any(|key| {
+                review.facts.remote.relies_on(Kind::Cluster, key);
+                review.store.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
+            }),
+            _ => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
+        }
+}
