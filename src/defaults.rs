@@ -21,7 +21,23 @@ pub fn missing(kind: Kind, object: &Value, storage_root: &str) -> Vec<Addition> 
             let flags = ["defaultIPv4", "defaultIPv6"].into_iter().filter_map(|flag| default_nic(nics, flag));
             flags.chain(snippet_path(&spec["snippetStorage"], storage_root)).collect()
         }
-        _ => Vec::new(),
+        Kind::ProxmoxClusterTemplate
+        | Kind::ProxmoxMachineTemplate
+        | Kind::ProxmoxRegion
+        | Kind::ProxmoxStorage
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | Kind::Cluster
+        | Kind::Machine
+        | Kind::MachineDeployment
+        | Kind::KubeadmControlPlane
+        | Kind::KubeadmConfigTemplate
+        | Kind::InClusterIPPool
+        | Kind::GlobalInClusterIPPool
+        | Kind::IPAddressClaim
+        | Kind::IPAddress
+        | Kind::Namespace
+        | Kind::Secret => Vec::new(),
     }
 }
 

@@ -39,7 +39,23 @@ fn named_secret(object: &AnyObject) -> Option<Key> {
     let namespace = &object.meta().namespace;
     match object {
         AnyObject::ProxmoxRegion(it) => Some(it.spec.credentials_ref.key(namespace)).filter(|key| !key.name.is_empty()),
-        other => other.cluster_spec()?.named_secret(namespace),
+        AnyObject::ProxmoxCluster(_) | AnyObject::ProxmoxClusterTemplate(_) => {
+            object.cluster_spec()?.named_secret(namespace)
+        }
+        AnyObject::ProxmoxMachine(_)
+        | AnyObject::ProxmoxMachineTemplate(_)
+        | AnyObject::ProxmoxStorage(_)
+        | AnyObject::ProxmoxMaintenance(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::MachineDeployment(_)
+        | AnyObject::KubeadmControlPlane(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => None,
     }
 }
 
@@ -206,7 +222,21 @@ fn credentials_missing(review: &Review, report: &mut Reporter) {
             .map(|key| (CredentialSource::Secret(key), "credentialsRef".into()))
             .into_iter()
             .collect(),
-        _ => return,
+        AnyObject::ProxmoxClusterTemplate(_)
+        | AnyObject::ProxmoxMachine(_)
+        | AnyObject::ProxmoxMachineTemplate(_)
+        | AnyObject::ProxmoxStorage(_)
+        | AnyObject::ProxmoxMaintenance(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::MachineDeployment(_)
+        | AnyObject::KubeadmControlPlane(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => return,
     };
     for (source, field) in sources {
         let Credentials::Missing(why) = review.credentials(&source) else { continue };

@@ -21,6 +21,21 @@ pub(super) fn is_arriving(review: &Review) -> bool {
                 review.facts.remote.relies_on(Kind::Cluster, key);
                 review.store.get::<Cluster>(key).is_some_and(|cluster| cluster.spec.paused)
             }),
-            _ => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
+            Kind::ProxmoxClusterTemplate
+            | Kind::ProxmoxRegion
+            | Kind::ProxmoxStorage
+            | Kind::ProxmoxMaintenance
+            | Kind::ProxmoxAbandonedVM
+            | Kind::Cluster
+            | Kind::Machine
+            | Kind::MachineDeployment
+            | Kind::KubeadmControlPlane
+            | Kind::KubeadmConfigTemplate
+            | Kind::InClusterIPPool
+            | Kind::GlobalInClusterIPPool
+            | Kind::IPAddressClaim
+            | Kind::IPAddress
+            | Kind::Namespace
+            | Kind::Secret => meta.finalizers.iter().any(|finalizer| finalizer.ends_with(names::GROUP)),
         }
 }

@@ -54,11 +54,10 @@ impl<'a> ScalableResource<'a> {
 
     /// The pools that each of its machines takes an address from, as far as that does not depend on where it lands.
     fn pools(&self, machine: &MachineSpec, cluster: &ProxmoxCluster) -> Vec<Key> {
-        let spreads = match self.kind {
-            Kind::KubeadmControlPlane => {
-                cluster.spec.failure_domains().next().is_some() || !machine.allowed_zones.is_empty()
-            }
-            _ => self.failure_domain.is_none() && !machine.allowed_zones.is_empty(),
+        let spreads = if self.kind == Kind::KubeadmControlPlane {
+            cluster.spec.failure_domains().next().is_some() || !machine.allowed_zones.is_empty()
+        } else {
+            self.failure_domain.is_none() && !machine.allowed_zones.is_empty()
         };
         let is_open = spreads && cluster.spec.zone_config.iter().any(|zone| zone.has_pool());
         let zone = self.failure_domain.or(given(&machine.network.zone));
@@ -122,7 +121,19 @@ fn too_small(review: &Review, report: &mut Reporter) {
         AnyObject::ProxmoxCluster(_) => (store.cluster_of(review.kind(), meta), None, None),
         // It often comes last in a file, and only then is it known which pools are drawn from.
         AnyObject::ProxmoxMachineTemplate(_) => (store.clusters_using(meta).into_iter().next(), None, Some("network")),
-        _ => return,
+        AnyObject::ProxmoxClusterTemplate(_)
+        | AnyObject::ProxmoxMachine(_)
+        | AnyObject::ProxmoxRegion(_)
+        | AnyObject::ProxmoxStorage(_)
+        | AnyObject::ProxmoxMaintenance(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => return,
     };
     let Some(owner) = owner else { return };
     let Some(cluster) = review.get::<ProxmoxCluster>().or_else(|| infrastructure_of(store, &owner).map(Arc::as_ref))

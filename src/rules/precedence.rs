@@ -74,9 +74,11 @@ pub fn validate_new_addresses(
     let review = Review::new(&object, Occasion::Audit, facts, policy);
     let waived = waivers::in_force(&review);
     let is_enforced = |rule: &Rule| policy.level(rule) == Some(Level::Deny) && !waived.contains(&rule.name);
-    let holders = added.spans().flat_map(|span| store.holders(span)).filter_map(|(kind, key)| match kind {
-        Kind::ProxmoxCluster => Some(key.clone()),
-        _ => Some(key.sibling(&store.get::<IpPool>(key)?.metadata.owner(Kind::ProxmoxCluster)?.name)),
+    let holders = added.spans().flat_map(|span| store.holders(span)).filter_map(|(kind, key)| {
+        if kind == Kind::ProxmoxCluster {
+            return Some(key.clone());
+        }
+        Some(key.sibling(&store.get::<IpPool>(key)?.metadata.owner(Kind::ProxmoxCluster)?.name))
     });
     let own_key = cluster.metadata.key();
     let rivals: BTreeSet<Key> = holders.filter(|key| *key != own_key).collect();

@@ -144,7 +144,21 @@ fn mismatch(review: &Review, report: &mut Reporter) {
             let workers = store.linked(Relation::Cluster, &owner).filter_map(|it| Kubelets::of_deployment(it, review));
             (Some(ProviderIdFormat::Region), planes.chain(workers).collect())
         }
-        _ => return,
+        AnyObject::ProxmoxCluster(_)
+        | AnyObject::ProxmoxClusterTemplate(_)
+        | AnyObject::ProxmoxMachine(_)
+        | AnyObject::ProxmoxMachineTemplate(_)
+        | AnyObject::ProxmoxRegion(_)
+        | AnyObject::ProxmoxStorage(_)
+        | AnyObject::ProxmoxMaintenance(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => return,
     };
     let Some(format) = format else { return };
     for kubelets in groups {

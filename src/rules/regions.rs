@@ -32,12 +32,26 @@ spec: {region: east}",
 fn region_unknown(review: &Review, report: &mut Reporter) {
     let namespace = &review.meta().namespace;
     let own = |name: &str| vec![(CredentialSource::Region(name.to_owned()), field!(region))];
-    let named = match (review.object, review.cluster(), review.machine()) {
-        (AnyObject::ProxmoxStorage(storage), ..) => own(&storage.spec.region),
-        (AnyObject::ProxmoxMaintenance(maintenance), ..) => own(&maintenance.spec.region),
-        (_, Some(cluster), _) => CredentialSource::all_of_cluster(namespace, cluster),
-        (.., Some(machine)) => given(&machine.region).map(own).unwrap_or_default(),
-        _ => return,
+    let named = match review.object {
+        AnyObject::ProxmoxStorage(storage) => own(&storage.spec.region),
+        AnyObject::ProxmoxMaintenance(maintenance) => own(&maintenance.spec.region),
+        AnyObject::ProxmoxCluster(_) | AnyObject::ProxmoxClusterTemplate(_) => {
+            review.cluster().map(|cluster| CredentialSource::all_of_cluster(namespace, cluster)).unwrap_or_default()
+        }
+        AnyObject::ProxmoxMachine(_) | AnyObject::ProxmoxMachineTemplate(_) => {
+            review.machine().and_then(|machine| given(&machine.region)).map(own).unwrap_or_default()
+        }
+        AnyObject::ProxmoxRegion(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::MachineDeployment(_)
+        | AnyObject::KubeadmControlPlane(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => return,
     };
     let regions = named.iter().filter_map(|(source, field)| Some((source.region()?, field)));
     for (name, field) in
@@ -91,9 +105,10 @@ fn zone_unknown(review: &Review, report: &mut Reporter) {
                 let allowed = machine.allowed_zones.iter().enumerate();
                 let allowed = allowed.map(|(index, zone)| (field!(allowedZones[index]), zone.as_str()));
                 let named = given(&machine.network.zone).map(|zone| (field!(network.zone), zone));
-                let clusters = match review.kind() {
-                    Kind::ProxmoxMachineTemplate => review.store.clusters_using(meta),
-                    _ => meta.cluster_key().into_iter().collect(),
+                let clusters = if review.kind().is_template() {
+                    review.store.clusters_using(meta)
+                } else {
+                    meta.cluster_key().into_iter().collect()
                 };
                 (clusters, named.into_iter().chain(allowed).collect())
             }

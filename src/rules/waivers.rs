@@ -23,7 +23,21 @@ fn annotations(object: &AnyObject) -> impl Iterator<Item = (&'static str, &str)>
     let handed_down = match object {
         AnyObject::ProxmoxClusterTemplate(it) => it.spec.template.metadata.annotations.get(names::WAIVE),
         AnyObject::ProxmoxMachineTemplate(it) => it.spec.template.metadata.annotations.get(names::WAIVE),
-        _ => None,
+        AnyObject::ProxmoxCluster(_)
+        | AnyObject::ProxmoxMachine(_)
+        | AnyObject::ProxmoxRegion(_)
+        | AnyObject::ProxmoxStorage(_)
+        | AnyObject::ProxmoxMaintenance(_)
+        | AnyObject::ProxmoxAbandonedVM(_)
+        | AnyObject::Cluster(_)
+        | AnyObject::Machine(_)
+        | AnyObject::MachineDeployment(_)
+        | AnyObject::KubeadmControlPlane(_)
+        | AnyObject::KubeadmConfigTemplate(_)
+        | AnyObject::InClusterIPPool(_)
+        | AnyObject::IPAddressClaim(_)
+        | AnyObject::IPAddress(_)
+        | AnyObject::Namespace(_) => None,
     };
     let own = object.meta().annotation(names::WAIVE).map(|text| ("metadata", text));
     own.into_iter().chain(handed_down.map(|text| ("spec.template.metadata", text.as_str())))
