@@ -45,7 +45,7 @@ fn addresses(input: &[u8]) {
     }
 }
 
-/// A file, as `proxgate check` reads, judges and reports it.
+/// A file, as `proxgate check` reads, validates and reports it.
 fn manifests(input: &[u8]) {
     let (policy, mut known) = (Policy::default(), Known::default());
     let mut manifests = Manifests::new(&policy, check::DEFAULT_NAMESPACE);
@@ -76,7 +76,7 @@ fn proxmox(input: &[u8]) {
     }
 }
 
-/// An AdmissionReview, whose objects are defaulted, converted and judged.
+/// An AdmissionReview, whose objects are defaulted, converted and validated.
 fn review(input: &[u8]) {
     let Ok(request) = AdmissionRequest::read(input) else { return };
     let Ok(Some((kind, written))) = request.written() else { return };

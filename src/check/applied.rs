@@ -1,4 +1,4 @@
-//! The verdict on a manifest whose object the cluster has already.
+//! Validates a manifest whose object already exists in the cluster.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use crate::api::AnyObject;
 use crate::facts::Facts;
 use crate::rules::{self, Finding, Level, Mode, Occasion, Policy, Scope};
 
-/// It is judged as the update that applying it would be, which passes over what is stored already. In guard mode, what
-/// is stored may never have been held to CAPMOX's limits, as before going back to it. So the object is also judged as it
+/// It is validated as the update that applying it would be, which passes over what is stored already. In guard mode, what
+/// is stored may never have been held to CAPMOX's limits, as before going back to it. So the object is also validated as it
 /// stands: what CAPMOX cannot take is denied however old it is, and other old faults are warnings.
 pub(super) fn findings(
     object: &AnyObject,

@@ -24,7 +24,7 @@ pub struct Known {
     pub(super) consulted: RefCell<BTreeSet<String>>,
     /// What was learnt by asking the cluster and Proxmox.
     pub(super) fetched: HashMap<CredentialSource, (Credentials, InventoryState)>,
-    /// Nobody waits for the verdict any more, so the work may end unfinished.
+    /// Nobody waits for the report any more, so the work may end unfinished.
     pub(super) abandoned: CancellationToken,
     /// What the rules asked about, and whether they wanted its inventory too.
     pub(super) wanted: RefCell<BTreeMap<CredentialSource, bool>>,
@@ -89,7 +89,7 @@ impl CachedRemote<'_> {
 }
 
 impl Remote for CachedRemote<'_> {
-    /// The reader has all these objects before them, and who will apply the files is not known.
+    /// The user already has all these objects, and it is not known who will apply the files.
     fn may_read(&self, _kind: Kind, _key: &Key) -> bool {
         true
     }

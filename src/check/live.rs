@@ -118,7 +118,7 @@ impl Live {
                     (Credentials::Found { url: access.url().clone() }, inventory_state)
                 }
                 Err(NoAccess::Missing(why)) => (Credentials::Missing(why), InventoryState::Unknown),
-                // Silence would pass for a clean verdict.
+                // `Unknown` gives no finding, which would look like a successful check.
                 Err(NoAccess::Unknown(why)) => (Credentials::Unknown, InventoryState::Unreachable(why)),
             };
             known.fetched.insert(source, learnt);

@@ -27,9 +27,9 @@ pub struct Manifests<'a> {
     pub(super) secrets: HashMap<Key, Secret>,
     /// Each with the index of its file.
     pub(super) unreadable: Vec<(usize, Diagnostic)>,
-    /// Past a full report, reading on would only cost time.
+    /// Counted so that reading stops once the report is full.
     denials: usize,
-    /// The same for what is kept to be warned about.
+    /// Counted so that no more are kept than a report shows.
     warnings: usize,
 }
 
@@ -71,7 +71,7 @@ pub(super) struct ObjectPosition {
     pub item: usize,
 }
 
-/// An object to judge.
+/// An object to validate.
 pub(super) struct Subject {
     pub position: ObjectPosition,
     /// None if it was meant as one of ours, but names no kind and version that is served.
@@ -80,7 +80,7 @@ pub(super) struct Subject {
     /// None if too little of it makes sense for the rules to run.
     pub entry: Option<Entry>,
     pub errors: FieldErrors,
-    /// Accepted by kubectl, and still a mistake.
+    /// Mistakes that kubectl accepts, reported as warnings.
     pub slips: Vec<FieldError>,
     /// Fields, each with what to say of its variable.
     pub unrendered: Vec<(FieldPath, String)>,

@@ -1,4 +1,4 @@
-//! Judges manifests without a cluster.
+//! Validates manifests without a cluster.
 //!
 //! [`Manifests`] takes in files one at a time: each object is checked against its schema and typed, and its tree is
 //! dropped. [`run`] then runs the rules with all of them as each other's facts, and parses a document again only if a

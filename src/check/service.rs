@@ -18,7 +18,7 @@ use crate::rules::Policy;
 
 const OPENAPI: &str = include_str!("openapi.yaml");
 const FILE_NAME: &str = "<request>";
-/// Each request that is being judged holds its objects in memory, so more cores do not raise this.
+/// Each request that is being validated holds its objects in memory, so more cores do not raise this.
 const MOST_AT_ONCE: usize = 4;
 
 struct Service {

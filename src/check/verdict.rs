@@ -159,7 +159,7 @@ fn revisit<T>(
     }
 }
 
-/// All that is to be said of one object.
+/// The diagnostics of one object.
 fn drafts(manifests: &Manifests, index: usize, written: &Written, findings: Vec<rules::Finding>) -> Vec<Draft> {
     let subject = written.subject;
     let draft =
@@ -205,7 +205,7 @@ fn say_conflicts_once(drafts: &mut Vec<Draft>, is_stored: impl Fn(usize) -> bool
     drafts.retain(|draft| !conflict(draft).is_some_and(is_said_later));
 }
 
-/// A cluster, its deployments and their templates all find the same pool too small. The first says it for them.
+/// A cluster, its deployments and their templates all find the same pool too small. Only the first is reported.
 fn is_repeat(finding: &rules::Finding, namespace: &str, said: &mut HashSet<(String, String, bool)>) -> bool {
     finding.rule.name == "pool-too-small" && !said.insert((namespace.into(), finding.message.clone(), finding.denies()))
 }

@@ -15,7 +15,7 @@ use crate::net::{AddressSet, Span};
 
 pub const RULES: &[Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];
 
-/// Of the neighbours that can only be warned about. One on our own Proxmox is never left out.
+/// How many neighbours on another Proxmox are looked at. Those on the same one can cause a denial, so all of them are.
 const MAX_NEIGHBOURS: usize = 16;
 /// How many denials, and how many warnings, are reported about one neighbour.
 const MAX_OVERLAPS: usize = 8;
@@ -55,12 +55,12 @@ fn neighbours<'a>(
     (clusters, pools.into_iter().take(MAX_NEIGHBOURS).filter_map(|key| store.get(key).map(AsRef::as_ref)).collect())
 }
 
-/// All that the judged cluster's pools could hand out.
+/// All that the reviewed cluster's pools could hand out.
 fn own_spans<'a>(review: &'a Review) -> impl Iterator<Item = Span> + 'a {
     review.pools().iter().flat_map(|(_, pool)| pool.allocatable.spans())
 }
 
-/// For each address, the place of the first of the judged cluster's pools that holds it. By family.
+/// For each address, the place of the first of the reviewed cluster's pools that holds it. By family.
 struct OwnPools([RangeInclusiveMap<u128, usize>; 2]);
 
 impl OwnPools {
@@ -78,8 +78,8 @@ impl OwnPools {
     }
 }
 
-/// Whether a pool was made for a cluster, which then speaks for it. A restore brings it back first, with only its name
-/// to tell.
+/// Whether a pool was made for a cluster, and so is checked as part of it. A restored pool has no owner yet, only its name
+/// to show that.
 fn is_a_clusters(pool: &IpPool, cluster: Option<&ProxmoxCluster>) -> bool {
     pool.metadata.owner(Kind::ProxmoxCluster).is_some() || cluster.is_some_and(|cluster| declares(cluster, pool))
 }
@@ -103,7 +103,7 @@ pub(super) fn owned_pools<'a>(store: &'a Store, addresses: &AddressSet) -> Vec<(
 /// Addresses that are still allocated from a pool that its cluster no longer declares.
 pub(super) struct StillAllocated<'a> {
     pub(super) addresses: AddressSet,
-    /// None if the pool is the judged cluster's.
+    /// None if the pool is the reviewed cluster's.
     pub(super) rival: Option<&'a Arc<ProxmoxCluster>>,
 }
 
@@ -162,7 +162,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Credentials that the namespace may not use lead nowhere.
+/// Credentials that the namespace may not use count as unknown.
 fn proxmoxes<'a, 'r>(
     review: &'r Review<'a>,
     namespace: &'r str,

@@ -8,7 +8,7 @@ use super::{Finding, Level, Mode, Occasion, Policy, Reporter, Review, Scope, pre
 use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
 use crate::facts::Facts;
 
-/// Of one rule. Past this, more of the same helps nobody.
+/// The most findings that one rule reports.
 const MAX_FINDINGS: usize = 20;
 
 /// Everything that is wrong with an object, denials first.

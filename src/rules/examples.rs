@@ -1,4 +1,4 @@
-//! Judges small YAML scenes, for the examples on the rules' pages and for the tests beside the rules.
+//! Validates small YAML manifests, for the examples on the rules' pages and for the tests beside the rules.
 //!
 //! All documents but the last are the store, which is taken to be complete. The requester may read only the namespace
 //! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer, and one with `west` is
@@ -77,7 +77,7 @@ pub fn validate_under(policy: &Policy, manifests: &str) -> Vec<Finding> {
     let (secrets, objects): (Vec<_>, Vec<_>) = documents.into_iter().map(complete).partition(|it| it.0 == Kind::Secret);
     let in_v1alpha1 = objects.last().is_some_and(|(_, it)| it["apiVersion"].as_str().unwrap().ends_with("v1alpha1"));
     let mut entries: Vec<Entry> = objects.into_iter().map(|(kind, it)| Entry::read(kind, it).unwrap()).collect();
-    let subject = entries.pop().expect("a document to judge");
+    let subject = entries.pop().expect("a document to validate");
     if subject.kind() != Kind::ProxmoxCluster {
         let (kind, cluster) = complete(json!({"kind": "ProxmoxCluster"}));
         entries.insert(0, Entry::read(kind, cluster).unwrap());
@@ -100,7 +100,7 @@ pub fn validate_under(policy: &Policy, manifests: &str) -> Vec<Finding> {
     super::validate(&object, occasion, Facts { store: &store, remote: &world }, policy)
 }
 
-/// What one rule finds in a scene, each as `level field`.
+/// What one rule finds in these manifests, each as `level field`.
 pub fn found(rule: &str, manifests: &str) -> Vec<String> {
     let findings = findings_of(rule, manifests);
     findings.iter().map(|finding| format!("{} {}", finding.level.as_str(), finding.field)).collect()

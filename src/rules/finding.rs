@@ -30,7 +30,7 @@ pub struct Finding {
     /// What to do, without a full stop.
     pub hint: String,
     pub related: Option<Related>,
-    /// Whether the rule itself held back from its level.
+    /// Whether the rule lowered it to a warning, which the configuration cannot raise.
     pub(super) softened: bool,
 }
 

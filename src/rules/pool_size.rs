@@ -151,7 +151,7 @@ fn too_small(review: &Review, report: &mut Reporter) {
         .chain(control_plane.map(|it| ScalableResource::of_control_plane(it)));
     let is_reviewed = |group: &ScalableResource| group.kind == review.kind() && group.meta.name == meta.name;
 
-    // By pool: the machines, the largest surge, and whether the judged object has a part in it.
+    // By pool: the machines, the largest surge, and whether the reviewed object has a part in it.
     let mut demand: BTreeMap<Key, (i64, i64, bool)> = BTreeMap::new();
     for group in stored.filter(|group| !is_reviewed(group)).chain(reviewed) {
         let Some(name) = group.template.to(Kind::ProxmoxMachineTemplate) else { continue };

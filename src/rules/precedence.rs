@@ -42,7 +42,7 @@ fn intrudes(store: &Store, cluster: &ProxmoxCluster, other: &ProxmoxCluster) -> 
     })
 }
 
-/// Whether a rival that is not older than the judged cluster has waived the rule, and so accepted the conflict for both.
+/// Whether a rival that is not older than the reviewed cluster has waived the rule, and so accepted the conflict for both.
 fn is_waived_by(review: &Review, rival: &Arc<ProxmoxCluster>, rule: &Rule) -> bool {
     let may_waive = [names::WAIVE, names::CLONED_FROM].iter().any(|name| rival.metadata.annotation(name).is_some());
     let object = AnyObject::ProxmoxCluster(rival.clone());

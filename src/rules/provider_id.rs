@@ -106,7 +106,7 @@ fn injects(store: &Store, meta: &Meta, template: &Reference) -> Option<bool> {
     Some(template.spec.template.spec.metadata_settings.as_ref().is_some_and(|it| it.provider_id_injection))
 }
 
-/// Only the spellings that we know are judged: a script may fill in any other.
+/// Only the spellings that we know are validated: a script may fill in any other.
 fn fault(argument: &str, format: ProviderIdFormat, injected: Option<bool>) -> Option<&'static str> {
     let text = argument.replace(['\'', '"', ' '], "").replace('-', "_").to_ascii_lowercase();
     let (has_scheme, is_uuid) = (text.starts_with("proxmox://"), format == ProviderIdFormat::Uuid);

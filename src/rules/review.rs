@@ -1,4 +1,4 @@
-//! What a rule is shown.
+//! The input of a rule: the object, the operation and the facts.
 
 use std::cell::OnceCell;
 
@@ -20,7 +20,7 @@ pub enum Occasion<'a> {
         /// Whether the new object was written in v1alpha1.
         in_v1alpha1: bool,
     },
-    /// The object is stored, and judged as it stands.
+    /// The object is stored, and validated as it stands.
     Audit,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Review<'a> {
         absent
     }
 
-    /// Keeps an object of another namespace nameless, unless the reader may read it.
+    /// Hides a related object of another namespace, unless the requester may read it.
     pub(super) fn disclose(&self, finding: &mut Finding) {
         let Some(related) = &finding.related else { return };
         if finding.denies() {

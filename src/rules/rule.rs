@@ -11,7 +11,7 @@ pub struct Rule {
     pub summary: &'static str,
     /// What it would lead to, and the edges of the rule. Markdown.
     pub about: &'static str,
-    /// YAML documents with only the fields that matter, of which the last is judged. An earlier one with the same kind
+    /// YAML documents with only the fields that matter, of which the last is validated. An earlier one with the same kind
     /// and name is its previous version. Unless they say otherwise, all are called `demo` and belong to a cluster of that
     /// name.
     pub bad: &'static str,

@@ -11,7 +11,7 @@ use super::tree::{ByteRange, Children, Content, MapEntry, Node};
 use super::{ReadError, dialect};
 use crate::check::limits;
 
-/// Each mend parses the document again, so there is an end to them.
+/// Each repair parses the document again, so their number is limited.
 const MOST_MENDS: usize = 32;
 
 /// What aliases have added to a file so far.

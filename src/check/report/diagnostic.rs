@@ -9,7 +9,7 @@ use crate::rules::Level;
 
 /// What the CRD's schema, or the API server itself, refuses.
 pub const SCHEMA: &str = "schema";
-/// A file or a document that could not be read, and so was not judged.
+/// A file or a document that could not be read, and so was not validated.
 pub const UNREADABLE: &str = "unreadable";
 /// A variable that was never substituted, in a field that accepts it as text.
 pub const UNRENDERED: &str = "unrendered";
@@ -69,7 +69,7 @@ pub struct Report {
     pub truncated: bool,
     #[serde(skip)]
     pub files: usize,
-    /// How many objects of our kinds were judged.
+    /// How many objects of our kinds were validated.
     #[serde(skip)]
     pub objects: usize,
 }

@@ -19,7 +19,7 @@ pub struct FieldError {
 #[derive(Debug, Default)]
 pub struct FieldErrors {
     pub found: Vec<FieldError>,
-    /// Fields whose value is missing or unusable, and no longer as the user meant it. What a rule says of one is noise.
+    /// Fields whose value is missing or unusable, and no longer as the user meant it. Rules' findings on them are dropped.
     pub unusable: Vec<FieldPath>,
 }
 

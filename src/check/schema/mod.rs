@@ -51,7 +51,7 @@ impl Schema {
     }
 
     /// Reports what the schema refuses in a decoded object. A value of the wrong type is converted or taken out, so
-    /// that the rules can still judge the rest.
+    /// that the rules can still validate the rest.
     pub fn validate(&self, object: &mut Value, errors: &mut FieldErrors) {
         validate::walk(&self.root, object, &PathRef::Root, errors);
         metadata::validate(&object["metadata"], errors);

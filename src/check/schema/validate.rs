@@ -51,7 +51,7 @@ fn map(shape: &Shape, fields: &mut Map<String, Value>, path: &PathRef, errors: &
     for name in shape.required.iter().filter(|name| !fields.contains_key(*name)) {
         validity = Validity::Damaged;
         let field = path.key(name);
-        // When it is there but misspelt, that has been said.
+        // A misspelt field has been reported as unknown already.
         if !errors.unusable.contains(&field.to_path()) {
             errors.add(&field, format!("`{name}` is required"), format!("add `{name}`"));
             errors.give_up_on(&field);

@@ -12,7 +12,7 @@ pub struct Fault {
     pub(super) message: String,
     pub(super) hint: String,
     pub(super) blocks: Blocks,
-    /// Somebody else's choice, and normal while the machine has somewhere else to go.
+    /// Reported only if the machine can be built nowhere.
     pub(super) quiet: bool,
     pub(super) denies: bool,
     /// The zones where it holds, if not everywhere.
@@ -100,7 +100,7 @@ impl Fault {
         self
     }
 
-    /// Keeps it unsaid unless the machine can be built nowhere.
+    /// Hides it unless the machine can be built nowhere.
     pub(super) fn quiet(&mut self) -> &mut Self {
         self.quiet = true;
         self

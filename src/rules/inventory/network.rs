@@ -135,7 +135,7 @@ spec:
 };
 
 fn address_is_hypervisor(review: &Review, report: &mut Reporter) {
-    // A template's addresses are nobody's allocation.
+    // No address is allocated from a cluster template.
     let Some(cluster) = review.cluster().filter(|_| !review.kind().is_template()) else { return };
     let namespace = &review.meta().namespace;
     let mut sources: Vec<_> =

@@ -12,7 +12,7 @@ use crate::rules::{Mode, Review};
 use crate::scheduler::{Cause, Evaluation, Target, Unfit};
 
 pub struct Place<'a> {
-    /// What is being judged.
+    /// What is being validated.
     pub object: &'a AnyObject,
     pub facts: Facts<'a>,
     /// Whether CAPMOX, and not proxgate, will build the machine.

@@ -146,7 +146,7 @@ impl PrivilegeCheck<'_> {
         self.faults.note(&PRIVILEGE_MISSING, field, path, message).hint("`proxgate inventory` shows what to grant");
     }
 
-    /// Where a name could be neither found nor ruled out.
+    /// The audit privileges that are lacking where a lookup gave `Unknown`.
     fn for_seeing(&mut self) {
         let (place, spec, inventory) = (self.place, self.place.spec, self.place.inventory);
         match (&place.evaluation.templates, &spec.template_selector, template_id(spec)) {

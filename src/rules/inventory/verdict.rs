@@ -35,7 +35,7 @@ struct Examined {
     nodes: usize,
     /// Whether the scheduler finds no node for the VM right now.
     is_closed: bool,
-    /// What to say about that, if nothing else is said.
+    /// The warning about that, used only if no other fault explains it.
     standstill: Option<Fault>,
 }
 
@@ -134,7 +134,7 @@ pub(super) fn of_overrides(review: &Review) -> Vec<Fault> {
     all
 }
 
-/// Maintenances and other machines' reservations are left out: they pass, and say nothing about a manifest.
+/// Maintenances and other machines' reservations are left out: they are temporary, and no fault of the manifest.
 fn examine(review: &Review, target: &Target, waivers: &Waivers, examiners: &[Examine]) -> Examined {
     let InventoryState::Seen(inventory) = review.inventory_state(&target.source) else { return Examined::default() };
     let (inventory, store, cordon) = (&*inventory, review.store, &Cordon::default());
