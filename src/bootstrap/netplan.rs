@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::network::{Link, Network, Route, Rule, Vrf};
+use super::network::{Link, Network, Route, RoutingRule, Vrf};
 
 /// A null stands for a key to leave out.
 pub(super) fn config(network: &Network) -> Value {
@@ -46,7 +46,7 @@ fn route(route: &Route) -> Value {
     })
 }
 
-fn rule(rule: &Rule) -> Value {
+fn rule(rule: &RoutingRule) -> Value {
     json!({
         "from": rule.from.map(|from| from.to_string()),
         "to": rule.to.map(|to| to.to_string()),

@@ -25,7 +25,7 @@ pub(super) struct Link {
     pub addresses: Vec<Prefix>,
     pub dns_servers: Vec<IpAddr>,
     pub routes: Vec<Route>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RoutingRule>,
     /// The name and table of the VRF that it belongs to.
     pub vrf: Option<(String, u32)>,
 }
@@ -35,7 +35,7 @@ pub(super) struct Vrf {
     pub table: u32,
     /// Empty unless it has no members.
     pub routes: Vec<Route>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RoutingRule>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ pub(super) struct Route {
     pub on_link: bool,
 }
 
-pub(super) struct Rule {
+pub(super) struct RoutingRule {
     pub from: Option<Prefix>,
     pub to: Option<Prefix>,
     pub table: u32,
@@ -142,7 +142,7 @@ impl Link {
             addresses: own.map(|own| Prefix { address: own.address, length: own.prefix }).collect(),
             dns_servers: servers.iter().map(server).collect::<Result<_, _>>()?,
             routes: read_all(&nic.routes, "routes", &owner, |route| Route::of(route, None))?,
-            rules: read_all(&nic.routing_policy, "routingPolicy", &owner, |rule| Rule::of(rule, None))?,
+            rules: read_all(&nic.routing_policy, "routingPolicy", &owner, |rule| RoutingRule::of(rule, None))?,
             vrf: vrf.map(|vrf| (vrf.name.clone(), vrf.table)),
         })
     }
@@ -198,7 +198,7 @@ impl Vrf {
             name: vrf.name.clone(),
             table,
             routes: read_all(&vrf.routes, "routes", &owner, |route| Route::of(route, Some(table)))?,
-            rules: read_all(&vrf.routing_policy, "routingPolicy", &owner, |rule| Rule::of(rule, Some(table)))?,
+            rules: read_all(&vrf.routing_policy, "routingPolicy", &owner, |rule| RoutingRule::of(rule, Some(table)))?,
         })
     }
 }
@@ -217,11 +217,11 @@ impl Route {
     }
 }
 
-impl Rule {
-    fn of(given: &api::PolicyRule, vrf_table: Option<u32>) -> Result<Rule, &'static str> {
+impl RoutingRule {
+    fn of(given: &api::PolicyRule, vrf_table: Option<u32>) -> Result<RoutingRule, &'static str> {
         let [from, to] = route::policy(given.from.as_deref(), given.to.as_deref(), given.is6).map_err(describe)?;
         let table = vrf_table.or(number(given.table)?.filter(|table| *table != 0)).ok_or("has no table")?;
-        Ok(Rule { from: from.map(masked), to: to.map(masked), table, priority: number(given.priority)? })
+        Ok(RoutingRule { from: from.map(masked), to: to.map(masked), table, priority: number(given.priority)? })
     }
 }
 

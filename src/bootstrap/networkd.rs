@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::network::{Link, Network, Route, Rule};
+use super::network::{Link, Network, Route, RoutingRule};
 
 /// Each unit's file name and content. The numbers sort them before the distribution's own, which ask for DHCP.
 pub(super) fn units(network: &Network) -> Vec<(String, String)> {
@@ -52,7 +52,7 @@ impl Unit {
         self
     }
 
-    fn routing(&mut self, routes: &[Route], rules: &[Rule]) {
+    fn routing(&mut self, routes: &[Route], rules: &[RoutingRule]) {
         for route in routes {
             self.section("Route").set("Destination", [route.to]).set("Gateway", route.via);
             self.set("GatewayOnLink", route.on_link.then_some("yes"))

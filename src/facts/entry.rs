@@ -253,7 +253,7 @@ impl Entry {
     }
 
     /// The addresses that it may hand out, or answers on.
-    pub fn address_index(&self) -> Vec<Span> {
+    pub fn address_spans(&self) -> Vec<Span> {
         match self {
             Entry::Whole(AnyObject::ProxmoxCluster(cluster)) => {
                 let pools = cluster.spec.pools().flat_map(|pool| pool.read().allocatable.spans().collect::<Vec<_>>());

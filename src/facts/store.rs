@@ -185,9 +185,9 @@ impl Store {
     /// before the watch events that lead up to it.
     pub fn put(&mut self, entry: Entry) -> Option<Change> {
         let (kind, key) = (entry.kind(), entry.key());
-        let is_news =
+        let is_newer =
             |known: &Entry| known.uid() != entry.uid() || known.version() < entry.version() || entry.version() == 0;
-        if !self.entry(kind, &key).is_none_or(is_news) {
+        if !self.entry(kind, &key).is_none_or(is_newer) {
             return None;
         }
         self.replace(entry)
@@ -208,7 +208,7 @@ impl Store {
                 None => groups.push(Referrers { kind, relation, keys: BTreeSet::from([shared.clone()]) }),
             }
         }
-        for span in entry.address_index() {
+        for span in entry.address_spans() {
             self.address_index.add(span, &(kind, shared.clone()));
         }
         self.tables[kind as usize].insert(shared, entry.clone());
@@ -240,7 +240,7 @@ impl Store {
                 self.referrers.remove(&to);
             }
         }
-        for span in entry.address_index() {
+        for span in entry.address_spans() {
             self.address_index.remove(span, &(kind, shared.clone()));
         }
         Some(Change { kind, key: key.clone(), before: Some(entry), after: None })

@@ -11,7 +11,7 @@ use crate::scheduler::{Cordon, why_closed};
 
 /// How a zone's Proxmox is doing.
 #[derive(Clone)]
-pub enum Standing {
+pub enum ProxmoxHealth {
     Answers(Arc<Inventory>),
     /// It has not answered, but not for long. The zone stays as it was, so a restart does not bring a lost one back.
     InDoubt,
@@ -21,15 +21,15 @@ pub enum Standing {
 pub fn failure_domains(
     cluster: &ClusterSpec,
     published: &[FailureDomain],
-    observe: &dyn Fn(&Zone) -> (Standing, Cordon),
+    observe: &dyn Fn(&Zone) -> (ProxmoxHealth, Cordon),
 ) -> Vec<FailureDomain> {
     let is_open = |zone: &Zone| match observe(zone) {
-        (Standing::Answers(inventory), cordon) => !is_closed(cluster, zone, Some(&inventory), &cordon),
-        (Standing::InDoubt, cordon) => {
+        (ProxmoxHealth::Answers(inventory), cordon) => !is_closed(cluster, zone, Some(&inventory), &cordon),
+        (ProxmoxHealth::InDoubt, cordon) => {
             let was_open = published.iter().all(|domain| domain.name != zone.zone || domain.control_plane);
             was_open && !is_closed(cluster, zone, None, &cordon)
         }
-        (Standing::Lost, _) => false,
+        (ProxmoxHealth::Lost, _) => false,
     };
     let zones: Vec<_> =
         cluster.failure_domains().map(|zone| (zone, zone.takes_control_plane() && is_open(zone))).collect();

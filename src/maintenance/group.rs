@@ -9,9 +9,9 @@ use crate::api::{Key, Kind, MachineGroup, names};
 use crate::facts::Relation;
 
 /// Cluster API reports some of these, depending on its version and the control plane provider.
-const SIGNS_OF_HEALTH: [&str; 4] = ["Available", "Ready", "NodeHealthy", "EtcdMemberHealthy"];
+const HEALTH_CONDITIONS: [&str; 4] = ["Available", "Ready", "NodeHealthy", "EtcdMemberHealthy"];
 
-pub(super) struct Group {
+pub(super) struct GroupMembers {
     pub id: MachineGroup,
     /// Less those that are being deleted.
     pub members: Vec<Arc<Machine>>,
@@ -23,7 +23,7 @@ pub(super) struct Group {
 pub fn can_spare(id: &MachineGroup, machine: &Machine, listed: Vec<Machine>) -> bool {
     let own = listed.into_iter().filter(|other| owner(other) == Some((&id.kind, &id.name))).map(Arc::new);
     let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|other| other.metadata.is_deleting());
-    let group = Group { id: id.clone(), members, leaving: leaving.len() };
+    let group = GroupMembers { id: id.clone(), members, leaving: leaving.len() };
     !group.is_changing_beside(machine) && group.keeps_quorum_without(machine)
 }
 
@@ -38,7 +38,7 @@ pub(super) fn owner(machine: &Machine) -> Option<(&str, &str)> {
 }
 
 pub(super) fn is_healthy(machine: &Machine) -> bool {
-    machine.status.node_ref.is_some() && SIGNS_OF_HEALTH.iter().all(|sign| machine.status.holds(sign) != Some(false))
+    machine.status.node_ref.is_some() && HEALTH_CONDITIONS.iter().all(|sign| machine.status.holds(sign) != Some(false))
 }
 
 impl MaintenanceScope<'_> {
@@ -55,9 +55,9 @@ impl MaintenanceScope<'_> {
     }
 }
 
-impl Group {
+impl GroupMembers {
     /// `id.replicas` is what was noted before a Machine was deleted, or 0. It counts for kinds that we do not watch.
-    pub fn find(scope: &MaintenanceScope, mut id: MachineGroup) -> Group {
+    pub fn find(scope: &MaintenanceScope, mut id: MachineGroup) -> GroupMembers {
         let (store, key) = (scope.facts.store, Key::new(&id.namespace, &id.name));
         let all = store.linked::<Machine>(Relation::Cluster, &key.sibling(&id.cluster));
         let own = all.filter(|machine| owner(machine) == Some((&id.kind, &id.name))).cloned();
@@ -72,7 +72,7 @@ impl Group {
         };
         let present = i64::try_from(members.len() + leaving.len()).unwrap_or(i64::MAX);
         id.replicas = declared.unwrap_or(if id.replicas > 0 { id.replicas } else { present });
-        Group { id, members, leaving: leaving.len() }
+        GroupMembers { id, members, leaving: leaving.len() }
     }
 
     pub fn replicas(&self) -> usize {
@@ -80,8 +80,9 @@ impl Group {
     }
 
     /// How many machines it lacks. A sick one that is to be replaced anyway does not count, or it would block itself.
-    pub fn shortfall(&self, doomed: &BTreeSet<&str>) -> usize {
-        let counts = |machine: &&Arc<Machine>| is_healthy(machine) || doomed.contains(machine.metadata.uid.as_str());
+    pub fn shortfall(&self, to_replace: &BTreeSet<&str>) -> usize {
+        let counts =
+            |machine: &&Arc<Machine>| is_healthy(machine) || to_replace.contains(machine.metadata.uid.as_str());
         self.replicas().saturating_sub(self.members.iter().filter(counts).count()).max(self.leaving)
     }
 

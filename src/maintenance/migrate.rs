@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 
 use super::scope::{self, Resident};
-use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Step};
+use super::{DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, MaintenanceScope, PAUSED};
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine, Reason};
 use crate::facts::inventory::{Guest, Inventory};
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, infrastructure_of};
 use crate::scheduler::{self, Action, Cordon, Evaluation, Request, Reservation, Reservations, Size, Target};
 
-pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> Plan {
+pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> DrainPlan {
     let Some(inventory) = scope.inventory.as_deref() else {
-        let wait = |resident| Move { resident, step: Step::Stay, wait: Some("for Proxmox to answer".into()) };
-        return Plan { moves: residents.into_iter().map(wait).collect(), ..Plan::default() };
+        let wait =
+            |resident| MachineMove { resident, step: DrainAction::Stay, wait: Some("for Proxmox to answer".into()) };
+        return DrainPlan { moves: residents.into_iter().map(wait).collect(), ..DrainPlan::default() };
     };
     residents.retain(|Resident { record, .. }| {
         let is_gone = |it: &Placement| scope.progress.vanished.contains(&(record.key.clone(), it.token.clone()));
@@ -21,24 +22,24 @@ pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> Pl
     let region = CredentialSource::Region(scope.maintenance.spec.region.clone());
     let (cordon, proxmox) = (scope.cordon(&region), ProxmoxIdentity::of(region.clone(), scope.facts));
     let reservations = scope.progress.reservations.clone();
-    let mut planner = Planner { scope, inventory, region, proxmox, cordon, reservations };
+    let mut planner = MigrationPlanner { scope, inventory, region, proxmox, cordon, reservations };
     // The largest first: they are the hardest to fit.
     residents.sort_by_key(|resident| Reverse(planner.guest(&resident.record).map(|guest| guest.memory_mib)));
 
     let (moving, resting): (Vec<_>, Vec<_>) = residents.into_iter().partition(|it| planner.is_migrating(&it.record));
     let mut free_turns = scope.max_unavailable().saturating_sub(moving.len());
     let mut moves: Vec<_> =
-        moving.into_iter().map(|resident| Move { resident, step: Step::Underway, wait: None }).collect();
+        moving.into_iter().map(|resident| MachineMove { resident, step: DrainAction::Underway, wait: None }).collect();
     for resident in resting {
         let machine = resident.record.object();
         let step = planner.step(&resident, &machine);
-        let wait = matches!(step, Step::Migrate(_)).then(|| planner.wait(&resident, &machine, &mut free_turns));
-        moves.push(Move { resident, step, wait: wait.flatten() });
+        let wait = matches!(step, DrainAction::Migrate(_)).then(|| planner.wait(&resident, &machine, &mut free_turns));
+        moves.push(MachineMove { resident, step, wait: wait.flatten() });
     }
-    Plan { moves, reservations: planner.reservations, ..Plan::default() }
+    DrainPlan { moves, reservations: planner.reservations, ..DrainPlan::default() }
 }
 
-struct Planner<'a> {
+struct MigrationPlanner<'a> {
     scope: &'a MaintenanceScope<'a>,
     inventory: &'a Inventory,
     region: CredentialSource,
@@ -48,7 +49,7 @@ struct Planner<'a> {
     reservations: Reservations,
 }
 
-impl Planner<'_> {
+impl MigrationPlanner<'_> {
     fn guest(&self, record: &MachineRecord) -> Option<&Guest> {
         self.inventory.guests.get(&record.known_vmid()?)
     }
@@ -59,13 +60,13 @@ impl Planner<'_> {
             || self.guest(record).is_some_and(|guest| guest.lock.as_deref() == Some("migrate"))
     }
 
-    fn step(&mut self, resident: &Resident, machine: &ProxmoxMachine) -> Step {
+    fn step(&mut self, resident: &Resident, machine: &ProxmoxMachine) -> DrainAction {
         if resident.record.deleting {
-            return Step::Underway;
+            return DrainAction::Underway;
         }
         if scope::is_silent(Some(self.inventory), &resident.node) {
             let (problem, remedy) = ("is on a node that is offline".into(), "bring the node back, or use Abandon");
-            return Step::Stuck(Obstacle { reason: Reason::NodeOffline, problem, remedy });
+            return DrainAction::Stuck(DrainBlocker { reason: Reason::NodeOffline, problem, remedy });
         }
         let (record, inventory, store) = (&resident.record, self.inventory, self.scope.facts.store);
         let cluster = record.cluster_key().and_then(|key| infrastructure_of(store, &key));
@@ -80,18 +81,18 @@ impl Planner<'_> {
             scheduler::evaluate(request, &self.reservations.loads(&record.key, store, &self.proxmox, inventory));
 
         let ranked = evaluation.ranked(&[]);
-        let Some(best) = ranked.first() else { return Step::Stuck(self.obstacle(&evaluation)) };
+        let Some(best) = ranked.first() else { return DrainAction::Stuck(self.blocker(&evaluation)) };
         let (source, zone) = (self.region.clone(), target.zone_name().map(Into::into));
         let reservation =
             Reservation { source, zone, node: best.name.into(), size: best.size, vmid: record.known_vmid() };
         self.reservations.migrations.insert(record.key.clone(), reservation);
-        Step::Migrate(ranked.iter().map(|candidate| candidate.name.into()).collect())
+        DrainAction::Migrate(ranked.iter().map(|candidate| candidate.name.into()).collect())
     }
 
-    fn obstacle(&self, evaluation: &Evaluation) -> Obstacle {
+    fn blocker(&self, evaluation: &Evaluation) -> DrainBlocker {
         if let Some(unfit) = evaluation.zone_blocker().filter(|it| it.cause().reason() == Reason::NotMigratable) {
             let problem = format!("cannot be migrated: {}", unfit.cause());
-            return Obstacle { reason: Reason::NotMigratable, problem, remedy: "use Replace" };
+            return DrainBlocker { reason: Reason::NotMigratable, problem, remedy: "use Replace" };
         }
         let others = evaluation.candidates.iter().filter(|it| !self.scope.maintenance.spec.covers(it.name));
         let unfit: Vec<_> = others
@@ -99,7 +100,7 @@ impl Planner<'_> {
             .collect();
         let why = if unfit.is_empty() { "it is allowed on no other node".to_owned() } else { unfit.join("; ") };
         let remedy = "make room or allow more nodes in its zone, or use Replace";
-        Obstacle { reason: Reason::NowhereToGo, problem: format!("has nowhere to go: {why}"), remedy }
+        DrainBlocker { reason: Reason::NowhereToGo, problem: format!("has nowhere to go: {why}"), remedy }
     }
 
     fn wait(&self, resident: &Resident, machine: &ProxmoxMachine, free_turns: &mut usize) -> Option<String> {

@@ -11,7 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use domains::{Standing, failure_domains};
+pub use domains::{ProxmoxHealth, failure_domains};
 pub use group::can_spare;
 pub use scope::{Resident, is_silent, is_url_of, likely_sources, lives_in};
 
@@ -22,9 +22,9 @@ use crate::facts::{CredentialSource, Facts, InventoryState};
 use crate::scheduler::{Cordon, Reservations, Waivers};
 
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct DrainPlan {
     /// One for each machine of ours on the nodes, in the order in which they are to go.
-    pub moves: Vec<Move>,
+    pub moves: Vec<MachineMove>,
     /// The groups whose replacement machines have yet to join.
     pub replacing: Vec<MachineGroup>,
     /// Those that it began with, and one for each of its moves.
@@ -32,15 +32,15 @@ pub struct Plan {
 }
 
 #[derive(Debug)]
-pub struct Move {
+pub struct MachineMove {
     pub resident: Resident,
-    pub step: Step,
+    pub step: DrainAction,
     /// Why the step cannot start now. It completes "waits".
     pub wait: Option<String>,
 }
 
 #[derive(Debug)]
-pub enum Step {
+pub enum DrainAction {
     /// The strategy moves nothing.
     Stay,
     /// It is being migrated or deleted.
@@ -50,11 +50,11 @@ pub enum Step {
     /// By deleting this Machine.
     Replace(Arc<Machine>, MachineGroup),
     /// It will not move until somebody acts.
-    Stuck(Obstacle),
+    Stuck(DrainBlocker),
 }
 
 #[derive(Debug)]
-pub struct Obstacle {
+pub struct DrainBlocker {
     pub reason: Reason,
     /// Completes a sentence whose subject is the machine.
     pub problem: String,
@@ -92,7 +92,7 @@ pub fn plan(
     facts: Facts,
     progress: &Progress,
     waivers_of: &dyn Fn(&ProxmoxMachine) -> Waivers,
-) -> Plan {
+) -> DrainPlan {
     let inventory = seen(facts, &CredentialSource::Region(maintenance.spec.region.clone()));
     let residents = scope::residents(facts, &maintenance.spec, inventory.as_deref());
     let scope = MaintenanceScope { facts, maintenance, progress, waivers_of, inventory };
@@ -101,10 +101,10 @@ pub fn plan(
         Strategy::Replace => replace::plan(&scope, residents),
         Strategy::Cordon | Strategy::Abandon => {
             let stay = |resident: Resident| {
-                let step = if resident.record.deleting { Step::Underway } else { Step::Stay };
-                Move { resident, step, wait: None }
+                let step = if resident.record.deleting { DrainAction::Underway } else { DrainAction::Stay };
+                MachineMove { resident, step, wait: None }
             };
-            Plan { moves: residents.into_iter().map(stay).collect(), ..Plan::default() }
+            DrainPlan { moves: residents.into_iter().map(stay).collect(), ..DrainPlan::default() }
         }
     }
 }

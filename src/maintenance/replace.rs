@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::group::{self, Group};
-use super::{ITS_TURN, MaintenanceScope, Move, Obstacle, PAUSED, Plan, Resident, Step, domains, seen};
+use super::group::{self, GroupMembers};
+use super::{
+    DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, MaintenanceScope, PAUSED, Resident, domains, seen,
+};
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, Reason, given, names};
 use crate::facts::inventory::GuestStatus;
 use crate::facts::{ProxmoxIdentity, Relation};
 use crate::scheduler::{self, Action, Request, Reservation, Reservations, Target, Waivers};
 
-pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> Plan {
+pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> DrainPlan {
     let with_machine = |resident: Resident| {
         let machine = scope.facts.store.linked::<Machine>(Relation::Infrastructure, &resident.record.key).next();
         (resident, machine)
@@ -19,32 +21,33 @@ pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> Plan {
     let mut residents: Vec<_> = residents.into_iter().map(with_machine).collect();
     // The sick first, as they serve nobody; then the control planes, which are the slowest.
     residents.sort_by_key(|(_, machine)| machine.map(|it| (group::is_healthy(it), !is_control_plane(it))));
-    let staying = residents.iter().filter(|(resident, machine)| !is_passing(scope, resident, *machine));
-    let doomed = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
+    let staying = residents.iter().filter(|(resident, machine)| !is_clone_in_transit(scope, resident, *machine));
+    let to_replace = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();
 
     let reservations = scope.progress.reservations.clone();
-    let mut planner = Planner { scope, doomed, groups: BTreeMap::new(), reservations, free_turns: 0 };
+    let mut planner = ReplacementPlanner { scope, to_replace, groups: BTreeMap::new(), reservations, free_turns: 0 };
     for id in &scope.maintenance.status.replacing {
-        planner.enrol(id.clone()).is_begun = true;
+        planner.progress_of(id.clone()).is_begun = true;
     }
     for machine in residents.iter().filter_map(|(_, machine)| *machine).filter(|machine| scope.is_leaving(machine)) {
-        group_of(machine).into_iter().for_each(|id| planner.enrol(id).is_begun = true);
+        group_of(machine).into_iter().for_each(|id| planner.progress_of(id).is_begun = true);
     }
     let begun = planner.groups.values().filter(|progress| progress.is_begun && progress.shortfall > 0);
     let replacing = begun.clone().map(|progress| progress.group.id.clone()).collect();
     planner.free_turns = scope.max_unavailable().saturating_sub(begun.map(|progress| progress.shortfall).sum());
 
     let decide = |(resident, machine): (Resident, Option<&Arc<Machine>>)| {
-        let (step, wait) = planner.decide(&resident, machine).unwrap_or_else(|obstacle| (Step::Stuck(obstacle), None));
-        Move { resident, step, wait }
+        let (step, wait) =
+            planner.decide(&resident, machine).unwrap_or_else(|blocker| (DrainAction::Stuck(blocker), None));
+        MachineMove { resident, step, wait }
     };
     let moves = residents.into_iter().map(decide).collect();
-    Plan { moves, replacing, reservations: planner.reservations }
+    DrainPlan { moves, replacing, reservations: planner.reservations }
 }
 
 /// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well
 /// be a replacement, and deleting those would never end.
-fn is_passing(scope: &MaintenanceScope, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
+fn is_clone_in_transit(scope: &MaintenanceScope, resident: &Resident, machine: Option<&Arc<Machine>>) -> bool {
     let chosen = resident.record.placement.as_ref().and_then(|placement| given(&placement.node));
     let guest = scope.inventory.as_ref().zip(resident.record.known_vmid()).and_then(|(it, id)| it.guests.get(&id));
     let is_new = machine.is_none_or(|machine| machine.status.node_ref.is_none())
@@ -64,10 +67,10 @@ fn group_of(machine: &Machine) -> Option<MachineGroup> {
     Some(MachineGroup { namespace, cluster, kind: kind.to_owned(), name: name.to_owned(), replicas: 0 })
 }
 
-struct Planner<'a> {
+struct ReplacementPlanner<'a> {
     scope: &'a MaintenanceScope<'a>,
     /// The UIDs of the Machines that are to be replaced.
-    doomed: BTreeSet<&'a str>,
+    to_replace: BTreeSet<&'a str>,
     groups: BTreeMap<[String; 3], GroupProgress>,
     /// With the replacements that the plan so far asks for.
     reservations: Reservations,
@@ -75,7 +78,7 @@ struct Planner<'a> {
 }
 
 struct GroupProgress {
-    group: Group,
+    group: GroupMembers,
     /// Counting the deletions that this plan starts.
     shortfall: usize,
     /// Whether a Machine of it was deleted for this maintenance. Only then does its shortfall hold up other groups.
@@ -91,17 +94,17 @@ struct Successor<'a> {
 }
 
 /// Whether a replacement can be built.
-enum Prospect {
+enum Fit {
     Room,
     Unknown,
     None(String),
 }
 
-impl Planner<'_> {
-    fn enrol(&mut self, id: MachineGroup) -> &mut GroupProgress {
+impl ReplacementPlanner<'_> {
+    fn progress_of(&mut self, id: MachineGroup) -> &mut GroupProgress {
         self.groups.entry([id.namespace.clone(), id.kind.clone(), id.name.clone()]).or_insert_with(|| {
-            let group = Group::find(self.scope, id);
-            GroupProgress { shortfall: group.shortfall(&self.doomed), group, is_begun: false, is_chosen: false }
+            let group = GroupMembers::find(self.scope, id);
+            GroupProgress { shortfall: group.shortfall(&self.to_replace), group, is_begun: false, is_chosen: false }
         })
     }
 
@@ -109,52 +112,57 @@ impl Planner<'_> {
         &mut self,
         resident: &Resident,
         machine: Option<&Arc<Machine>>,
-    ) -> Result<(Step, Option<String>), Obstacle> {
+    ) -> Result<(DrainAction, Option<String>), DrainBlocker> {
         let scope = self.scope;
         if resident.record.deleting || machine.is_some_and(|machine| scope.is_leaving(machine)) {
-            return Ok((Step::Underway, None));
+            return Ok((DrainAction::Underway, None));
         }
-        if is_passing(scope, resident, machine) {
-            return Ok((Step::Underway, Some("for its clone to move on from the template's node".into())));
+        if is_clone_in_transit(scope, resident, machine) {
+            return Ok((DrainAction::Underway, Some("for its clone to move on from the template's node".into())));
         }
         let Some((machine, id)) = machine.and_then(|machine| Some((machine, group_of(machine)?))) else {
             let problem = "belongs to no MachineDeployment or control plane, so nothing would replace it".into();
-            return Err(Obstacle {
+            return Err(DrainBlocker {
                 reason: Reason::NotReplaceable,
                 problem,
                 remedy: "delete it yourself, or use Migrate",
             });
         };
-        let progress = self.enrol(id.clone());
+        let progress = self.progress_of(id.clone());
         let must_settle = is_control_plane(machine) && (guard_quorum(&progress.group, machine)? || progress.is_chosen);
-        let rivals: Vec<_> = progress.group.others(machine).filter_map(|it| it.spec.failure_domain.clone()).collect();
+        let sibling_zones: Vec<_> =
+            progress.group.others(machine).filter_map(|it| it.spec.failure_domain.clone()).collect();
 
         let old = resident.record.object();
         let (meta, spec) = successor(&old, machine);
         let new = Successor { key: &resident.record.key, waivers: (scope.waivers_of)(&old) };
         let targets = scheduler::targets(Kind::ProxmoxMachine, &meta, &spec, scope.facts);
-        let (prospect, stale_zone) = if is_control_plane(machine) {
+        let (fit, stale_zone) = if is_control_plane(machine) {
             (
-                self.room_in_each(&new, &likeliest_domains(scope, &targets, &rivals)),
+                self.room_in_each(&new, &likeliest_domains(scope, &targets, &sibling_zones)),
                 offered_though_closed(scope, &targets, machine),
             )
         } else {
             (self.room_in_any(&new, &targets), None)
         };
-        if let Prospect::None(why) = prospect {
+        if let Fit::None(why) = fit {
             let remedy = "make room, or let its control plane or MachineDeployment use another node or zone";
-            return Err(Obstacle { reason: Reason::NowhereToGo, problem: format!("has nowhere to go: {why}"), remedy });
+            return Err(DrainBlocker {
+                reason: Reason::NowhereToGo,
+                problem: format!("has nowhere to go: {why}"),
+                remedy,
+            });
         }
 
         let is_paused = resident.is_paused(scope.facts.store, &old)
             || machine.metadata.annotation(names::PAUSED).is_some()
             || scope.is_paused(&id);
         let has_turn = self.free_turns > 0;
-        let progress = self.enrol(id);
-        let step = Step::Replace(machine.clone(), progress.group.id.clone());
+        let progress = self.progress_of(id);
+        let step = DrainAction::Replace(machine.clone(), progress.group.id.clone());
         let wait = if is_paused {
             PAUSED.into()
-        } else if matches!(prospect, Prospect::Unknown) {
+        } else if matches!(fit, Fit::Unknown) {
             "for the Proxmox of its replacement to answer".into()
         } else if let Some(zone) = stale_zone {
             format!("for Cluster API to stop offering the zone {}", zone.escape_debug())
@@ -175,38 +183,38 @@ impl Planner<'_> {
     }
 
     /// We choose a worker's zone, so one with room is enough.
-    fn room_in_any(&mut self, new: &Successor, targets: &[Target]) -> Prospect {
+    fn room_in_any(&mut self, new: &Successor, targets: &[Target]) -> Fit {
         let (mut is_certain, mut reasons) = (!targets.is_empty(), Vec::new());
         for target in targets {
             match self.room_in(new, target, true) {
-                Prospect::Room => return Prospect::Room,
-                Prospect::Unknown => is_certain = false,
-                Prospect::None(why) => reasons.push(why),
+                Fit::Room => return Fit::Room,
+                Fit::Unknown => is_certain = false,
+                Fit::None(why) => reasons.push(why),
             }
         }
-        if is_certain { Prospect::None(reasons.join("; ")) } else { Prospect::Unknown }
+        if is_certain { Fit::None(reasons.join("; ")) } else { Fit::Unknown }
     }
 
     /// The control plane provider chooses among these, and knows nothing of room.
-    fn room_in_each(&mut self, new: &Successor, targets: &[&Target]) -> Prospect {
-        let mut prospect = if targets.is_empty() { Prospect::Unknown } else { Prospect::Room };
+    fn room_in_each(&mut self, new: &Successor, targets: &[&Target]) -> Fit {
+        let mut fit = if targets.is_empty() { Fit::Unknown } else { Fit::Room };
         for (index, target) in targets.iter().enumerate() {
             match self.room_in(new, target, index == 0) {
-                Prospect::Room => {}
-                Prospect::Unknown => prospect = Prospect::Unknown,
-                none @ Prospect::None(_) => return none,
+                Fit::Room => {}
+                Fit::Unknown => fit = Fit::Unknown,
+                none @ Fit::None(_) => return none,
             }
         }
-        prospect
+        fit
     }
 
-    fn room_in(&mut self, new: &Successor, target: &Target, reserve: bool) -> Prospect {
+    fn room_in(&mut self, new: &Successor, target: &Target, reserve: bool) -> Fit {
         let place = target.zone_name().map_or(String::new(), |zone| format!("in zone {}: ", zone.escape_debug()));
         let cordon = self.scope.cordon(&target.source);
         if let Some((name, _)) = cordon.0.iter().find(|(_, maintenance)| maintenance.nodes.is_empty()) {
-            return Prospect::None(format!("{place}the ProxmoxMaintenance {name} closes the whole region"));
+            return Fit::None(format!("{place}the ProxmoxMaintenance {name} closes the whole region"));
         }
-        let Some(inventory) = seen(self.scope.facts, &target.source) else { return Prospect::Unknown };
+        let Some(inventory) = seen(self.scope.facts, &target.source) else { return Fit::Unknown };
         let (inventory, store, source) = (&*inventory, self.scope.facts.store, target.source.clone());
         let loads =
             self.reservations.loads(new.key, store, &ProxmoxIdentity::of(source.clone(), self.scope.facts), inventory);
@@ -217,16 +225,16 @@ impl Planner<'_> {
                 let zone = target.zone_name().map(Into::into);
                 let reservation = Reservation { source, zone, node: choice.node, size: choice.size, vmid: None };
                 self.reservations.builds.insert(new.key.clone(), reservation);
-                Prospect::Room
+                Fit::Room
             }
-            Ok(_) => Prospect::Room,
-            Err(obstacle) => Prospect::None(format!("{place}{}", obstacle.message.trim_end_matches('.'))),
+            Ok(_) => Fit::Room,
+            Err(unplaced) => Fit::None(format!("{place}{}", unplaced.message.trim_end_matches('.'))),
         }
     }
 }
 
 /// Whether the control plane has to settle before it can spare this machine.
-fn guard_quorum(group: &Group, machine: &Machine) -> Result<bool, Obstacle> {
+fn guard_quorum(group: &GroupMembers, machine: &Machine) -> Result<bool, DrainBlocker> {
     let (problem, remedy) = if group.replicas() < 3 {
         ("is in a control plane of fewer than three", "scale the control plane to three, or use Migrate")
     } else if group.is_changing_beside(machine) {
@@ -236,7 +244,11 @@ fn guard_quorum(group: &Group, machine: &Machine) -> Result<bool, Obstacle> {
     } else {
         return Ok(false);
     };
-    Err(Obstacle { reason: Reason::QuorumAtRisk, problem: format!("{problem}, which would lose its quorum"), remedy })
+    Err(DrainBlocker {
+        reason: Reason::QuorumAtRisk,
+        problem: format!("{problem}, which would lose its quorum"),
+        remedy,
+    })
 }
 
 /// The ProxmoxMachine that Cluster API would make in place of this one.
@@ -261,7 +273,7 @@ fn is_closed(scope: &MaintenanceScope, target: &Target) -> bool {
 fn likeliest_domains<'a, 'b>(
     scope: &MaintenanceScope,
     targets: &'a [Target<'b>],
-    rivals: &[String],
+    sibling_zones: &[String],
 ) -> Vec<&'a Target<'b>> {
     let is_withdrawn = |target: &Target| {
         let mut published = target.cluster.iter().flat_map(|cluster| &cluster.status.failure_domains);
@@ -271,7 +283,7 @@ fn likeliest_domains<'a, 'b>(
     if offered.is_empty() {
         offered = targets.iter().collect();
     }
-    let load = |target: &Target| rivals.iter().filter(|zone| Some(zone.as_str()) == target.zone_name()).count();
+    let load = |target: &Target| sibling_zones.iter().filter(|zone| Some(zone.as_str()) == target.zone_name()).count();
     let least = offered.iter().map(|target| load(target)).min();
     offered.retain(|target| Some(load(target)) == least);
     offered

@@ -30,15 +30,15 @@ pub fn is_url_of(facts: Facts, region: &str, url: &str) -> bool {
 }
 
 /// Tells of many machines whether their VMs are in one region.
-struct Census<'a> {
+struct RegionFilter<'a> {
     store: &'a Store,
     proxmox: ProxmoxIdentity<'a>,
     inventory: Option<&'a Inventory>,
 }
 
-impl<'a> Census<'a> {
-    fn new(facts: Facts<'a>, region: &str, inventory: Option<&'a Inventory>) -> Census<'a> {
-        Census {
+impl<'a> RegionFilter<'a> {
+    fn new(facts: Facts<'a>, region: &str, inventory: Option<&'a Inventory>) -> RegionFilter<'a> {
+        RegionFilter {
             store: facts.store,
             proxmox: ProxmoxIdentity::of(CredentialSource::Region(region.to_owned()), facts),
             inventory,
@@ -74,18 +74,18 @@ fn recorded_node(record: &MachineRecord) -> Option<&str> {
 
 /// The node that a machine's VM is on, if that is in the region.
 pub fn lives_in(facts: Facts, region: &str, inventory: Option<&Inventory>, record: &MachineRecord) -> Option<String> {
-    locate(&Census::new(facts, region, inventory), record, |_| true)
+    locate(&RegionFilter::new(facts, region, inventory), record, |_| true)
 }
 
-fn locate(census: &Census, record: &MachineRecord, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-    let node = census.guest(record).map(|guest| &*guest.node).or(recorded_node(record))?;
-    (is_wanted(node) && census.counts(record)).then(|| node.to_owned())
+fn locate(filter: &RegionFilter, record: &MachineRecord, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let node = filter.guest(record).map(|guest| &*guest.node).or(recorded_node(record))?;
+    (is_wanted(node) && filter.counts(record)).then(|| node.to_owned())
 }
 
 pub(super) fn residents(facts: Facts, spec: &MaintenanceSpec, inventory: Option<&Inventory>) -> Vec<Resident> {
-    let census = Census::new(facts, &spec.region, inventory);
+    let filter = RegionFilter::new(facts, &spec.region, inventory);
     let resident = |record: &Arc<MachineRecord>| {
-        let node = locate(&census, record, |node| spec.covers(node))?;
+        let node = locate(&filter, record, |node| spec.covers(node))?;
         Some(Resident { record: record.clone(), node, source: source_of(facts.store, record) })
     };
     facts.store.machines().filter_map(resident).collect()

@@ -114,7 +114,7 @@ impl World {
         }
     }
 
-    fn plan(&self, spec: Value, replacing: &[MachineGroup]) -> Plan {
+    fn plan(&self, spec: Value, replacing: &[MachineGroup]) -> DrainPlan {
         let mut maintenance =
             json!({"metadata": {"name": "m"}, "spec": {"region": "east"}, "status": {"replacing": replacing}});
         json_patch::merge(&mut maintenance["spec"], &spec);
@@ -132,14 +132,14 @@ impl World {
 }
 
 /// A step that has to wait is in brackets.
-fn summary(plan: &Plan) -> Vec<String> {
-    let describe = |Move { resident, step, wait }: &Move| {
+fn summary(plan: &DrainPlan) -> Vec<String> {
+    let describe = |MachineMove { resident, step, wait }: &MachineMove| {
         let step = match step {
-            Step::Stay => "stays",
-            Step::Underway => "underway",
-            Step::Migrate(nodes) => &nodes[0],
-            Step::Replace(..) => "replace",
-            Step::Stuck(obstacle) => obstacle.reason.as_str(),
+            DrainAction::Stay => "stays",
+            DrainAction::Underway => "underway",
+            DrainAction::Migrate(nodes) => &nodes[0],
+            DrainAction::Replace(..) => "replace",
+            DrainAction::Stuck(blocker) => blocker.reason.as_str(),
         };
         let name = &resident.record.key.name;
         if wait.is_some() { format!("{name} ({step})") } else { format!("{name} {step}") }
@@ -147,9 +147,10 @@ fn summary(plan: &Plan) -> Vec<String> {
     plan.moves.iter().map(describe).collect()
 }
 
-fn chosen(plan: &Plan) -> Vec<MachineGroup> {
+fn chosen(plan: &DrainPlan) -> Vec<MachineGroup> {
     let now = plan.moves.iter().filter(|it| it.wait.is_none());
-    now.filter_map(|it| if let Step::Replace(_, group) = &it.step { Some(group.clone()) } else { None }).collect()
+    now.filter_map(|it| if let DrainAction::Replace(_, group) = &it.step { Some(group.clone()) } else { None })
+        .collect()
 }
 
 fn migrate(limit: u32) -> Value {
@@ -303,7 +304,7 @@ fn a_newer_list_of_machines_can_overrule_the_plan() {
     let mut world = World::new();
     world.group("KubeadmControlPlane", "cp", &["east/pve1", "west/pve1", "north/pve1"]);
     let plan = world.plan(replace(1), &[]);
-    let Step::Replace(machine, group) = &plan.moves[0].step else { panic!("{plan:?}") };
+    let DrainAction::Replace(machine, group) = &plan.moves[0].step else { panic!("{plan:?}") };
     let spares =
         |world: &World| can_spare(group, machine, world.store.all::<Machine>().map(|it| Machine::clone(it)).collect());
     assert!(spares(&world));
@@ -372,12 +373,12 @@ fn a_zone_is_withdrawn_while_lost_or_closed_unless_all_are() {
             inventory.nodes.values_mut().filter(|_| state == "dark").for_each(|node| node.status = NodeStatus::Offline);
             let nodes = state.strip_prefix("cordon").map(|nodes| nodes.split_whitespace().map(Into::into).collect());
             let cordon = nodes.map(|nodes| ("m".to_owned(), MaintenanceSpec { nodes, ..MaintenanceSpec::default() }));
-            let standing = match state {
-                "lost" => Standing::Lost,
-                "doubt" => Standing::InDoubt,
-                _ => Standing::Answers(Arc::new(inventory)),
+            let health = match state {
+                "lost" => ProxmoxHealth::Lost,
+                "doubt" => ProxmoxHealth::InDoubt,
+                _ => ProxmoxHealth::Answers(Arc::new(inventory)),
             };
-            (standing, Cordon(cordon.into_iter().collect()))
+            (health, Cordon(cordon.into_iter().collect()))
         };
         failure_domains(cluster, published, &observe).iter().map(|domain| domain.control_plane).collect::<Vec<_>>()
     };

@@ -42,12 +42,12 @@ const DESTROYS_PER_PROXMOX: usize = 4;
 
 /// Bounds the calls and the destroy tasks in flight to one Proxmox, over all the clients that share it.
 #[derive(Debug)]
-pub struct Gate {
+pub struct ConcurrencyLimits {
     calls: Semaphore,
     destroys: Semaphore,
 }
 
-impl Default for Gate {
+impl Default for ConcurrencyLimits {
     fn default() -> Self {
         Self { calls: Semaphore::new(CALLS_PER_PROXMOX), destroys: Semaphore::new(DESTROYS_PER_PROXMOX) }
     }
@@ -64,11 +64,11 @@ struct Shared {
     access: Access,
     http: reqwest::Client,
     authorization: HeaderValue,
-    gate: Arc<Gate>,
+    limits: Arc<ConcurrencyLimits>,
     /// The index of the URL to try first.
     preferred: AtomicUsize,
     /// For each URL: it has answered like Proxmox, so its words may be repeated.
-    genuine: Vec<AtomicBool>,
+    is_proxmox: Vec<AtomicBool>,
     endpoints: tokio::sync::Mutex<Endpoints>,
 }
 
@@ -79,7 +79,7 @@ impl fmt::Debug for Client {
 }
 
 impl Client {
-    pub fn new(access: Access, gate: Arc<Gate>) -> Result<Self, Error> {
+    pub fn new(access: Access, limits: Arc<ConcurrencyLimits>) -> Result<Self, Error> {
         let header = format!("PVEAPIToken={}={}", access.token, access.secret.expose_secret());
         let mut authorization =
             HeaderValue::try_from(header).map_err(|_| Error::Invalid("the token cannot be sent in a header"))?;
@@ -95,14 +95,14 @@ impl Client {
             .user_agent(concat!("proxgate/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|_| Error::Invalid("the HTTPS client could not be set up"))?;
-        let genuine = access.urls.iter().map(|_| AtomicBool::new(false)).collect();
+        let is_proxmox = access.urls.iter().map(|_| AtomicBool::new(false)).collect();
         let shared = Shared {
             access,
             http,
             authorization,
-            gate,
+            limits,
             preferred: AtomicUsize::new(0),
-            genuine,
+            is_proxmox,
             endpoints: Default::default(),
         };
         Ok(Self { shared: Arc::new(shared), lane: Arc::new(Semaphore::new(CALLS_PER_LANE)) })
@@ -119,7 +119,7 @@ impl Client {
 
     /// A turn to destroy a VM, to be held until its task has ended. `None` if none comes free `within` that time.
     pub async fn destroy_permit(&self, within: Duration) -> Option<SemaphorePermit<'_>> {
-        tokio::time::timeout(within, self.shared.gate.destroys.acquire()).await.ok()?.ok()
+        tokio::time::timeout(within, self.shared.limits.destroys.acquire()).await.ok()?.ok()
     }
 
     /// Sends the call and returns the `data` of its reply.
@@ -143,7 +143,7 @@ impl Client {
             let body = self.attempt(index, call, call.path.as_deref()?).await.ok()?;
             is_better(&serde_json::from_slice::<Envelope<T>>(&body).ok()?.data).then_some(index)
         };
-        let others = (0..self.shared.genuine.len()).filter(|&index| index != current);
+        let others = (0..self.shared.is_proxmox.len()).filter(|&index| index != current);
         let mut better = others.map(probe).collect::<FuturesUnordered<_>>().filter_map(std::future::ready);
         let Ok(Some(index)) = tokio::time::timeout(PROBE_TIMEOUT, better.next()).await else { return false };
         self.shared.preferred.store(index, Relaxed);
@@ -165,14 +165,15 @@ impl Client {
     }
 
     async fn wait_for_turn(&self) -> Result<[SemaphorePermit<'_>; 2], Error> {
-        let turn = async { Some([self.lane.acquire().await.ok()?, self.shared.gate.calls.acquire().await.ok()?]) };
+        let turn = async { Some([self.lane.acquire().await.ok()?, self.shared.limits.calls.acquire().await.ok()?]) };
         let turn = tokio::time::timeout(QUEUE_TIMEOUT, turn).await;
         turn.ok().flatten().ok_or(Error::Unreachable("too many calls are waiting for it"))
     }
 
     /// Tries each URL in turn, for as long as it is certain that trying again repeats no write.
     async fn fail_over(&self, call: &Call, path: &str) -> Result<Vec<u8>, Error> {
-        let (count, first) = (self.shared.genuine.len(), call.first_url.unwrap_or(self.shared.preferred.load(Relaxed)));
+        let (count, first) =
+            (self.shared.is_proxmox.len(), call.first_url.unwrap_or(self.shared.preferred.load(Relaxed)));
         let mut first_error = None;
         for index in (first..count).chain(0..first) {
             match self.attempt(index, call, path).await {
@@ -192,7 +193,7 @@ impl Client {
         match status {
             200 => {
                 let body = read_body(call, response, MAX_REPLY_BYTES).await?;
-                if !self.is_genuine(index, &body) {
+                if !self.answers_as_proxmox(index, &body) {
                     return Err(call.misanswered("the reply has another shape".into()));
                 }
                 Ok(body)
@@ -233,18 +234,18 @@ impl Client {
         };
         let body = read_body(call, response, MAX_ERROR_BYTES).await.unwrap_or_default();
         let text = wire::complaint(&body, &phrase);
-        let genuine = self.shared.genuine[index].load(Relaxed);
-        let shown = if genuine { self.quote(&text) } else { format!("HTTP {}", status.as_u16()) };
+        let is_proxmox = self.shared.is_proxmox[index].load(Relaxed);
+        let shown = if is_proxmox { self.quote(&text) } else { format!("HTTP {}", status.as_u16()) };
         if status == 403 { Error::Forbidden(shown) } else { Error::from_text(&text, shown) }
     }
 
     /// Whether this URL has ever answered with Proxmox's envelope, this successful reply included.
-    fn is_genuine(&self, index: usize, body: &[u8]) -> bool {
-        let genuine = &self.shared.genuine[index];
-        if !genuine.load(Relaxed) && serde_json::from_slice::<Envelope<IgnoredAny>>(body).is_ok() {
-            genuine.store(true, Relaxed);
+    fn answers_as_proxmox(&self, index: usize, body: &[u8]) -> bool {
+        let is_proxmox = &self.shared.is_proxmox[index];
+        if !is_proxmox.load(Relaxed) && serde_json::from_slice::<Envelope<IgnoredAny>>(body).is_ok() {
+            is_proxmox.store(true, Relaxed);
         }
-        genuine.load(Relaxed)
+        is_proxmox.load(Relaxed)
     }
 }
 

@@ -20,7 +20,7 @@ mod vm;
 mod wire;
 
 pub use access::{Access, TlsDefaults, base_url};
-pub use client::{Client, Gate};
+pub use client::{Client, ConcurrencyLimits};
 pub use config::{Properties, VmConfig};
 pub use error::Error;
 pub use mark::{Mark, Marking, new_token};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use tracing::info;
 
-use super::audit::{Ledger, Verdict};
+use super::audit::{ReportedVerdicts, Verdict};
 use super::events::Events;
 use super::queue::Queue;
 use super::status;
@@ -39,7 +39,7 @@ pub struct Context {
     pub reservations: Mutex<Reservations>,
     validator: Arc<Validator>,
     events: Events,
-    ledger: Ledger,
+    reported_verdicts: ReportedVerdicts,
     queues: [Queue; Kind::ALL.len()],
 }
 
@@ -53,7 +53,7 @@ impl Context {
             reservations: Mutex::default(),
             validator,
             events,
-            ledger: Ledger::default(),
+            reported_verdicts: ReportedVerdicts::default(),
             queues: Default::default(),
         }
     }
@@ -87,7 +87,7 @@ impl Context {
         let verdict =
             Verdict::new(self.validator.validate(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
         let condition = verdict.condition();
-        if self.ledger.record(object, &verdict, stored) {
+        if self.reported_verdicts.record(object, &verdict, stored) {
             let findings = condition.message.replace('\n', " | ");
             let message = if verdict.is_clean() { "no rule finds a fault any more" } else { &findings };
             self.publish(object.kind(), object.meta(), !verdict.is_clean(), &condition.reason, message).await;
@@ -97,7 +97,7 @@ impl Context {
 
     /// Call it when an audited object is gone.
     pub fn forget_audit(&self, kind: Kind, key: &Key) {
-        self.ledger.forget(kind, key);
+        self.reported_verdicts.forget(kind, key);
     }
 
     /// Writes what differs between two statuses, if anything does. `old` must be the status that `new` was made from.

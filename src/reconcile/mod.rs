@@ -89,7 +89,7 @@ pub async fn run(kube: Kube, proxmoxes: Arc<Proxmoxes>, validator: Arc<Validator
             }
         }
     });
-    kube.store.changes.listen(&listener);
+    kube.store.listeners.listen(&listener);
 
     let workers = reconcilers.into_iter().map(|reconciler| queue::work(context.clone(), reconciler));
     workers.collect::<JoinSet<()>>().join_all().await;

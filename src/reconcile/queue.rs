@@ -42,12 +42,12 @@ pub enum Next {
 /// Holds each key at most once, so it is never larger than the store.
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     /// Woken keys that are not running, in order.
     ready: VecDeque<Key>,
     woken: HashSet<Key>,
@@ -58,7 +58,7 @@ struct State {
     backoffs: HashMap<Key, Backoff>,
 }
 
-impl State {
+impl QueueState {
     fn wake(&mut self, key: &Key) {
         if self.woken.insert(key.clone()) && !self.running.contains(key) {
             self.ready.push_back(key.clone());
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn a_key_woken_during_its_pass_gets_one_more_after_it() {
-        let (mut state, key, now) = (State::default(), Key::global("a"), Instant::now());
+        let (mut state, key, now) = (QueueState::default(), Key::global("a"), Instant::now());
         state.wake(&key);
         assert_eq!(state.start_next(now), Some(key.clone()));
         state.wake(&key);
@@ -216,7 +216,7 @@ mod tests {
 
     #[test]
     fn failures_back_off_until_a_pass_succeeds() {
-        let (mut state, key, mut now) = (State::default(), Key::global("a"), Instant::now());
+        let (mut state, key, mut now) = (QueueState::default(), Key::global("a"), Instant::now());
         state.wake(&key);
         let mut delays = Vec::new();
         for outcome in [None, None, None, Some(Next::After(Duration::from_secs(30))), None] {

@@ -7,7 +7,7 @@ use crate::api::{
 };
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, InventoryState};
-use crate::maintenance::{self, Move, Plan, Progress, Step};
+use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
 
 pub const RULES: &[Rule] = &[STORAGE_TYPE_CONTENT, MAINTENANCE_UNSAFE, MAINTENANCE_PLAN];
 
@@ -86,8 +86,8 @@ fn maintenance_unsafe(review: &Review, report: &mut Reporter) {
     if matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
         return;
     }
-    for Move { resident, step, .. } in &plan(review, object).moves {
-        let Step::Stuck(obstacle) = step else { continue };
+    for MachineMove { resident, step, .. } in &plan(review, object).moves {
+        let DrainAction::Stuck(obstacle) = step else { continue };
         let value = format!("{:?} {}", spec.strategy, resident.record.key);
         report
             .fault("strategy", value, format!("a machine on {} {}", resident.node.escape_debug(), obstacle.problem))
@@ -96,7 +96,7 @@ fn maintenance_unsafe(review: &Review, report: &mut Reporter) {
     }
 }
 
-fn plan(review: &Review, object: &ProxmoxMaintenance) -> Plan {
+fn plan(review: &Review, object: &ProxmoxMaintenance) -> DrainPlan {
     let (facts, region) = (review.facts, CredentialSource::Region(object.spec.region.clone()));
     let vms = maintenance::vms_to_read(&object.spec, facts).into_iter().take(MAX_VMS_READ);
     let vms = vms.filter_map(|vmid| Some((vmid, facts.remote.vm(&region, vmid)?))).collect();
@@ -170,15 +170,19 @@ fn maintenance_plan(review: &Review, report: &mut Reporter) {
         summary += &format!(", to be moved {} at a time", spec.max_unavailable.unwrap_or(1));
     }
     report.fault("strategy", "plan", summary).warn_if(true);
-    for Move { resident, step, .. } in plan.moves.iter().take(MAX_MOVES_SHOWN) {
+    for MachineMove { resident, step, .. } in plan.moves.iter().take(MAX_MOVES_SHOWN) {
         let node = resident.node.escape_debug();
         let action = match step {
-            Step::Migrate(targets) => format!("migrate from {node} to {}", listed(targets.first().map(String::as_str))),
-            Step::Replace(..) => format!("drain on {node}, and replace elsewhere"),
-            Step::Underway => format!("is leaving {node} already"),
-            Step::Stay if spec.strategy == Strategy::Abandon => format!("leave its VM on {node} when it is deleted"),
-            Step::Stay => format!("stays on {node}"),
-            Step::Stuck(_) => continue,
+            DrainAction::Migrate(targets) => {
+                format!("migrate from {node} to {}", listed(targets.first().map(String::as_str)))
+            }
+            DrainAction::Replace(..) => format!("drain on {node}, and replace elsewhere"),
+            DrainAction::Underway => format!("is leaving {node} already"),
+            DrainAction::Stay if spec.strategy == Strategy::Abandon => {
+                format!("leave its VM on {node} when it is deleted")
+            }
+            DrainAction::Stay => format!("stays on {node}"),
+            DrainAction::Stuck(_) => continue,
         };
         let key = &resident.record.key;
         report

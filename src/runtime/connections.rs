@@ -51,7 +51,7 @@ impl Connections {
             displaced: Notify::new(),
             allowance: Arc::new(Semaphore::new(allowance)),
         });
-        self.seat(&mut self.groups.lock().new, connection.clone());
+        self.insert(&mut self.groups.lock().new, connection.clone());
         connection
     }
 
@@ -62,7 +62,7 @@ impl Connections {
         }
         let mut groups = self.groups.lock();
         if let Some(connection) = groups.new.remove(&connection.id) {
-            self.seat(&mut groups.proven, connection);
+            self.insert(&mut groups.proven, connection);
         }
     }
 
@@ -72,7 +72,7 @@ impl Connections {
         groups.proven.remove(&connection.id);
     }
 
-    fn seat(&self, group: &mut BTreeMap<u64, Arc<OpenConnection>>, connection: Arc<OpenConnection>) {
+    fn insert(&self, group: &mut BTreeMap<u64, Arc<OpenConnection>>, connection: Arc<OpenConnection>) {
         if group.len() >= self.capacity
             && let Some(stalest) = group.values().min_by_key(|other| *other.last_used.lock()).cloned()
         {

@@ -37,16 +37,16 @@ where
         stop.run_until_cancelled(work()).await;
         return;
     };
-    let mut candidate = Candidate::new(client, name);
+    let mut elector = LeaderElector::new(client, name);
     let terms = async {
         loop {
-            let renewed = candidate.acquire().await;
-            info!(lease = name, identity = candidate.identity, "leading");
+            let renewed = elector.acquire().await;
+            info!(lease = name, identity = elector.identity, "leading");
             metrics::leader(true);
             tokio::select! {
                 // After a long stall, the deadline has to be seen before the work is polled again.
                 biased;
-                why = candidate.hold(renewed) => warn!(lease = name, "standing by, because {why}"),
+                why = elector.hold(renewed) => warn!(lease = name, "standing by, because {why}"),
                 () = work() => return,
             }
             metrics::leader(false);
@@ -54,12 +54,12 @@ where
     };
     stop.run_until_cancelled(terms).await;
     metrics::leader(false);
-    if let Err(error) = timeout(CALL_LIMIT, candidate.release()).await.unwrap_or_else(|late| Err(late.into())) {
+    if let Err(error) = timeout(CALL_LIMIT, elector.release()).await.unwrap_or_else(|late| Err(late.into())) {
         warn!(lease = name, %error, "cannot release the Lease; it will lapse");
     }
 }
 
-struct Candidate {
+struct LeaderElector {
     api: Api<Lease>,
     name: String,
     identity: String,
@@ -67,7 +67,7 @@ struct Candidate {
     rival: Option<(LeaseSpec, Instant)>,
 }
 
-impl Candidate {
+impl LeaderElector {
     fn new(client: Client, name: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "proxgate".into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));

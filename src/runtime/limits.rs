@@ -60,15 +60,15 @@ impl Limits {
 }
 
 /// A router behind the limits.
-pub(super) struct Limited {
+pub(super) struct LimitedRouter {
     router: Timeout<CatchPanic<Router, PanicAnswer>>,
     limits: Limits,
     handlers: Semaphore,
     shared_bytes: Arc<Semaphore>,
 }
 
-pub(super) enum Refusal {
-    Stranger,
+pub(super) enum Rejection {
+    NoClientCertificate,
     TooLarge,
     BrokenBody,
     SlowBody,
@@ -83,7 +83,7 @@ struct Charge {
     shared: Option<OwnedSemaphorePermit>,
 }
 
-impl Limited {
+impl LimitedRouter {
     pub fn new(router: Router, limits: Limits) -> Self {
         let layers = ServiceBuilder::new().timeout(limits.handler_time).layer(CatchPanicLayer::custom(PanicAnswer));
         Self {
@@ -101,13 +101,13 @@ impl Limited {
         let read = timeout(self.limits.body_time, self.read(&mut incoming, &mut charge, allowance)).await;
         let outcome = match read {
             Ok(Ok(body)) => self.handle(Request::from_parts(head, body.into())).await,
-            Ok(Err(refusal)) => return self.refuse_unread(refusal, head.version, incoming),
-            Err(_) => Err(Refusal::SlowBody),
+            Ok(Err(rejection)) => return self.refuse_unread(rejection, head.version, incoming),
+            Err(_) => Err(Rejection::SlowBody),
         };
         match outcome {
             Ok(response) if charge.shared.is_some() => hold_until_sent(response, charge).await,
             Ok(response) => response,
-            Err(refusal) => self.refuse(refusal),
+            Err(rejection) => self.refuse(rejection),
         }
     }
 
@@ -116,16 +116,16 @@ impl Limited {
         body: &mut Incoming,
         charge: &mut Charge,
         allowance: &Arc<Semaphore>,
-    ) -> Result<Vec<u8>, Refusal> {
+    ) -> Result<Vec<u8>, Rejection> {
         if body.size_hint().lower() > self.limits.body_bytes as u64 {
-            return Err(Refusal::TooLarge);
+            return Err(Rejection::TooLarge);
         }
         charge.add(REQUEST_OVERHEAD, allowance, &self.shared_bytes)?;
         let mut whole = Vec::new();
         while let Some(frame) = poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await {
-            let Ok(data) = frame.map_err(|_| Refusal::BrokenBody)?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|_| Rejection::BrokenBody)?.into_data() else { continue };
             if whole.len() + data.len() > self.limits.body_bytes {
-                return Err(Refusal::TooLarge);
+                return Err(Rejection::TooLarge);
             }
             charge.add(data.len(), allowance, &self.shared_bytes)?;
             whole.extend_from_slice(&data);
@@ -133,48 +133,48 @@ impl Limited {
         Ok(whole)
     }
 
-    async fn handle(&self, mut request: Request<Body>) -> Result<Response, Refusal> {
-        let _slot = self.handlers.try_acquire().map_err(|_| Refusal::Overloaded)?;
+    async fn handle(&self, mut request: Request<Body>) -> Result<Response, Rejection> {
+        let _slot = self.handlers.try_acquire().map_err(|_| Rejection::Overloaded)?;
         // axum's own limit of 2 MB is below ours. Lifting it costs an allocation, so that is done only for large bodies.
         if request.body().size_hint().lower() > self.limits.connection_bytes as u64 {
             DefaultBodyLimit::disable().apply(&mut request);
         }
         // A router cannot fail, so an error is the timeout's.
-        let response = self.router.clone().oneshot(request).await.map_err(|_| Refusal::SlowHandler)?;
+        let response = self.router.clone().oneshot(request).await.map_err(|_| Rejection::SlowHandler)?;
         Ok(response.map(Body::new))
     }
 
     /// Refuses a request whose body is still arriving.
-    pub fn refuse_unread(&self, refusal: Refusal, version: Version, rest: Incoming) -> Response {
+    pub fn refuse_unread(&self, rejection: Rejection, version: Version, rest: Incoming) -> Response {
         if version < Version::HTTP_2 {
             tokio::spawn(timeout(self.limits.body_time, discard(rest)));
         }
-        self.refuse(refusal)
+        self.refuse(rejection)
     }
 
-    fn refuse(&self, refusal: Refusal) -> Response {
+    fn refuse(&self, rejection: Rejection) -> Response {
         let Limits { body_bytes, body_time, handler_time, .. } = self.limits;
-        let (status, reason, message) = match refusal {
-            Refusal::Stranger => (
+        let (status, reason, message) = match rejection {
+            Rejection::NoClientCertificate => (
                 StatusCode::FORBIDDEN,
                 "no_client_certificate",
                 "a client certificate under --client-ca is needed".into(),
             ),
-            Refusal::TooLarge => (
+            Rejection::TooLarge => (
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "too_large",
                 format!("the body is over the limit of {body_bytes} bytes"),
             ),
-            Refusal::BrokenBody => {
+            Rejection::BrokenBody => {
                 (StatusCode::BAD_REQUEST, "broken_body", "the body is cut short or badly framed".into())
             }
-            Refusal::SlowBody => {
+            Rejection::SlowBody => {
                 (StatusCode::REQUEST_TIMEOUT, "slow_body", format!("the body did not arrive within {body_time:?}"))
             }
-            Refusal::Overloaded => {
+            Rejection::Overloaded => {
                 (StatusCode::TOO_MANY_REQUESTS, "overloaded", "proxgate is overloaded; try again".into())
             }
-            Refusal::SlowHandler => (
+            Rejection::SlowHandler => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 "slow_handler",
                 format!("proxgate had no answer within {handler_time:?}"),
@@ -204,8 +204,8 @@ impl ResponseForPanic for PanicAnswer {
 }
 
 impl Charge {
-    fn add(&mut self, bytes: usize, own: &Arc<Semaphore>, shared: &Arc<Semaphore>) -> Result<(), Refusal> {
-        let bytes = u32::try_from(bytes).map_err(|_| Refusal::TooLarge)?;
+    fn add(&mut self, bytes: usize, own: &Arc<Semaphore>, shared: &Arc<Semaphore>) -> Result<(), Rejection> {
+        let bytes = u32::try_from(bytes).map_err(|_| Rejection::TooLarge)?;
         for (held, budget) in [(&mut self.own, own), (&mut self.shared, shared)] {
             if let Ok(more) = budget.clone().try_acquire_many_owned(bytes) {
                 match held {
@@ -215,7 +215,7 @@ impl Charge {
                 return Ok(());
             }
         }
-        Err(Refusal::Overloaded)
+        Err(Rejection::Overloaded)
     }
 }
 

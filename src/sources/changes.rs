@@ -27,11 +27,11 @@ pub type Listener = dyn Fn(&Trigger) + Send + Sync;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
-pub struct Changes {
+pub struct Listeners {
     listeners: Arc<Mutex<Vec<Weak<Listener>>>>,
 }
 
-impl Changes {
+impl Listeners {
     /// Calls the listener for every change, until its `Arc` is dropped.
     pub fn listen(&self, listener: &Arc<Listener>) {
         let mut listeners = self.listeners.lock();
@@ -52,7 +52,7 @@ pub struct SharedStore {
     store: Arc<RwLock<Store>>,
     /// For each kind that is being listed, the answers to our writes since the list began. Lock it before the store.
     written_during_list: Arc<Mutex<HashMap<Kind, HashMap<Key, Entry>>>>,
-    pub changes: Changes,
+    pub listeners: Listeners,
 }
 
 impl SharedStore {
@@ -60,7 +60,7 @@ impl SharedStore {
         SharedStore {
             store: Arc::new(RwLock::new(store)),
             written_during_list: Arc::default(),
-            changes: Changes::default(),
+            listeners: Listeners::default(),
         }
     }
 
@@ -122,7 +122,7 @@ impl SharedStore {
     pub(super) fn set_coverage(&self, kind: Kind, coverage: Coverage) {
         if self.read().coverage(kind) != coverage {
             self.store.write().set_coverage(kind, coverage);
-            self.changes.announce(&Trigger::Coverage);
+            self.listeners.announce(&Trigger::Coverage);
         }
     }
 
@@ -135,7 +135,7 @@ impl SharedStore {
     }
 
     fn announce(&self, trigger: impl IntoIterator<Item = Trigger>) {
-        trigger.into_iter().for_each(|trigger| self.changes.announce(&trigger));
+        trigger.into_iter().for_each(|trigger| self.listeners.announce(&trigger));
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use crate::facts::inventory::{BridgeKind, Inventory, Need, Node, NodeStatus, Privilege, Storage, Template};
+use crate::facts::inventory::{
+    BridgeKind, Inventory, Node, NodeStatus, Privilege, RequiredPrivileges, Storage, Template,
+};
 
 const UNKNOWN: &str = "?";
 const SEEING: [Privilege; 5] =
@@ -88,7 +90,7 @@ fn privileges(out: &mut String, inventory: &Inventory, token: &str) {
     if to_see.is_empty() && to_build.is_empty() {
         out.push_str("\nThe token sees everything, and holds each privilege that building machines needs.\n");
     }
-    let rows = |lacks: &[Need]| {
+    let rows = |lacks: &[RequiredPrivileges]| {
         lacks.iter().map(|lack| vec![lack.path.into(), lack.purpose.into(), list(&lack.privileges)]).collect()
     };
     if !to_see.is_empty() {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use boot::Boot;
 pub use device::{Device, VmDetails};
-pub use needs::{MACHINE_PRIVILEGES, Need};
+pub use needs::{MACHINE_PRIVILEGES, RequiredPrivileges};
 pub use node::{BridgeKind, BridgeSettings, Load, Node, NodeStatus};
 pub use permissions::{Permissions, Privilege};
 pub use storage::{Space, Storage};

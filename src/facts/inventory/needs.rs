@@ -18,7 +18,7 @@ pub const MACHINE_PRIVILEGES: &[Privilege] = &[
 
 /// Privileges that serve one purpose.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct RequiredPrivileges {
     /// The widest path at which to grant them. For building, a narrower one may do.
     pub path: &'static str,
     pub privileges: Vec<Privilege>,
@@ -28,7 +28,7 @@ pub struct Need {
 
 impl Inventory {
     /// What keeps the token from seeing everything, and so keeps "absent" from being certain.
-    pub fn lacks_to_see(&self) -> Vec<Need> {
+    pub fn lacks_to_see(&self) -> Vec<RequiredPrivileges> {
         let held = &self.permissions;
         let needs = [
             ("/", SysAudit, "read the cluster's name, quorum and addresses", held.holds("/", SysAudit)),
@@ -39,11 +39,13 @@ impl Inventory {
             ("/pool", PoolAudit, "see all resource pools", held.holds_throughout("/pool", PoolAudit)),
         ];
         let lacking = needs.into_iter().filter(|&(.., held)| !held);
-        lacking.map(|(path, privilege, purpose, _)| Need { path, privileges: vec![privilege], purpose }).collect()
+        lacking
+            .map(|(path, privilege, purpose, _)| RequiredPrivileges { path, privileges: vec![privilege], purpose })
+            .collect()
     }
 
     /// What building and moving machines needs, from the templates that are there.
-    pub fn needs_to_build(&self) -> Vec<Need> {
+    pub fn needs_to_build(&self) -> Vec<RequiredPrivileges> {
         let needs: [(_, &[Privilege], _); 7] = [
             ("/vms", &[VmClone], "clone templates"),
             ("/vms", MACHINE_PRIVILEGES, "create, configure, start and delete VMs"),
@@ -63,11 +65,13 @@ impl Inventory {
             .next()
             .map(|_| ("/mapping", &[MappingUse][..], "clone a template with a mapped device"));
         let needs = needs.into_iter().chain(cloud_init).chain(mapping);
-        needs.map(|(path, privileges, purpose)| Need { path, privileges: privileges.into(), purpose }).collect()
+        needs
+            .map(|(path, privileges, purpose)| RequiredPrivileges { path, privileges: privileges.into(), purpose })
+            .collect()
     }
 
     /// Those of [`Self::needs_to_build`] that the token holds nowhere.
-    pub fn lacks_to_build(&self) -> Vec<Need> {
+    pub fn lacks_to_build(&self) -> Vec<RequiredPrivileges> {
         let held = |path, privilege| {
             let through_a_pool = path == "/vms" && self.permissions.holds_somewhere("/pool", privilege);
             through_a_pool || self.permissions.holds_somewhere(path, privilege)

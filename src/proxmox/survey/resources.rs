@@ -54,7 +54,7 @@ impl Resources {
     }
 
     /// Changes when the details are worth reading again: a node, storage or template has come, gone or moved.
-    pub fn outline(&self) -> u64 {
+    pub fn topology_hash(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.0.nodes.iter().for_each(|(name, node)| (name, node.is_online()).hash(&mut hasher));
         self.0.storages.iter().for_each(|(id, storage)| (id, &storage.content, &storage.nodes).hash(&mut hasher));

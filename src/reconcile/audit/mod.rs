@@ -1,14 +1,14 @@
 //! Judges stored objects again when their facts change.
 
+mod triggers;
 mod verdict;
-mod wake;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub use self::verdict::{Ledger, Verdict};
-pub use self::wake::woken_by;
+pub use self::triggers::woken_by;
+pub use self::verdict::{ReportedVerdicts, Verdict};
 use super::{Context, Next, Reconciler};
 use crate::api::{AnyObject, Key, Kind, VALIDATED};
 use crate::facts::Store;

@@ -51,14 +51,14 @@ fn line(finding: &Finding) -> String {
 
 /// Has an entry only for objects with findings.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<(Kind, Key), Reported>>);
+pub struct ReportedVerdicts(Mutex<HashMap<(Kind, Key), Reported>>);
 
 struct Reported {
     digest: u64,
     _counted: Vec<AuditFinding>,
 }
 
-impl Ledger {
+impl ReportedVerdicts {
     /// Takes note of a verdict, and tells whether it is news.
     pub fn record(&self, object: &AnyObject, verdict: &Verdict, stored: Option<&Condition>) -> bool {
         let digest = |condition: &Condition| {
@@ -67,12 +67,12 @@ impl Ledger {
             (!condition.has_reason(Reason::Valid)).then(|| hasher.finish())
         };
         let (id, now) = ((object.kind(), object.meta().key()), digest(&verdict.condition));
-        let mut ledger = self.0.lock();
+        let mut reported_verdicts = self.0.lock();
         let before = match now {
-            None => ledger.remove(&id),
+            None => reported_verdicts.remove(&id),
             Some(digest) => {
                 let counted = verdict.findings.iter().map(|it| AuditFinding::new(it.rule.name, it.level.as_str()));
-                ledger.insert(id, Reported { digest, _counted: counted.collect() })
+                reported_verdicts.insert(id, Reported { digest, _counted: counted.collect() })
             }
         };
         now != before.map(|reported| reported.digest).or_else(|| digest(stored?))

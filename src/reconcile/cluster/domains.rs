@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::api::{FailureDomain, Key, ProxmoxCluster, Zone};
 use crate::facts::{CredentialSource, Facts, Store};
-use crate::maintenance::{self, Standing};
+use crate::maintenance::{self, ProxmoxHealth};
 use crate::reconcile::Context;
 use crate::scheduler::Cordon;
 use crate::sources::NoAccess;
@@ -15,22 +15,22 @@ use crate::sources::NoAccess;
 /// Cluster API takes no more.
 const MAX_DOMAINS: usize = 100;
 /// The pass has asked for each Proxmox already. One that has yet to answer or fail will come as news.
-const GLANCE: Duration = Duration::from_millis(200);
+const CACHE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The domains, and how soon they may change without any news.
 pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Vec<FailureDomain>, Option<Duration>) {
     let namespace = &cluster.metadata.namespace;
     let source_of = |zone: &Zone| CredentialSource::of_cluster(namespace, &cluster.spec, Some(zone));
     let sources: BTreeSet<_> = cluster.spec.failure_domains().take(MAX_DOMAINS).map(source_of).collect();
-    let standings = join_all(sources.iter().map(|source| standing(context, source, namespace))).await;
-    let due = standings.iter().filter_map(|(_, due)| *due).min();
-    let standings: BTreeMap<_, _> = sources.into_iter().zip(standings).collect();
+    let healths = join_all(sources.iter().map(|source| health(context, source, namespace))).await;
+    let due = healths.iter().filter_map(|(_, due)| *due).min();
+    let healths: BTreeMap<_, _> = sources.into_iter().zip(healths).collect();
 
     let store = context.kube.store.read();
     let observe = |zone: &Zone| {
         let source = source_of(zone);
         let cordon = Cordon::on(&source, Facts { store: &store, remote: &*context.proxmoxes });
-        (standings.get(&source).map_or(Standing::Lost, |(standing, _)| standing.clone()), cordon)
+        (healths.get(&source).map_or(ProxmoxHealth::Lost, |(health, _)| health.clone()), cordon)
     };
     let mut domains = maintenance::failure_domains(&cluster.spec, &cluster.status.failure_domains, &observe);
     domains.truncate(MAX_DOMAINS);
@@ -38,21 +38,21 @@ pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Ve
 }
 
 /// With the time until a Proxmox that is in doubt counts as lost.
-async fn standing(context: &Context, source: &CredentialSource, namespace: &str) -> (Standing, Option<Duration>) {
+async fn health(context: &Context, source: &CredentialSource, namespace: &str) -> (ProxmoxHealth, Option<Duration>) {
     if context.permit(source, namespace).is_err() {
-        return (Standing::Lost, None);
+        return (ProxmoxHealth::Lost, None);
     }
-    let cache = match tokio::time::timeout(GLANCE, context.proxmoxes.cache(source)).await {
+    let cache = match tokio::time::timeout(CACHE_TIMEOUT, context.proxmoxes.cache(source)).await {
         Ok(Ok(cache)) => cache,
-        Ok(Err(NoAccess::Missing(_))) => return (Standing::Lost, None),
-        _ => return (Standing::InDoubt, Some(context.settings.zone_grace)),
+        Ok(Err(NoAccess::Missing(_))) => return (ProxmoxHealth::Lost, None),
+        _ => return (ProxmoxHealth::InDoubt, Some(context.settings.zone_grace)),
     };
     match (cache.outage(), cache.snapshot()) {
-        (None, Some(snapshot)) => (Standing::Answers(snapshot.inventory), None),
+        (None, Some(snapshot)) => (ProxmoxHealth::Answers(snapshot.inventory), None),
         (outage, _) => {
             let silence = outage.map(|outage| outage.since.elapsed()).unwrap_or_default();
             let left = context.settings.zone_grace.checked_sub(silence);
-            (if left.is_some() { Standing::InDoubt } else { Standing::Lost }, left)
+            (if left.is_some() { ProxmoxHealth::InDoubt } else { ProxmoxHealth::Lost }, left)
         }
     }
 }

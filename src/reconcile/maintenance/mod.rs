@@ -1,9 +1,9 @@
 //! The ProxmoxMaintenance reconciler: starts those steps of the plan that need not wait, and reports on the rest.
 
-mod memory;
+mod conditions;
 mod migration;
+mod recent;
 mod replacement;
-mod report;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,17 +13,17 @@ use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use self::memory::{Memory, NOTE_TIME};
+use self::conditions::DRAINED;
 use self::migration::Outcome;
+use self::recent::{RECENT_TTL, RecentActivity};
 use self::replacement::{Deletion, Replacement};
-use self::report::DRAINED;
 use super::{Context, Next, Reconciler};
 use crate::api::{
     AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy,
 };
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Facts, InventoryState, Store};
-use crate::maintenance::{self, Move, Plan, Progress, Resident, Step};
+use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress, Resident};
 use crate::rules::scheduler_waivers;
 use crate::sources::Trigger;
 
@@ -36,7 +36,7 @@ const FRESH: Duration = Duration::from_secs(2);
 
 pub struct MaintenanceReconciler {
     context: Arc<Context>,
-    memory: Arc<Mutex<Memory>>,
+    recent: Arc<Mutex<RecentActivity>>,
     migrations: Mutex<JoinSet<()>>,
 }
 
@@ -64,41 +64,42 @@ impl Reconciler for MaintenanceReconciler {
 
 impl MaintenanceReconciler {
     pub fn new(context: Arc<Context>) -> MaintenanceReconciler {
-        MaintenanceReconciler { context, memory: Arc::default(), migrations: Mutex::default() }
+        MaintenanceReconciler { context, recent: Arc::default(), migrations: Mutex::default() }
     }
 
     async fn pass(&self, object: &Arc<ProxmoxMaintenance>) -> Result<Next> {
         let (context, meta, spec) = (&self.context, &object.metadata, &object.spec);
-        let judged = object.status.conditions.get(DRAINED).filter(|it| it.observed_generation == Some(meta.generation));
-        let was_drained = judged.is_some_and(|it| it.holds());
+        let current =
+            object.status.conditions.get(DRAINED).filter(|it| it.observed_generation == Some(meta.generation));
+        let was_drained = current.is_some_and(|it| it.holds());
         let inventory = self.inventory(&spec.region, !was_drained && spec.strategy == Strategy::Migrate).await;
         if inventory.as_ref().is_ok_and(|inventory| !inventory.sees_all_guests()) {
             self.read_other_credentials(spec).await;
         }
         self.read_vms(spec).await;
         let began = Instant::now();
-        let Some((plan, progress)) = self.take_turns(object) else { return Ok(Next::OnChange) };
+        let Some((plan, progress)) = self.plan_and_reserve(object) else { return Ok(Next::OnChange) };
         let rest = SPACING.max(began.elapsed() * 10);
 
         let (reason, message) =
-            report::drained(spec, inventory.as_deref().map_err(String::as_str), &plan, &progress, was_drained);
+            conditions::drained(spec, inventory.as_deref().map_err(String::as_str), &plan, &progress, was_drained);
         let drained = Condition::new(DRAINED, reason == Reason::Drained, reason, message);
         let mut status = object.status.clone();
         status.conditions.set(drained.clone(), meta.generation);
         status.remaining = i32::try_from(plan.moves.len()).ok();
         status.replacing = plan.replacing;
         let is_migrating =
-            spec.strategy == Strategy::Migrate && plan.moves.iter().any(|it| matches!(it.step, Step::Underway));
+            spec.strategy == Strategy::Migrate && plan.moves.iter().any(|it| matches!(it.step, DrainAction::Underway));
 
-        let mut doomed = Vec::new();
-        for Move { resident, step, .. } in plan.moves.into_iter().filter(|it| it.wait.is_none()) {
+        let mut replacements = Vec::new();
+        for MachineMove { resident, step, .. } in plan.moves.into_iter().filter(|it| it.wait.is_none()) {
             match step {
-                Step::Migrate(targets) => self.start_migration(object.clone(), resident, targets),
-                Step::Replace(machine, group) => {
+                DrainAction::Migrate(targets) => self.start_migration(object.clone(), resident, targets),
+                DrainAction::Replace(machine, group) => {
                     status.replacing.extend((!status.replacing.contains(&group)).then(|| group.clone()));
-                    doomed.push(Replacement { key: resident.record.key.clone(), machine, group });
+                    replacements.push(Replacement { key: resident.record.key.clone(), machine, group });
                 }
-                Step::Underway if spec.strategy == Strategy::Abandon => {
+                DrainAction::Underway if spec.strategy == Strategy::Abandon => {
                     context.wake(Kind::ProxmoxMachine, &resident.record.key)
                 }
                 _ => {}
@@ -107,17 +108,17 @@ impl MaintenanceReconciler {
         // First, so that a restart finds out whose replacements to wait for.
         context.write_status(KIND, meta, &object.status, &status).await?;
         let mut is_held_back = false;
-        for replacement in doomed {
+        for replacement in replacements {
             is_held_back |= !self.replace(object, replacement).await?;
         }
-        context.announce(KIND, meta, &object.status.conditions, &drained, report::is_trouble(reason)).await;
+        context.announce(KIND, meta, &object.status.conditions, &drained, conditions::is_trouble(reason)).await;
         tokio::time::sleep(rest).await;
         Ok(match drained.holds() {
             true => Next::OnChange,
             false if is_held_back => Next::After(FRESH),
             // One that was begun before a restart ends without a word to us.
             false if is_migrating => Next::After(FRESH),
-            false => Next::After(NOTE_TIME),
+            false => Next::After(RECENT_TTL),
         })
     }
 
@@ -152,29 +153,31 @@ impl MaintenanceReconciler {
         let (context, region) = (&self.context, &spec.region);
         let wanted =
             maintenance::vms_to_read(spec, Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes });
-        let unread = self.memory.lock().unread(region, wanted);
+        let unread = self.recent.lock().unread(region, wanted);
         let source = CredentialSource::Region(region.clone());
         let vms = join_all(unread.iter().map(|&vmid| context.proxmoxes.read_vm(&source, vmid))).await;
-        let notes = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.clone(), vmid), (Instant::now(), vm)));
-        self.memory.lock().vms.extend(notes);
+        let reads = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.clone(), vmid), (Instant::now(), vm)));
+        self.recent.lock().vms.extend(reads);
     }
 
     /// Plans, and notes the steps that start now, in one go. None if the object has changed while Proxmox was read.
-    fn take_turns(&self, object: &ProxmoxMaintenance) -> Option<(Plan, Progress)> {
-        let mut memory = self.memory.lock();
+    fn plan_and_reserve(&self, object: &ProxmoxMaintenance) -> Option<(DrainPlan, Progress)> {
+        let mut recent = self.recent.lock();
         let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());
-        let progress = memory.progress(&object.spec.region, reservations.clone());
+        let progress = recent.progress(&object.spec.region, reservations.clone());
         store.get::<ProxmoxMaintenance>(&object.metadata.key()).filter(|now| now.metadata == object.metadata)?;
         let facts = Facts { store: &store, remote: &*self.context.proxmoxes };
         let waivers_of = |machine: &ProxmoxMachine| scheduler_waivers(machine, facts, self.context.policy());
         let plan = maintenance::plan(object, facts, &progress, &waivers_of);
-        for Move { resident, step, .. } in plan.moves.iter().filter(|it| it.wait.is_none()) {
+        for MachineMove { resident, step, .. } in plan.moves.iter().filter(|it| it.wait.is_none()) {
             match step {
-                Step::Migrate(_) => {
+                DrainAction::Migrate(_) => {
                     let planned = plan.reservations.migrations.get_key_value(&resident.record.key);
                     reservations.migrations.extend(planned.map(|(key, it)| (key.clone(), it.clone())));
                 }
-                Step::Replace(machine, _) => drop(memory.deleted.insert(machine.metadata.uid.clone(), Instant::now())),
+                DrainAction::Replace(machine, _) => {
+                    drop(recent.deleted.insert(machine.metadata.uid.clone(), Instant::now()))
+                }
                 _ => {}
             }
         }
@@ -184,28 +187,28 @@ impl MaintenanceReconciler {
     /// Tells whether the Machine was deleted. If not, its turn is given back.
     async fn replace(&self, object: &ProxmoxMaintenance, replacement: Replacement) -> Result<bool> {
         let deletion = replacement.begin(&self.context, &object.metadata.name).await?;
-        let mut memory = self.memory.lock();
+        let mut recent = self.recent.lock();
         match deletion {
             Deletion::Begun => return Ok(true),
             Deletion::Outdated => {}
-            Deletion::Refused(why) => drop(memory.failed.insert(replacement.key, (Instant::now(), why))),
+            Deletion::Refused(why) => drop(recent.failed.insert(replacement.key, (Instant::now(), why))),
         }
-        memory.deleted.remove(&replacement.machine.metadata.uid);
+        recent.deleted.remove(&replacement.machine.metadata.uid);
         Ok(false)
     }
 
     fn start_migration(&self, object: Arc<ProxmoxMaintenance>, resident: Resident, targets: Vec<String>) {
-        let (context, memory) = (self.context.clone(), self.memory.clone());
+        let (context, recent) = (self.context.clone(), self.recent.clone());
         let mut migrations = self.migrations.lock();
         while migrations.try_join_next().is_some() {}
         migrations.spawn(async move {
             let outcome = migration::migrate(&context, &object.spec, &resident, &targets).await;
-            let (key, mut memory) = (&resident.record.key, memory.lock());
+            let (key, mut recent) = (&resident.record.key, recent.lock());
             context.reservations.lock().migrations.remove(key);
             match outcome {
                 Ok(Outcome::Left) => tracing::info!(machine = %key, node = resident.node, "its VM has left the node"),
-                Ok(Outcome::Vanished(token)) => drop(memory.vanished.insert((key.clone(), token), Instant::now())),
-                Err(error) => drop(memory.failed.insert(key.clone(), (Instant::now(), error.to_string()))),
+                Ok(Outcome::Vanished(token)) => drop(recent.vanished.insert((key.clone(), token), Instant::now())),
+                Err(error) => drop(recent.failed.insert(key.clone(), (Instant::now(), error.to_string()))),
             }
             context.wake(KIND, &object.metadata.key());
         });

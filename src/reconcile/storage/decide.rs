@@ -6,7 +6,7 @@ use crate::api::{Condition, READY, Reason, StorageCapacity, StorageSpec};
 use crate::facts::inventory::{Inventory, Storage};
 
 #[derive(Debug, PartialEq)]
-pub enum Need {
+pub enum StorageDiff {
     Nothing,
     Create,
     /// Set `content` and `nodes`.
@@ -36,12 +36,12 @@ pub fn definition(spec: &StorageSpec) -> Option<Storage> {
     })
 }
 
-pub fn need(wanted: &Storage, found: Option<&Storage>) -> Need {
+pub fn diff(wanted: &Storage, found: Option<&Storage>) -> StorageDiff {
     match found {
-        None => Need::Create,
-        Some(found) if !is_same_place(wanted, found) => Need::Mismatch,
-        Some(found) if (&found.content, &found.nodes) != (&wanted.content, &wanted.nodes) => Need::Update,
-        Some(_) => Need::Nothing,
+        None => StorageDiff::Create,
+        Some(found) if !is_same_place(wanted, found) => StorageDiff::Mismatch,
+        Some(found) if (&found.content, &found.nodes) != (&wanted.content, &wanted.nodes) => StorageDiff::Update,
+        Some(_) => StorageDiff::Nothing,
     }
 }
 
@@ -97,11 +97,14 @@ mod tests {
         let nfs = |export, content| defined(json!({"content": [content], "nfs": {"server": "s", "export": export}}));
         let mut found = nfs("/vms/", "images");
         found.backing.insert("path".into(), "/mnt/pve/nas".into());
-        assert_eq!(need(&nfs("/vms", "images"), Some(&found)), Need::Nothing);
-        assert_eq!(need(&nfs("/vms", "iso"), Some(&found)), Need::Update);
-        assert_eq!(need(&nfs("/other", "iso"), Some(&found)), Need::Mismatch);
-        assert_eq!(need(&defined(json!({"dir": {"path": "/mnt/pve/nas"}})), Some(&found)), Need::Mismatch);
-        assert_eq!(need(&defined(json!({"rbd": {"pool": "rbd"}})), Some(&Storage::of_type("rbd"))), Need::Nothing);
+        assert_eq!(diff(&nfs("/vms", "images"), Some(&found)), StorageDiff::Nothing);
+        assert_eq!(diff(&nfs("/vms", "iso"), Some(&found)), StorageDiff::Update);
+        assert_eq!(diff(&nfs("/other", "iso"), Some(&found)), StorageDiff::Mismatch);
+        assert_eq!(diff(&defined(json!({"dir": {"path": "/mnt/pve/nas"}})), Some(&found)), StorageDiff::Mismatch);
+        assert_eq!(
+            diff(&defined(json!({"rbd": {"pool": "rbd"}})), Some(&Storage::of_type("rbd"))),
+            StorageDiff::Nothing
+        );
     }
 
     #[test]

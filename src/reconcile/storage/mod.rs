@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 use serde_json::json;
 
-use self::decide::{Need, unready};
+use self::decide::{StorageDiff, unready};
 use self::volumes::Volumes;
 use super::{Context, Next, Reconciler};
 use crate::api::{
@@ -70,12 +70,12 @@ fn concerns_storages(before: &Inventory, after: &Inventory) -> bool {
 }
 
 /// The annotation's value names the storage, so that it does not hold for an edited copy of the object.
-fn receipt(storage: &ProxmoxStorage) -> String {
+fn created_annotation(storage: &ProxmoxStorage) -> String {
     format!("{}/{}", storage.spec.region, storage.spec.storage_id)
 }
 
 fn was_created(storage: &ProxmoxStorage) -> bool {
-    storage.metadata.annotation(names::STORAGE_CREATED) == Some(&receipt(storage))
+    storage.metadata.annotation(names::STORAGE_CREATED) == Some(&created_annotation(storage))
 }
 
 impl StorageReconciler {
@@ -88,13 +88,13 @@ impl StorageReconciler {
         let may_delete = storage.spec.deletion_policy == DeletionPolicy::Delete;
         let mut status = storage.status.clone();
         let outcome = if meta.is_deleting() {
-            let is_ours_alone = may_delete && was_created(storage) && self.twins(storage).is_empty();
-            let obstacle = if is_ours_alone { self.remove(storage).await.transpose() } else { None };
-            let Some(obstacle) = obstacle else {
+            let is_ours_alone = may_delete && was_created(storage) && self.duplicates(storage).is_empty();
+            let blocker = if is_ours_alone { self.remove(storage).await.transpose() } else { None };
+            let Some(blocker) = blocker else {
                 context.set_finalizer(KIND, meta, names::STORAGE_FINALIZER, false).await?;
                 return Ok(Next::OnChange);
             };
-            obstacle
+            blocker
         } else {
             context.set_finalizer(KIND, meta, names::STORAGE_FINALIZER, may_delete).await?;
             self.provide(storage, &mut status).await
@@ -111,7 +111,7 @@ impl StorageReconciler {
     }
 
     /// The other objects for the same storage, unless they are on their way out.
-    fn twins(&self, storage: &ProxmoxStorage) -> Vec<Arc<ProxmoxStorage>> {
+    fn duplicates(&self, storage: &ProxmoxStorage) -> Vec<Arc<ProxmoxStorage>> {
         let store = self.context.kube.store.read();
         let all = store.linked::<ProxmoxStorage>(Relation::Region, &Key::global(&storage.spec.region));
         let same = all.filter(|it| it.spec.storage_id == storage.spec.storage_id && !it.metadata.is_deleting());
@@ -123,10 +123,10 @@ impl StorageReconciler {
         // Creation times do not survive a move, so the one that made the storage comes first.
         let rank =
             |it: &ProxmoxStorage| (!was_created(it), it.metadata.creation_timestamp.clone(), it.metadata.name.clone());
-        if let Some(elder) = self.twins(storage).iter().find(|twin| rank(twin) < rank(storage)) {
+        if let Some(first) = self.duplicates(storage).iter().find(|other| rank(other) < rank(storage)) {
             return Ok(unready(
                 Reason::Duplicate,
-                format!("The ProxmoxStorage {} owns this storage.", elder.metadata.name),
+                format!("The ProxmoxStorage {} owns this storage.", first.metadata.name),
             ));
         }
         let is_possible = spec.content.iter().all(|content| spec.possible_content().contains(&content.as_str()));
@@ -140,16 +140,16 @@ impl StorageReconciler {
         let cache = self.context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await?;
         let (client, mut inventory) = (cache.client(), cache.latest()?.inventory);
         let mut is_created = was_created(storage);
-        if matches!(decide::need(&wanted, inventory.storages.get(id)), Need::Create | Need::Update) {
+        if matches!(decide::diff(&wanted, inventory.storages.get(id)), StorageDiff::Create | StorageDiff::Update) {
             let found = client.storages().await?.remove(id);
-            match (decide::need(&wanted, found.as_ref()), &found) {
-                (Need::Create, _) => {
+            match (decide::diff(&wanted, found.as_ref()), &found) {
+                (StorageDiff::Create, _) => {
                     self.create(storage, client, &wanted).await?;
                     is_created = true;
                 }
                 // Its volumes cannot be listed, and an update could hide them.
-                (Need::Update, Some(found)) if found.disabled => return Ok(disabled()),
-                (Need::Update, Some(found)) => {
+                (StorageDiff::Update, Some(found)) if found.disabled => return Ok(disabled()),
+                (StorageDiff::Update, Some(found)) => {
                     let volumes = Volumes { client, inventory: &inventory, id, found };
                     if let Some(objection) = volumes.against_update(&wanted).await? {
                         return Ok(unready(
@@ -165,17 +165,17 @@ impl StorageReconciler {
         }
 
         let found = inventory.storages.get(id);
-        let need = decide::need(&wanted, found);
-        status.nodes = if need == Need::Mismatch { Vec::new() } else { decide::capacity(id, &inventory) };
-        Ok(match (need, found) {
-            (Need::Mismatch, _) => {
+        let diff = decide::diff(&wanted, found);
+        status.nodes = if diff == StorageDiff::Mismatch { Vec::new() } else { decide::capacity(id, &inventory) };
+        Ok(match (diff, found) {
+            (StorageDiff::Mismatch, _) => {
                 unready(Reason::Mismatch, "Proxmox has a storage of this ID with another type or location.")
             }
-            (Need::Nothing, Some(found)) if found.disabled => disabled(),
-            (Need::Nothing, _) if is_created => {
+            (StorageDiff::Nothing, Some(found)) if found.disabled => disabled(),
+            (StorageDiff::Nothing, _) if is_created => {
                 Condition::new(READY, true, Reason::Created, "The storage is defined as asked.")
             }
-            (Need::Nothing, _) => {
+            (StorageDiff::Nothing, _) => {
                 Condition::new(READY, true, Reason::Adopted, "The storage was there, and is defined as asked.")
             }
             _ => unready(
@@ -187,11 +187,12 @@ impl StorageReconciler {
 
     /// The receipt is written first, so that a crash cannot lose it, and taken back if Proxmox certainly did nothing.
     async fn create(&self, storage: &ProxmoxStorage, client: &Client, wanted: &Storage) -> Result<()> {
-        let note = async |receipt: Option<String>| {
-            let meta = json!({"uid": storage.metadata.uid, "annotations": {names::STORAGE_CREATED: receipt}});
+        let note = async |created_annotation: Option<String>| {
+            let meta =
+                json!({"uid": storage.metadata.uid, "annotations": {names::STORAGE_CREATED: created_annotation}});
             self.context.kube.patch(KIND, &storage.metadata.key(), &json!({"metadata": meta})).await
         };
-        note(Some(receipt(storage))).await?;
+        note(Some(created_annotation(storage))).await?;
         let outcome = client.create_storage(&storage.spec.storage_id, wanted).await;
         // With a receipt from before, "already defined" may be the late effect of our own earlier call.
         if !matches!(outcome, Ok(()) | Err(Error::OutcomeUnknown(_))) && !was_created(storage) {

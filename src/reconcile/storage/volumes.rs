@@ -23,28 +23,28 @@ impl Volumes<'_> {
         if self.found.disabled {
             return Ok(Some("it is disabled, so its volumes cannot be listed".into()));
         }
-        self.look(self.vantage_points(), None, &|_| true).await
+        self.find_volumes(self.nodes_to_list(), None, &|_| true).await
     }
 
     pub async fn against_update(&self, wanted: &Storage) -> Objection {
         for content in self.found.content.difference(&wanted.content) {
-            if let Some(objection) = self.look(self.vantage_points(), Some(content), &|_| true).await? {
+            if let Some(objection) = self.find_volumes(self.nodes_to_list(), Some(content), &|_| true).await? {
                 return Ok(Some(objection));
             }
         }
         let dropped = nodes_dropped(wanted, self.found, self.inventory);
         if !self.found.shared || dropped.is_empty() {
-            return self.look(dropped, None, &|_| true).await;
+            return self.find_volumes(dropped, None, &|_| true).await;
         }
         let is_used_there = |volume: &str| {
             let guest = owner_of(volume).and_then(|vmid| self.inventory.guests.get(&vmid));
             guest.is_some_and(|guest| dropped.contains(&*guest.node))
         };
-        self.look(self.vantage_points(), None, &is_used_there).await
+        self.find_volumes(self.nodes_to_list(), None, &is_used_there).await
     }
 
     /// The nodes that together see all of the storage.
-    fn vantage_points(&self) -> BTreeSet<&str> {
+    fn nodes_to_list(&self) -> BTreeSet<&str> {
         let serving = self.inventory.nodes.iter().filter(|(name, _)| self.found.serves(name));
         match serving.clone().find(|(_, node)| self.found.shared && node.is_online()) {
             Some((name, _)) => [name.as_str()].into(),
@@ -52,7 +52,7 @@ impl Volumes<'_> {
         }
     }
 
-    async fn look(
+    async fn find_volumes(
         &self,
         nodes: BTreeSet<&str>,
         content: Option<&str>,

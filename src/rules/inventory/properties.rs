@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::api::{AnyObject, Key, Kind, ProxmoxMachine, ProxmoxMaintenance, names};
 use crate::facts::inventory::{Inventory, fixture};
 use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
-use crate::maintenance::{self, Progress, Step};
+use crate::maintenance::{self, DrainAction, Progress};
 use crate::rules::{Finding, Occasion, Policy, scheduler_waivers, validate};
 use crate::scheduler::{self, Action, Cordon, NodeLoads, Request, Target};
 
@@ -170,7 +170,7 @@ impl Case {
     }
 
     /// The step of a maintenance that empties `node`, once the machine has been built there.
-    fn step(&self, zone: Option<&str>, node: &str, strategy: &str) -> (Step, Cordon) {
+    fn step(&self, zone: Option<&str>, node: &str, strategy: &str) -> (DrainAction, Cordon) {
         let (mut built, mut inventory) = (self.clone(), Inventory::clone(&self.inventory));
         let guest = json!({"node": node, "name": "demo", "status": "running"});
         inventory.guests.insert(VMID, serde_json::from_value(guest).unwrap());
@@ -239,7 +239,7 @@ fn a_maintenance_never_plans_a_move_that_the_scheduler_refuses() {
     holds(|case| {
         let (zone, node) = case.places(&Cordon::default()).pop()?;
         let mut wrong = Vec::new();
-        if let (Step::Replace(..), cordon) = case.step(zone.as_deref(), &node, "Replace") {
+        if let (DrainAction::Replace(..), cordon) = case.step(zone.as_deref(), &node, "Replace") {
             wrong.extend(case.places(&cordon).is_empty().then(|| "replaced, with no place for another".to_owned()));
         }
         // With copies, a new machine on the target would have other hardware than the one that moves.
@@ -247,7 +247,8 @@ fn a_maintenance_never_plans_a_move_that_the_scheduler_refuses() {
             .as_u64()
             .filter(|_| case.spec["snapName"].is_null())
             .and_then(|id| case.inventory.templates.get(&(id as u32)));
-        if let ((Step::Migrate(targets), _), Some(_)) = (case.step(zone.as_deref(), &node, "Migrate"), template) {
+        if let ((DrainAction::Migrate(targets), _), Some(_)) = (case.step(zone.as_deref(), &node, "Migrate"), template)
+        {
             let binds_a_built_vm = |it: &Finding| {
                 ["bridge-not-found", "nic-unsupported", "machine-too-large"].contains(&it.rule.name)
                     || (it.rule.name, &*it.field.to_string()) == ("storage-unavailable", "spec.storage")

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::connections::{Connections, OpenConnection};
-use super::limits::{Limited, Limits, Refusal};
+use super::limits::{LimitedRouter, Limits, Rejection};
 use super::tls::Tls;
 use super::{CONVERT_PATH, metrics};
 
@@ -36,7 +36,7 @@ type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 pub(super) struct Port {
     tls: Option<Arc<Tls>>,
     limits: Limits,
-    service: Limited,
+    service: LimitedRouter,
     connections: Connections,
     protocols: auto::Builder<TokioExecutor>,
     leaving: AtomicBool,
@@ -51,7 +51,7 @@ impl Port {
         Arc::new(Self {
             tls,
             limits,
-            service: Limited::new(router, limits),
+            service: LimitedRouter::new(router, limits),
             connections: Connections::new(limits.connections),
             protocols,
             leaving: AtomicBool::new(false),
@@ -78,7 +78,7 @@ impl Port {
                 accepted = listener.accept() => match accepted {
                     Ok((socket, _)) => {
                         let connection = self.connections.open(self.limits.connection_bytes);
-                        open.spawn(self.clone().attend(socket, connection));
+                        open.spawn(self.clone().run_connection(socket, connection));
                     }
                     Err(error) => {
                         warn!(%error, "cannot accept a connection");
@@ -91,22 +91,22 @@ impl Port {
         while open.join_next().await.is_some() {}
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream, connection: Arc<OpenConnection>) {
+    async fn run_connection(self: Arc<Self>, socket: TcpStream, connection: Arc<OpenConnection>) {
         tokio::select! {
-            () = self.converse(socket, &connection) => {}
+            () = self.serve_http(socket, &connection) => {}
             () = connection.expired(self.limits.idle_time) => {}
         }
         self.connections.close(&connection);
     }
 
-    async fn converse(self: &Arc<Self>, socket: TcpStream, connection: &Arc<OpenConnection>) {
+    async fn serve_http(self: &Arc<Self>, socket: TcpStream, connection: &Arc<OpenConnection>) {
         // A token of its own, so that connections do not contend for the lock of a shared one at every poll.
         let closed = self.closed.child_token();
         let Some(Some(stream)) = closed.run_until_cancelled(self.handshake(socket)).await else { return };
-        let stranger =
+        let is_unauthenticated =
             matches!((&self.tls, &stream), (Some(tls), Either::Right(stream)) if !tls.knows(stream.get_ref().1));
         let (port, connection) = (self.clone(), connection.clone());
-        let service = service_fn(move |request| port.clone().answer(request, connection.clone(), stranger));
+        let service = service_fn(move |request| port.clone().answer(request, connection.clone(), is_unauthenticated));
         let mut http = pin!(self.protocols.serve_connection(TokioIo::new(stream), service));
         let outcome = match closed.run_until_cancelled(http.as_mut()).await {
             Some(outcome) => outcome,
@@ -138,13 +138,13 @@ impl Port {
         self: Arc<Self>,
         request: Request<Incoming>,
         connection: Arc<OpenConnection>,
-        stranger: bool,
+        is_unauthenticated: bool,
     ) -> Result<Response, Infallible> {
         connection.touch();
         let version = request.version();
         // The API server cannot be given a client certificate for conversion, which only hands back what it was sent.
-        let mut response = if stranger && request.uri().path() != CONVERT_PATH {
-            self.service.refuse_unread(Refusal::Stranger, version, request.into_body())
+        let mut response = if is_unauthenticated && request.uri().path() != CONVERT_PATH {
+            self.service.refuse_unread(Rejection::NoClientCertificate, version, request.into_body())
         } else {
             self.service.answer(request, &connection.allowance).await
         };

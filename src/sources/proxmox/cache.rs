@@ -11,14 +11,14 @@ use tokio::time::{Instant, timeout};
 
 use super::poll::{Changed, Poller};
 use super::single_flight::{change, wait};
-use super::state::{Freshness, OVERDUE, Outage, Snapshot, State};
+use super::state::{Freshness, OVERDUE, Outage, PollState, Snapshot};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
 use crate::runtime::health::essential;
 
 pub struct InventoryCache {
     client: Client,
-    state: watch::Sender<State>,
+    state: watch::Sender<PollState>,
     /// Dropping it stops the polling.
     _tasks: JoinSet<()>,
 }
@@ -26,7 +26,7 @@ pub struct InventoryCache {
 impl InventoryCache {
     /// Starts the first read. `changed` is called whenever the facts change, or Proxmox goes or comes back.
     pub(super) fn start(client: Client, changed: Changed) -> Self {
-        let mut state = State::default();
+        let mut state = PollState::default();
         state.full.want();
         let state = watch::Sender::new(state);
         let poller = Arc::new(Poller::new(client.new_lane(), state.clone(), changed));
@@ -87,8 +87,8 @@ impl InventoryCache {
         let state = self.state.borrow();
         match (&state.outage, &state.snapshot) {
             (None, Some(snapshot)) => Some(Ok(snapshot.inventory.clone())),
-            (Some(outage), _) => (!state.deserves_a_try()).then(|| Err(outage.error.clone())),
-            (None, None) => (state.is_overdue() || state.sluggish)
+            (Some(outage), _) => (!state.is_retry_due()).then(|| Err(outage.error.clone())),
+            (None, None) => (state.is_overdue() || state.is_slow)
                 .then_some(Err(Error::Unreachable("no answer within 2 s; a wrong token also takes 3 s to be refused"))),
         }
     }
@@ -112,12 +112,12 @@ impl InventoryCache {
 
     /// Whether that full read succeeded before it became [`OVERDUE`].
     async fn wait_while_timely(&self, number: u64) -> bool {
-        let waited = self.state.borrow().asking_since.map(|since| since.elapsed()).unwrap_or_default();
+        let waited = self.state.borrow().waiting_since.map(|since| since.elapsed()).unwrap_or_default();
         let result =
             timeout(OVERDUE.saturating_sub(waited), wait(&self.state, |state| state.full.result_of(number))).await;
         // The read may have begun just after this wait, and so not be overdue yet. The next review must not wait too.
         result.unwrap_or_else(|_| {
-            change(&self.state, |state| state.sluggish |= state.asking_since.is_some());
+            change(&self.state, |state| state.is_slow |= state.waiting_since.is_some());
             false
         })
     }

@@ -4,8 +4,8 @@
 //! credential share one [`InventoryCache`], which keeps reading Proxmox, and lives as long as they or a reconciler hold it.
 
 mod cache;
-mod entry;
-mod keys;
+mod credentials;
+mod keyring;
 mod poll;
 mod rate_limit;
 mod single_flight;
@@ -20,14 +20,14 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 pub use self::cache::InventoryCache;
-use self::entry::{Entry, Resolved};
-pub use self::keys::{Keyring, NoAccess};
+use self::credentials::{CredentialCache, Resolved};
+pub use self::keyring::{Keyring, NoAccess};
 pub use self::state::Snapshot;
 use super::{Kube, Trigger};
 use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::{Inventory, VmDetails};
 use crate::facts::{CredentialSource, Credentials, InventoryState, Remote};
-use crate::proxmox::{Access, Client, Gate, Vm, survey};
+use crate::proxmox::{Access, Client, ConcurrencyLimits, Vm, survey};
 
 /// Past this, the source that was used longest ago is forgotten.
 const MAX_SOURCES: usize = 4096;
@@ -36,11 +36,11 @@ const FORGET_AFTER: Duration = Duration::from_secs(15 * 60);
 pub struct Proxmoxes {
     kube: Kube,
     keyring: Keyring,
-    entries: RwLock<HashMap<CredentialSource, Arc<Entry>>>,
+    credential_caches: RwLock<HashMap<CredentialSource, Arc<CredentialCache>>>,
     /// By [`Access::digest`].
-    sites: Mutex<HashMap<[u8; 32], Weak<InventoryCache>>>,
+    inventory_caches: Mutex<HashMap<[u8; 32], Weak<InventoryCache>>>,
     /// By URL.
-    gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
+    limits_by_url: Mutex<HashMap<Arc<str>, Weak<ConcurrencyLimits>>>,
     runtime: Handle,
     this: Weak<Self>,
 }
@@ -51,9 +51,9 @@ impl Proxmoxes {
         Arc::new_cyclic(|this| Self {
             kube,
             keyring: Keyring::from_environment(guard),
-            entries: RwLock::default(),
-            sites: Mutex::default(),
-            gates: Mutex::default(),
+            credential_caches: RwLock::default(),
+            inventory_caches: Mutex::default(),
+            limits_by_url: Mutex::default(),
             runtime: Handle::current(),
             this: this.clone(),
         })
@@ -78,7 +78,7 @@ impl Proxmoxes {
 
     /// Why Proxmox last failed, for a caller that has fetched and will not try again.
     pub fn last_failure(&self, source: &CredentialSource) -> Option<Arc<str>> {
-        let resolved = self.entries.read().get(source)?.use_resolved()?;
+        let resolved = self.credential_caches.read().get(source)?.use_resolved()?;
         Some(resolved.cache.get()?.outage()?.error.to_string().into())
     }
 
@@ -97,7 +97,7 @@ impl Proxmoxes {
     /// Reads both again, before a denial in a review that began at `since`. False if that gave no inventory in time,
     /// in which case the review must not deny by the old one.
     pub async fn refresh(&self, source: &CredentialSource, since: Instant) -> bool {
-        let resolved = self.entry(source).read_for_denial().await;
+        let resolved = self.credential_cache(source).read_for_denial().await;
         match self.cache_of(&resolved) {
             Ok(cache) => cache.confirm(since).await,
             Err(_) => false,
@@ -123,40 +123,41 @@ impl Proxmoxes {
     }
 
     fn cached(&self, source: &CredentialSource) -> Option<Arc<Resolved>> {
-        self.last_read(source).filter(|resolved| !resolved.deserves_a_try())
+        self.last_read(source).filter(|resolved| !resolved.is_retry_due())
     }
 
     fn last_read(&self, source: &CredentialSource) -> Option<Arc<Resolved>> {
-        let resolved = self.entries.read().get(source)?.use_resolved()?;
+        let resolved = self.credential_caches.read().get(source)?.use_resolved()?;
         resolved.is_for(self.region(source).as_deref()).then_some(resolved)
     }
 
     async fn resolve(&self, source: &CredentialSource) -> Arc<Resolved> {
         match self.cached(source) {
             Some(resolved) => resolved,
-            None => self.entry(source).read().await,
+            None => self.credential_cache(source).read().await,
         }
     }
 
-    fn entry(&self, source: &CredentialSource) -> Arc<Entry> {
-        let mut entries = self.entries.write();
-        if let Some(entry) = entries.get(source) {
-            return entry.clone();
+    fn credential_cache(&self, source: &CredentialSource) -> Arc<CredentialCache> {
+        let mut credential_caches = self.credential_caches.write();
+        if let Some(cache) = credential_caches.get(source) {
+            return cache.clone();
         }
-        if entries.len() >= MAX_SOURCES
-            && let Some(oldest) = entries.iter().max_by_key(|(_, entry)| entry.idle()).map(|(source, _)| source.clone())
+        if credential_caches.len() >= MAX_SOURCES
+            && let Some(oldest) =
+                credential_caches.iter().max_by_key(|(_, cache)| cache.idle()).map(|(source, _)| source.clone())
         {
-            entries.remove(&oldest);
+            credential_caches.remove(&oldest);
         }
-        let entry = Entry::start(source.clone(), self.this.clone(), &self.runtime);
-        entries.insert(source.clone(), entry.clone());
-        entry
+        let cache = CredentialCache::start(source.clone(), self.this.clone(), &self.runtime);
+        credential_caches.insert(source.clone(), cache.clone());
+        cache
     }
 
     /// Drops an entry that has gone unused. Its task stops when the last reference to it is dropped.
     fn forget_if_idle(&self, source: &CredentialSource) {
-        if self.entries.read().get(source).is_some_and(|entry| entry.idle() >= FORGET_AFTER) {
-            self.entries.write().remove(source);
+        if self.credential_caches.read().get(source).is_some_and(|cache| cache.idle() >= FORGET_AFTER) {
+            self.credential_caches.write().remove(source);
         }
     }
 
@@ -191,13 +192,13 @@ impl Proxmoxes {
             return Ok(cache.clone());
         }
         let access = resolved.access.as_ref().map_err(Clone::clone)?;
-        let (digest, mut sites) = (access.digest(), self.sites.lock());
-        let cache = match sites.get(&digest).and_then(Weak::upgrade) {
+        let (digest, mut inventory_caches) = (access.digest(), self.inventory_caches.lock());
+        let cache = match inventory_caches.get(&digest).and_then(Weak::upgrade) {
             Some(cache) => cache,
             None => {
                 let cache = self.start_cache(access, digest)?;
-                sites.retain(|_, cache| cache.strong_count() > 0);
-                sites.insert(digest, Arc::downgrade(&cache));
+                inventory_caches.retain(|_, cache| cache.strong_count() > 0);
+                inventory_caches.insert(digest, Arc::downgrade(&cache));
                 cache
             }
         };
@@ -205,11 +206,12 @@ impl Proxmoxes {
     }
 
     fn start_cache(&self, access: &Access, digest: [u8; 32]) -> Result<Arc<InventoryCache>, NoAccess> {
-        let mut gates = self.gates.lock();
-        gates.retain(|_, gate| gate.strong_count() > 0);
-        let gate = gates.get(access.url()).and_then(Weak::upgrade).unwrap_or_default();
-        gates.insert(access.url().clone(), Arc::downgrade(&gate));
-        let client = Client::new(access.clone(), gate).map_err(|error| NoAccess::Missing(error.to_string().into()))?;
+        let mut limits_by_url = self.limits_by_url.lock();
+        limits_by_url.retain(|_, limits| limits.strong_count() > 0);
+        let limits = limits_by_url.get(access.url()).and_then(Weak::upgrade).unwrap_or_default();
+        limits_by_url.insert(access.url().clone(), Arc::downgrade(&limits));
+        let client =
+            Client::new(access.clone(), limits).map_err(|error| NoAccess::Missing(error.to_string().into()))?;
         let this = self.this.clone();
         let changed = move |before, after| {
             if let Some(this) = this.upgrade() {
@@ -221,13 +223,13 @@ impl Proxmoxes {
     }
 
     fn sources_of(&self, digest: &[u8; 32]) -> Vec<CredentialSource> {
-        let entries = self.entries.read();
-        entries.iter().filter(|(_, entry)| entry.leads_to(digest)).map(|(source, _)| source.clone()).collect()
+        let credential_caches = self.credential_caches.read();
+        credential_caches.iter().filter(|(_, cache)| cache.leads_to(digest)).map(|(source, _)| source.clone()).collect()
     }
 
     fn announce(&self, sources: Vec<CredentialSource>, before: Option<Arc<Inventory>>, after: Option<Arc<Inventory>>) {
         if !sources.is_empty() {
-            self.kube.store.changes.announce(&Trigger::Proxmox { sources, before, after });
+            self.kube.store.listeners.announce(&Trigger::Proxmox { sources, before, after });
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::single_flight::change;
-use super::state::{OVERDUE, Outage, Snapshot, State};
+use super::state::{OVERDUE, Outage, PollState, Snapshot};
 use crate::backoff::{Backoff, jittered};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::survey::{self, Details, NODE_PATIENCE, Resources};
@@ -36,7 +36,7 @@ pub type Changed = Box<dyn Fn(Option<Arc<Inventory>>, Option<Arc<Inventory>>) + 
 
 pub struct Poller {
     client: Client,
-    state: watch::Sender<State>,
+    state: watch::Sender<PollState>,
     parts: Mutex<Option<Parts>>,
     changed: Changed,
     age: InventoryAge,
@@ -48,11 +48,11 @@ struct Parts {
     read_at: Instant,
     details: Details,
     /// A hash of the resources at the time the details were read. Once it differs, the details are out of date.
-    outline: u64,
+    topology_hash: u64,
 }
 
 impl Poller {
-    pub fn new(client: Client, state: watch::Sender<State>, changed: Changed) -> Self {
+    pub fn new(client: Client, state: watch::Sender<PollState>, changed: Changed) -> Self {
         Self { client, state, parts: Mutex::default(), changed, age: InventoryAge::default() }
     }
 
@@ -86,7 +86,7 @@ impl Poller {
             let began = Instant::now();
             let hurry = change(&self.state, |state| {
                 (state.hurrying, state.stale) = (state.full.begin(), false);
-                state.asking_since.get_or_insert(began);
+                state.waiting_since.get_or_insert(began);
                 state.hurrying
             });
             self.collect_doubts(&mut doubts);
@@ -117,7 +117,7 @@ impl Poller {
 
     async fn read_everything(&self, began: Instant, hurry: bool, doubts: &BTreeSet<String>) -> Result<(), Error> {
         let answer = survey::read_cluster(&self.client, doubts).await;
-        self.state.send_modify(|state| (state.asking_since, state.sluggish) = (None, began.elapsed() >= OVERDUE));
+        self.state.send_modify(|state| (state.waiting_since, state.is_slow) = (None, began.elapsed() >= OVERDUE));
         let (resources, mut details) = answer?;
         let after_silence = self.parts.lock().as_ref().is_some_and(|parts| parts.details.incomplete);
         let patience = match (hurry, HURRY.saturating_sub(began.elapsed())) {
@@ -138,9 +138,9 @@ impl Poller {
     fn publish(&self, resources: Resources, read_at: Instant, details: Option<Details>) {
         let mut slot = self.parts.lock();
         let light = details.is_none();
-        let (details, outline, old) = match (details, slot.take()) {
-            (Some(details), old) => (details, resources.outline(), old.map(|old| (old.resources, old.read_at))),
-            (None, Some(old)) => (old.details, old.outline, Some((old.resources, old.read_at))),
+        let (details, topology_hash, old) = match (details, slot.take()) {
+            (Some(details), old) => (details, resources.topology_hash(), old.map(|old| (old.resources, old.read_at))),
+            (None, Some(old)) => (old.details, old.topology_hash, Some((old.resources, old.read_at))),
             (None, None) => return,
         };
         let (resources, read_at) = old.filter(|&(_, at)| at > read_at).unwrap_or((resources, read_at));
@@ -152,10 +152,10 @@ impl Poller {
         let before = self.state.borrow().current();
         self.state.send_modify(|state| {
             let recovered = state.outage.take().is_some();
-            state.stale |= resources.outline() != outline || (light && recovered);
+            state.stale |= resources.topology_hash() != topology_hash || (light && recovered);
             state.snapshot = Some(Snapshot { inventory: inventory.clone(), read_at: read_at.into_std() });
         });
-        *slot = Some(Parts { resources, read_at, details, outline });
+        *slot = Some(Parts { resources, read_at, details, topology_hash });
         drop(slot);
         self.age.refreshed();
         if before.as_ref().is_none_or(|before| !before.same_facts(&inventory)) {
@@ -165,24 +165,24 @@ impl Poller {
 
     fn fail(&self, error: Error, began: Instant) {
         let before = self.state.borrow().current();
-        let trigger = self.state.send_if_modified(|state| {
+        let is_new_failure = self.state.send_if_modified(|state| {
             // The other loop has had an answer since this read began, so Proxmox is up.
             if state.snapshot.as_ref().is_some_and(|snapshot| snapshot.read_at > began.into_std()) {
                 return false;
             }
-            state.sluggish |= began.elapsed() >= OVERDUE;
+            state.is_slow |= began.elapsed() >= OVERDUE;
             let before = state.outage.take();
             let since = before.as_ref().map_or(began.into_std(), |outage| outage.since);
             state.outage = Some(Outage { since, error: error.clone() });
             before.is_none_or(|before| before.error != error)
         });
-        if trigger {
+        if is_new_failure {
             tracing::warn!(url = %self.client.access().url(), %error, "cannot read the Proxmox inventory");
             (self.changed)(before, None);
         }
     }
 
-    async fn until(&self, condition: impl Fn(&State) -> bool) {
+    async fn until(&self, condition: impl Fn(&PollState) -> bool) {
         // It cannot fail while we hold a sender.
         let _ = self.state.subscribe().wait_for(condition).await;
     }

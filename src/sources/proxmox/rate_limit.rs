@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// The size of the bucket.
-const SAVED_UP: u32 = 3;
+const BURST: u32 = 3;
 const ONE_EVERY: Duration = Duration::from_millis(250);
 /// How long a read that several reviews waited for also serves those that come after.
 const BURST_LASTS: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ impl RateLimit {
         if self.next.is_some_and(|next| now < next) {
             return false;
         }
-        let saved_since = now.checked_sub(ONE_EVERY * (SAVED_UP - 1)).unwrap_or(now);
+        let saved_since = now.checked_sub(ONE_EVERY * (BURST - 1)).unwrap_or(now);
         self.next = Some(self.next.map_or(saved_since, |next| next.max(saved_since)) + ONE_EVERY);
         true
     }

@@ -39,7 +39,7 @@ pub enum Freshness {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct PollState {
     pub snapshot: Option<Snapshot>,
     pub outage: Option<Outage>,
     /// Reads of guests and nodes only.
@@ -53,20 +53,20 @@ pub struct State {
     /// The details are out of date, and are to be read again in the background.
     pub stale: bool,
     /// Since when a full read has waited for the cluster-wide calls. Waiting for single nodes does not count.
-    pub asking_since: Option<Instant>,
+    pub waiting_since: Option<Instant>,
     /// The last read took longer than [`OVERDUE`], whether it succeeded or failed.
-    pub sluggish: bool,
+    pub is_slow: bool,
     pub rate_limit: RateLimit,
 }
 
-impl State {
+impl PollState {
     /// The inventory, unless Proxmox is failing now.
     pub fn current(&self) -> Option<Arc<Inventory>> {
         self.snapshot.as_ref().filter(|_| self.outage.is_none()).map(|snapshot| snapshot.inventory.clone())
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.asking_since.is_some_and(|since| since.elapsed() >= OVERDUE)
+        self.waiting_since.is_some_and(|since| since.elapsed() >= OVERDUE)
     }
 
     /// The number of a full read that another caller is waiting for, whether it has begun or not.
@@ -79,7 +79,7 @@ impl State {
         if self.details_from >= Some(since) && self.current().is_some_and(|it| !it.permissions.has_doubts()) {
             return Freshness::Fresh;
         }
-        if self.is_overdue() || self.sluggish {
+        if self.is_overdue() || self.is_slow {
             // A read in the background will show when Proxmox is quick again.
             self.stale = true;
             return Freshness::Unavailable;
@@ -102,7 +102,7 @@ impl State {
     }
 
     /// Whether a review should have a failed read repeated: only if Proxmox fails quickly, and not too often.
-    pub fn deserves_a_try(&self) -> bool {
-        !self.sluggish && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
+    pub fn is_retry_due(&self) -> bool {
+        !self.is_slow && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
     }
 }

@@ -24,8 +24,8 @@ use crate::runtime::health::essential;
 const READ_EVERY: Duration = Duration::from_secs(20);
 const JITTER: f64 = 0.1;
 
-pub struct Entry {
-    state: watch::Sender<State>,
+pub struct CredentialCache {
+    state: watch::Sender<CredentialState>,
     created: Instant,
     /// In seconds since `created`.
     used: AtomicU64,
@@ -34,7 +34,7 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-struct State {
+struct CredentialState {
     resolved: Option<Arc<Resolved>>,
     reads: Reads,
     rate_limit: RateLimit,
@@ -72,7 +72,7 @@ impl Resolved {
     }
 
     /// Whether to read the Secret again now: the credentials do not work, and may have been corrected since.
-    pub fn deserves_a_try(&self) -> bool {
+    pub fn is_retry_due(&self) -> bool {
         let failing = || self.cache.get().is_some_and(|cache| cache.outage().is_some());
         self.at.elapsed() >= RETRY_AFTER && (self.access.is_err() || failing())
     }
@@ -82,13 +82,13 @@ impl Resolved {
     }
 }
 
-impl Entry {
+impl CredentialCache {
     pub fn start(source: CredentialSource, proxmoxes: Weak<Proxmoxes>, runtime: &Handle) -> Arc<Self> {
-        let mut state = State::default();
+        let mut state = CredentialState::default();
         state.reads.want();
         let state = watch::Sender::new(state);
         let mut task = JoinSet::new();
-        task.spawn_on(essential("a poll of credentials", follow(source, state.clone(), proxmoxes)), runtime);
+        task.spawn_on(essential("a poll of credentials", poll_credentials(source, state.clone(), proxmoxes)), runtime);
         Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
     }
 
@@ -127,7 +127,7 @@ impl Entry {
     }
 }
 
-async fn follow(source: CredentialSource, state: watch::Sender<State>, proxmoxes: Weak<Proxmoxes>) {
+async fn poll_credentials(source: CredentialSource, state: watch::Sender<CredentialState>, proxmoxes: Weak<Proxmoxes>) {
     while let Some(proxmoxes) = proxmoxes.upgrade() {
         change(&state, |state| state.reads.begin());
         let (new, old) = (proxmoxes.read(&source).await, state.borrow().resolved.clone());

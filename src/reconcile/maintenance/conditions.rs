@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::api::{MaintenanceSpec, Reason, Strategy};
 use crate::facts::inventory::Inventory;
-use crate::maintenance::{self, Move, Plan, Progress, Step};
+use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
 use crate::rules::text::listed;
 
 pub const DRAINED: &str = "Drained";
@@ -20,7 +20,7 @@ pub fn is_trouble(reason: Reason) -> bool {
 pub fn drained(
     spec: &MaintenanceSpec,
     inventory: Result<&Inventory, &str>,
-    plan: &Plan,
+    plan: &DrainPlan,
     progress: &Progress,
     was_drained: bool,
 ) -> (Reason, String) {
@@ -38,8 +38,8 @@ pub fn drained(
         _ => {}
     }
 
-    let has_failed = |it: &Move| it.wait.is_some() && progress.failed.contains_key(&it.resident.record.key);
-    let stuck = |it: &Move| if let Step::Stuck(obstacle) = &it.step { Some(obstacle.reason) } else { None };
+    let has_failed = |it: &MachineMove| it.wait.is_some() && progress.failed.contains_key(&it.resident.record.key);
+    let stuck = |it: &MachineMove| if let DrainAction::Stuck(blocker) = &it.step { Some(blocker.reason) } else { None };
     let failure = if spec.strategy == Strategy::Replace { Reason::DeletionRefused } else { Reason::MigrationFailed };
     let trouble = plan.moves.iter().find_map(stuck).or(plan.moves.iter().any(has_failed).then_some(failure));
     let reason = trouble.unwrap_or(match spec.strategy {
@@ -61,16 +61,20 @@ pub fn drained(
     (reason, message.trim_end().to_owned())
 }
 
-fn doing(spec: &MaintenanceSpec, inventory: Option<&Inventory>, Move { resident, step, wait }: &Move) -> String {
+fn doing(
+    spec: &MaintenanceSpec,
+    inventory: Option<&Inventory>,
+    MachineMove { resident, step, wait }: &MachineMove,
+) -> String {
     match (step, wait, spec.strategy) {
-        (Step::Stuck(obstacle), ..) => format!("{}; {}", obstacle.problem, obstacle.remedy),
+        (DrainAction::Stuck(blocker), ..) => format!("{}; {}", blocker.problem, blocker.remedy),
         (_, Some(wait), _) => format!("waits {wait}"),
         _ if resident.record.deleting => "is being deleted".into(),
-        (Step::Stay, _, Strategy::Abandon) if maintenance::is_silent(inventory, &resident.node) => {
+        (DrainAction::Stay, _, Strategy::Abandon) if maintenance::is_silent(inventory, &resident.node) => {
             "waits for its Machine to be deleted".into()
         }
-        (Step::Stay, _, Strategy::Abandon) => "is on hardware that answers, so it is not abandoned".into(),
-        (Step::Stay, ..) => "stays".into(),
+        (DrainAction::Stay, _, Strategy::Abandon) => "is on hardware that answers, so it is not abandoned".into(),
+        (DrainAction::Stay, ..) => "stays".into(),
         (.., Strategy::Migrate) => "is migrating".into(),
         _ => "is being drained by Cluster API".into(),
     }

@@ -80,7 +80,7 @@ fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
     }
     match change.kind {
         Kind::ProxmoxCluster | Kind::InClusterIPPool | Kind::GlobalInClusterIPPool => {
-            let holders = change.sides().flat_map(Entry::address_index).flat_map(|span| store.holders(span));
+            let holders = change.sides().flat_map(Entry::address_spans).flat_map(|span| store.holders(span));
             holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone()).collect()
         }
         Kind::Cluster => change.linked(Relation::Infrastructure),

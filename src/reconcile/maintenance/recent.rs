@@ -11,15 +11,15 @@ use crate::maintenance::Progress;
 use crate::scheduler::Reservations;
 
 /// How long a note counts: time for a watch to show a deletion, and the pause before another try at a step.
-pub const NOTE_TIME: Duration = Duration::from_secs(30);
+pub const RECENT_TTL: Duration = Duration::from_secs(30);
 /// Only to bound the memory: a VM that has gone does not come back.
-const VANISHED_TIME: Duration = Duration::from_secs(24 * 3600);
+const VANISHED_TTL: Duration = Duration::from_secs(24 * 3600);
 
 /// When a VM was read, and what it has, unless the read failed.
 type VmRead = (Instant, Option<Arc<VmDetails>>);
 
 #[derive(Default)]
-pub struct Memory {
+pub struct RecentActivity {
     /// By the Machine's UID.
     pub deleted: BTreeMap<String, Instant>,
     /// By region and VMID.
@@ -29,18 +29,18 @@ pub struct Memory {
     pub vanished: BTreeMap<(Key, String), Instant>,
 }
 
-impl Memory {
+impl RecentActivity {
     /// Those of the VMs that have not been read lately.
     pub fn unread(&mut self, region: &str, mut vmids: Vec<u32>) -> Vec<u32> {
-        self.vms.retain(|_, (when, _)| when.elapsed() < NOTE_TIME);
+        self.vms.retain(|_, (when, _)| when.elapsed() < RECENT_TTL);
         vmids.retain(|&vmid| !self.vms.contains_key(&(region.to_owned(), vmid)));
         vmids
     }
 
     pub fn progress(&mut self, region: &str, reservations: Reservations) -> Progress {
-        self.deleted.retain(|_, when| when.elapsed() < NOTE_TIME);
-        self.failed.retain(|_, (when, _)| when.elapsed() < NOTE_TIME);
-        self.vanished.retain(|_, when| when.elapsed() < VANISHED_TIME);
+        self.deleted.retain(|_, when| when.elapsed() < RECENT_TTL);
+        self.failed.retain(|_, (when, _)| when.elapsed() < RECENT_TTL);
+        self.vanished.retain(|_, when| when.elapsed() < VANISHED_TTL);
         let vms = self.vms.iter().filter(|((of, _), _)| of == region);
         Progress {
             deleted: self.deleted.keys().cloned().collect(),
