@@ -1,7 +1,7 @@
 //! Our kinds, their conversion, and the few fields that we read of other projects' kinds.
 //!
 //! The types decode leniently: every field has a default, so that an object which an older schema let in can still be
-//! read and judged. What the API server requires is stated apart, with the helpers of `schema`. Doc comments on fields
+//! read and validated. What the API server requires is stated apart, with the helpers of `schema`. Doc comments on fields
 //! are the text of `kubectl explain`.
 
 mod any;

@@ -76,7 +76,7 @@ fn kind_at<T: Typed>(key: &Key) -> Kind {
 }
 
 impl Store {
-    /// An store that watches will fill, from one namespace or all.
+    /// A store that watches will fill, from one namespace or all.
     pub fn watching(scope: Option<String>) -> Store {
         Store { scope, coverage: [Coverage::Syncing; Kind::ALL.len()], ..Store::default() }
     }

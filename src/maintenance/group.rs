@@ -1,4 +1,4 @@
-//! A control plane or MachineDeployment, and how whole it is.
+//! A control plane or MachineDeployment, and how many of its machines are healthy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -79,7 +79,7 @@ impl GroupMembers {
         usize::try_from(self.id.replicas).unwrap_or(0)
     }
 
-    /// How many machines it lacks. A sick one that is to be replaced anyway does not count, or it would block itself.
+    /// How many machines it lacks. An unhealthy one that is to be replaced anyway does not count, or it would block itself.
     pub fn shortfall(&self, to_replace: &BTreeSet<&str>) -> usize {
         let counts =
             |machine: &&Arc<Machine>| is_healthy(machine) || to_replace.contains(machine.metadata.uid.as_str());

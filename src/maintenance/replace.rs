@@ -19,7 +19,7 @@ pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> DrainP
         (resident, machine)
     };
     let mut residents: Vec<_> = residents.into_iter().map(with_machine).collect();
-    // The sick first, as they serve nobody; then the control planes, which are the slowest.
+    // Unhealthy machines first, since deleting them costs nothing; then control planes, which take longest.
     residents.sort_by_key(|(_, machine)| machine.map(|it| (group::is_healthy(it), !is_control_plane(it))));
     let staying = residents.iter().filter(|(resident, machine)| !is_clone_in_transit(scope, resident, *machine));
     let to_replace = staying.filter_map(|(_, machine)| Some((*machine)?.metadata.uid.as_str())).collect();

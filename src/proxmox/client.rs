@@ -67,7 +67,7 @@ struct Shared {
     limits: Arc<ConcurrencyLimits>,
     /// The index of the URL to try first.
     preferred: AtomicUsize,
-    /// For each URL: it has answered like Proxmox, so its words may be repeated.
+    /// For each URL: it has answered like Proxmox, so its error texts may be shown to users.
     is_proxmox: Vec<AtomicBool>,
     endpoints: tokio::sync::Mutex<Endpoints>,
 }

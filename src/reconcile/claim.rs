@@ -149,7 +149,7 @@ fn cached_owner(store: &Store, claim: &Meta) -> Option<(Kind, Meta)> {
     Some((kind, store.entry(kind, &key).filter(|owner| owner.uid() == uid)?.object().meta().clone()))
 }
 
-/// The machine in a claim's name, which goes on with that of a NIC.
+/// The machine that a claim is named after: its name begins `<machine>-net`.
 fn machine_named_in(claim: &Key) -> Option<Key> {
     claim.name.rsplit_once("-net").map(|(machine, _)| claim.sibling(machine))
 }

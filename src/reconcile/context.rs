@@ -81,7 +81,7 @@ impl Context {
         access::permit(source, namespace, &self.kube.store.read(), self.policy())
     }
 
-    /// Judges a stored object, and reports a changed verdict in an Event and the metrics. `stored` is its `Validated`
+    /// Audits a stored object, and reports a changed verdict in an Event and the metrics. `stored` is its `Validated`
     /// condition, which tells what was reported before a restart.
     pub async fn audit(&self, object: &AnyObject, stored: Option<&Condition>) -> Verdict {
         let verdict =

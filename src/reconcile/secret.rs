@@ -46,7 +46,7 @@ impl SecretHolds {
             if let Some(held) = &held {
                 self.set(context, owner, held, false).await?;
             }
-            // Noted before it is taken, so that no hold is ever forgotten.
+            // The owner is annotated before the Secret is, so that a crash cannot leave a hold that nobody releases.
             let note =
                 json!({"metadata": {"annotations": {names::HELD_SECRET: secret.map(|key| note_of(owner, key))}}});
             context.kube.patch(self.kind, &owner.key(), &note).await?;
@@ -89,7 +89,7 @@ impl SecretHolds {
         self.confirmed.lock().remove(owner);
     }
 
-    /// Has an owner's hold looked at again, and gives it.
+    /// Marks an owner's hold as unconfirmed, so that the next pass reads the Secret, and returns it.
     fn doubt(&self, owner: &Key) -> Option<Confirmed> {
         let mut all = self.confirmed.lock();
         let confirmed = all.get_mut(owner)?;

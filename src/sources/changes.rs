@@ -1,4 +1,4 @@
-//! The store as tasks share it, and news of what changes in it and in Proxmox.
+//! The store as tasks share it, and the triggers for changes in it and in Proxmox.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

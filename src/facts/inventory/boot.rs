@@ -12,7 +12,7 @@ pub struct Boot {
     uptime: u32,
 }
 
-/// The uptime differs in every read, and is no news.
+/// The uptime differs in every read, so comparing it would wake the reconcilers at every poll.
 impl PartialEq for Boot {
     fn eq(&self, other: &Boot) -> bool {
         self.at == other.at

@@ -15,7 +15,7 @@ pub use vm::read_vm;
 use super::{Client, Error};
 use crate::facts::inventory::{GuestKind, GuestStatus, Inventory};
 
-/// How long a node gets when nobody is in a hurry.
+/// How long a node may take to answer when no review is waiting.
 pub const NODE_PATIENCE: Duration = Duration::from_secs(8);
 
 /// Reads what any node can answer for the whole cluster. [`Details::visit_nodes`] reads the rest.

@@ -1,4 +1,4 @@
-//! Judges stored objects again when their facts change.
+//! Validates stored objects again when their facts change.
 
 mod triggers;
 mod verdict;

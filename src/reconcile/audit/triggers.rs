@@ -1,4 +1,4 @@
-//! Whose verdict a piece of news may change.
+//! Which objects to audit again after a trigger.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use crate::facts::inventory::Inventory;
 use crate::facts::{Change, CredentialSource, Entry, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
 
-/// The objects of a kind to judge again. Machines that have a VM are left out: no fact outside them bears on them.
+/// The objects of a kind to audit again. Machines that have a VM are left out: no fact outside them bears on them.
 pub fn woken_by(kind: Kind, trigger: &Trigger, store: &Store) -> Vec<Key> {
     let keys = match (kind, trigger) {
         (Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate, _) => machines_after(kind, trigger, store),
@@ -145,7 +145,7 @@ fn machines_after(kind: Kind, trigger: &Trigger, store: &Store) -> BTreeSet<Key>
         Kind::MachineDeployment | Kind::KubeadmControlPlane if kind.is_template() => {
             change.linked(Relation::Infrastructure)
         }
-        // For its waivers.
+        // Machines inherit the waivers of their template.
         Kind::ProxmoxMachineTemplate if !kind.is_template() => {
             let template = store.get::<ProxmoxMachineTemplate>(&change.key);
             template.into_iter().flat_map(|it| store.clusters_using(&it.metadata)).flat_map(of_cluster).collect()

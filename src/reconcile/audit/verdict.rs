@@ -1,4 +1,4 @@
-//! The audit's result on one object, and the memory of what has been reported.
+//! The audit's result on one object, and which results have been reported.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -59,7 +59,7 @@ struct Reported {
 }
 
 impl ReportedVerdicts {
-    /// Takes note of a verdict, and tells whether it is news.
+    /// Records a verdict, and tells whether it differs from the one that was last reported.
     pub fn record(&self, object: &AnyObject, verdict: &Verdict, stored: Option<&Condition>) -> bool {
         let digest = |condition: &Condition| {
             let mut hasher = DefaultHasher::new();

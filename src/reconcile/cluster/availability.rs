@@ -10,7 +10,7 @@ use crate::api::Key;
 use crate::facts::{CredentialSource, Credentials, InventoryState, Store, infrastructure_of};
 use crate::reconcile::Context;
 
-/// A Proxmox that is slower than this is reported when its answer, or its failure, comes as news.
+/// A Proxmox that is slower than this is reported in the pass that its answer or failure triggers.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
 
 pub async fn all(context: &Context, sources: &[CredentialSource], namespace: &str) -> Vec<Availability> {
@@ -27,7 +27,7 @@ async fn one(context: &Context, source: &CredentialSource, namespace: &str) -> A
     }
     match (proxmoxes.inventory_state(source), proxmoxes.last_failure(source), proxmoxes.credentials(source)) {
         (Some(InventoryState::Seen(_)), ..) => Availability::Answers,
-        // Not the sight's own reason: a first read that is too slow for a review has not failed.
+        // Not the message of `Unreachable`, which also stands for a first read that is only slow.
         (_, Some(why), _) => Availability::Blocked(Blocker::Unreachable(format!("{source}: {why}"))),
         // Where a region's Secret lives is not the tenant's business.
         (.., Some(Credentials::Missing(_))) if source.region().is_some() => Availability::Blocked(

@@ -14,10 +14,10 @@ use crate::sources::NoAccess;
 
 /// Cluster API takes no more.
 const MAX_DOMAINS: usize = 100;
-/// The pass has asked for each Proxmox already. One that has yet to answer or fail will come as news.
+/// Short, since the pass has waited for each Proxmox already, and a late answer triggers another pass.
 const CACHE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// The domains, and how soon they may change without any news.
+/// The domains, and how soon they may change without a trigger.
 pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Vec<FailureDomain>, Option<Duration>) {
     let namespace = &cluster.metadata.namespace;
     let source_of = |zone: &Zone| CredentialSource::of_cluster(namespace, &cluster.spec, Some(zone));
@@ -37,7 +37,7 @@ pub async fn failure_domains(context: &Context, cluster: &ProxmoxCluster) -> (Ve
     (domains, due)
 }
 
-/// With the time until a Proxmox that is in doubt counts as lost.
+/// Also returns the time until a Proxmox that does not answer counts as lost.
 async fn health(context: &Context, source: &CredentialSource, namespace: &str) -> (ProxmoxHealth, Option<Duration>) {
     if context.permit(source, namespace).is_err() {
         return (ProxmoxHealth::Lost, None);

@@ -26,7 +26,7 @@ use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
 
 const KIND: Kind = Kind::ProxmoxCluster;
-/// For what no watch reports: a Secret that appears, or IPAM's webhook coming round.
+/// For what no watch reports: a Secret that appears, or IPAM's webhook becoming available.
 const RETRY: Duration = Duration::from_secs(10);
 
 pub struct ClusterReconciler {
@@ -131,7 +131,7 @@ impl ClusterReconciler {
             context.audit(&AnyObject::ProxmoxCluster(cluster.clone()), cluster.status.conditions.get(VALIDATED)).await;
         status.conditions.set(verdict.condition(), meta.generation);
         let Some(owner) = owner else {
-            // After a restore, a provisioned cluster is without its owner for a while, and none the worse for it.
+            // After a restore, a provisioned cluster is without its owner for a while, and must stay ready.
             if !status.initialization.is_done() {
                 status.conditions.set(Blocker::NoOwner.condition(READY), meta.generation);
             }
@@ -166,7 +166,7 @@ impl ClusterReconciler {
         for condition in observed.conditions() {
             status.conditions.set(condition, meta.generation);
         }
-        // A moved cluster whose Proxmox is down is still the cluster that it was.
+        // A move loses the status, and the cluster stays provisioned even if its Proxmox is down now.
         if status.conditions.holds(READY) || (was_provisioned && has_endpoint) {
             status.initialization = Initialization::DONE;
         }
@@ -180,7 +180,7 @@ impl ClusterReconciler {
             .map_or(Next::OnChange, Next::After))
     }
 
-    /// Lets go of the cluster, or tells what keeps it. Its pools go with it, as they are its own.
+    /// Removes the finalizer, or tells why not. The garbage collector deletes the pools, which the cluster owns.
     async fn delete(&self, cluster: &ProxmoxCluster) -> Result<Option<Blocker>> {
         let (context, meta) = (&self.context, &cluster.metadata);
         context.forget_audit(KIND, &meta.key());

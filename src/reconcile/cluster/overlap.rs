@@ -1,7 +1,7 @@
 //! The last check before addresses are written into a pool.
 //!
 //! Reviews and audits run side by side, so two clusters can each be found free of the other. Pools are therefore written
-//! one at a time, each judged against all that were written before it.
+//! one at a time, each checked against all that were written before it.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -78,7 +78,7 @@ pub async fn blocker(
     blocker.or_else(|| (!unread.is_empty()).then(|| Blocker::PoolRefused(doubt.into())))
 }
 
-/// With the credentials that were asked for in vain.
+/// Also returns the sources whose credentials were needed but not cached.
 fn find_blocker(
     context: &Context,
     cluster: &Arc<ProxmoxCluster>,

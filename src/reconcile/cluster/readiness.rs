@@ -101,7 +101,7 @@ impl Observed {
         ]
     }
 
-    /// Whether something is amiss whose end may come without news.
+    /// Whether there is a problem whose end no trigger would report.
     pub fn may_change_unseen(&self) -> bool {
         let is_open = |availability: &Availability| {
             matches!(availability, Availability::Pending | Availability::Blocked(Blocker::NoCredentials(_)))

@@ -31,7 +31,7 @@ const KIND: Kind = Kind::ProxmoxMaintenance;
 /// Every machine's change wakes every maintenance, and a plan looks at all machines. So a pass ends with a rest of
 /// at least this, and planning takes at most a tenth of the time.
 const SPACING: Duration = Duration::from_millis(100);
-/// How old a picture of Proxmox a plan may rest on.
+/// The oldest inventory that a migration is planned with.
 const FRESH: Duration = Duration::from_secs(2);
 
 pub struct MaintenanceReconciler {
@@ -105,7 +105,7 @@ impl MaintenanceReconciler {
                 _ => {}
             }
         }
-        // First, so that a restart finds out whose replacements to wait for.
+        // Written before the deletions, so that a new process knows whose replacements to wait for.
         context.write_status(KIND, meta, &object.status, &status).await?;
         let mut is_held_back = false;
         for replacement in replacements {
@@ -116,7 +116,7 @@ impl MaintenanceReconciler {
         Ok(match drained.holds() {
             true => Next::OnChange,
             false if is_held_back => Next::After(FRESH),
-            // One that was begun before a restart ends without a word to us.
+            // Nothing wakes us at the end of a migration that an earlier process began.
             false if is_migrating => Next::After(FRESH),
             false => Next::After(RECENT_TTL),
         })
@@ -160,7 +160,7 @@ impl MaintenanceReconciler {
         self.recent.lock().vms.extend(reads);
     }
 
-    /// Plans, and notes the steps that start now, in one go. None if the object has changed while Proxmox was read.
+    /// Plans, and records what starts now, under one lock. None if the object has changed while Proxmox was read.
     fn plan_and_reserve(&self, object: &ProxmoxMaintenance) -> Option<(DrainPlan, Progress)> {
         let mut recent = self.recent.lock();
         let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());

@@ -10,7 +10,7 @@ use crate::facts::inventory::VmDetails;
 use crate::maintenance::Progress;
 use crate::scheduler::Reservations;
 
-/// How long a note counts: time for a watch to show a deletion, and the pause before another try at a step.
+/// How long an entry is kept: time for a watch to show a deletion, and the pause before another try at a step.
 pub const RECENT_TTL: Duration = Duration::from_secs(30);
 /// Only to bound the memory: a VM that has gone does not come back.
 const VANISHED_TTL: Duration = Duration::from_secs(24 * 3600);

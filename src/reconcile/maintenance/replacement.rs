@@ -22,7 +22,7 @@ pub struct Replacement {
 
 pub enum Deletion {
     Begun,
-    /// The plan rested on an old picture of the control plane.
+    /// The control plane has changed since the plan was made.
     Outdated,
     Refused(String),
 }

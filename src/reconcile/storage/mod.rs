@@ -22,9 +22,9 @@ use crate::proxmox::{Client, Error};
 use crate::sources::{NoAccess, Trigger};
 
 const KIND: Kind = Kind::ProxmoxStorage;
-/// Capacity changes without news. Reading it costs no call, but each change costs a write.
+/// No trigger reports a change of capacity. Reading it costs no call, but each change costs a write.
 const CAPACITY_EVERY: Duration = Duration::from_secs(60);
-/// Volumes come and go without news.
+/// No trigger reports that a volume has gone.
 const IN_USE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct StorageReconciler {
@@ -47,7 +47,7 @@ impl Reconciler for StorageReconciler {
             Trigger::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
                 vec![change.key.clone()]
             }
-            // A duplicate takes over.
+            // Another object for the same storage may have been waiting as a duplicate.
             Trigger::Object(change) if change.kind == KIND && change.after.is_none() => {
                 change.linked(Relation::Region).into_iter().collect()
             }
@@ -185,7 +185,7 @@ impl StorageReconciler {
         })
     }
 
-    /// The receipt is written first, so that a crash cannot lose it, and taken back if Proxmox certainly did nothing.
+    /// The annotation is written first, so that a crash cannot lose it, and taken back if Proxmox certainly did nothing.
     async fn create(&self, storage: &ProxmoxStorage, client: &Client, wanted: &Storage) -> Result<()> {
         let note = async |created_annotation: Option<String>| {
             let meta =
@@ -194,7 +194,7 @@ impl StorageReconciler {
         };
         note(Some(created_annotation(storage))).await?;
         let outcome = client.create_storage(&storage.spec.storage_id, wanted).await;
-        // With a receipt from before, "already defined" may be the late effect of our own earlier call.
+        // If it was annotated before, "already defined" may be the late effect of our own earlier call.
         if !matches!(outcome, Ok(()) | Err(Error::OutcomeUnknown(_))) && !was_created(storage) {
             note(None).await?;
         }

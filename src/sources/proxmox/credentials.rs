@@ -92,7 +92,7 @@ impl CredentialCache {
         Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
     }
 
-    /// The result of the last read. Calling this counts as a use, which keeps the entry from being forgotten.
+    /// The result of the last read. Calling this counts as a use, which keeps the cache from being forgotten.
     pub fn use_resolved(&self) -> Option<Arc<Resolved>> {
         self.used.store(self.created.elapsed().as_secs(), Relaxed);
         self.state.borrow().resolved.clone()
@@ -139,7 +139,7 @@ async fn poll_credentials(source: CredentialSource, state: watch::Sender<Credent
             _ => new,
         });
         state.send_modify(|state| {
-            // Under the lock, so that no review sees the new credentials without a site where the old had one.
+            // Under the lock, so that no review sees the new credentials without an inventory cache where the old had one.
             if old.as_ref().is_some_and(|old| old.cache.get().is_some()) {
                 let _ = proxmoxes.cache_of(&new);
             }

@@ -1,7 +1,7 @@
 //! Credentials and inventories, cached for reviews and reconcilers.
 //!
-//! A [`CredentialSource`] that was asked about has an entry, whose task keeps reading its Secret. Entries with the same URL and
-//! credential share one [`InventoryCache`], which keeps reading Proxmox, and lives as long as they or a reconciler hold it.
+//! A [`CredentialSource`] that was asked about has a credential cache, whose task keeps reading its Secret. Those with
+//! the same URL and token share one [`InventoryCache`], which keeps reading Proxmox while they or a reconciler hold it.
 
 mod cache;
 mod credentials;
@@ -113,9 +113,9 @@ impl Proxmoxes {
         tokio::time::timeout(PATIENCE, read).await.ok()?.ok().map(Arc::new)
     }
 
-    /// For reconcilers. It waits for the first read of a new site, which may have failed: see [`InventoryCache::latest`].
+    /// For reconcilers. It waits for the first read of a new cache, which may fail: see [`InventoryCache::latest`].
     ///
-    /// Ask again in each pass. A site stands for one credential, and a changed Secret makes a new one.
+    /// Ask again in each pass. A cache belongs to one credential, and a changed Secret makes a new one.
     pub async fn cache(&self, source: &CredentialSource) -> Result<Arc<InventoryCache>, NoAccess> {
         let cache = self.cache_of(&*self.resolve(source).await)?;
         cache.first_read().await;
@@ -154,7 +154,7 @@ impl Proxmoxes {
         cache
     }
 
-    /// Drops an entry that has gone unused. Its task stops when the last reference to it is dropped.
+    /// Drops a credential cache that has gone unused. Its task stops when the last reference to it is dropped.
     fn forget_if_idle(&self, source: &CredentialSource) {
         if self.credential_caches.read().get(source).is_some_and(|cache| cache.idle() >= FORGET_AFTER) {
             self.credential_caches.write().remove(source);
@@ -186,7 +186,7 @@ impl Proxmoxes {
         Resolved::new(access, region)
     }
 
-    /// Joins or starts the site of these credentials.
+    /// Joins or starts the inventory cache of these credentials.
     fn cache_of(&self, resolved: &Resolved) -> Result<Arc<InventoryCache>, NoAccess> {
         if let Some(cache) = resolved.cache.get() {
             return Ok(cache.clone());

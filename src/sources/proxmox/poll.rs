@@ -1,4 +1,4 @@
-//! The two loops that read one site: guests and nodes often, and everything now and then.
+//! The two loops that fill one inventory cache: guests and nodes often, and everything now and then.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What a site's callers and its polls share: the last inventory, the last failure, and the reads that are asked for.
+//! What an inventory cache shares with its polls: the last inventory, the last failure, and the requested reads.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! A site against the lab's simulator: who waits, and for how many reads.
+//! An inventory cache against the lab's simulator: who waits, and for how many reads.
 
 use std::sync::Arc;
 
