@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::names::DEFAULT_ZONE;
 use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, set};
 use super::{
-    Conditions, FieldPath, Initialization, Key, LocalRef, Object, SecretRef, TemplateSelector, TemplateSpec, field,
+    Conditions, FieldPath, Initialization, Key, LocalRef, MachineOverrides, Object, SecretRef, TemplateSpec, field,
     given,
 };
 use crate::net::{Family, Pool};
@@ -211,27 +211,6 @@ impl Zone {
     pub fn has_pool(&self) -> bool {
         self.ipv4_config.is_some() || self.ipv6_config.is_some()
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MachineOverrides {
-    /// The node that holds the template.
-    pub source_node: Option<String>,
-    /// The VMID of the template. It replaces the machine's `templateSelector` too.
-    #[serde(rename = "templateID")]
-    pub template_id: Option<i32>,
-    /// Finds the template by its tags. It replaces the machine's `sourceNode` and `templateID` too.
-    pub template_selector: Option<TemplateSelector>,
-    /// The storage for the disks of full clones.
-    pub storage: Option<String>,
-    /// The Proxmox resource pool.
-    pub pool: Option<String>,
-    /// The bridge of the default NIC.
-    pub bridge: Option<String>,
-    /// The VLAN tag of the default NIC.
-    #[schemars(range(min = 1, max = 4094))]
-    pub vlan: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

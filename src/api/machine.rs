@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{TAG, defaults_to, keyed_by, must, require, set};
-use super::{Conditions, Initialization, MachineOverrides, Network, Object, TemplateSpec, given};
+use super::{Conditions, Initialization, Network, Object, TemplateSpec, given};
 
 pub type ProxmoxMachine = Object<MachineSpec, MachineStatus>;
 pub type ProxmoxMachineTemplate = Object<TemplateSpec<MachineSpec>, MachineTemplateStatus>;
@@ -149,6 +149,27 @@ pub struct TemplateSelector {
     /// that have at least these, the one with the fewest others.
     #[schemars(transform = defaults_to("exact"))]
     pub match_policy: MatchPolicy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineOverrides {
+    /// The node that holds the template.
+    pub source_node: Option<String>,
+    /// The VMID of the template. It replaces the machine's `templateSelector` too.
+    #[serde(rename = "templateID")]
+    pub template_id: Option<i32>,
+    /// Finds the template by its tags. It replaces the machine's `sourceNode` and `templateID` too.
+    pub template_selector: Option<TemplateSelector>,
+    /// The storage for the disks of full clones.
+    pub storage: Option<String>,
+    /// The Proxmox resource pool.
+    pub pool: Option<String>,
+    /// The bridge of the default NIC.
+    pub bridge: Option<String>,
+    /// The VLAN tag of the default NIC.
+    #[schemars(range(min = 1, max = 4094))]
+    pub vlan: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -1,6 +1,8 @@
 //! Names that other programs, or stored objects, depend on.
 
 pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
+pub const V1ALPHA1: &str = "v1alpha1";
+pub const V1ALPHA2: &str = "v1alpha2";
 pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
 
 pub const WAIVE: &str = "proxgate.cluster.x-k8s.io/waive";

@@ -6,12 +6,19 @@ use hadris_iso::read::PathSeparator;
 use hadris_iso::write::options::{CreationFeatures, IsoFormatOptions};
 use hadris_iso::write::{InputEntry, InputTree, IsoImageWriter, estimator};
 
-use super::{Error, Files};
+use super::Error;
 
 const SECTOR: usize = 2048;
 /// The ISO is ejected once the node has joined. Without this, cloud-init may take the next boot for that of a new
 /// instance, and drop the address and the host keys. Flatcar's Afterburn fails if the file is absent.
 const VENDOR_DATA: &str = "#cloud-config\nmanual_cache_clean: true\n";
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Files {
+    pub user_data: Vec<u8>,
+    pub meta_data: String,
+    pub network_config: String,
+}
 
 pub(super) fn write(files: Files) -> Result<Vec<u8>, Error> {
     let entries = vec![

@@ -1,11 +1,14 @@
+use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hadris_iso::read::IsoImage;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::nocloud::{files, meta_data};
 use super::*;
+use crate::api::MachineSpec;
 
 const UUID: &str = "12345678-1234-1234-1234-123456789012";
 const CLOUD_CONFIG: &str = "## template: jinja\n#cloud-config\nruncmd: [kubeadm join --token s3cret]\n";

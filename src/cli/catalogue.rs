@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
+use super::process::print;
 use crate::rules::{self, pages};
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct ExplainArgs {
 }
 
 pub fn list(args: &ListArgs) -> Result<()> {
-    super::print(&match args.output {
+    print(&match args.output {
         Output::Text => pages::list(),
         Output::Markdown => pages::reference(),
     })
@@ -33,5 +34,5 @@ pub fn list(args: &ListArgs) -> Result<()> {
 pub fn explain(args: &ExplainArgs) -> Result<()> {
     let name = args.rule.trim_matches(['[', ']']);
     let rule = rules::find(name).ok_or_else(|| anyhow!("there is no rule {name:?}; {}", rules::advice_on(name)))?;
-    super::print(&pages::page(rule, 1))
+    print(&pages::page(rule, 1))
 }

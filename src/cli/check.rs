@@ -1,6 +1,6 @@
-//! `proxgate check`, and the commands that set up an editor or a shell.
+//! `proxgate check`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::policy::PolicyArgs;
+use super::process::{block_on, kubernetes};
 use crate::check::{self, Format, Known, Live, Manifests, Report, files};
 use crate::facts::inventory::Inventory;
 use crate::rules::Policy;
@@ -33,7 +35,7 @@ pub struct Args {
     #[arg(long)]
     live: bool,
     #[command(flatten)]
-    policy: super::PolicyArgs,
+    policy: PolicyArgs,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -54,7 +56,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let report = if args.live {
-        super::block_on(run_live(&args, &policy, &mut known))?
+        block_on(run_live(&args, &policy, &mut known))?
     } else {
         let manifests = load(&args, &policy, check::DEFAULT_NAMESPACE);
         known.apply(&manifests);
@@ -80,7 +82,7 @@ fn load<'a>(args: &'a Args, policy: &'a Policy, default_namespace: &'a str) -> M
 }
 
 async fn run_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Report> {
-    let mut live = Live::new(super::kubernetes().await?, policy.mode);
+    let mut live = Live::new(kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
     let (report, hidden) = live.run(&load(args, policy, &namespace), known).await?;
     if !hidden.is_empty() {
@@ -93,20 +95,4 @@ async fn run_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Rep
 fn read_inventory(path: &str) -> Result<Inventory> {
     let content = files::read(&mut File::open(path)?)?;
     Ok(Inventory::from_json(files::decode(content).map_err(|why| anyhow!(why))?.as_bytes())?)
-}
-
-pub fn completions(shell: clap_complete::Shell) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut <super::Cli as clap::CommandFactory>::command(), "proxgate", &mut script);
-    super::print(&String::from_utf8(script)?)
-}
-
-pub fn write_json_schemas(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    for (name, schema) in check::json_schemas() {
-        let path = folder.join(name);
-        fs::write(&path, format!("{schema:#}\n")).with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("Wrote {}", path.display());
-    }
-    Ok(())
 }

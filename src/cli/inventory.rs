@@ -4,6 +4,7 @@ mod report;
 
 use anyhow::{Context, Result};
 
+use super::process::{kubernetes, print};
 use crate::api::{Key, Kind, ProxmoxRegion, json};
 use crate::facts::Store;
 use crate::proxmox::{Access, Client, survey};
@@ -39,7 +40,7 @@ pub async fn run(args: Args) -> Result<()> {
         Output::Text => report::render(&inventory, access.url(), access.token_id()),
         Output::Json => inventory.to_json() + "\n",
     };
-    super::print(&text)
+    print(&text)
 }
 
 async fn access(args: &Args) -> Result<Access> {
@@ -57,5 +58,5 @@ async fn access(args: &Args) -> Result<Access> {
 }
 
 async fn connect() -> Result<Kube> {
-    Ok(Kube::new(super::kubernetes().await?, SharedStore::new(Store::default())))
+    Ok(Kube::new(kubernetes().await?, SharedStore::new(Store::default())))
 }

@@ -5,17 +5,17 @@ mod certs;
 mod check;
 mod crds;
 mod inventory;
+mod policy;
 mod preflight;
+mod process;
 mod serve;
 
-use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+use self::process::{block_on, print};
 
 /// A Cluster API provider for Proxmox VE that refuses mistakes at `kubectl apply`.
 #[derive(Parser)]
@@ -47,30 +47,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The flags that bear on verdicts.
-#[derive(clap::Args)]
-struct PolicyArgs {
-    /// What proxgate is to the cluster
-    #[arg(long, value_enum, default_value_t)]
-    mode: Mode,
-    /// A YAML file that sets the levels of rules (`rules`) and the allowed sources of credentials (`credentials`)
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The directory on Proxmox nodes below which machines may have snippet storages created
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_STORAGE_ROOT)]
-    storage_root: String,
-}
-
-impl PolicyArgs {
-    fn load(&self) -> Result<Policy> {
-        ensure!(self.storage_root.starts_with('/'), "--storage-root must be an absolute path");
-        let read =
-            |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
-        let config = self.config.as_ref().map(read).transpose()?.unwrap_or_default();
-        Policy::new(self.mode, &self.storage_root, &config).map_err(|why| anyhow!("--config: {why}"))
-    }
-}
-
 #[cfg(test)]
 pub fn definition() -> clap::Command {
     <Cli as clap::CommandFactory>::command()
@@ -92,32 +68,15 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rules(args) => catalogue::list(&args)?,
         Command::Explain(args) => catalogue::explain(&args)?,
         Command::Crds(args) => crds::run(&args)?,
-        Command::Completions { shell } => check::completions(shell)?,
+        Command::Completions { shell } => completions(shell)?,
         Command::Certs(args) => certs::run(args)?,
         Command::Inventory(args) => block_on(inventory::run(args))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// One thread does for watches and reconcilers, which mostly wait. The HTTPS server has threads of its own.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(Box::pin(work));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
-
-/// A client for the cluster of `KUBECONFIG`, or the one that we run in.
-async fn kubernetes() -> Result<kube::Client> {
-    let config = kube::Config::infer().await.context("cannot find a Kubernetes cluster; set KUBECONFIG")?;
-    kube::Client::try_from(config).context("cannot use the Kubernetes configuration")
-}
-
-/// A reader such as `head` may leave early, which is no error.
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to standard output"),
-    }
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "proxgate", &mut script);
+    print(&String::from_utf8(script)?)
 }

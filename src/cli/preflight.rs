@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 
+use super::policy::PolicyArgs;
+use super::process::{kubernetes, print};
 use crate::api::{AnyObject, Key, Kind, ProxmoxCluster};
 use crate::facts::{CredentialSource, Entry, Relation, Store};
 use crate::proxmox::Error;
@@ -51,9 +53,8 @@ impl Page {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let policy =
-        super::PolicyArgs { mode: Mode::Provider, config: args.config, storage_root: args.storage_root }.load()?;
-    let client = super::kubernetes().await?;
+    let policy = PolicyArgs { mode: Mode::Provider, config: args.config, storage_root: args.storage_root }.load()?;
+    let client = kubernetes().await?;
     let kube = Kube::new(client, SharedStore::new(Store::watching(args.namespace.clone())));
     kube.list(Kind::ProxmoxCluster, args.namespace.as_deref().unwrap_or_default(), "", 1)
         .await
@@ -77,7 +78,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         page.lines.push(format!("CAPMOX holds the Lease {lease}. proxgate reconciles nothing until that lapses."));
     }
     page.lines.push(format!("Clusters: {}. Problems: {}.", clusters.len(), page.problems));
-    super::print(&(page.lines.join("\n") + "\n"))?;
+    print(&(page.lines.join("\n") + "\n"))?;
     Ok(ExitCode::from(u8::from(page.problems > 0)))
 }
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::policy::PolicyArgs;
+use super::process::kubernetes;
 use crate::api::{Kind, crds};
 use crate::facts::Store;
 use crate::rules::Mode;
@@ -18,7 +20,7 @@ const LEASE: &str = "proxgate";
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    policy: super::PolicyArgs,
+    policy: PolicyArgs,
     /// Where to serve HTTPS
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":9443")]
     listen: ListenAddress,
@@ -78,7 +80,7 @@ pub async fn run(args: Args) -> Result<()> {
         return server.run(check::router(policy), |_| async {}).await;
     }
 
-    let client = super::kubernetes().await?;
+    let client = kubernetes().await?;
     if let Some((url, ca)) = registration {
         let converted = if mode == Mode::Provider { Kind::SHARED.map(crds::name).into() } else { Vec::new() };
         runtime::register(&client, &url, &ca, admission::webhooks::configurations(mode), &converted).await?;

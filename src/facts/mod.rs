@@ -4,6 +4,7 @@
 //! behind [`Remote`].
 
 mod address_index;
+mod credential_source;
 mod entry;
 mod identity;
 pub mod inventory;
@@ -12,8 +13,9 @@ mod remote;
 mod store;
 
 pub use address_index::AddressIndex;
+pub use credential_source::CredentialSource;
 pub use entry::{Entry, MachineRecord, Relation, Unreadable};
 pub use identity::{ProxmoxIdentity, ProxmoxSet, same_proxmox};
 pub use ownership::{Domain, infrastructure_of};
-pub use remote::{CredentialSource, Credentials, Facts, InventoryState, Remote};
+pub use remote::{Credentials, Facts, InventoryState, Remote};
 pub use store::{Change, Coverage, Store};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::MaintenanceScope;
+use super::scope::MaintenanceScope;
 use crate::api::foreign::{KubeadmControlPlane, Machine, MachineDeployment};
 use crate::api::{Key, Kind, MachineGroup, names};
 use crate::facts::Relation;

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::scope::{self, Resident};
-use super::{DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, MaintenanceScope, PAUSED};
+use super::plan::{ITS_TURN, PAUSED};
+use super::scope::MaintenanceScope;
+use super::{DrainAction, DrainBlocker, DrainPlan, MachineMove, Resident, is_silent};
 use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine, Reason};
 use crate::facts::inventory::{Guest, Inventory};
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, infrastructure_of};
@@ -64,7 +65,7 @@ impl MigrationPlanner<'_> {
         if resident.record.deleting {
             return DrainAction::Underway;
         }
-        if scope::is_silent(Some(self.inventory), &resident.node) {
+        if is_silent(Some(self.inventory), &resident.node) {
             let (problem, remedy) = ("is on a node that is offline".into(), "bring the node back, or use Abandon");
             return DrainAction::Stuck(DrainBlocker { reason: Reason::NodeOffline, problem, remedy });
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::group::{self, GroupMembers};
-use super::{
-    DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, MaintenanceScope, PAUSED, Resident, domains, seen,
-};
+use super::plan::{ITS_TURN, PAUSED};
+use super::scope::{MaintenanceScope, seen};
+use super::{DrainAction, DrainBlocker, DrainPlan, MachineMove, Resident, domains};
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{Key, Kind, MachineGroup, MachineSpec, Meta, ProxmoxMachine, Reason, given, names};
 use crate::facts::inventory::GuestStatus;

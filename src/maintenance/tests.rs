@@ -1,9 +1,16 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{FailureDomain, Kind, ProxmoxCluster, names};
-use crate::facts::inventory::{Device, Disk, Guest, GuestStatus, Hardware, Nic, NodeStatus, fixture};
-use crate::facts::{Coverage, Credentials, Entry, Remote, Store};
+use crate::api::foreign::Machine;
+use crate::api::{FailureDomain, Key, Kind, MachineGroup, MaintenanceSpec, ProxmoxCluster, names};
+use crate::facts::inventory::{
+    Device, Disk, Guest, GuestStatus, Hardware, Inventory, Nic, NodeStatus, VmDetails, fixture,
+};
+use crate::facts::{Coverage, CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
+use crate::scheduler::{Cordon, Waivers};
 
 const REGIONS: [&str; 3] = ["east", "west", "north"];
 

@@ -16,7 +16,6 @@ use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use self::endpoints::Endpoints;
 use super::call::Call;
 use super::wire::{self, Envelope};
 use super::{Access, Error, tls};
@@ -70,6 +69,14 @@ struct Shared {
     /// For each URL: it has answered like Proxmox, so its error texts may be shown to users.
     is_proxmox: Vec<AtomicBool>,
     endpoints: tokio::sync::Mutex<Endpoints>,
+}
+
+/// The node behind each URL, as last asked.
+#[derive(Default)]
+struct Endpoints {
+    /// In the order of the URLs.
+    nodes: Vec<Option<String>>,
+    good_until: Option<Instant>,
 }
 
 impl fmt::Debug for Client {

@@ -24,5 +24,3 @@ pub use logs::{LogFormat, init_logs};
 pub use register::{WebhookUrl, issue_for, register};
 pub use server::Server;
 pub use tls::Certificate;
-
-const CONVERT_PATH: &str = "/convert";

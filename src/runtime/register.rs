@@ -11,7 +11,8 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::{CONVERT_PATH, Issued, issue, with_previous};
+use super::http::CONVERT_PATH;
+use super::{Issued, issue, with_previous};
 
 /// The key never leaves this process's memory, and nothing renews it, so it has to outlast any run.
 const VALID_DAYS: u16 = 3650;

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::edit::{Fields, drop_all, fields_at, items, rename};
 use super::up::NO_REASON;
-use super::{Fields, V1ALPHA1, drop_all, fields_at, items, rename};
+use crate::api::names::V1ALPHA1;
 use crate::api::v1alpha1::*;
 use crate::api::{FIRST_NIC, Kind};
 

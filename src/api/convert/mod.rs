@@ -12,6 +12,7 @@
 //! - the spec is restored without a look at the status.
 
 mod down;
+mod edit;
 mod fields;
 mod remainder;
 mod shape;
@@ -21,13 +22,12 @@ mod up;
 
 use serde_json::Value;
 
+use self::edit::{drop_all, fields_at, items};
 pub use self::fields::v1alpha1_field;
 use self::remainder::Remainder;
 use self::shape::Shape;
 use super::Kind;
-
-pub const V1ALPHA1: &str = "v1alpha1";
-pub const V1ALPHA2: &str = "v1alpha2";
+pub use super::names::{V1ALPHA1, V1ALPHA2};
 
 /// On an object of one version: what its form in the other version had besides.
 const KEPT_FOR_V1ALPHA1: &str = "proxgate.cluster.x-k8s.io/v1alpha1";
@@ -118,26 +118,4 @@ pub fn misfit(kind: Kind, written: Value) -> Option<String> {
     let mut converted = to_v1alpha2(kind, written);
     converted.as_object_mut()?.remove("metadata");
     Some(Shape::of(kind, V1ALPHA2).misfit(&converted)?.trim_start_matches('.').to_owned())
-}
-
-type Fields = serde_json::Map<String, Value>;
-
-/// The object at `pointer`, if there is one.
-fn fields_at<'a>(value: &'a mut Value, pointer: &str) -> Option<&'a mut Fields> {
-    value.pointer_mut(pointer)?.as_object_mut()
-}
-
-/// The objects in the list `key`.
-fn items<'a>(holder: &'a mut Fields, key: &str) -> impl Iterator<Item = &'a mut Fields> + use<'a> {
-    holder.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
-}
-
-fn drop_all(holder: &mut Fields, keys: &[&str]) {
-    holder.retain(|key, _| !keys.contains(&key.as_str()));
-}
-
-fn rename(holder: &mut Fields, from: &str, to: &str) {
-    if let Some(value) = holder.remove(from) {
-        holder.insert(to.to_owned(), value);
-    }
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Fields, fields_at};
+use super::edit::{Fields, fields_at};
 
 /// Fields that say one thing between them, and so are restored together or not at all.
 const PAIRS: [[&str; 2]; 2] = [["target", "allowedNodes"], ["ipv4PoolRef", "ipv6PoolRef"]];

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use super::V1ALPHA1;
+use crate::api::names::V1ALPHA1;
 use crate::api::{Kind, crds};
 
 pub enum Shape {

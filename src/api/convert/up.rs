@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Fields, V1ALPHA2, drop_all, fields_at, items, rename};
+use super::edit::{Fields, drop_all, fields_at, items, rename};
+use crate::api::names::V1ALPHA2;
 use crate::api::{FIRST_NIC, Kind};
 
 /// Stands in for the reason that v1alpha2 requires of a condition.

@@ -1,7 +1,5 @@
 //! When a guest was started. It is the one thing in a row that changes when another VM takes its ID and name.
 
-use super::Inventory;
-
 /// Uptimes are gathered every 10 s, so two estimates of one start differ by about as much.
 const TOLERANCE_SECONDS: i64 = 15;
 
@@ -26,21 +24,8 @@ impl Boot {
     }
 
     /// An uptime that stands still only means that the node has stopped gathering it.
-    fn continues(self, earlier: Boot) -> bool {
+    pub(super) fn continues(self, earlier: Boot) -> bool {
         self.uptime == earlier.uptime || (self.uptime > earlier.uptime && self.at <= earlier.at + TOLERANCE_SECONDS)
-    }
-}
-
-impl Inventory {
-    /// Keeps the time of each start that `earlier` knew of, so that it changes only when a guest starts again.
-    pub fn keep_boot_times(&mut self, earlier: &Inventory) {
-        for (vmid, guest) in &mut self.guests {
-            if let (Some(boot), Some(known)) = (&mut guest.boot, earlier.guests.get(vmid).and_then(|it| it.boot))
-                && boot.continues(known)
-            {
-                boot.at = known.at;
-            }
-        }
     }
 }
 

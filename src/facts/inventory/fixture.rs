@@ -1,5 +1,6 @@
 //! A small Proxmox cluster for unit tests and for the examples on the rules' pages.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::*;

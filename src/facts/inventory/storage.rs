@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Inventory;
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Storage {
@@ -28,17 +26,6 @@ pub struct Storage {
 pub struct Space {
     pub total: u64,
     pub used: u64,
-}
-
-impl Inventory {
-    /// Whether the storage is shared, and active on the node.
-    pub fn shares_on(&self, id: &str, node: &str) -> bool {
-        // Without `Datastore.Audit` no storage is shown as active.
-        let is_active = self.usage.storages.get(id).is_none_or(|nodes| nodes.contains_key(node));
-        self.storages.get(id).is_some_and(|storage| storage.shared && storage.serves(node))
-            && self.is_online(node)
-            && is_active
-    }
 }
 
 impl Storage {

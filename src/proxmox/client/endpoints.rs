@@ -12,13 +12,6 @@ use crate::proxmox::wire::{Envelope, Row};
 const KEPT_COMPLETE: Duration = Duration::from_secs(3600);
 const KEPT_PARTIAL: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
-pub(super) struct Endpoints {
-    /// In the order of the URLs.
-    nodes: Vec<Option<String>>,
-    good_until: Option<Instant>,
-}
-
 impl Client {
     /// The nodes that the URLs lead to. It lacks those that do not answer, and all without `Sys.Audit` on `/`.
     pub async fn endpoint_nodes(&self) -> Vec<String> {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::KIND;
 use super::overlap::{self, PoolLock};
 use super::readiness::Blocker;
 use crate::api::foreign::{IpPool, PoolSpec};
@@ -53,13 +52,13 @@ pub async fn ensure(
             None => {
                 wanted["metadata"]["name"] = key.name.as_str().into();
                 wanted["metadata"]["namespace"] = key.namespace.as_str().into();
-                wanted["metadata"]["ownerReferences"] = json!([cluster.metadata.as_controller(KIND)]);
+                wanted["metadata"]["ownerReferences"] = json!([cluster.metadata.as_controller(Kind::ProxmoxCluster)]);
                 wanted["spec"]["addressReuseGracePeriodSeconds"] = REUSE_GRACE_SECONDS.into();
                 context.kube.create(Kind::InClusterIPPool, wanted).await
             }
             Some(pool) => {
                 // A restore brings pools back without their owner.
-                let owners = pool.metadata.owners_with(&cluster.metadata.as_controller(KIND), true);
+                let owners = pool.metadata.owners_with(&cluster.metadata.as_controller(Kind::ProxmoxCluster), true);
                 wanted["metadata"]["ownerReferences"] = json!(owners);
                 wanted["metadata"]["resourceVersion"] = pool.metadata.resource_version.as_str().into();
                 context.kube.patch(Kind::InClusterIPPool, &key, &wanted).await
@@ -80,7 +79,7 @@ pub async fn ensure(
 
 fn belongs_to_another(pool: &IpPool, cluster: &ProxmoxCluster) -> bool {
     let mut controllers = pool.metadata.owner_references.iter().filter(|owner| owner.controller == Some(true));
-    controllers.any(|owner| !owner.is(KIND) || owner.name != cluster.metadata.name)
+    controllers.any(|owner| !owner.is(Kind::ProxmoxCluster) || owner.name != cluster.metadata.name)
 }
 
 /// The parts of a pool that we keep as the cluster says. As a merge patch, its nulls remove.

@@ -176,7 +176,7 @@ impl MaintenanceReconciler {
                     reservations.migrations.extend(planned.map(|(key, it)| (key.clone(), it.clone())));
                 }
                 DrainAction::Replace(machine, _) => {
-                    drop(recent.deleted.insert(machine.metadata.uid.clone(), Instant::now()))
+                    recent.deleted.insert(machine.metadata.uid.clone(), Instant::now());
                 }
                 _ => {}
             }

@@ -24,9 +24,10 @@ use tracing::{debug, warn};
 
 use super::connections::{Connections, OpenConnection};
 use super::limits::{LimitedRouter, Limits, Rejection};
+use super::metrics;
 use super::tls::Tls;
-use super::{CONVERT_PATH, metrics};
 
+pub(super) const CONVERT_PATH: &str = "/convert";
 const HEADER_BYTES: u32 = 16 << 10;
 const READ_BUFFER_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -1,28 +1,23 @@
 //! One source of credentials, read again for as long as somebody uses it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::rate_limit::RateLimit;
 use super::single_flight::{Reads, change, wait};
 use super::state::RETRY_AFTER;
-use super::{InventoryCache, NoAccess, Proxmoxes};
+use super::{InventoryCache, NoAccess};
 use crate::api::ProxmoxRegion;
-use crate::backoff::jittered;
+use crate::facts::Credentials;
 use crate::facts::inventory::Inventory;
-use crate::facts::{CredentialSource, Credentials};
 use crate::proxmox::Access;
 use crate::runtime::health::essential;
-
-/// A changed Secret is documented to take effect within 30 s. This leaves 10 s to read Proxmox with it.
-const READ_EVERY: Duration = Duration::from_secs(20);
-const JITTER: f64 = 0.1;
 
 pub struct CredentialCache {
     state: watch::Sender<CredentialState>,
@@ -34,9 +29,9 @@ pub struct CredentialCache {
 }
 
 #[derive(Default)]
-struct CredentialState {
-    resolved: Option<Arc<Resolved>>,
-    reads: Reads,
+pub struct CredentialState {
+    pub resolved: Option<Arc<Resolved>>,
+    pub reads: Reads,
     rate_limit: RateLimit,
 }
 
@@ -45,8 +40,8 @@ pub struct Resolved {
     pub access: Result<Access, NoAccess>,
     /// Set when the inventory is first asked for. Until then Proxmox is not dialled.
     pub cache: OnceLock<Arc<InventoryCache>>,
-    digest: Option<[u8; 32]>,
-    region: Option<Arc<ProxmoxRegion>>,
+    pub digest: Option<[u8; 32]>,
+    pub region: Option<Arc<ProxmoxRegion>>,
     at: Instant,
 }
 
@@ -77,18 +72,22 @@ impl Resolved {
         self.at.elapsed() >= RETRY_AFTER && (self.access.is_err() || failing())
     }
 
-    fn inventory(&self) -> Option<Arc<Inventory>> {
+    pub fn inventory(&self) -> Option<Arc<Inventory>> {
         Some(self.cache.get()?.latest().ok()?.inventory)
     }
 }
 
 impl CredentialCache {
-    pub fn start(source: CredentialSource, proxmoxes: Weak<Proxmoxes>, runtime: &Handle) -> Arc<Self> {
+    /// Spawns `poll`, which does the reads and puts their results into the state.
+    pub fn start<F>(runtime: &Handle, poll: impl FnOnce(watch::Sender<CredentialState>) -> F) -> Arc<Self>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         let mut state = CredentialState::default();
         state.reads.want();
         let state = watch::Sender::new(state);
         let mut task = JoinSet::new();
-        task.spawn_on(essential("a poll of credentials", poll_credentials(source, state.clone(), proxmoxes)), runtime);
+        task.spawn_on(essential("a poll of credentials", poll(state.clone())), runtime);
         Arc::new(Self { state, created: Instant::now(), used: AtomicU64::new(0), _task: task })
     }
 
@@ -124,38 +123,5 @@ impl CredentialCache {
     async fn result_of(&self, number: u64) -> Arc<Resolved> {
         wait(&self.state, |state| state.reads.result_of(number)).await;
         self.use_resolved().expect("a read has ended")
-    }
-}
-
-async fn poll_credentials(source: CredentialSource, state: watch::Sender<CredentialState>, proxmoxes: Weak<Proxmoxes>) {
-    while let Some(proxmoxes) = proxmoxes.upgrade() {
-        change(&state, |state| state.reads.begin());
-        let (new, old) = (proxmoxes.read(&source).await, state.borrow().resolved.clone());
-        let new = Arc::new(match &old {
-            // The Secret could not be read just now, so the last credentials stay in use.
-            Some(old) if matches!(new.access, Err(NoAccess::Unknown(_))) && old.is_for(new.region.as_deref()) => {
-                Resolved::new(old.access.clone(), new.region)
-            }
-            _ => new,
-        });
-        state.send_modify(|state| {
-            // Under the lock, so that no review sees the new credentials without an inventory cache where the old had one.
-            if old.as_ref().is_some_and(|old| old.cache.get().is_some()) {
-                let _ = proxmoxes.cache_of(&new);
-            }
-            state.resolved = Some(new.clone());
-            state.reads.end(true);
-        });
-        if old
-            .as_ref()
-            .is_none_or(|old| (old.digest, old.access.as_ref().err()) != (new.digest, new.access.as_ref().err()))
-        {
-            proxmoxes.announce(vec![source.clone()], old.as_ref().and_then(|old| old.inventory()), new.inventory());
-        }
-        drop(old);
-        proxmoxes.forget_if_idle(&source);
-        drop(proxmoxes);
-        let pause = jittered(READ_EVERY, JITTER);
-        let _ = timeout(pause, wait(&state, |state| state.reads.wanted.then_some(true))).await;
     }
 }

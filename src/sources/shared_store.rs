@@ -1,50 +1,13 @@
-//! The store as tasks share it, and the triggers for changes in it and in Proxmox.
+//! The store as tasks share it. Every change to it is announced.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::trigger::{Listeners, Trigger};
 use crate::api::{Key, Kind};
-use crate::facts::inventory::Inventory;
-use crate::facts::{Change, Coverage, CredentialSource, Entry, Store, Unreadable};
-
-pub enum Trigger {
-    Object(Change),
-    /// Some kind was listed in full or found not to be installed, or an object began or ceased to be unreadable.
-    Coverage,
-    /// The credentials behind these sources changed, or whether their Proxmox answers, or what it shows.
-    Proxmox {
-        sources: Vec<CredentialSource>,
-        /// None where there was or is no inventory.
-        before: Option<Arc<Inventory>>,
-        after: Option<Arc<Inventory>>,
-    },
-}
-
-/// Called on the task that made the change, so it must be quick. It may read the store.
-pub type Listener = dyn Fn(&Trigger) + Send + Sync;
-
-/// Cheap to clone.
-#[derive(Clone, Default)]
-pub struct Listeners {
-    listeners: Arc<Mutex<Vec<Weak<Listener>>>>,
-}
-
-impl Listeners {
-    /// Calls the listener for every change, until its `Arc` is dropped.
-    pub fn listen(&self, listener: &Arc<Listener>) {
-        let mut listeners = self.listeners.lock();
-        listeners.retain(|listener| listener.strong_count() > 0);
-        listeners.push(Arc::downgrade(listener));
-    }
-
-    /// Call it with no lock held, since listeners read the store.
-    pub fn announce(&self, trigger: &Trigger) {
-        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener(trigger));
-    }
-}
+use crate::facts::{Change, Coverage, Entry, Store, Unreadable};
 
 /// Cheap to clone.
 #[derive(Clone)]
