@@ -7,7 +7,7 @@ use crate::api::MachineSpec;
 
 /// All that a guest is told about itself.
 #[derive(Clone, Copy, Debug)]
-pub struct Guest<'a> {
+pub struct InstanceData<'a> {
     pub hostname: &'a str,
     /// The VM's SMBIOS uuid. Templates build the kubelet's provider ID from it.
     pub uuid: &'a str,

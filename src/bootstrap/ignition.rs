@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::network::Network;
-use super::{Error, Guest, networkd};
+use super::{Error, InstanceData, networkd};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Version {
@@ -27,7 +27,7 @@ pub(super) fn parse(value: &[u8]) -> Result<(Value, Version), Error> {
     Ok((config, version))
 }
 
-pub(super) fn extend(value: &[u8], guest: &Guest, network: &Network) -> Result<Vec<u8>, Error> {
+pub(super) fn extend(value: &[u8], guest: &InstanceData, network: &Network) -> Result<Vec<u8>, Error> {
     let (mut config, version) = parse(value)?;
     let mut files = vec![
         ("/etc/proxmox-env".to_owned(), environment(guest)?),
@@ -77,7 +77,7 @@ fn add(
 }
 
 /// The variables that Flatcar templates written for CAPMOX read, and three more for where the guest runs.
-fn environment(guest: &Guest) -> Result<String, Error> {
+fn environment(guest: &InstanceData) -> Result<String, Error> {
     let private = |is_ipv4| {
         let own = super::node_addresses(guest.addresses).find(|own| own.address.is_ipv4() == is_ipv4)?;
         Some(format!("{}/{}", own.address, own.prefix))

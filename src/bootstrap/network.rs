@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::{Address, Error, Guest};
+use super::{Address, Error, InstanceData};
 use crate::api;
 use crate::net::route::{self, Prefix, RouteError};
 use crate::net::{Family, Span};
@@ -56,7 +56,7 @@ pub(super) struct RoutingRule {
 }
 
 impl Network {
-    pub fn of(guest: &Guest) -> Result<Network, Error> {
+    pub fn of(guest: &InstanceData) -> Result<Network, Error> {
         let spec = &guest.spec.network;
         let nics = spec.nics();
         let vrfs = spec.vrfs.iter().map(|vrf| Vrf::of(vrf, &nics)).collect::<Result<Vec<_>, _>>()?;
@@ -125,7 +125,7 @@ impl Network {
 }
 
 impl Link {
-    fn of(guest: &Guest, nic: &api::Nic, position: usize, vrf: Option<&Vrf>) -> Result<Link, Error> {
+    fn of(guest: &InstanceData, nic: &api::Nic, position: usize, vrf: Option<&Vrf>) -> Result<Link, Error> {
         let mac = guest.macs.get(&nic.name).filter(|mac| is_mac(mac)).ok_or_else(|| Error::NoMac(nic.name.clone()))?;
         let servers = if nic.dns_servers.is_empty() { guest.dns_servers } else { &nic.dns_servers };
         let server = |text: &String| {

@@ -4,15 +4,15 @@ use serde_json::json;
 
 use super::image::{self, Files};
 use super::network::Network;
-use super::{Data, Error, Flavor, Guest, ignition, netplan, node_addresses, yaml};
+use super::{Data, Error, Flavor, InstanceData, ignition, netplan, node_addresses, yaml};
 use crate::api::names::DEFAULT_ZONE;
 
 /// The NoCloud ISO. It records the time, so equal input gives different bytes.
-pub fn iso(guest: &Guest, data: &Data) -> Result<Vec<u8>, Error> {
+pub fn iso(guest: &InstanceData, data: &Data) -> Result<Vec<u8>, Error> {
     image::write(files(guest, data)?)
 }
 
-pub(super) fn files(guest: &Guest, data: &Data) -> Result<Files, Error> {
+pub(super) fn files(guest: &InstanceData, data: &Data) -> Result<Files, Error> {
     let network = Network::of(guest)?;
     let (user_data, network_config) = match data.flavor() {
         Flavor::CloudInit => (data.bytes().to_vec(), json!({"network": netplan::config(&network)})),
@@ -23,7 +23,7 @@ pub(super) fn files(guest: &Guest, data: &Data) -> Result<Files, Error> {
     Ok(Files { user_data, meta_data: meta_data(guest, data.flavor()), network_config: yaml::write(&network_config) })
 }
 
-pub(super) fn meta_data(guest: &Guest, flavor: Flavor) -> String {
+pub(super) fn meta_data(guest: &InstanceData, flavor: Flavor) -> String {
     let asked = guest.spec.metadata_settings.as_ref().is_some_and(|settings| settings.provider_id_injection);
     // Nothing else in the guest tells an ID that holds no uuid, and Talos has no templates to build one with.
     let needed = !guest.provider_id.ends_with(guest.uuid) || flavor == Flavor::Talos;

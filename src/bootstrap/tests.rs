@@ -76,8 +76,8 @@ impl Fixture {
         Fixture::new(network, &addresses)
     }
 
-    fn guest(&self) -> Guest<'_> {
-        Guest {
+    fn guest(&self) -> InstanceData<'_> {
+        InstanceData {
             hostname: "worker-0",
             uuid: UUID,
             provider_id: "proxmox://12345678-1234-1234-1234-123456789012",
@@ -161,7 +161,8 @@ fn meta_data_tells_the_guest_who_and_where_it_is() {
     assert_eq!(read(&meta_data(&fixture.guest(), Flavor::CloudInit)), wanted);
 
     let (region, zone, kubernetes_version) = (Some("east"), Some("010"), Some("v1.34.0"));
-    let placed = Guest { provider_id: "proxmox://east/104", region, zone, kubernetes_version, ..fixture.guest() };
+    let placed =
+        InstanceData { provider_id: "proxmox://east/104", region, zone, kubernetes_version, ..fixture.guest() };
     let more =
         json!({"provider-id": "proxmox://east/104", "region": "east", "zone": "010", "kubernetes-version": "v1.34.0"});
     json_patch::merge(&mut wanted, &more);
@@ -309,7 +310,7 @@ fn text_that_could_become_syntax_is_refused_by_name() {
     assert!(vrf("blue", "net1").contains("lists a NIC that the machine lacks"));
 
     let fixture = Fixture::plain();
-    let guest = Guest { zone: Some("$(reboot)"), ..fixture.guest() };
+    let guest = InstanceData { zone: Some("$(reboot)"), ..fixture.guest() };
     let refused = files(&guest, &data(r#"{"ignition": {"version": "3.0.0"}}"#, Some("ignition"))).unwrap_err();
     assert!(refused.to_string().contains("COREOS_CUSTOM_ZONE"), "{refused}");
 }

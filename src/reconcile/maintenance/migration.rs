@@ -21,7 +21,7 @@ const LONGEST: Duration = Duration::from_secs(12 * 3600);
 const HA_PATIENCE: Duration = Duration::from_secs(120);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-pub enum Outcome {
+pub enum MigrationResult {
     Left,
     /// The VM with this token is gone.
     Vanished(String),
@@ -32,7 +32,7 @@ pub async fn migrate(
     spec: &MaintenanceSpec,
     resident: &Resident,
     targets: &[String],
-) -> Result<Outcome> {
+) -> Result<MigrationResult> {
     let mark = Mark::of(&resident.record.object()).context("its VM has not been adopted yet")?;
     let cache = cache_for(context, &spec.region, resident, mark.vmid).await?;
     let outcome = move_off(&cache, spec, &mark, &resident.node, targets).await;
@@ -59,8 +59,8 @@ async fn move_off(
     mark: &Mark,
     node: &str,
     targets: &[String],
-) -> Result<Outcome> {
-    let (client, vanished) = (cache.client(), || Outcome::Vanished(mark.token.clone()));
+) -> Result<MigrationResult> {
+    let (client, vanished) = (cache.client(), || MigrationResult::Vanished(mark.token.clone()));
     let Some(vm) = vm::find(cache, mark, Some(node)).await? else {
         if vm::is_unmarked(cache, mark).await? {
             bail!("VM {} has lost its ownership mark or its SMBIOS uuid, so migrate it yourself", mark.vmid);
@@ -70,7 +70,7 @@ async fn move_off(
     if !spec.covers(&vm.node) {
         // The machine's status is behind, and until it catches up the plan will send us here again.
         tokio::time::sleep(LOOK_AGAIN).await;
-        return Ok(Outcome::Left);
+        return Ok(MigrationResult::Left);
     }
     let check = client.check_migration(vm.address()).await?;
     if !check.blockers.is_empty() {
@@ -90,7 +90,7 @@ async fn move_off(
     loop {
         let Some(now) = vm::find(cache, mark, None).await? else { return Ok(vanished()) };
         if now.node != vm.node {
-            return Ok(Outcome::Left);
+            return Ok(MigrationResult::Left);
         }
         let patience = if now.lock() == Some("migrate") { LONGEST } else { HA_PATIENCE };
         if task.kind != "hamigrate" || began.elapsed() > patience {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use self::conditions::DRAINED;
-use self::migration::Outcome;
+use self::migration::MigrationResult;
 use self::recent::{RECENT_TTL, RecentActivity};
 use self::replacement::{Deletion, Replacement};
 use super::{Context, Next, Reconciler};
@@ -206,8 +206,12 @@ impl MaintenanceReconciler {
             let (key, mut recent) = (&resident.record.key, recent.lock());
             context.reservations.lock().migrations.remove(key);
             match outcome {
-                Ok(Outcome::Left) => tracing::info!(machine = %key, node = resident.node, "its VM has left the node"),
-                Ok(Outcome::Vanished(token)) => drop(recent.vanished.insert((key.clone(), token), Instant::now())),
+                Ok(MigrationResult::Left) => {
+                    tracing::info!(machine = %key, node = resident.node, "its VM has left the node")
+                }
+                Ok(MigrationResult::Vanished(token)) => {
+                    recent.vanished.insert((key.clone(), token), Instant::now());
+                }
                 Err(error) => drop(recent.failed.insert(key.clone(), (Instant::now(), error.to_string()))),
             }
             context.wake(KIND, &object.metadata.key());

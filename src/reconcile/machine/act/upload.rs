@@ -68,7 +68,7 @@ pub async fn upload(
         return Ok(());
     }
     let data = bootstrap_data(context, scope, known).await?;
-    let guest = bootstrap::Guest {
+    let guest = bootstrap::InstanceData {
         hostname: &machine.metadata.name,
         uuid: &vm.config.uuid().unwrap_or_default(),
         provider_id: given(&machine.spec.provider_id).unwrap_or_default(),
