@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::call::Call;
 use super::wire::Row;
-use super::{Client, Error, Vm};
+use super::{Client, Error};
 
 /// Between the API server's clock and a Proxmox node's.
 const CLOCK_SKEW_SECONDS: i64 = 300;
@@ -130,8 +130,8 @@ impl Client {
     }
 
     /// The last few destroy tasks of this token's user for a VM, the newest first.
-    pub async fn destroy_tasks(&self, vm: Vm<'_>) -> Result<Vec<Upid>, Error> {
-        let call = (Call::get("tasks", &["nodes", vm.node, "tasks"]).with("vmid", &vm.id.to_string()))
+    pub async fn destroy_tasks(&self, node: &str, vmid: u32) -> Result<Vec<Upid>, Error> {
+        let call = (Call::get("tasks", &["nodes", node, "tasks"]).with("vmid", &vmid.to_string()))
             .with("typefilter", "qmdestroy")
             .with("source", "all")
             .with("limit", "5");

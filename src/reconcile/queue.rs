@@ -5,32 +5,17 @@
 //! slow Proxmox would hold up the machines of all others. Here such a pass gives up its slot.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::panic::AssertUnwindSafe;
-use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
-use tracing::{Instrument, debug, info_span, warn};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 
-use super::{Context, Reconciler, pause, unreadable};
 use crate::api::Key;
 use crate::backoff::Backoff;
-use crate::runtime::metrics;
-use crate::sources::KubeError;
 
-/// Passes that may be starting at once. It keeps thousands from piling up behind the API server.
-const SLOTS: usize = 16;
-/// A pass that takes longer is waiting for Proxmox, and must not hold up those for another one.
-const SLOT_TIME: Duration = Duration::from_millis(100);
-const MAX_PASSES: usize = 2048;
+const IDLE_CAPACITY: usize = 16;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-/// Makes up for a missed wake-up. It also keeps the inventories that stored objects need from being dropped as unused.
-const RESYNC: Duration = Duration::from_secs(600);
 
 /// When the next pass is due, unless something wakes the object before.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,8 +57,8 @@ impl QueueState {
         }
         let Some(key) = self.ready.pop_front() else {
             // Gives back the memory of a burst.
-            self.ready.shrink_to(SLOTS);
-            self.woken.shrink_to(SLOTS);
+            self.ready.shrink_to(IDLE_CAPACITY);
+            self.woken.shrink_to(IDLE_CAPACITY);
             return None;
         };
         self.cancel_timer(&key);
@@ -115,85 +100,26 @@ impl Queue {
         self.state.lock().wake(key);
         self.changed.notify_one();
     }
-}
 
-/// Runs a reconciler's passes for ever.
-pub async fn work(context: Arc<Context>, reconciler: Arc<dyn Reconciler>) {
-    let kind = reconciler.kind();
-    let queue = context.queue(kind);
-    let slots = Arc::new(Semaphore::new(SLOTS));
-    let mut passes = JoinSet::new();
-    let mut resync = Instant::now();
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        while passes.try_join_next().is_some() {}
-        if passes.len() >= MAX_PASSES {
-            passes.join_next().await;
-        }
-        let now = Instant::now();
-        if now >= resync {
-            context.kube.store.read().all_keys(kind).for_each(|key| queue.wake(key));
-            resync = now + RESYNC;
-        }
-        let (next, timer) = {
-            let mut state = queue.state.lock();
-            (state.start_next(now), state.timers.first().map(|(due, _)| *due))
-        };
-        match next {
-            Some(key) => drop(passes.spawn(pass(context.clone(), reconciler.clone(), key, slot))),
-            None => tokio::select! {
-                () = queue.changed.notified() => {}
-                () = sleep_until(timer.map_or(resync, |due| due.min(resync))) => {}
-            },
-        }
+    /// Takes a key that is due. It is not given out again before [`Queue::finish`].
+    pub fn start_next(&self, now: Instant) -> Option<Key> {
+        self.state.lock().start_next(now)
     }
-}
 
-async fn pass(context: Arc<Context>, reconciler: Arc<dyn Reconciler>, key: Key, slot: OwnedSemaphorePermit) {
-    let (kind, start) = (reconciler.kind(), Instant::now());
-    let outcome = {
-        let span = info_span!("reconcile", %kind, %key);
-        let work = AssertUnwindSafe(reconcile(&context, &*reconciler, &key));
-        let mut work = pin!(work.catch_unwind().instrument(span));
-        let quick = timeout(SLOT_TIME, &mut work).await;
-        drop(slot);
-        match quick {
-            Ok(outcome) => outcome,
-            Err(_) => work.await,
-        }
-    };
-    let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the pass panicked")));
-    metrics::reconcile(kind.name(), if outcome.is_ok() { "ok" } else { "error" }, start.elapsed());
-    if let Err(error) = &outcome {
-        let is_race =
-            error.downcast_ref::<KubeError>().is_some_and(|error| error.is_conflict() || error.is_not_found());
-        let error = format!("{error:#}");
-        if is_race {
-            debug!(%kind, %key, error, "the object changed meanwhile")
-        } else {
-            warn!(%kind, %key, error, "will try again")
-        }
+    /// `next` is none after a failure.
+    pub fn finish(&self, key: Key, next: Option<Next>) {
+        self.state.lock().finish(key, next, Instant::now());
+        self.changed.notify_one();
     }
-    let queue = context.queue(kind);
-    queue.state.lock().finish(key, outcome.ok(), Instant::now());
-    queue.changed.notify_one();
-}
 
-async fn reconcile(context: &Context, reconciler: &dyn Reconciler, key: &Key) -> anyhow::Result<Next> {
-    let (entry, undecoded) = {
-        let store = context.kube.store.read();
-        (store.entry(reconciler.kind(), key).cloned(), store.unreadable(reconciler.kind(), key).cloned())
-    };
-    if let Some(object) = undecoded.filter(|object| context.is_mine(&object.meta)) {
-        unreadable::report(context, &object).await;
-        return Ok(Next::OnChange);
+    /// Returns when a key may be due, and at `latest` otherwise.
+    pub async fn wait_until(&self, latest: Instant) {
+        let until = self.state.lock().timers.first().map_or(latest, |(due, _)| latest.min(*due));
+        tokio::select! {
+            () = self.changed.notified() => {}
+            () = sleep_until(until) => {}
+        }
     }
-    let object = entry.map(|entry| entry.object()).filter(|object| context.is_mine(object.meta()));
-    if let Some(object) = &object
-        && !pause::may_reconcile(context, object).await?
-    {
-        return Ok(Next::OnChange);
-    }
-    reconciler.reconcile(key, object).await
 }
 
 #[cfg(test)]
@@ -211,7 +137,7 @@ mod tests {
         state.finish(key.clone(), Some(Next::OnChange), now);
         assert_eq!(state.start_next(now), Some(key.clone()));
         state.finish(key, Some(Next::OnChange), now);
-        assert_eq!(state.start_next(now + RESYNC), None);
+        assert_eq!(state.start_next(now + Duration::from_secs(600)), None);
     }
 
     #[test]

@@ -95,7 +95,7 @@ pub async fn left_volumes(cache: &InventoryCache, vm: Vm<'_>, since: i64) -> Res
         return Ok(Vec::new());
     }
     let search = async {
-        let mut tasks = cache.client().destroy_tasks(vm).await?;
+        let mut tasks = cache.client().destroy_tasks(vm.node, vm.id).await?;
         tasks.retain(|task| task.began_since(since));
         in_logs(cache, &tasks).await
     };
