@@ -47,7 +47,7 @@ pub fn schema(kind: Kind, version: &str) -> Option<Value> {
             "A VM left on hardware that does not answer, written by the provider. It keeps the VM's addresses claimed, \
              and has the VM destroyed if the hardware returns. Deleting it frees the addresses.",
         ),
-        _ => return None,
+        foreign_kind!() => return None,
     };
     match version {
         "v1alpha2" => Some(stored),
@@ -141,7 +141,8 @@ fn short_name(kind: Kind) -> &'static str {
         Kind::ProxmoxRegion => "moxr",
         Kind::ProxmoxStorage => "moxs",
         Kind::ProxmoxMaintenance => "moxmt",
-        _ => "moxa",
+        Kind::ProxmoxAbandonedVM => "moxa",
+        foreign_kind!() => unreachable!("{kind} has no CRD of ours"),
     }
 }
 
@@ -192,7 +193,7 @@ fn columns(kind: Kind, version: &str) -> Vec<Value> {
                 condition("Reason", "Destroyed", "reason"),
             ]
         }
-        _ => Vec::new(),
+        Kind::ProxmoxClusterTemplate | Kind::ProxmoxMachineTemplate | foreign_kind!() => Vec::new(),
     };
     columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
     columns

@@ -63,6 +63,24 @@ kinds! {
     Secret: "", "secrets", &["v1"], true;
 }
 
+/// A pattern for the kinds of other projects. Used in place of `_`, it leaves a match incomplete when we add a kind.
+macro_rules! foreign_kind {
+    () => {
+        Kind::Cluster
+            | Kind::Machine
+            | Kind::MachineDeployment
+            | Kind::KubeadmControlPlane
+            | Kind::KubeadmConfigTemplate
+            | Kind::InClusterIPPool
+            | Kind::GlobalInClusterIPPool
+            | Kind::IPAddressClaim
+            | Kind::IPAddress
+            | Kind::Namespace
+            | Kind::Secret
+    };
+}
+pub(crate) use foreign_kind;
+
 impl Kind {
     /// The kinds that CAPMOX has too.
     pub const SHARED: [Kind; 4] =

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::schema::{self, keyed_by, must};
-use super::{Kind, LocalRef, PoolRef};
+use super::{Kind, LocalRef, PoolRef, foreign_kind};
 
 /// Fields that only v1alpha2 has, by the object that holds them.
 pub const NEW_IN_CLUSTER: &[&str] = &["zoneConfig", "region", "providerIDFormat"];
@@ -113,12 +113,22 @@ pub fn schema(kind: Kind, mut root: Value) -> Value {
     let spec = if kind.is_template() { field(&mut root, "spec.template.spec") } else { field(&mut root, "spec") };
     match kind {
         Kind::ProxmoxCluster | Kind::ProxmoxClusterTemplate => cluster(spec),
-        _ => machine(spec),
+        Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate => machine(spec),
+        Kind::ProxmoxRegion
+        | Kind::ProxmoxStorage
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | foreign_kind!() => {}
     }
     match kind {
         Kind::ProxmoxCluster => cluster_status(field(&mut root, "status")),
         Kind::ProxmoxMachine => machine_status(field(&mut root, "status")),
-        _ => drop_fields(&mut root, &["status"]),
+        Kind::ProxmoxClusterTemplate | Kind::ProxmoxMachineTemplate => drop_fields(&mut root, &["status"]),
+        Kind::ProxmoxRegion
+        | Kind::ProxmoxStorage
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | foreign_kind!() => {}
     }
     root
 }

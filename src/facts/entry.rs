@@ -132,10 +132,10 @@ impl Entry {
             root.retain(|key, _| ["metadata", "spec", "status"].contains(&key.as_str()));
         }
         let text = object.to_string();
-        Ok(match kind {
-            Kind::ProxmoxMachine => Entry::Machine(Arc::new(MachineRecord::new(json::parse(&text)?, text))),
-            _ => Entry::Whole(AnyObject::parse(kind, &text)?),
-        })
+        if kind == Kind::ProxmoxMachine {
+            return Ok(Entry::Machine(Arc::new(MachineRecord::new(json::parse(&text)?, text))));
+        }
+        AnyObject::parse(kind, &text).map(Entry::Whole)
     }
 
     /// Reads an object from the API server, whose metadata can be read even if the rest cannot.
@@ -243,7 +243,10 @@ impl Entry {
                 cluster = None;
                 vec![pool(&it.spec.pool_ref)]
             }
-            _ => Vec::new(),
+            AnyObject::ProxmoxClusterTemplate(_)
+            | AnyObject::ProxmoxMachine(_)
+            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::Namespace(_) => Vec::new(),
         };
         links.push(sibling(Relation::Cluster, cluster));
         if let AnyObject::Cluster(it) = object {
@@ -254,15 +257,28 @@ impl Entry {
 
     /// The addresses that it may hand out, or answers on.
     pub fn address_spans(&self) -> Vec<Span> {
-        match self {
-            Entry::Whole(AnyObject::ProxmoxCluster(cluster)) => {
+        let Entry::Whole(object) = self else { return Vec::new() };
+        match object {
+            AnyObject::ProxmoxCluster(cluster) => {
                 let pools = cluster.spec.pools().flat_map(|pool| pool.read().allocatable.spans().collect::<Vec<_>>());
                 pools.chain(cluster.spec.control_plane_endpoint.address().map(Span::single)).collect()
             }
-            Entry::Whole(AnyObject::InClusterIPPool(pool)) => {
-                pool.allocatable().map(|set| set.spans().collect()).unwrap_or_default()
-            }
-            _ => Vec::new(),
+            AnyObject::InClusterIPPool(pool) => pool.allocatable().map(|set| set.spans().collect()).unwrap_or_default(),
+            AnyObject::ProxmoxClusterTemplate(_)
+            | AnyObject::ProxmoxMachine(_)
+            | AnyObject::ProxmoxMachineTemplate(_)
+            | AnyObject::ProxmoxRegion(_)
+            | AnyObject::ProxmoxStorage(_)
+            | AnyObject::ProxmoxMaintenance(_)
+            | AnyObject::ProxmoxAbandonedVM(_)
+            | AnyObject::Cluster(_)
+            | AnyObject::Machine(_)
+            | AnyObject::MachineDeployment(_)
+            | AnyObject::KubeadmControlPlane(_)
+            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::IPAddressClaim(_)
+            | AnyObject::IPAddress(_)
+            | AnyObject::Namespace(_) => Vec::new(),
         }
     }
 }

@@ -63,12 +63,16 @@ impl GroupMembers {
         let own = all.filter(|machine| owner(machine) == Some((&id.kind, &id.name))).cloned();
         let (leaving, members): (Vec<_>, Vec<_>) = own.partition(|machine| scope.is_leaving(machine));
 
-        let watched = [Kind::MachineDeployment, Kind::KubeadmControlPlane].into_iter().find(|it| it.name() == id.kind);
-        let declared = match watched {
-            Some(kind) if store.is_absent(kind, &key) => Some(0),
-            Some(Kind::MachineDeployment) => store.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas),
-            Some(_) => store.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
-            None => store.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0),
+        let unless_absent = |kind, replicas| if store.is_absent(kind, &key) { Some(0) } else { replicas };
+        let declared = if id.kind == Kind::MachineDeployment.name() {
+            unless_absent(Kind::MachineDeployment, store.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas))
+        } else if id.kind == Kind::KubeadmControlPlane.name() {
+            unless_absent(
+                Kind::KubeadmControlPlane,
+                store.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
+            )
+        } else {
+            store.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0)
         };
         let present = i64::try_from(members.len() + leaving.len()).unwrap_or(i64::MAX);
         id.replicas = declared.unwrap_or(if id.replicas > 0 { id.replicas } else { present });

@@ -16,7 +16,7 @@ use super::context::paused;
 use super::{Context, Next, Reconciler};
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim};
 use crate::api::names::{self, ADDRESS_FINALIZER};
-use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, Reason, json};
+use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, Reason, foreign_kind, json};
 use crate::facts::{Entry, Relation, Store};
 use crate::sources::Trigger;
 
@@ -46,7 +46,13 @@ impl Reconciler for ClaimReconciler {
                 keys
             }
             Kind::ProxmoxAbandonedVM => store.all().filter_map(waiting).collect(),
-            _ => Vec::new(),
+            Kind::ProxmoxCluster
+            | Kind::ProxmoxClusterTemplate
+            | Kind::ProxmoxMachineTemplate
+            | Kind::ProxmoxRegion
+            | Kind::ProxmoxStorage
+            | Kind::ProxmoxMaintenance
+            | foreign_kind!() => Vec::new(),
         }
     }
 
@@ -99,9 +105,10 @@ impl ClaimReconciler {
             return Ok(context.set_finalizer(Kind::IPAddressClaim, claim, ADDRESS_FINALIZER, false).await?);
         };
         if !user.is_deleting() && self.reported.lock().insert((claim.key(), kind)) {
-            let remedy = match kind {
-                Kind::ProxmoxMachine => "It goes when the Machine is deleted.".to_owned(),
-                _ => format!("If the VM is gone for good, run `kubectl delete proxmoxabandonedvm {}`.", user.name),
+            let remedy = if kind == Kind::ProxmoxAbandonedVM {
+                format!("If the VM is gone for good, run `kubectl delete proxmoxabandonedvm {}`.", user.name)
+            } else {
+                "It goes when the Machine is deleted.".to_owned()
             };
             let message =
                 format!("The IPAddressClaim {} was deleted, but is kept while its VM may exist. {remedy}", claim.key());

@@ -6,7 +6,7 @@ use super::edit::{Fields, drop_all, fields_at, items, rename};
 use super::up::NO_REASON;
 use crate::api::names::V1ALPHA1;
 use crate::api::v1alpha1::*;
-use crate::api::{FIRST_NIC, Kind};
+use crate::api::{FIRST_NIC, Kind, foreign_kind};
 
 pub fn object(kind: Kind, mut object: Value) -> Value {
     if let Some(root) = object.as_object_mut() {
@@ -19,7 +19,12 @@ pub fn object(kind: Kind, mut object: Value) -> Value {
         match kind {
             Kind::ProxmoxCluster => drop_all(spec, NEW_IN_CLUSTER),
             Kind::ProxmoxClusterTemplate => cluster_template(spec),
-            _ => machine(spec),
+            Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate => machine(spec),
+            Kind::ProxmoxRegion
+            | Kind::ProxmoxStorage
+            | Kind::ProxmoxMaintenance
+            | Kind::ProxmoxAbandonedVM
+            | foreign_kind!() => {}
         }
     }
     if let Some(fields) = fields_at(&mut object, "/status") {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::edit::{Fields, drop_all, fields_at, items, rename};
 use crate::api::names::V1ALPHA2;
-use crate::api::{FIRST_NIC, Kind};
+use crate::api::{FIRST_NIC, Kind, foreign_kind};
 
 /// Stands in for the reason that v1alpha2 requires of a condition.
 pub const NO_REASON: &str = "NoReasonReported";
@@ -18,7 +18,12 @@ pub fn object(kind: Kind, mut object: Value) -> Value {
     if let Some(spec) = fields_at(&mut object, kind.spec_pointer()) {
         match kind {
             Kind::ProxmoxCluster | Kind::ProxmoxClusterTemplate => cluster(spec),
-            _ => machine(spec),
+            Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate => machine(spec),
+            Kind::ProxmoxRegion
+            | Kind::ProxmoxStorage
+            | Kind::ProxmoxMaintenance
+            | Kind::ProxmoxAbandonedVM
+            | foreign_kind!() => {}
         }
     }
     if let Some(fields) = fields_at(&mut object, "/status") {

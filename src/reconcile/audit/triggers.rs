@@ -3,22 +3,31 @@
 use std::collections::BTreeSet;
 
 use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
-use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate};
+use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate, foreign_kind};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Change, CredentialSource, Entry, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
 
 /// The objects of a kind to audit again. Machines that have a VM are left out: no fact outside them bears on them.
 pub fn woken_by(kind: Kind, trigger: &Trigger, store: &Store) -> Vec<Key> {
-    let keys = match (kind, trigger) {
-        (Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate, _) => machines_after(kind, trigger, store),
-        (_, Trigger::Proxmox { before: Some(before), after: Some(after), .. }) if same_hypervisors(before, after) => {
-            BTreeSet::new()
-        }
-        (Kind::ProxmoxCluster, Trigger::Object(change)) => clusters_after(change, store),
-        (Kind::ProxmoxCluster, Trigger::Proxmox { sources, .. }) => clusters_using(sources, store),
-        (Kind::ProxmoxClusterTemplate, _) => cluster_templates_after(trigger, store),
-        _ => BTreeSet::new(),
+    let concerns_clusters = || match trigger {
+        Trigger::Proxmox { before: Some(before), after: Some(after), .. } => !same_hypervisors(before, after),
+        Trigger::Proxmox { .. } | Trigger::Object(_) | Trigger::Coverage => true,
+    };
+    let keys = match kind {
+        Kind::ProxmoxMachine | Kind::ProxmoxMachineTemplate => machines_after(kind, trigger, store),
+        Kind::ProxmoxCluster | Kind::ProxmoxClusterTemplate if !concerns_clusters() => BTreeSet::new(),
+        Kind::ProxmoxCluster => match trigger {
+            Trigger::Object(change) => clusters_after(change, store),
+            Trigger::Proxmox { sources, .. } => clusters_using(sources, store),
+            Trigger::Coverage => BTreeSet::new(),
+        },
+        Kind::ProxmoxClusterTemplate => cluster_templates_after(trigger, store),
+        Kind::ProxmoxRegion
+        | Kind::ProxmoxStorage
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | foreign_kind!() => BTreeSet::new(),
     };
     keys.into_iter().collect()
 }
@@ -54,20 +63,27 @@ fn same_hypervisors<'a>(before: &'a Inventory, after: &'a Inventory) -> bool {
 }
 
 fn is_relevant(change: &Change) -> bool {
-    let kinds = [
-        Kind::ProxmoxCluster,
-        Kind::ProxmoxClusterTemplate,
-        Kind::ProxmoxMachineTemplate,
-        Kind::ProxmoxRegion,
-        Kind::ProxmoxStorage,
-        Kind::Cluster,
-        Kind::MachineDeployment,
-        Kind::KubeadmControlPlane,
-        Kind::InClusterIPPool,
-        Kind::GlobalInClusterIPPool,
-        Kind::Namespace,
-    ];
-    kinds.contains(&change.kind) && change.is_edit()
+    match change.kind {
+        Kind::ProxmoxCluster
+        | Kind::ProxmoxClusterTemplate
+        | Kind::ProxmoxMachineTemplate
+        | Kind::ProxmoxRegion
+        | Kind::ProxmoxStorage
+        | Kind::Cluster
+        | Kind::MachineDeployment
+        | Kind::KubeadmControlPlane
+        | Kind::InClusterIPPool
+        | Kind::GlobalInClusterIPPool
+        | Kind::Namespace => change.is_edit(),
+        Kind::ProxmoxMachine
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | Kind::Machine
+        | Kind::KubeadmConfigTemplate
+        | Kind::IPAddressClaim
+        | Kind::IPAddress
+        | Kind::Secret => false,
+    }
 }
 
 fn clusters_in(namespace: &str, store: &Store) -> BTreeSet<Key> {
@@ -91,7 +107,16 @@ fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
         Kind::ProxmoxRegion => clusters_using(&[CredentialSource::Region(change.key.name.clone())], store),
         Kind::ProxmoxClusterTemplate => clusters_in(&change.key.namespace, store),
         Kind::Namespace => clusters_in(&change.key.name, store),
-        _ => BTreeSet::new(),
+        Kind::ProxmoxMachine
+        | Kind::ProxmoxMachineTemplate
+        | Kind::ProxmoxStorage
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | Kind::Machine
+        | Kind::KubeadmConfigTemplate
+        | Kind::IPAddressClaim
+        | Kind::IPAddress
+        | Kind::Secret => BTreeSet::new(),
     }
 }
 
@@ -163,7 +188,18 @@ fn machines_after(kind: Kind, trigger: &Trigger, store: &Store) -> BTreeSet<Key>
             owners => owners.iter().filter_map(owner).flat_map(of_cluster).collect(),
         },
         Kind::Namespace => clusters_in(&change.key.name, store).iter().filter_map(owner).flat_map(of_cluster).collect(),
-        _ => BTreeSet::new(),
+        Kind::ProxmoxClusterTemplate
+        | Kind::ProxmoxMachine
+        | Kind::ProxmoxMachineTemplate
+        | Kind::ProxmoxMaintenance
+        | Kind::ProxmoxAbandonedVM
+        | Kind::Machine
+        | Kind::MachineDeployment
+        | Kind::KubeadmControlPlane
+        | Kind::KubeadmConfigTemplate
+        | Kind::IPAddressClaim
+        | Kind::IPAddress
+        | Kind::Secret => BTreeSet::new(),
     }
 }
 

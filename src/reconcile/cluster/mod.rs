@@ -64,7 +64,24 @@ impl Reconciler for ClusterReconciler {
             Kind::ProxmoxMachine if status::location_changed(change) => {
                 keys.extend(change.linked(Relation::Cluster).iter().filter_map(of_cluster));
             }
-            _ => {}
+            Kind::ProxmoxCluster
+            | Kind::ProxmoxClusterTemplate
+            | Kind::ProxmoxMachine
+            | Kind::ProxmoxMachineTemplate
+            | Kind::ProxmoxRegion
+            | Kind::ProxmoxStorage
+            | Kind::ProxmoxMaintenance
+            | Kind::ProxmoxAbandonedVM
+            | Kind::Machine
+            | Kind::MachineDeployment
+            | Kind::KubeadmControlPlane
+            | Kind::KubeadmConfigTemplate
+            | Kind::InClusterIPPool
+            | Kind::GlobalInClusterIPPool
+            | Kind::IPAddressClaim
+            | Kind::IPAddress
+            | Kind::Namespace
+            | Kind::Secret => {}
         }
         keys
     }
