@@ -204,7 +204,7 @@ fn the_iso_goes_to_shared_storage_only_for_a_node_that_is_no_endpoint() {
         .storages
         .insert("isos".into(), Storage { content: ["iso".into()].into(), ..Storage::of_type("nfs") });
     let mut storage = |endpoints: &[&str], spec: Value| {
-        case.inventory.endpoint_nodes = endpoints.iter().map(|&node| node.into()).collect();
+        case.inventory.likely_endpoint_nodes = endpoints.iter().map(|&node| node.into()).collect();
         case.choose(spec).unwrap().iso_storage
     };
     assert_eq!(storage(&["pve1"], json!({})), "isos");

@@ -17,8 +17,11 @@ pub struct Inventory {
     pub quorate: Option<bool>,
     /// Always complete: any token sees every node.
     pub nodes: BTreeMap<String, Node>,
-    /// The nodes that the credentials' URLs are known to lead to.
-    pub endpoint_nodes: BTreeSet<String>,
+    /// The node that answered, and those whose name or address is in one of the credentials' URLs. This costs no call and
+    /// is in inventory files, so the scheduler goes by it. An upload needs to know which URL really leads to which node,
+    /// and asks each: see `Client::confirmed_endpoint_nodes`.
+    #[serde(rename = "endpointNodes")]
+    pub likely_endpoint_nodes: BTreeSet<String>,
     pub storages: BTreeMap<String, Storage>,
     pub templates: BTreeMap<u32, Template>,
     /// Every visible holder of a VMID: VMs, containers and templates.
@@ -123,7 +126,7 @@ impl Inventory {
             cluster_name,
             quorate,
             nodes,
-            endpoint_nodes,
+            likely_endpoint_nodes,
             unrecorded_privileges: _,
             storages,
             templates,
@@ -133,7 +136,7 @@ impl Inventory {
             usage: _,
         } = self;
         (version, cluster_name, quorate) == (&other.version, &other.cluster_name, &other.quorate)
-            && *endpoint_nodes == other.endpoint_nodes
+            && *likely_endpoint_nodes == other.likely_endpoint_nodes
             && (nodes, storages, templates) == (&other.nodes, &other.storages, &other.templates)
             && (guests, pools, permissions) == (&other.guests, &other.pools, &other.permissions)
     }

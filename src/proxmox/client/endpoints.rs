@@ -14,7 +14,7 @@ const KEPT_PARTIAL: Duration = Duration::from_secs(60);
 
 impl Client {
     /// The nodes that the URLs lead to. It lacks those that do not answer, and all without `Sys.Audit` on `/`.
-    pub async fn endpoint_nodes(&self) -> Vec<String> {
+    pub async fn confirmed_endpoint_nodes(&self) -> Vec<String> {
         self.nodes_by_url().await.into_iter().flatten().collect()
     }
 

@@ -29,7 +29,7 @@ pub struct Details {
     pub(super) permissions: Arc<Permissions>,
     /// Only addresses, fingerprint and bridges are set.
     pub(super) nodes: BTreeMap<String, Node>,
-    pub(super) endpoint_nodes: BTreeSet<String>,
+    pub(super) likely_endpoint_nodes: BTreeSet<String>,
     pub(super) templates: BTreeMap<u32, Arc<Hardware>>,
     /// An online node did not answer, or not for all of its templates.
     pub incomplete: bool,
@@ -66,7 +66,7 @@ impl Details {
                 (details.cluster_name, details.quorate) = (row["name"].some_text(), Some(row["quorate"].flag()));
             } else {
                 details.node(&row["name"].text()).addresses.extend(address(row, "ip"));
-                details.endpoint_nodes.extend(row["name"].some_text().filter(|_| row["local"].flag()));
+                details.likely_endpoint_nodes.extend(row["name"].some_text().filter(|_| row["local"].flag()));
             }
         }
         Ok(details)
@@ -95,7 +95,7 @@ impl Details {
         }
         let hosts: Vec<_> = client.access().urls.iter().filter_map(|url| host(url)).collect();
         let dialled = self.nodes.iter().filter(|(name, node)| hosts.iter().any(|host| is_host_of(host, name, node)));
-        self.endpoint_nodes.extend(dialled.map(|(name, _)| name.clone()));
+        self.likely_endpoint_nodes.extend(dialled.map(|(name, _)| name.clone()));
     }
 
     fn node(&mut self, name: &str) -> &mut Node {

@@ -55,7 +55,7 @@ pub fn assemble(resources: Resources, details: &Details) -> Inventory {
             node.bridge_settings.clone_from(&known.bridge_settings);
         }
     }
-    inventory.endpoint_nodes.clone_from(&details.endpoint_nodes);
+    inventory.likely_endpoint_nodes.clone_from(&details.likely_endpoint_nodes);
     for (&vmid, hardware) in &details.templates {
         // A row without statistics, as after a migration, has no `template` flag.
         let Some(guest) = inventory.guests.get_mut(&vmid) else { continue };

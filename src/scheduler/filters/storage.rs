@@ -193,7 +193,7 @@ pub fn iso_storage<'a>(inventory: &'a Inventory, spec: &'a MachineSpec, node: &s
     }
     // A shared ISO storage is often a read-only library, and more people can read it. But an upload to the local storage
     // of a node that is no endpoint is relayed over SSH, and fails if that node is slow.
-    let prefers_shared = !inventory.endpoint_nodes.is_empty() && !inventory.endpoint_nodes.contains(node);
+    let prefers_shared = !inventory.likely_endpoint_nodes.is_empty() && !inventory.likely_endpoint_nodes.contains(node);
     let best = iso_storages(inventory, node).min_by_key(|(id, storage)| {
         let is_inactive = inventory.nodes.get(node).is_some_and(|node| node.inactive_storages.contains(*id));
         let holds = |privilege| inventory.permissions.holds(&format!("/storage/{id}"), privilege);

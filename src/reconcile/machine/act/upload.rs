@@ -95,7 +95,7 @@ pub async fn upload(
     retry.uploads = Uploads::default();
     match client.upload_iso(&node, storage, &mark.iso_name(), &image).await {
         Ok(task) => retry.uploads = Uploads { tasks: Some(vec![task]), inputs: Some(inputs) },
-        Err(error @ Error::OutcomeUnknown(_)) if !client.endpoint_nodes().await.contains(&node) => {
+        Err(error @ Error::OutcomeUnknown(_)) if !client.confirmed_endpoint_nodes().await.contains(&node) => {
             return Err(dropped(&error, &node, storage).into());
         }
         Err(error) => return Err(error.into()),
@@ -147,8 +147,11 @@ pub async fn await_uploads(
 /// The VM's node, unless a node that we talk to directly has the same storage.
 async fn receiving_node(connection: &Connection, storage: &str, own: &str) -> Result<String, Error> {
     let inventory = connection.inventory()?;
-    let mut direct =
-        if inventory.shares_on(storage, own) { connection.client().endpoint_nodes().await } else { Vec::new() };
+    let mut direct = if inventory.shares_on(storage, own) {
+        connection.client().confirmed_endpoint_nodes().await
+    } else {
+        Vec::new()
+    };
     direct.retain(|node| inventory.shares_on(storage, node));
     Ok(direct.into_iter().min_by_key(|node| node != own).unwrap_or_else(|| own.into()))
 }
