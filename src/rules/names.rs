@@ -108,7 +108,8 @@ const NODE: Rule = Rule {
     scope: Scope::Object,
     summary: "A node's name is not one that Proxmox could have, such as a list in one string.",
     about: "A node is called by its short host name: letters, digits and inner hyphens. It covers `sourceNode`, \
-            `allowedNodes`, and the `nodes` of a zone, a ProxmoxStorage and a ProxmoxMaintenance.",
+            `allowedNodes`, and the `nodes` of a zone, a ProxmoxStorage and a ProxmoxMaintenance. A list is denied only if \
+            no valid name is left in it. Otherwise its other nodes are used, and the finding is a warning.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -153,13 +154,15 @@ fn source_node(field: &dyn Fn() -> FieldPath, name: &Option<String>, report: &mu
 }
 
 fn node_list(field: &dyn Fn() -> FieldPath, names: &[String], report: &mut Reporter) {
+    // The other nodes of the list are still used.
+    let has_valid = names.iter().any(|name| is_node_name(name) || is_variable(name));
     for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_node_name(name)).take(MAX_FAULTS) {
         let parts: Vec<_> = name.split([',', ';', ' ', '[', ']']).filter(|part| !part.is_empty()).collect();
         let hint = match parts.len() > 1 && parts.iter().all(|part| is_node_name(part)) {
             true => format!("give each node a list item of its own: [{}]", listed(parts)),
             false => short_name_hint(name),
         };
-        report.fault(field().index(index), name, not_a_node(name)).hint(hint).warn_if(is_variable(name));
+        report.fault(field().index(index), name, not_a_node(name)).hint(hint).warn_if(has_valid);
     }
 }
 

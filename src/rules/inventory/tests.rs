@@ -504,11 +504,21 @@ fn a_node_name_is_a_short_host_name() {
         examples::findings_of("node-name-invalid", &fixture).iter().map(|it| format!("{it:?}")).collect::<String>()
     };
     assert!(
-        found("pve2, pve3").starts_with("deny spec.allowedNodes[1]") && found("pve2,pve3").ends_with("[pve2, pve3]")
+        found("pve2, pve3").starts_with("warn spec.allowedNodes[1]") && found("pve2,pve3").ends_with("[pve2, pve3]")
     );
     assert!(found("pve2.example.com").ends_with("write just \"pve2\""));
     assert!(found("10.0.0.2").ends_with("such as pve1"));
     assert_eq!(found("PVE-02") + &found("7"), "");
+}
+
+#[test]
+fn a_list_of_nodes_is_denied_only_if_no_valid_name_is_left() {
+    let found = |list: &str| {
+        examples::found("node-name-invalid", &format!("kind: ProxmoxMachine\nspec: {{allowedNodes: [{list}]}}"))
+    };
+    assert_eq!(found("pve1, pve2.lan"), ["warn spec.allowedNodes[1]"]);
+    assert_eq!(found("pve1.lan, pve2.lan"), ["deny spec.allowedNodes[0]", "deny spec.allowedNodes[1]"]);
+    assert_eq!(found("'${NODE}', pve2.lan"), ["warn spec.allowedNodes[0]", "warn spec.allowedNodes[1]"]);
 }
 
 #[test]
