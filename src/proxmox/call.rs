@@ -42,6 +42,10 @@ impl Call {
         Self::new(operation, Method::GET, segments)
     }
 
+    pub fn cluster_status() -> Self {
+        Self::get("cluster", &["cluster", "status"])
+    }
+
     /// Appends a last segment that may hold slashes, as a volume ID does.
     pub fn then(mut self, segment: &str) -> Self {
         if segment.split('/').any(|part| matches!(part, "" | "." | "..")) {

@@ -87,6 +87,12 @@ impl Client {
         }
     }
 
+    /// Whether the node that answers is with its cluster's majority, and so knows of every VM.
+    pub async fn has_quorum(&self) -> Result<bool, Error> {
+        let rows: Vec<Row> = self.ask(Call::cluster_status()).await?;
+        Ok(rows.iter().all(|row| row["type"].text() != "cluster" || row["quorate"].flag()))
+    }
+
     /// A collision on `new_id` can also surface later, as the task's failure.
     pub async fn clone_vm(&self, source: Vm<'_>, request: &CloneRequest<'_>) -> Result<Upid, Error> {
         let call = (source.call("clone", Method::POST, &["clone"]))

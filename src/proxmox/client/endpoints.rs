@@ -37,7 +37,7 @@ impl Client {
     }
 
     async fn node_at(&self, index: usize) -> Option<String> {
-        let call = Call::get("cluster-status", &["cluster", "status"]);
+        let call = Call::cluster_status();
         let attempt = self.attempt(index, &call, call.path.as_deref()?);
         let body = tokio::time::timeout(CONNECT_TIMEOUT, attempt).await.ok()?.ok()?;
         let rows = serde_json::from_slice::<Envelope<Vec<Row>>>(&body).ok()?.data;

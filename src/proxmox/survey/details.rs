@@ -47,7 +47,7 @@ impl Details {
             client.ask::<Row>(Call::get("version", &["version"])),
             client.storages(),
             permissions(client, doubts),
-            optional(client, cluster_status()),
+            optional(client, Call::cluster_status()),
             optional(client, Call::get("nodes", &["nodes"])),
             optional(client, Call::get("pools", &["pools"])),
         )?;
@@ -147,13 +147,9 @@ fn is_host_of(host: &str, name: &str, node: &Node) -> bool {
     }
 }
 
-fn cluster_status() -> Call {
-    Call::get("cluster", &["cluster", "status"])
-}
-
 /// Turns the client to an endpoint whose node has the quorum, and tells whether there is one.
 pub(super) async fn find_quorum(client: &Client) -> bool {
-    client.change_url_if(cluster_status(), |rows: &Vec<Row>| rows.iter().any(|row| row["quorate"].flag())).await
+    client.change_url_if(Call::cluster_status(), |rows: &Vec<Row>| rows.iter().any(|row| row["quorate"].flag())).await
 }
 
 fn is_refusal(error: &Error) -> bool {

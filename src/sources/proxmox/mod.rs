@@ -15,4 +15,3 @@ mod state;
 pub use self::cache::InventoryCache;
 pub use self::keyring::{Keyring, NoAccess};
 pub use self::proxmoxes::Proxmoxes;
-pub use self::state::Snapshot;

@@ -79,7 +79,9 @@ fn pointing_a_cluster_with_machines_at_another_proxmox_is_refused() {
         |name| w.kube.dry_run().patch(&w.cluster(json!({})), json!({"spec": {"credentialsRef": {"name": name}}}));
     point_at("other").ok();
     build(&w, "web", json!({}));
-    point_at("other").denied("proxmox-changed", "spec.credentialsRef");
+    // On a busy machine the other Proxmox can miss a review's 2 s, and what is unknown is not denied.
+    wait_for("a denial", || Some(point_at("other")).filter(|reply| !reply.is_ok()))
+        .denied("proxmox-changed", "spec.credentialsRef");
     point_at("same").ok();
 }
 

@@ -180,7 +180,7 @@ fn without_quorum_nothing_is_built_and_nothing_counts_as_gone() {
     // The node that we ask is cut off, and knows nothing of the VM.
     w.pve.state().quorate = false;
     let vm = w.pve.state().vms.remove(&vmid(&old)).unwrap();
-    hasten_inventory(&w);
+    // The poll that misses the VM does not read the quorum.
     assert!(wait_reason(&w, &old, "VMNotVisible").contains("no quorum"));
     w.kube.delete(&w.named("Machine", "old")).ok();
     let new = w.create_machine("new", json!({}));

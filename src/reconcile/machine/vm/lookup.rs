@@ -2,7 +2,7 @@
 
 use crate::facts::inventory::GuestKind;
 use crate::proxmox::{Error, Mark, OwnedVm, UnverifiedVm, Vm};
-use crate::sources::proxmox::{InventoryCache, Snapshot};
+use crate::sources::InventoryCache;
 
 #[derive(Debug)]
 pub enum VmidHolder {
@@ -25,8 +25,10 @@ pub async fn lookup(cache: &InventoryCache, vmid: u32, node: Option<&str>) -> Re
         }
     }
     if client.id_is_free(vmid).await? {
-        let is_split = |snapshot: Snapshot| snapshot.inventory.quorate == Some(false);
-        if cache.snapshot().is_some_and(is_split) && is_split(cache.refresh_full().await?) {
+        // The inventory may not show yet that the quorum is lost. It has none for a single node, or without `Sys.Audit`.
+        if cache.snapshot().is_some_and(|it| it.inventory.quorate.is_some()) && !client.has_quorum().await? {
+            // This turns the client to an endpoint that has the quorum, if there is one.
+            cache.refresh_full().await?;
             return Err(Error::Refused(format!("Proxmox has no quorum, so it may not know of VM {vmid}")));
         }
         return Ok(VmidHolder::Nobody);
