@@ -45,7 +45,7 @@ macro_rules! any_object {
             pub fn has_same_spec(&self, other: &AnyObject) -> bool {
                 match (self, other) {
                     $((AnyObject::$kind(ours), AnyObject::$kind(theirs)) => ours.spec == theirs.spec,)*
-                    _ => false,
+                    ($(AnyObject::$kind(_))|*, _) => false,
                 }
             }
         }
@@ -80,6 +80,21 @@ any_object! {
     Namespace => Namespace,
 }
 
+/// The objects of [`super::foreign_kind`], as a pattern.
+macro_rules! foreign_object {
+    () => {
+        AnyObject::Cluster(_)
+            | AnyObject::Machine(_)
+            | AnyObject::MachineDeployment(_)
+            | AnyObject::KubeadmControlPlane(_)
+            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::InClusterIPPool(_)
+            | AnyObject::IPAddressClaim(_)
+            | AnyObject::IPAddress(_)
+            | AnyObject::Namespace(_)
+    };
+}
+
 impl AnyObject {
     /// See [`json::parse`].
     pub fn parse(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
@@ -101,15 +116,7 @@ impl AnyObject {
             AnyObject::ProxmoxStorage(it) => Some(&it.status.conditions),
             AnyObject::ProxmoxMaintenance(it) => Some(&it.status.conditions),
             AnyObject::ProxmoxAbandonedVM(it) => Some(&it.status.conditions),
-            AnyObject::Cluster(_)
-            | AnyObject::Machine(_)
-            | AnyObject::MachineDeployment(_)
-            | AnyObject::KubeadmControlPlane(_)
-            | AnyObject::KubeadmConfigTemplate(_)
-            | AnyObject::InClusterIPPool(_)
-            | AnyObject::IPAddressClaim(_)
-            | AnyObject::IPAddress(_)
-            | AnyObject::Namespace(_) => None,
+            foreign_object!() => None,
         }
     }
 
@@ -118,7 +125,13 @@ impl AnyObject {
         match self {
             AnyObject::ProxmoxCluster(cluster) => Some(&cluster.spec),
             AnyObject::ProxmoxClusterTemplate(template) => Some(&template.spec.template.spec),
-            _ => None,
+            AnyObject::ProxmoxMachine(_)
+            | AnyObject::ProxmoxMachineTemplate(_)
+            | AnyObject::ProxmoxRegion(_)
+            | AnyObject::ProxmoxStorage(_)
+            | AnyObject::ProxmoxMaintenance(_)
+            | AnyObject::ProxmoxAbandonedVM(_)
+            | foreign_object!() => None,
         }
     }
 
@@ -127,7 +140,13 @@ impl AnyObject {
         match self {
             AnyObject::ProxmoxMachine(machine) => Some(&machine.spec),
             AnyObject::ProxmoxMachineTemplate(template) => Some(&template.spec.template.spec),
-            _ => None,
+            AnyObject::ProxmoxCluster(_)
+            | AnyObject::ProxmoxClusterTemplate(_)
+            | AnyObject::ProxmoxRegion(_)
+            | AnyObject::ProxmoxStorage(_)
+            | AnyObject::ProxmoxMaintenance(_)
+            | AnyObject::ProxmoxAbandonedVM(_)
+            | foreign_object!() => None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Objects that cannot be decoded. A reconciler would take one for absent, so the passes that depend on it are paused.
 
 use super::Context;
-use crate::api::{AnyObject, Condition, Kind, PAUSED, Reason, field, names};
+use crate::api::{AnyObject, Condition, Kind, PAUSED, ProxmoxMachine, Reason, field, names};
 use crate::facts::{Store, Unreadable};
 
 /// Says so in an Event, since a status that cannot be read cannot be changed safely.
@@ -31,30 +31,42 @@ fn depends_on(object: &AnyObject, Unreadable { kind, meta: other, .. }: &Unreada
     let is_its_cluster = || meta.cluster_key() == Some(other.key());
     let is_of_its_cluster = || meta.cluster_key().is_some_and(|key| other.cluster_key() == Some(key));
     let is_its_own = || other.is_owned_by(&meta.uid);
-    match (object, kind) {
-        (AnyObject::ProxmoxCluster(_), _) if meta.annotation(names::MANAGED_BY).is_some() => false,
+    let (is_cluster, is_machine) = (object.kind() == Kind::ProxmoxCluster, object.kind() == Kind::ProxmoxMachine);
+    if is_cluster && meta.annotation(names::MANAGED_BY).is_some() {
+        return false;
+    }
+    // Whatever is unreadable may still need the region's credentials.
+    let is_deleted_region = object.kind() == Kind::ProxmoxRegion && meta.is_deleting();
+    // Without the object, a node could look drained, or a Machine safe to delete.
+    let is_maintenance = object.kind() == Kind::ProxmoxMaintenance;
+    match kind {
         // It may be paused.
-        (AnyObject::ProxmoxCluster(_) | AnyObject::ProxmoxMachine(_), Kind::Cluster) => is_its_cluster(),
-        (AnyObject::ProxmoxCluster(_), Kind::InClusterIPPool) => is_its_own(),
-        // It may still need the credentials.
-        (AnyObject::ProxmoxCluster(_), Kind::ProxmoxMachine) => meta.is_deleting() && is_of_its_cluster(),
-        (AnyObject::ProxmoxRegion(_), Kind::ProxmoxMachine | Kind::ProxmoxStorage | Kind::ProxmoxAbandonedVM) => {
-            meta.is_deleting()
-        }
-        (AnyObject::ProxmoxMachine(_), Kind::ProxmoxCluster) => is_of_its_cluster(),
-        (AnyObject::ProxmoxMachine(_), Kind::Machine) => meta.is_owned_by(&other.uid),
-        (AnyObject::ProxmoxMachine(_), Kind::IPAddressClaim) => is_its_own(),
-        // It may cordon the node that would be chosen.
-        (AnyObject::ProxmoxMachine(machine), Kind::ProxmoxMaintenance) => {
-            machine.spec.placement.is_none() && !machine.spec.has_provider_id() && !meta.is_deleting()
+        Kind::Cluster => is_maintenance || ((is_cluster || is_machine) && is_its_cluster()),
+        Kind::Machine => is_maintenance || (is_machine && meta.is_owned_by(&other.uid)),
+        Kind::InClusterIPPool => is_cluster && is_its_own(),
+        Kind::IPAddressClaim => is_machine && is_its_own(),
+        Kind::ProxmoxCluster => is_maintenance || (is_machine && is_of_its_cluster()),
+        // It may still need its cluster's credentials.
+        Kind::ProxmoxMachine => {
+            is_maintenance || is_deleted_region || (is_cluster && meta.is_deleting() && is_of_its_cluster())
         }
         // It may define the same storage.
-        (AnyObject::ProxmoxStorage(_), Kind::ProxmoxStorage) => true,
-        // Without these, a node could look drained, or a Machine safe to delete.
-        (
-            AnyObject::ProxmoxMaintenance(_),
-            Kind::ProxmoxMachine | Kind::Machine | Kind::Cluster | Kind::ProxmoxCluster | Kind::ProxmoxMaintenance,
-        ) => true,
-        _ => false,
+        Kind::ProxmoxStorage => is_deleted_region || object.kind() == Kind::ProxmoxStorage,
+        Kind::ProxmoxAbandonedVM => is_deleted_region,
+        // It may cordon the node that would be chosen.
+        Kind::ProxmoxMaintenance => {
+            let is_unplaced = |it: &ProxmoxMachine| it.spec.placement.is_none() && !it.spec.has_provider_id();
+            is_maintenance || (object.get().is_some_and(is_unplaced) && !meta.is_deleting())
+        }
+        Kind::ProxmoxClusterTemplate
+        | Kind::ProxmoxMachineTemplate
+        | Kind::ProxmoxRegion
+        | Kind::MachineDeployment
+        | Kind::KubeadmControlPlane
+        | Kind::KubeadmConfigTemplate
+        | Kind::GlobalInClusterIPPool
+        | Kind::IPAddress
+        | Kind::Namespace
+        | Kind::Secret => false,
     }
 }
