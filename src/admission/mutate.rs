@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::wire::{AdmissionRequest, AdmissionResponse, Malformed};
+use crate::api::tree;
 use crate::defaults;
 use crate::sources::Validator;
 
@@ -16,7 +17,7 @@ pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Res
     let request = AdmissionRequest::read(&body)?;
     let mut response = AdmissionResponse::allow();
     if let Some((kind, written)) = request.written()? {
-        let object: Value = serde_json::from_str(written.get()).unwrap_or_default();
+        let object = tree::parse(written.get()).unwrap_or_default();
         let additions = defaults::missing(kind, &object, &validator.policy.storage_root);
         if !additions.is_empty() {
             let patch: Value =

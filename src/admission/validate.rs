@@ -14,7 +14,7 @@ use tracing::info;
 use super::wire::{AdmissionRequest, AdmissionResponse, Malformed, Operation};
 use crate::api::convert::{self, KEPT_FOR_V1ALPHA2, V1ALPHA1};
 use crate::api::json::{self, DecodeError};
-use crate::api::{AnyObject, FieldPath, Kind, Object, field, names};
+use crate::api::{AnyObject, FieldPath, Kind, Object, field, names, tree};
 use crate::rules::{Finding, Level, Mode, Occasion, Scope};
 use crate::runtime::metrics;
 use crate::sources::{Reader, Validator};
@@ -48,7 +48,7 @@ async fn review(
     // A guard's objects are converted by CAPMOX, which ignores our annotation.
     if is_v1alpha1
         && validator.policy.mode == Mode::Provider
-        && let Some(field) = json::parse(written.get()).ok().and_then(|object| convert::misfit(kind, object))
+        && let Some(field) = tree::parse(written.get()).ok().and_then(|object| convert::misfit(kind, object))
     {
         let field = format!("{:?}", &field[..field.floor_char_boundary(80)]);
         let cause = format!(
@@ -81,7 +81,7 @@ async fn review(
     if is_exempt() {
         findings.iter_mut().filter(|it| it.rule.scope != Scope::Access).for_each(|it| it.level = Level::Warn);
     }
-    if is_v1alpha1 && let Ok(written) = json::parse::<Value>(written.get()) {
+    if is_v1alpha1 && let Ok(written) = tree::parse(written.get()) {
         findings.iter_mut().for_each(|it| it.field = convert::v1alpha1_field(kind, &written, &it.field));
     }
     findings.iter().for_each(|finding| metrics::finding(finding.rule.name, finding.level.as_str()));
@@ -107,7 +107,8 @@ fn read(
     if !is_v1alpha1 && let Ok(object) = parse(kind, object.get()) {
         return Ok(object);
     }
-    let mut object = convert::to_current(kind, json::parse_exact(object.get())?);
+    let object = tree::parse(object.get()).or_else(|_| json::parse_exact(object.get()))?;
+    let mut object = convert::to_current(kind, object);
     parse(kind, &object.to_string()).or_else(|error| {
         object.as_object_mut().and_then(|fields| fields.remove("status")).ok_or(error)?;
         parse(kind, &object.to_string())
@@ -132,7 +133,7 @@ fn is_capmox(user: &RawValue) -> bool {
 
 /// The schema has let through what we cannot hold, such as a number beyond 32 bits.
 fn unreadable(kind: Kind, written: &RawValue, error: DecodeError) -> AdmissionResponse {
-    let object: Value = json::parse(written.get()).unwrap_or_default();
+    let object = tree::parse(written.get()).unwrap_or_default();
     let cause = &error.cause[..error.cause.floor_char_boundary(200)];
     deny(kind, object["metadata"]["name"].as_str().unwrap_or_default(), &[(error.field, format!("[schema] {cause}"))])
 }

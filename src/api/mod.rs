@@ -20,6 +20,7 @@ pub mod names;
 mod network;
 mod reason;
 mod schema;
+pub mod tree;
 mod v1alpha1;
 
 pub use any::*;

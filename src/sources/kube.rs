@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::SharedStore;
-use crate::api::{Key, Kind};
+use crate::api::{Key, Kind, tree};
 use crate::facts::Entry;
 
 /// The name under which our writes are recorded. The webhook configurations know it too.
@@ -172,7 +172,7 @@ impl Kube {
         let request = request.map_err(|error| KubeError::Refused { code: 400, message: error.to_string() })?;
         // As text: the client would log an answer that it cannot decode, and this may be a Secret.
         let text = self.limited(Box::pin(self.client.request_text(request))).await?;
-        serde_json::from_str(&text).map_err(|_| KubeError::Unanswered("its reply is not JSON".into()))
+        tree::parse(&text).map_err(|_| KubeError::Unanswered("its reply is not JSON".into()))
     }
 
     /// Runs a call of kube's own under this client's limits on time and concurrency. It is boxed, or every caller's

@@ -6,6 +6,7 @@ mod shared_store;
 mod trigger;
 mod validator;
 mod watch;
+mod watched_object;
 
 pub use self::kube::{FIELD_MANAGER, Kube, KubeError};
 pub use self::proxmox::{InventoryCache, NoAccess, Proxmoxes};

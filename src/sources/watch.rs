@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{Api, ApiResource, GroupVersionKind};
 use kube::runtime::watcher::{self, Event};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
+use super::watched_object::WatchedObject;
 use super::{Kube, KubeError, SharedStore};
 use crate::api::{Key, Kind};
 use crate::backoff::Backoff;
@@ -84,7 +85,7 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
 async fn list_and_watch(kube: &Kube, kind: Kind, version: &str, namespace: Option<&str>) -> watcher::Error {
     let resource =
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group(), version, kind.name()), kind.plural());
-    let api: Api<DynamicObject> = match namespace {
+    let api: Api<WatchedObject> = match namespace {
         Some(namespace) => Api::namespaced_with(kube.client.clone(), namespace, &resource),
         None => Api::all_with(kube.client.clone(), &resource),
     };
@@ -97,7 +98,7 @@ async fn list_and_watch(kube: &Kube, kind: Kind, version: &str, namespace: Optio
                 kube.store.begin_list(kind);
             }
             Ok(Event::InitApply(object)) => {
-                listed.insert(key_of(&object));
+                listed.insert(object.key());
                 store(kube, kind, version, object, SharedStore::put_listed);
             }
             Ok(Event::InitDone) => {
@@ -106,22 +107,15 @@ async fn list_and_watch(kube: &Kube, kind: Kind, version: &str, namespace: Optio
                 kube.store.set_coverage(kind, Coverage::Complete);
             }
             Ok(Event::Apply(object)) => store(kube, kind, version, object, SharedStore::put),
-            Ok(Event::Delete(object)) => kube.store.remove(kind, &key_of(&object)),
+            Ok(Event::Delete(object)) => kube.store.remove(kind, &object.key()),
             Err(error) => return error,
         }
     }
 }
 
-fn key_of(object: &DynamicObject) -> Key {
-    let meta = &object.metadata;
-    Key::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
-}
-
-fn store(kube: &Kube, kind: Kind, version: &str, mut object: DynamicObject, put: fn(&SharedStore, Entry)) {
-    object.metadata.managed_fields = None;
-    let mut json = object.data;
+fn store(kube: &Kube, kind: Kind, version: &str, object: WatchedObject, put: fn(&SharedStore, Entry)) {
+    let mut json = object.json;
     json["apiVersion"] = kind.api_version(version).into();
-    json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
     match Entry::read_stored(kind, json) {
         Ok(entry) => put(&kube.store, entry),
         Err(object) => {

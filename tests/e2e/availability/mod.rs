@@ -2,6 +2,7 @@
 
 mod applies;
 mod failover;
+mod odd_json;
 mod overload;
 mod restore;
 mod service;
