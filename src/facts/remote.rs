@@ -44,6 +44,9 @@ pub trait Remote {
 
     /// A denial rests on the store's copy of this object, or on there being none.
     fn relies_on(&self, _kind: Kind, _key: &Key) {}
+
+    /// Something is taken to be absent from the source's inventory, but a `NoAccess` on this ACL path could hide it.
+    fn doubt(&self, _source: &CredentialSource, _acl_path: &str) {}
 }
 
 #[derive(Clone, Copy)]

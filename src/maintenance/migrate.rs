@@ -77,7 +77,8 @@ impl MigrationPlanner<'_> {
         let vm = record.known_vmid().and_then(|vmid| self.scope.progress.vms.get(&vmid)).map(AsRef::as_ref);
         let action = Action::Migrate { size: size.unwrap_or_default(), vm };
         let waivers = &(self.scope.waivers_of)(machine);
-        let request = Request { target: &target, action, inventory, store, cordon: &self.cordon, waivers };
+        let on_doubt = &|path: &str| self.scope.facts.remote.doubt(&self.region, path);
+        let request = Request { target: &target, action, inventory, on_doubt, store, cordon: &self.cordon, waivers };
         let evaluation =
             scheduler::evaluate(request, &self.reservations.loads(&record.key, store, &self.proxmox, inventory));
 

@@ -218,8 +218,16 @@ impl ReplacementPlanner<'_> {
         let (inventory, store, source) = (&*inventory, self.scope.facts.store, target.source.clone());
         let loads =
             self.reservations.loads(new.key, store, &ProxmoxIdentity::of(source.clone(), self.scope.facts), inventory);
-        let request =
-            Request { target, action: Action::Clone, inventory, store, cordon: &cordon, waivers: &new.waivers };
+        let on_doubt = &|path: &str| self.scope.facts.remote.doubt(&target.source, path);
+        let request = Request {
+            target,
+            action: Action::Clone,
+            inventory,
+            on_doubt,
+            store,
+            cordon: &cordon,
+            waivers: &new.waivers,
+        };
         match scheduler::evaluate(request, &loads).choose(&[]) {
             Ok(choice) if reserve => {
                 let zone = target.zone_name().map(Into::into);

@@ -115,7 +115,7 @@ async fn the_survey_costs_the_same_however_many_machines_there_are() {
     let pve = Proxmox::start("east");
     let inventory = survey::read_once(&client(&pve)).await.unwrap();
     assert_eq!((inventory.cluster_name.as_deref(), inventory.quorate), (Some("east"), Some(true)));
-    assert_eq!(inventory.bridge("pve2", "tenants"), Lookup::Present(BridgeKind::Vnet));
+    assert_eq!(inventory.bridge("pve2", "tenants", &|_| {}), Lookup::Present(BridgeKind::Vnet));
     assert_eq!(inventory.can_link(&inventory.templates[&9000], "pve3"), Some(true));
     assert_eq!(inventory.nodes["pve1"].fingerprint.as_ref(), Some(&pve.fingerprint));
     assert_eq!(inventory.likely_endpoint_nodes, ["pve1".into()].into());
@@ -137,8 +137,8 @@ async fn a_failing_node_costs_only_its_own_facts() {
         details.visit_nodes(&client, &resources, Duration::from_secs(4)).await;
         let inventory = survey::assemble(resources, &details);
         assert!(details.incomplete);
-        assert_eq!(inventory.bridge("pve2", "x"), Lookup::Unknown);
-        assert_eq!(inventory.bridge("pve3", "x"), Lookup::Absent);
+        assert_eq!(inventory.bridge("pve2", "x", &|_| {}), Lookup::Unknown);
+        assert_eq!(inventory.bridge("pve3", "x", &|_| {}), Lookup::Absent);
         assert!(inventory.templates[&9001].hardware.is_some() && inventory.templates[&9002].hardware.is_none());
     }
 }

@@ -47,7 +47,8 @@ impl TemplateReconciler {
         let size_in = |target: &Target| {
             context.permit(&target.source, &meta.namespace).ok().filter(|()| target.certain)?;
             let InventoryState::Seen(inventory) = remote.inventory_state(&target.source) else { return None };
-            let Lookup::Present(templates) = scheduler::matching_templates(&inventory, &target.spec) else {
+            let on_doubt = &|path: &str| remote.doubt(&target.source, path);
+            let Lookup::Present(templates) = scheduler::matching_templates(&inventory, &target.spec, on_doubt) else {
                 return None;
             };
             Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))

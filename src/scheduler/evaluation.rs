@@ -49,7 +49,7 @@ pub struct Obstacle {
 type CheckedSource<'a> = (CloneSource<'a>, Vec<Unfit<'a>>);
 
 pub fn evaluate<'a>(request: Request<'a>, loads: &NodeLoads) -> Evaluation<'a> {
-    let templates = matching_templates(request.inventory, request.spec());
+    let templates = matching_templates(request.inventory, request.spec(), request.on_doubt);
     let sources = request.clone_sources(&templates);
     let nodes = nodes(&request, &sources);
     let mut unfit = Vec::new();

@@ -3,7 +3,7 @@
 use super::{Cordon, Size, Target, Waivers};
 use crate::api::{MachineSpec, given};
 use crate::facts::Store;
-use crate::facts::inventory::{Hardware, Inventory, Lookup, Template, VmDetails};
+use crate::facts::inventory::{Hardware, Inventory, Lookup, OnDoubt, Template, VmDetails};
 
 /// A place for one machine in one zone.
 #[derive(Clone, Copy)]
@@ -12,6 +12,8 @@ pub struct Request<'a> {
     pub action: Action<'a>,
     /// That of the target's Proxmox.
     pub inventory: &'a Inventory,
+    /// For the lookups in that inventory.
+    pub on_doubt: OnDoubt<'a>,
     pub store: &'a Store,
     pub cordon: &'a Cordon,
     pub waivers: &'a Waivers,
@@ -73,9 +75,13 @@ impl<'a> Request<'a> {
 }
 
 /// The template, or all that the selector picks. Unknown, too, if the spec names none.
-pub fn matching_templates<'a>(inventory: &'a Inventory, spec: &MachineSpec) -> Lookup<Vec<&'a Template>> {
-    match (&spec.template_selector, template_id(spec).map(|id| inventory.template(id))) {
-        (Some(selector), _) => inventory.templates_tagged(&selector.match_tags, selector.match_policy),
+pub fn matching_templates<'a>(
+    inventory: &'a Inventory,
+    spec: &MachineSpec,
+    on_doubt: OnDoubt,
+) -> Lookup<Vec<&'a Template>> {
+    match (&spec.template_selector, template_id(spec).map(|id| inventory.template(id, on_doubt))) {
+        (Some(selector), _) => inventory.templates_tagged(&selector.match_tags, selector.match_policy, on_doubt),
         (None, Some(Lookup::Present(template))) => Lookup::Present(vec![template]),
         (None, Some(Lookup::Absent)) => Lookup::Absent,
         (None, Some(Lookup::Unknown) | None) => Lookup::Unknown,

@@ -54,7 +54,7 @@ impl Case {
         let cluster: ProxmoxCluster = serde_json::from_value(cluster).unwrap();
         let (target, store) = (&Target::new("n", &spec, Some(&cluster), None), &Store::default());
         let Case { inventory, cordon, waivers, .. } = self;
-        let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
+        let request = Request { target, action: Action::Clone, inventory, on_doubt: &|_| {}, store, cordon, waivers };
         evaluate(request, &self.loads).choose(&self.shunned)
     }
 

@@ -112,14 +112,25 @@ impl Validator {
         tried: &[(Want, bool)],
         vms: &Vms,
     ) -> (Vec<Finding>, Vec<Want>) {
-        let view = View { validator: self, reader, tried, vms, wants: RefCell::default(), doubts: RefCell::default() };
+        let view = View {
+            validator: self,
+            reader,
+            tried,
+            vms,
+            wants: RefCell::default(),
+            rereads: RefCell::default(),
+            doubts: RefCell::default(),
+        };
         let findings =
             rules::validate(object, occasion, Facts { store: &self.kube.store.read(), remote: &view }, &self.policy);
+        for (source, acl_path) in view.doubts.take() {
+            self.proxmoxes.doubt(&source, &acl_path);
+        }
         let mut wants = view.wants.take();
         // Only a review reads again before a denial. The audit runs again whenever a fact changes.
         if wants.is_empty() && matches!(reader, Reader::Requester(_)) && findings.iter().any(Finding::denies) {
             let by_inventory = findings.iter().any(|finding| finding.denies() && rests_on_inventory(finding));
-            wants = view.doubts.take();
+            wants = view.rereads.take();
             wants.retain(|want| by_inventory || !matches!(want, Want::Refresh(_)));
         }
         // Any one neighbour's credentials may show that it is on our Proxmox, so none of those is put off.
@@ -199,7 +210,9 @@ struct View<'a> {
     vms: &'a Vms,
     wants: RefCell<BTreeSet<Want>>,
     /// What to read again if the pass ends in a denial.
-    doubts: RefCell<BTreeSet<Want>>,
+    rereads: RefCell<BTreeSet<Want>>,
+    /// ACL paths, which the caches are given once the rules have run.
+    doubts: RefCell<BTreeSet<(CredentialSource, String)>>,
 }
 
 impl View<'_> {
@@ -237,7 +250,7 @@ impl Remote for View<'_> {
             Some(InventoryState::Seen(_)) if self.outcome(&Want::Refresh(source.clone())) == Some(false) => late(),
             Some(inventory_state) => {
                 if matches!(inventory_state, InventoryState::Seen(_)) {
-                    self.doubts.borrow_mut().insert(Want::Refresh(source.clone()));
+                    self.rereads.borrow_mut().insert(Want::Refresh(source.clone()));
                 }
                 inventory_state
             }
@@ -264,7 +277,11 @@ impl Remote for View<'_> {
         }
     }
 
+    fn doubt(&self, source: &CredentialSource, acl_path: &str) {
+        self.doubts.borrow_mut().insert((source.clone(), acl_path.into()));
+    }
+
     fn relies_on(&self, kind: Kind, key: &Key) {
-        self.doubts.borrow_mut().insert(Want::Object(kind, key.clone()));
+        self.rereads.borrow_mut().insert(Want::Object(kind, key.clone()));
     }
 }

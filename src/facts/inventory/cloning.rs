@@ -1,6 +1,6 @@
 //! Finding a VM template, and what can be cloned from it.
 
-use super::{Disk, Guest, GuestKind, GuestStatus, Inventory, Lookup, Privilege, Template, split_tags};
+use super::{Disk, Guest, GuestKind, GuestStatus, Inventory, Lookup, OnDoubt, Privilege, Template, split_tags};
 use crate::api::MatchPolicy;
 
 /// If `tags` match: how many of them were not asked for.
@@ -14,15 +14,20 @@ fn surplus<'a>(policy: MatchPolicy, wanted: &[String], tags: impl Iterator<Item 
 
 impl Inventory {
     /// Unknown, too, if the ID is that of an ordinary VM: Proxmox clones those, and its `template` flag lags.
-    pub fn template(&self, vmid: u32) -> Lookup<&Template> {
+    pub fn template(&self, vmid: u32, on_doubt: OnDoubt) -> Lookup<&Template> {
         Lookup::or_absent_if(self.templates.get(&vmid), || match self.guests.get(&vmid) {
             Some(guest) => guest.kind == GuestKind::Container,
-            None => self.permissions.would_show(&format!("/vms/{vmid}"), &[Privilege::VmAudit]),
+            None => self.permissions.would_show(&format!("/vms/{vmid}"), &[Privilege::VmAudit], on_doubt),
         })
     }
 
     /// The templates that a selector picks, by rising ID. Several are copies if each is on a node of its own.
-    pub fn templates_tagged(&self, wanted: &[String], policy: MatchPolicy) -> Lookup<Vec<&Template>> {
+    pub fn templates_tagged(
+        &self,
+        wanted: &[String],
+        policy: MatchPolicy,
+        on_doubt: OnDoubt,
+    ) -> Lookup<Vec<&Template>> {
         let surplus = |template: &Template| surplus(policy, wanted, template.tags.iter().map(String::as_str));
         let mut found: Vec<_> = self.templates.values().filter(|template| surplus(template).is_some()).collect();
         if policy == MatchPolicy::BestSubset {
@@ -31,7 +36,7 @@ impl Inventory {
         }
         Lookup::or_absent_if((!found.is_empty()).then_some(found), || {
             self.sees_all_guests()
-                && self.permissions.would_show("/vms", &[Privilege::VmAudit])
+                && self.permissions.would_show("/vms", &[Privilege::VmAudit], on_doubt)
                 && self.maybe_template_tagged(wanted, policy).is_none()
         })
     }
@@ -84,7 +89,7 @@ mod tests {
 
     fn picked(inventory: &Inventory, tags: &str, policy: MatchPolicy) -> Lookup<Vec<u32>> {
         let wanted: Vec<String> = split_tags(tags).map(Into::into).collect();
-        match inventory.templates_tagged(&wanted, policy) {
+        match inventory.templates_tagged(&wanted, policy, &|_| {}) {
             Lookup::Present(found) => Lookup::Present(found.iter().map(|template| template.id).collect()),
             Lookup::Absent => Lookup::Absent,
             Lookup::Unknown => Lookup::Unknown,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BridgeKind, Disk, Guest, GuestKind, Load, Lookup, Node, Permissions, Privilege, Space, Storage, Template};
+use super::{
+    BridgeKind, Disk, Guest, GuestKind, Load, Lookup, Node, OnDoubt, Permissions, Privilege, Space, Storage, Template,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,10 +47,14 @@ pub struct Usage {
 }
 
 impl Inventory {
-    pub fn storage(&self, id: &str) -> Lookup<&Storage> {
+    pub fn storage(&self, id: &str, on_doubt: OnDoubt) -> Lookup<&Storage> {
         Lookup::or_absent_if(self.storages.get(id), || {
             let path = format!("/storage/{id}");
-            self.permissions.would_show(&path, &[Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace])
+            self.permissions.would_show(
+                &path,
+                &[Privilege::DatastoreAudit, Privilege::DatastoreAllocateSpace],
+                on_doubt,
+            )
         })
     }
 
@@ -77,21 +83,21 @@ impl Inventory {
         self.permissions.holds_throughout("/vms", Privilege::VmAudit)
     }
 
-    pub fn pool(&self, id: &str) -> Lookup<()> {
+    pub fn pool(&self, id: &str, on_doubt: OnDoubt) -> Lookup<()> {
         let Some(pools) = &self.pools else { return Lookup::Unknown };
         Lookup::or_absent_if(pools.contains(id).then_some(()), || {
-            self.permissions.would_show(&format!("/pool/{id}"), &[Privilege::PoolAudit])
+            self.permissions.would_show(&format!("/pool/{id}"), &[Privilege::PoolAudit], on_doubt)
         })
     }
 
     /// A bridge or an SDN vnet on one node.
-    pub fn bridge(&self, node: &str, name: &str) -> Lookup<BridgeKind> {
+    pub fn bridge(&self, node: &str, name: &str, on_doubt: OnDoubt) -> Lookup<BridgeKind> {
         let Some(bridges) = self.nodes.get(node).and_then(|node| node.bridges.as_ref()) else { return Lookup::Unknown };
         // The zone of a hidden vnet is not known, so the token must see into all of them.
         Lookup::or_absent_if(bridges.get(name).copied(), || {
             [Privilege::SdnAudit, Privilege::SdnUse].into_iter().any(|privilege| {
                 self.permissions.holds_throughout("/sdn/zones", privilege)
-                    && self.permissions.would_show(&format!("/sdn/zones/localnetwork/{name}"), &[privilege])
+                    && self.permissions.would_show(&format!("/sdn/zones/localnetwork/{name}"), &[privilege], on_doubt)
             })
         })
     }
@@ -172,22 +178,22 @@ mod tests {
         let mut inventory = fixture::inventory();
         let lookups = |i: &Inventory| {
             [
-                i.storage("x").is_absent(),
+                i.storage("x", &|_| {}).is_absent(),
                 i.sees_all_guests(),
-                i.pool("x").is_absent(),
-                i.bridge("pve1", "x").is_absent(),
+                i.pool("x", &|_| {}).is_absent(),
+                i.bridge("pve1", "x", &|_| {}).is_absent(),
             ]
         };
         assert_eq!(lookups(&inventory), [true; 4]);
         inventory.permissions = fixture::granted(&[("/storage/x", &[Privilege::DatastoreAllocateSpace])]);
         assert_eq!(lookups(&inventory), [true, false, false, false]);
-        assert!(matches!(inventory.storage("ceph"), Lookup::Present(_)));
+        assert!(matches!(inventory.storage("ceph", &|_| {}), Lookup::Present(_)));
         assert!(!inventory.sees_all_storages());
     }
 
     #[test]
     fn a_node_that_was_not_read_has_unknown_bridges() {
-        assert_eq!(fixture::inventory().bridge("pve4", "vmbr0"), Lookup::Unknown);
+        assert_eq!(fixture::inventory().bridge("pve4", "vmbr0", &|_| {}), Lookup::Unknown);
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub use guest::{Guest, GuestKind, GuestStatus};
 pub use lookup::Lookup;
 pub use needs::{MACHINE_PRIVILEGES, RequiredPrivileges};
 pub use node::{BridgeKind, BridgeSettings, Load, Node, NodeStatus};
-pub use permissions::{Permissions, Privilege};
+pub use permissions::{OnDoubt, Permissions, Privilege};
 pub use storage::{Space, Storage};
 pub use template::{Device, Disk, Hardware, Nic, Template, split_tags};
 pub use vm::VmDetails;

@@ -1,10 +1,9 @@
 //! The token's privileges, as `/access/permissions` lists them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Bound;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! privileges {
@@ -73,13 +72,16 @@ struct Grant {
     propagating: u32,
 }
 
-const MAX_DOUBTS: usize = 16;
+/// Is told each ACL path at which a lookup calls something absent on the strength of an inherited privilege.
+///
+/// Proxmox's full list omits a path where `NoAccess` applies, so it looks inherited. Whoever acts on the answer passes
+/// the path to [`Remote::doubt`](crate::facts::Remote::doubt), and the next read asks about it by name. That is how a
+/// hidden storage comes to be unknown before anything is denied.
+pub type OnDoubt<'a> = &'a dyn Fn(&str);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Permissions {
     paths: BTreeMap<String, Grant>,
-    /// See [`Self::take_doubts`].
-    doubts: Mutex<BTreeSet<String>>,
 }
 
 impl Permissions {
@@ -124,31 +126,15 @@ impl Permissions {
     }
 
     /// Whether a list filtered by any of these privileges would show the object at `path`.
-    pub(super) fn would_show(&self, path: &str, any_of: &[Privilege]) -> bool {
+    pub(super) fn would_show(&self, path: &str, any_of: &[Privilege], on_doubt: OnDoubt) -> bool {
         let shown = any_of.iter().any(|&privilege| self.holds(path, privilege));
         if shown && !self.paths.contains_key(path) {
-            let mut doubts = self.doubts.lock();
-            if doubts.len() == MAX_DOUBTS && !doubts.contains(path) {
-                doubts.pop_first();
-            }
-            doubts.insert(path.into());
+            on_doubt(path);
         }
         shown
     }
 
-    /// The paths at which something was called absent on the strength of an inherited privilege.
-    ///
-    /// Proxmox's full list omits a path where `NoAccess` applies, so it looks inherited. The next read asks about
-    /// these paths one by one, which is how a hidden storage comes to be unknown before anything is denied.
-    pub fn take_doubts(&self) -> BTreeSet<String> {
-        std::mem::take(&mut self.doubts.lock())
-    }
-
-    pub fn has_doubts(&self) -> bool {
-        !self.doubts.lock().is_empty()
-    }
-
-    /// The paths known to hold nothing, which only such a question can have revealed.
+    /// The paths known to hold nothing, which only asking about a doubt can have revealed.
     pub fn closed_paths(&self) -> impl Iterator<Item = &str> {
         self.paths.iter().filter(|(_, grant)| grant.held == 0).map(|(path, _)| path.as_str())
     }
@@ -174,12 +160,6 @@ fn parent(path: &str) -> Option<&str> {
         ("", "") => None,
         ("", _) => Some("/"),
         (parent, _) => Some(parent),
-    }
-}
-
-impl PartialEq for Permissions {
-    fn eq(&self, other: &Self) -> bool {
-        self.paths == other.paths
     }
 }
 
@@ -231,13 +211,14 @@ mod tests {
     }
 
     #[test]
-    fn inherited_certainty_is_remembered_as_a_doubt_up_to_a_limit() {
+    fn only_an_inherited_privilege_raises_a_doubt() {
         let mut permissions = Permissions::default();
         permissions.set("/", [("VM.Audit", true)]);
-        for vmid in 0..100 {
-            assert!(permissions.would_show(&format!("/vms/{vmid}"), &[VmAudit]));
-        }
-        assert_eq!(permissions.take_doubts().len(), MAX_DOUBTS);
-        assert!(permissions.take_doubts().is_empty());
+        permissions.set("/vms/100", [("VM.Audit", true)]);
+        permissions.set("/vms/101", []);
+        let doubts = std::cell::RefCell::new(Vec::new());
+        let shown = |path| permissions.would_show(path, &[VmAudit], &|path| doubts.borrow_mut().push(path.to_owned()));
+        assert_eq!(["/vms/100", "/vms/101", "/vms/102"].map(shown), [true, false, true]);
+        assert_eq!(doubts.take(), ["/vms/102"]);
     }
 }

@@ -207,7 +207,8 @@ impl StorageReconciler {
         let cache = self.context.proxmoxes.cache(&CredentialSource::Region(spec.region.clone())).await?;
         let (client, inventory) = (cache.client(), cache.latest()?.inventory);
         let found = client.storages().await?.remove(id);
-        if found.is_none() && !cache.refresh_full().await?.inventory.storage(id).is_absent() {
+        if found.is_none() && !cache.refresh_full().await?.inventory.storage(id, &|path| cache.doubt(path)).is_absent()
+        {
             let message =
                 "The token cannot see whether it is there. Grant Datastore.Audit, or set deletionPolicy: Retain.";
             return Ok(Some(unready(Reason::ProxmoxRefused, message)));

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use crate::api::{AnyObject, Kind, MachineSpec, Nic};
 use crate::facts::Facts;
-use crate::facts::inventory::{Hardware, Inventory, Lookup, Template};
+use crate::facts::inventory::{Hardware, Inventory, Lookup, OnDoubt, Template};
 use crate::rules::network::MAX_NICS;
 use crate::rules::text::listed;
 use crate::rules::{Mode, Review};
@@ -21,6 +21,7 @@ pub struct Place<'a> {
     /// With the zone's overrides.
     pub spec: &'a MachineSpec,
     pub inventory: &'a Inventory,
+    pub on_doubt: OnDoubt<'a>,
     pub evaluation: &'a Evaluation<'a>,
     /// The existing nodes that it may run on. Empty if that cannot be told.
     pub nodes: Vec<&'a str>,
@@ -68,6 +69,7 @@ impl<'a> Place<'a> {
             target,
             spec: &target.spec,
             inventory,
+            on_doubt: evaluation.request.on_doubt,
             evaluation,
             nodes,
             hardware: used.into_values().filter_map(|it| Some((it, it.hardware.as_deref()?))).collect(),

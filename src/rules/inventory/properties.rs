@@ -162,7 +162,8 @@ impl Case {
         let waivers = &scheduler_waivers(machine.get().unwrap(), facts, &Policy::default());
         let choose = |target: &Target| {
             let (inventory, store) = (&*self.inventory, &store);
-            let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
+            let request =
+                Request { target, action: Action::Clone, inventory, on_doubt: &|_| {}, store, cordon, waivers };
             let choice = scheduler::evaluate(request, &NodeLoads::default()).choose(&[]).ok()?;
             Some((target.zone_name().map(Into::into), choice.node))
         };

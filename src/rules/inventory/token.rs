@@ -160,17 +160,18 @@ impl PrivilegeCheck<'_> {
         }
         let snippets = spec.snippet_storage.as_ref().map(|snippets| snippets.name.as_str());
         for (field, id) in [(Field::Storage, place.target.disk_storage()), (Field::SnippetStorageName, snippets)] {
-            if let Some(id) = id.filter(|id| inventory.storage(id) == Lookup::Unknown) {
+            if let Some(id) = id.filter(|id| inventory.storage(id, place.on_doubt) == Lookup::Unknown) {
                 self.note(field, format_args!("/storage/{id}"), &[DatastoreAudit], "see the storage");
             }
         }
-        if let Some(pool) = given(&spec.pool).filter(|pool| inventory.pool(pool) == Lookup::Unknown) {
+        if let Some(pool) = given(&spec.pool).filter(|pool| inventory.pool(pool, place.on_doubt) == Lookup::Unknown) {
             self.require(Field::Pool, format_args!("/pool/{pool}"), &[PoolAudit], "see the pool");
         }
         for (index, nic) in place.nics() {
             let Some(bridge) = given(&nic.bridge) else { continue };
             let is_hidden = |node: &&str| {
-                inventory.nodes[*node].bridges.is_some() && inventory.bridge(node, bridge) == Lookup::Unknown
+                inventory.nodes[*node].bridges.is_some()
+                    && inventory.bridge(node, bridge, place.on_doubt) == Lookup::Unknown
             };
             if place.nodes.iter().any(is_hidden) {
                 self.note(Field::Bridge(index), format_args!("/sdn/zones"), &[SdnAudit], "see all bridges");
@@ -236,13 +237,13 @@ impl PrivilegeCheck<'_> {
             .target
             .disk_storage()
             .map_or_else(|| (Field::source(place.spec), of_template()), |id| (Field::Storage, Some(id)));
-        if let Some(id) = id.filter(|id| !inventory.storage(id).is_absent()) {
+        if let Some(id) = id.filter(|id| !inventory.storage(id, place.on_doubt).is_absent()) {
             self.require(field, format_args!("/storage/{id}"), &[DatastoreAllocateSpace], "allocate the disks");
         }
 
         let purpose = "upload and delete the bootstrap ISO";
         if let Some(id) = place.spec.snippet_storage.as_ref().map(|snippets| &snippets.name) {
-            if inventory.storage(id).is_absent() {
+            if inventory.storage(id, place.on_doubt).is_absent() {
                 self.require(
                     Field::SnippetStorageName,
                     format_args!("/storage"),

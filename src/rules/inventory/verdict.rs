@@ -138,7 +138,8 @@ pub(super) fn of_overrides(review: &Review) -> Vec<Fault> {
 fn examine(review: &Review, target: &Target, waivers: &Waivers, examiners: &[Examine]) -> Examined {
     let InventoryState::Seen(inventory) = review.inventory_state(&target.source) else { return Examined::default() };
     let (inventory, store, cordon) = (&*inventory, review.store, &Cordon::default());
-    let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
+    let on_doubt = &|path: &str| review.facts.remote.doubt(&target.source, path);
+    let request = Request { target, action: Action::Clone, inventory, on_doubt, store, cordon, waivers };
     let evaluation = scheduler::evaluate(request, &NodeLoads::default());
     let (place, mut faults) = (Place::new(review, &evaluation), Faults::default());
     examiners.iter().for_each(|examine| examine(&place, &mut faults));

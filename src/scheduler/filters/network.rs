@@ -49,7 +49,9 @@ impl Filter for NetworkFilter {
         let permanence = Permanence::permanent_or(online().count() == inventory.nodes.len(), Permanence::Unknown);
         let hardware = if let [only] = scope.sources { only.hardware() } else { None };
         for (bridge, nic) in bridges(request, hardware) {
-            if online().next().is_some() && online().all(|node| inventory.bridge(node, bridge).is_absent()) {
+            if online().next().is_some()
+                && online().all(|node| inventory.bridge(node, bridge, request.on_doubt).is_absent())
+            {
                 unfit.push(Unfit::Network(NetworkUnfit::BridgeNowhere { bridge, nic, permanence }));
             }
         }
@@ -57,7 +59,7 @@ impl Filter for NetworkFilter {
 
     fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, node: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
         for (bridge, nic) in bridges(request, at.hardware) {
-            if request.inventory.bridge(at.name, bridge).is_absent() {
+            if request.inventory.bridge(at.name, bridge, request.on_doubt).is_absent() {
                 let is_the_templates = nic.is_none() && request.vm().is_none();
                 let permanence = if is_the_templates { unless_snapshot(request) } else { Permanence::Permanent };
                 unfit.push(Unfit::Network(NetworkUnfit::BridgeAbsent { bridge, nic, permanence }));

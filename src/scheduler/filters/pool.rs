@@ -16,7 +16,7 @@ pub(super) struct PoolFilter;
 impl Filter for PoolFilter {
     fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let pool = given(&request.spec().pool).filter(|_| request.is_clone());
-        let absent = pool.filter(|pool| request.inventory.pool(pool).is_absent());
+        let absent = pool.filter(|pool| request.inventory.pool(pool, request.on_doubt).is_absent());
         unfit.extend(absent.map(|absent| Unfit::Pool(PoolUnfit { absent })));
     }
 }

@@ -87,7 +87,7 @@ impl Filter for StorageFilter {
 
 fn disk_storage<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
     let id = request.target.disk_storage()?;
-    let found = request.inventory.storage(id);
+    let found = request.inventory.storage(id, request.on_doubt);
     let exists = matches!(found, Lookup::Present(_));
     match found {
         Lookup::Present(storage) if storage.holds("images") => {

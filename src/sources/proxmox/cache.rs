@@ -50,6 +50,15 @@ impl InventoryCache {
         self.state.borrow().outage.clone()
     }
 
+    /// Has the next full read ask Proxmox for the privileges at this path.
+    pub fn doubt(&self, acl_path: &str) {
+        // Nobody waits for a doubt, so nobody is woken.
+        self.state.send_if_modified(|state| {
+            state.doubt(acl_path);
+            false
+        });
+    }
+
     /// Reads guests and nodes again, in one call that begins after this one and that all who ask meanwhile share.
     pub async fn refresh_light(&self) -> Result<Snapshot, Error> {
         if self.snapshot().is_none() {

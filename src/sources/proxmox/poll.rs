@@ -111,8 +111,8 @@ impl Poller {
     fn collect_doubts(&self, doubts: &mut BTreeSet<String>) {
         if let Some(Snapshot { inventory, .. }) = &self.state.borrow().snapshot {
             doubts.extend(inventory.permissions.closed_paths().take(MAX_CLOSED_PATHS).map(Into::into));
-            doubts.extend(inventory.permissions.take_doubts());
         }
+        change(&self.state, |state| doubts.append(&mut state.doubts));
     }
 
     async fn read_everything(&self, began: Instant, hurry: bool, doubts: &BTreeSet<String>) -> Result<(), Error> {

@@ -242,6 +242,13 @@ impl Remote for Proxmoxes {
     fn inventory_state(&self, source: &CredentialSource) -> InventoryState {
         Proxmoxes::inventory_state(self, source).unwrap_or(InventoryState::Unknown)
     }
+
+    fn doubt(&self, source: &CredentialSource, acl_path: &str) {
+        let resolved = self.credential_caches.read().get(source).and_then(|cache| cache.use_resolved());
+        if let Some(cache) = resolved.as_ref().and_then(|resolved| resolved.cache.get()) {
+            cache.doubt(acl_path);
+        }
+    }
 }
 
 async fn poll_credentials(source: CredentialSource, state: watch::Sender<CredentialState>, proxmoxes: Weak<Proxmoxes>) {

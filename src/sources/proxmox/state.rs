@@ -1,5 +1,6 @@
 //! What an inventory cache shares with its polls: the last inventory, the last failure, and the requested reads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::proxmox::Error;
 pub const OVERDUE: Duration = Duration::from_millis(1800);
 /// How old a failure must be before a review has the read repeated.
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Each costs a call to Proxmox, and users choose the names in them.
+const MAX_DOUBTS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -57,12 +60,21 @@ pub struct PollState {
     /// The last read took longer than [`OVERDUE`], whether it succeeded or failed.
     pub is_slow: bool,
     pub rate_limit: RateLimit,
+    /// The ACL paths that the next full read asks about one by one.
+    pub doubts: BTreeSet<String>,
 }
 
 impl PollState {
     /// The inventory, unless Proxmox is failing now.
     pub fn current(&self) -> Option<Arc<Inventory>> {
         self.snapshot.as_ref().filter(|_| self.outage.is_none()).map(|snapshot| snapshot.inventory.clone())
+    }
+
+    pub fn doubt(&mut self, acl_path: &str) {
+        if self.doubts.len() == MAX_DOUBTS && !self.doubts.contains(acl_path) {
+            self.doubts.pop_first();
+        }
+        self.doubts.insert(acl_path.into());
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -76,7 +88,7 @@ impl PollState {
 
     /// Asks for a full read on behalf of a review that began at `since`, unless another read will do.
     pub fn request_fresh(&mut self, since: Instant) -> Freshness {
-        if self.details_from >= Some(since) && self.current().is_some_and(|it| !it.permissions.has_doubts()) {
+        if self.details_from >= Some(since) && self.current().is_some() && self.doubts.is_empty() {
             return Freshness::Fresh;
         }
         if self.is_overdue() || self.is_slow {
@@ -104,5 +116,21 @@ impl PollState {
     /// Whether a review should have a failed read repeated: only if Proxmox fails quickly, and not too often.
     pub fn is_retry_due(&self) -> bool {
         !self.is_slow && !self.is_overdue() && self.full.ended.is_none_or(|(_, at, _)| at.elapsed() >= RETRY_AFTER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubts_are_kept_up_to_a_limit_and_call_for_another_read() {
+        let (mut state, since) = (PollState::default(), Instant::now());
+        state.snapshot = Some(Snapshot { inventory: Arc::default(), read_at: since.into_std() });
+        state.details_from = Some(since);
+        assert!(matches!(state.request_fresh(since), Freshness::Fresh));
+        (0..100).for_each(|vmid| state.doubt(&format!("/vms/{vmid}")));
+        assert_eq!(state.doubts.len(), MAX_DOUBTS);
+        assert!(matches!(state.request_fresh(since), Freshness::AfterRead(_)));
     }
 }

@@ -24,7 +24,7 @@ pub async fn create_snippet_storage(
 ) -> Result<(), NotReady> {
     let Some(wanted) = &spec.snippet_storage else { return Ok(()) };
     let inventory = connection.cache.latest().map_err(|error| NotReady::outage(&error))?.inventory;
-    let known = inventory.storage(&wanted.name);
+    let known = inventory.storage(&wanted.name, &|path| connection.cache.doubt(path));
     if matches!(known, Lookup::Present(_)) {
         return Ok(());
     }

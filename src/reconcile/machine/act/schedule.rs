@@ -135,7 +135,8 @@ fn choose<'a>(
         let OpenZone { target, connection, inventory, cordon } = &candidate;
         let zone = target.zone_name();
         let loads = reservations.loads(&key, store, &ProxmoxIdentity::of(connection.source.clone(), facts), inventory);
-        let request = Request { target, action: Action::Clone, inventory, store, cordon, waivers };
+        let on_doubt = &|path: &str| connection.cache.doubt(path);
+        let request = Request { target, action: Action::Clone, inventory, on_doubt, store, cordon, waivers };
         let evaluation = scheduler::evaluate(request, &loads);
         let kept = untried.filter(|it| given(&it.zone) == zone).and_then(|it| evaluation.choice_on(given(&it.node)?));
         let score = ZoneScore {
