@@ -69,7 +69,7 @@ pub async fn poll_task(
     }
 }
 
-fn still_running(task: &RunningTask) -> NotReady {
+pub fn still_running(task: &RunningTask) -> NotReady {
     let why = match task.after_failure {
         Some(_) => NotReady::working(Reason::Cloning, "Proxmox is cloning the template."),
         None => {

@@ -55,7 +55,12 @@ pub async fn take(
     // Boxed, so that a pass which takes no step stays small.
     let taken = match (step, connection) {
         (Step::Stay(outcome), _) => Ok(Break(outcome)),
-        (Step::Launch { vmid_is_free }, _) => Box::pin(clone::launch(shared, state, vmid_is_free)).await.map(Continue),
+        (Step::Launch { vmid_is_free }, _) => {
+            let launched = Box::pin(clone::launch(shared, state, vmid_is_free)).await;
+            launched.map(|()| {
+                state.retry.task.as_ref().map_or(Continue(()), |task| Break(follow::still_running(task).into()))
+            })
+        }
         (Step::Release { spared }, _) => Box::pin(delete::release(&shared.context, state, connection, spared))
             .await
             .map(|()| Break(Outcome::Released)),

@@ -68,7 +68,7 @@ impl ListedVm {
     }
 }
 
-/// The outcome, if the inventory settles it. Bad news is never taken from the inventory alone, except of a dead node,
+/// The outcome, if the inventory settles it. A fault is never taken from the inventory alone, except a dead node,
 /// which cannot be asked. `was_ready` says that we have called this very run of the VM ready.
 pub fn from_inventory(listed: &ListedVm, was_ready: bool, check: Option<&LastCheck>) -> Option<Outcome> {
     if let ListedVm::NodeDown(node) = listed {

@@ -24,9 +24,11 @@ pub async fn lookup(cache: &InventoryCache, vmid: u32, node: Option<&str>) -> Re
             found => return found,
         }
     }
+    // The inventory may not show yet that the quorum is lost. It has none for a single node, or without `Sys.Audit`.
+    // This is asked first, since the client may turn to a quorate endpoint between the two calls.
+    let is_cut_off = cache.snapshot().is_some_and(|it| it.inventory.quorate.is_some()) && !client.has_quorum().await?;
     if client.id_is_free(vmid).await? {
-        // The inventory may not show yet that the quorum is lost. It has none for a single node, or without `Sys.Audit`.
-        if cache.snapshot().is_some_and(|it| it.inventory.quorate.is_some()) && !client.has_quorum().await? {
+        if is_cut_off {
             // This turns the client to an endpoint that has the quorum, if there is one.
             cache.refresh_full().await?;
             return Err(Error::Refused(format!("Proxmox has no quorum, so it may not know of VM {vmid}")));
