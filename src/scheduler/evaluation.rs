@@ -82,7 +82,8 @@ pub fn evaluate<'a>(request: Request<'a>, loads: &NodeLoads) -> Evaluation<'a> {
         }
         best
     };
-    let candidates: Vec<_> = nodes.iter().map(place).collect();
+    let mut candidates: Vec<_> = nodes.iter().map(place).collect();
+    FILTERS.iter().for_each(|filter| filter.compare_nodes(&mut candidates));
     if candidates.iter().all(|candidate| candidate.node.is_none()) {
         // No node shows what is wrong with the template, and it is still worth saying.
         unfit.extend(copies.first().into_iter().flat_map(|(_, unfit)| unfit));

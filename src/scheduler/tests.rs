@@ -3,9 +3,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster, Reason};
-use crate::facts::inventory::{Inventory, Load, Storage, fixture};
-use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, ProxmoxIdentity, Remote, Store};
+use crate::api::{Key, Kind, MachineSpec, MaintenanceSpec, ProxmoxCluster, Reason, names};
+use crate::facts::inventory::{Disk, Hardware, Inventory, Load, Storage, Template, fixture};
+use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, ProxmoxIdentity, Remote, Store};
 
 struct Case {
     inventory: Inventory,
@@ -46,7 +46,35 @@ impl Case {
         }
     }
 
+    fn waived(nodes: &[&'static str]) -> Case {
+        Case { waivers: Waivers::new(|_| Enforcement::Off), ..Case::on(nodes) }
+    }
+
+    /// Nodes `n01` to `n{count}`. All but the last, which alone is allowed, have a copy of the template `local`.
+    fn with_copies(last: &'static str, count: u32) -> Case {
+        let mut case = Case::on(&[last]);
+        let inventory = &mut case.inventory;
+        let (node, template) = (inventory.nodes["pve2"].clone(), inventory.templates[&9001].clone());
+        inventory.nodes = (1..=count).map(|number| (format!("n{number:02}"), node.clone())).collect();
+        let copy = |number| Template { id: 9000 + number, node: format!("n{number:02}"), ..template.clone() };
+        inventory.templates = (1..count).map(copy).map(|it| (it.id, it)).collect();
+        case
+    }
+
+    fn hardware_of(&mut self, template: u32) -> &mut Hardware {
+        Arc::make_mut(self.inventory.templates.get_mut(&template).unwrap().hardware.as_mut().unwrap())
+    }
+
     fn choose(&self, spec: Value) -> Result<Choice, Obstacle> {
+        self.evaluate(spec, Action::Clone, |it| it.choose(&self.shunned))
+    }
+
+    fn is_ruled_out_for_good(&self, spec: Value) -> bool {
+        let is_permanent = |it: &Unfit| it.cause().permanence() == Permanence::Permanent;
+        self.evaluate(spec, Action::Clone, |it| it.candidates.iter().all(|node| node.unfit.iter().any(is_permanent)))
+    }
+
+    fn evaluate<T>(&self, spec: Value, action: Action, read: impl FnOnce(&Evaluation) -> T) -> T {
         let mut spec: MachineSpec = serde_json::from_value(spec).unwrap();
         spec.template_id = spec.template_id.or(spec.template_selector.is_none().then_some(9000));
         let cluster =
@@ -54,8 +82,8 @@ impl Case {
         let cluster: ProxmoxCluster = serde_json::from_value(cluster).unwrap();
         let (target, store) = (&Target::new("n", &spec, Some(&cluster), None), &Store::default());
         let Case { inventory, cordon, waivers, .. } = self;
-        let request = Request { target, action: Action::Clone, inventory, on_doubt: &|_| {}, store, cordon, waivers };
-        evaluate(request, &self.loads).choose(&self.shunned)
+        let request = Request { target, action, inventory, on_doubt: &|_| {}, store, cordon, waivers };
+        read(&evaluate(request, &self.loads))
     }
 
     fn node(&self, spec: Value) -> String {
@@ -175,22 +203,29 @@ fn a_storage_must_be_active_on_the_node_and_where_the_clone_is_made() {
 }
 
 #[test]
-fn a_lowered_rule_makes_a_node_the_last_resort_and_a_waived_one_does_not_count() {
-    let spec = json!({"network": {"networkDevices": [{"bridge": "vmbr9"}]}});
-    let node = |nodes: &[&'static str], enforcement| {
-        let case = Case { waivers: Waivers::new(move |_| enforcement), ..Case::on(nodes) };
-        case.choose(spec.clone()).ok().map(|choice| choice.node)
+fn a_waiver_puts_a_machine_on_too_small_a_node_only_if_none_is_large_enough() {
+    let mut case = Case::waived(&["pve1", "pve2"]);
+    case.inventory.nodes.get_mut("pve2").unwrap().memory_mib = Some(8192);
+    case.loads.entry("pve1").reserved.memory_mib = 60 << 10;
+    let message = case.choose(json!({"memoryMiB": 16384})).unwrap_err().message;
+    assert!(message.contains("pve2: has 8192 MiB of memory left to give"), "{message}");
+    case.allowed = vec!["pve2", "absent"];
+    assert_eq!(case.node(json!({"memoryMiB": 16384})), "pve2");
+}
+
+#[test]
+fn no_waiver_migrates_a_vm_to_too_small_a_node() {
+    let case = Case::waived(&["pve2"]);
+    let fits = |memory_mib, cpus| {
+        let action = Action::Migrate { size: Size { memory_mib, cpus }, vm: None };
+        case.evaluate(json!({}), action, |it| it.feasible().next().is_some())
     };
-    assert_eq!(node(&["pve2"], Enforcement::Required), None);
-    assert_eq!(node(&["pve2"], Enforcement::Preferred).unwrap(), "pve2");
-    assert_eq!(node(&["pve1", "pve2"], Enforcement::Preferred).unwrap(), "pve1");
-    assert_eq!(node(&["pve1", "pve2"], Enforcement::Off).unwrap(), "pve2");
+    assert_eq!([fits(64 << 10, 16), fits(65 << 10, 16), fits(64 << 10, 17)], [true, false, false]);
 }
 
 #[test]
 fn no_waiver_opens_a_closed_node_overcommits_one_or_lets_a_region_clone_a_vm() {
-    let waived = |nodes| Case { waivers: Waivers::new(|_| Enforcement::Off), ..Case::on(nodes) };
-    let reason = |nodes, spec| waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
+    let reason = |nodes, spec| Case::waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
     assert_eq!(reason(&["pve4"], json!({})), Err(Reason::NoNodeFits));
     assert_eq!(reason(&["pve1"], json!({"memoryMiB": 65536})), Err(Reason::NoNodeFits));
     assert_eq!(reason(&["pve1"], json!({"templateID": 100})), Ok(()));

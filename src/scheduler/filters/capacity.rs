@@ -13,8 +13,8 @@ const MAX_OVERCOMMIT: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CapacityUnfit {
-    TooManyCpus { sockets: u64, cores: u64, cpus: u32 },
-    TooMuchMemory { mib: u64, allocatable: u64, free: u64, permanence: Permanence },
+    TooManyCpus { sockets: u64, cores: u64, cpus: u32, is_waivable: bool },
+    TooMuchMemory { mib: u64, allocatable: u64, free: u64, permanence: Permanence, is_waivable: bool },
     MemoryShort { mib: u64, allocatable: u64, free: u64, permanence: Permanence },
 }
 
@@ -43,9 +43,28 @@ impl Filter for CapacityFilter {
         };
         let cores = cores.unwrap_or(1);
         if let Some(cpus) = node.cpus.filter(|&cpus| sockets * cores > cpus.into()) {
-            unfit.push(Unfit::Capacity(CapacityUnfit::TooManyCpus { sockets, cores, cpus }));
+            let is_waivable = request.is_clone();
+            unfit.push(Unfit::Capacity(CapacityUnfit::TooManyCpus { sockets, cores, cpus, is_waivable }));
         }
         unfit.extend(memory(request, at, node).map(Unfit::Capacity));
+    }
+
+    /// A node that is large enough is waited for, even if it is full or offline.
+    fn compare_nodes(&self, candidates: &mut [Candidate]) {
+        let is_too_small = |unfit: &Unfit| {
+            matches!(unfit, Unfit::Capacity(CapacityUnfit::TooManyCpus { .. } | CapacityUnfit::TooMuchMemory { .. }))
+        };
+        if candidates.iter().all(|it| it.node.is_none() || it.unfit.iter().any(is_too_small)) {
+            return;
+        }
+        for unfit in candidates.iter_mut().flat_map(|it| &mut it.unfit) {
+            if let Unfit::Capacity(
+                CapacityUnfit::TooManyCpus { is_waivable, .. } | CapacityUnfit::TooMuchMemory { is_waivable, .. },
+            ) = unfit
+            {
+                *is_waivable = false;
+            }
+        }
     }
 }
 
@@ -58,7 +77,13 @@ fn memory(request: &Request, at: &Candidate, node: &Node) -> Option<CapacityUnfi
         // Without the cluster, its adjustment is not known.
         let is_certain = target.cluster.is_some() || is_beyond_adjustment(mib, allocatable);
         let permanence = Permanence::permanent_or(is_certain, Permanence::Passing);
-        return Some(CapacityUnfit::TooMuchMemory { mib, allocatable, free, permanence });
+        return Some(CapacityUnfit::TooMuchMemory {
+            mib,
+            allocatable,
+            free,
+            permanence,
+            is_waivable: request.is_clone(),
+        });
     }
     let permanence =
         if request.is_clone() && target.may_overcommit() { Permanence::Unknown } else { Permanence::Passing };
@@ -81,16 +106,20 @@ impl Cause for CapacityUnfit {
         }
     }
 
-    /// Silencing a warning must not overcommit a hypervisor. `memoryAdjustment` is there for that.
+    /// Silencing a warning must not overcommit a hypervisor. `memoryAdjustment` is there for that. So a node's size is
+    /// waived only for a new VM that no node is large enough for.
     fn is_waivable(&self) -> bool {
-        !matches!(self, Self::MemoryShort { .. })
+        match *self {
+            Self::TooManyCpus { is_waivable, .. } | Self::TooMuchMemory { is_waivable, .. } => is_waivable,
+            Self::MemoryShort { .. } => false,
+        }
     }
 }
 
 impl fmt::Display for CapacityUnfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooManyCpus { sockets, cores, cpus } => {
+            Self::TooManyCpus { sockets, cores, cpus, .. } => {
                 write!(f, "has {cpus} CPUs, and the VM needs {}", sockets * cores)
             }
             Self::TooMuchMemory { mib, free, .. } | Self::MemoryShort { mib, free, .. } => {

@@ -44,6 +44,9 @@ pub(super) trait Filter {
 
     /// It runs for each node that exists, so it must not walk the nodes, the guests or the templates.
     fn check_node<'a>(&self, _: &Request<'a>, _: &Candidate<'a>, _: &'a Node, _: &mut Vec<Unfit<'a>>) {}
+
+    /// For what one node's reasons owe to the other nodes. It runs once, when all have been checked.
+    fn compare_nodes(&self, _: &mut [Candidate]) {}
 }
 
 /// For what rests on a template's hardware, which may have been different when its snapshot was taken.
