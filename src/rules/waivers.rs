@@ -7,7 +7,7 @@ use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Cluster;
 use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxMachine, names};
 use crate::facts::Facts;
-use crate::scheduler::{Enforcement, Waivers};
+use crate::scheduler::Waivers;
 
 pub const RULES: &[Rule] = &[UNKNOWN];
 
@@ -58,24 +58,14 @@ pub fn scheduler_waivers(machine: &ProxmoxMachine, facts: Facts, policy: &Policy
     for_scheduler(waived, policy)
 }
 
-/// A rule that is waived or off rules no node out. One that is turned down to a warning makes its nodes the last resort.
-pub(super) fn for_scheduler(mut off: Vec<&'static str>, policy: &Policy) -> Waivers {
-    let mut lowered = Vec::new();
-    for rule in super::all().filter(|rule| (rule.scope, rule.level) == (Scope::Inventory, Level::Deny)) {
-        match policy.level(rule) {
-            None => off.push(rule.name),
-            Some(Level::Warn) => lowered.push(rule.name),
-            Some(Level::Deny) => {}
-        }
-    }
-    if off.is_empty() && lowered.is_empty() {
+/// A rule that is waived, off or turned down to a warning rules no node out. The nodes that it faults are the last resort.
+pub(super) fn for_scheduler(mut waived: Vec<&'static str>, policy: &Policy) -> Waivers {
+    let denying = super::all().filter(|rule| (rule.scope, rule.level) == (Scope::Inventory, Level::Deny));
+    waived.extend(denying.filter(|rule| policy.level(rule) != Some(Level::Deny)).map(|rule| rule.name));
+    if waived.is_empty() {
         return Waivers::default();
     }
-    Waivers::new(move |unfit| match super::inventory::rule_of(unfit) {
-        Some(rule) if off.contains(&rule.name) => Enforcement::Off,
-        Some(rule) if lowered.contains(&rule.name) => Enforcement::Preferred,
-        _ => Enforcement::Required,
-    })
+    Waivers::new(move |unfit| super::inventory::rule_of(unfit).is_some_and(|rule| waived.contains(&rule.name)))
 }
 
 fn waived_on(object: &AnyObject, facts: Facts) -> Vec<&'static str> {

@@ -7,7 +7,8 @@ use super::candidate::{Candidate, stays_local};
 use super::filters::{FILTERS, Scope};
 use super::request::{Action, CloneSource, Request, matching_templates};
 use super::score::NodeScore;
-use super::{Enforcement, NodeLoads, NodeUnfit, Permanence, Size, Unfit, iso_storage};
+use super::unfit::Enforcement;
+use super::{NodeLoads, NodeUnfit, Permanence, Size, Unfit, iso_storage};
 use crate::api::{Reason, given};
 use crate::facts::inventory::{Lookup, Template};
 
@@ -36,6 +37,8 @@ pub struct Choice {
     /// For the bootstrap ISO. A `snippetStorage` may not exist yet.
     pub iso_storage: String,
     pub size: Size,
+    /// How many faults of the node and its zone had to be let pass.
+    pub waived_faults: usize,
 }
 
 /// Why there is no place, for a condition.
@@ -184,6 +187,7 @@ impl<'a> Evaluation<'a> {
             migrates: candidate.migrates,
             iso_storage: iso_storage(self.request.inventory, self.request.spec(), candidate.name)?.into(),
             size: candidate.size,
+            waived_faults: self.request.waivers.count(&self.unfit) + self.request.waivers.count(&candidate.unfit),
         })
     }
 

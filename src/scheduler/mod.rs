@@ -32,5 +32,5 @@ pub use reservations::{NodeLoads, Reservation, Reservations};
 pub use score::ZoneScore;
 pub use size::Size;
 pub use targets::{Target, open_zones, placed_zone, targets};
-pub use unfit::{Cause, Enforcement, Field, Permanence, Unfit, Waivers};
+pub use unfit::{Cause, Field, Permanence, Unfit, Waivers};
 pub use vmid::{VMIDS, first_free_vmid, vmid_range};

@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
-use super::{Candidate, Enforcement, Request};
+use super::{Candidate, Request};
 
 /// The number of vCPUs per CPU that counts as much as full memory does.
 const FULL_VCPU_RATIO: f64 = 8.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ZoneScore {
+    /// Those of the zone and of its best node.
+    pub waived_faults: usize,
     /// Its Proxmox has no quorum, or this machine has failed there.
     pub is_doubtful: bool,
     /// False for a place that was chosen before and not yet tried, which is kept.
@@ -19,8 +21,8 @@ pub struct ZoneScore {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeScore {
-    /// It breaks a rule that the operator has turned down to a warning.
-    is_last_resort: bool,
+    /// A waiver does not mend a node, so one with faults is the last resort.
+    waived_faults: usize,
     has_failed: bool,
     siblings: usize,
     migrates: bool,
@@ -31,7 +33,7 @@ pub(super) struct NodeScore {
 impl NodeScore {
     pub fn of(request: &Request, candidate: &Candidate, avoided: &[String]) -> NodeScore {
         NodeScore {
-            is_last_resort: candidate.unfit.iter().any(|it| request.waivers.enforcement(it) == Enforcement::Preferred),
+            waived_faults: request.waivers.count(&candidate.unfit),
             has_failed: avoided.iter().any(|node| node == candidate.name),
             siblings: candidate.load.siblings,
             migrates: candidate.migrates,

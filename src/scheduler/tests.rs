@@ -47,7 +47,7 @@ impl Case {
     }
 
     fn waived(nodes: &[&'static str]) -> Case {
-        Case { waivers: Waivers::new(|_| Enforcement::Off), ..Case::on(nodes) }
+        Case { waivers: Waivers::new(|_| true), ..Case::on(nodes) }
     }
 
     /// Nodes `n01` to `n{count}`. All but the last, which alone is allowed, have a copy of the template `local`.
@@ -200,6 +200,18 @@ fn a_storage_must_be_active_on_the_node_and_where_the_clone_is_made() {
     assert_eq!(fail("pve2", "nas"), Ok("pve3".into()));
     let message = fail("pve1", "ceph").unwrap_err();
     assert!(message.contains("pve3: storage ceph is not active on pve1, where template 9000 is"), "{message}");
+}
+
+#[test]
+fn a_node_with_a_waived_fault_is_the_last_resort() {
+    let on = |bridges: &[&str]| {
+        let nics: Vec<_> = bridges.iter().map(|bridge| json!({"bridge": bridge})).collect();
+        json!({"network": {"networkDevices": nics}})
+    };
+    assert!(Case::on(&["pve2"]).choose(on(&["vmbr9"])).is_err());
+    assert_eq!(Case::waived(&["pve2"]).node(on(&["vmbr9"])), "pve2");
+    assert_eq!(Case::waived(&["pve1", "pve2"]).node(on(&["vmbr9"])), "pve1");
+    assert_eq!(Case::waived(&["pve1", "pve2"]).node(on(&["vmbr9", "nowhere"])), "pve1", "it has fewer");
 }
 
 #[test]

@@ -146,30 +146,36 @@ impl From<Field> for FieldPath {
 
 /// How far a reason counts against a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Enforcement {
+pub(super) enum Enforcement {
+    /// It may not hold at all.
     Off,
-    /// The node is used only if no other will do.
+    /// It is waived, so the node is used, but only if no other will do.
     Preferred,
     Required,
 }
 
-type Lookup = dyn Fn(&Unfit) -> Enforcement + Send + Sync;
+type IsWaived = dyn Fn(&Unfit) -> bool + Send + Sync;
 
-/// What a machine's waivers and the operator's configuration have switched off. By default nothing is.
+/// What a machine's waivers and the operator's configuration let pass. By default nothing.
 #[derive(Default)]
-pub struct Waivers(Option<Box<Lookup>>);
+pub struct Waivers(Option<Box<IsWaived>>);
 
 impl Waivers {
-    pub fn new(enforcement: impl Fn(&Unfit) -> Enforcement + Send + Sync + 'static) -> Waivers {
-        Waivers(Some(Box::new(enforcement)))
+    pub fn new(is_waived: impl Fn(&Unfit) -> bool + Send + Sync + 'static) -> Waivers {
+        Waivers(Some(Box::new(is_waived)))
     }
 
     pub(super) fn enforcement(&self, unfit: &Unfit) -> Enforcement {
         let cause = unfit.cause();
         match &self.0 {
             _ if cause.permanence() == Permanence::Unknown => Enforcement::Off,
-            Some(enforcement) if cause.is_waivable() => enforcement(unfit),
+            Some(is_waived) if cause.is_waivable() && is_waived(unfit) => Enforcement::Preferred,
             _ => Enforcement::Required,
         }
+    }
+
+    /// How many of these reasons hold, and are let pass.
+    pub(super) fn count(&self, unfit: &[Unfit]) -> usize {
+        unfit.iter().filter(|it| self.enforcement(it) == Enforcement::Preferred).count()
     }
 }

@@ -11,7 +11,7 @@ use crate::facts::inventory::{Inventory, fixture};
 use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 use crate::maintenance::{self, DrainAction, Progress};
 use crate::rules::{Finding, Occasion, Policy, scheduler_waivers, validate};
-use crate::scheduler::{self, Action, Cordon, NodeLoads, Request, Target};
+use crate::scheduler::{self, Action, Cordon, Evaluation, NodeLoads, Request, Target};
 
 const CASES: u64 = 600;
 const NODES: [&str; 3] = ["pve1", "pve2", "pve3"];
@@ -156,6 +156,10 @@ impl Case {
 
     /// The zone and node that the reconciler would choose, for each zone that has one.
     fn places(&self, cordon: &Cordon) -> Vec<(Option<String>, String)> {
+        self.in_each_zone(cordon, |it| Some(it.choose(&[]).ok()?.node))
+    }
+
+    fn in_each_zone<T>(&self, cordon: &Cordon, read: impl Fn(&Evaluation) -> Option<T>) -> Vec<(Option<String>, T)> {
         let (store, machine) = (self.store(), self.machine());
         let facts = Facts { store: &store, remote: self };
         let targets = scheduler::targets(machine.kind(), machine.meta(), machine.machine_spec().unwrap(), facts);
@@ -164,8 +168,8 @@ impl Case {
             let (inventory, store) = (&*self.inventory, &store);
             let request =
                 Request { target, action: Action::Clone, inventory, on_doubt: &|_| {}, store, cordon, waivers };
-            let choice = scheduler::evaluate(request, &NodeLoads::default()).choose(&[]).ok()?;
-            Some((target.zone_name().map(Into::into), choice.node))
+            let answer = read(&scheduler::evaluate(request, &NodeLoads::default()))?;
+            Some((target.zone_name().map(Into::into), answer))
         };
         targets.iter().filter_map(choose).collect()
     }
@@ -221,6 +225,26 @@ fn the_reconciler_never_picks_a_node_that_the_gate_faults() {
         };
         let faults = places.iter().flat_map(|(zone, node)| case.faults_on(zone.as_deref(), node));
         Some(faults.filter(|it| !is_advice(it)).map(|it| format!("placed despite {}", it.rule.name)).collect())
+    });
+}
+
+#[test]
+fn a_waiver_never_makes_the_reconciler_pick_a_faulted_node_while_an_unfaulted_one_is_feasible() {
+    holds(|case| {
+        let feasible = |it: &Evaluation| Some(it.feasible().map(|node| node.name.to_owned()).collect::<Vec<_>>());
+        let mut sound = Case { waiver: "", ..case.clone() }.in_each_zone(&Cordon::default(), feasible);
+        sound.retain(|(_, nodes)| !nodes.is_empty());
+        sound.first()?;
+        let mut wrong = Vec::new();
+        for waiver in ["bridge-not-found", "machine-too-large", "boot-disk-not-found", "storage-unavailable"] {
+            let places = Case { waiver, ..case.clone() }.places(&Cordon::default());
+            for (zone, nodes) in &sound {
+                if !places.iter().any(|(other, node)| other == zone && nodes.contains(node)) {
+                    wrong.push(format!("a sound node passed over, with {waiver} waived"));
+                }
+            }
+        }
+        Some(wrong)
     });
 }
 

@@ -139,12 +139,14 @@ fn choose<'a>(
         let request = Request { target, action: Action::Clone, inventory, on_doubt, store, cordon, waivers };
         let evaluation = scheduler::evaluate(request, &loads);
         let kept = untried.filter(|it| given(&it.zone) == zone).and_then(|it| evaluation.choice_on(given(&it.node)?));
+        let is_new = kept.is_none();
+        let choice = kept.map_or_else(|| evaluation.choose(&retry.avoided_nodes), Ok)?;
         let score = ZoneScore {
+            waived_faults: choice.waived_faults,
             is_doubtful: inventory.quorate == Some(false) || retry.avoided_zones.iter().any(|it| Some(&**it) == zone),
-            is_new: kept.is_none(),
+            is_new,
             siblings: reservations.siblings_in(&key, store, zone),
         };
-        let choice = kept.map_or_else(|| evaluation.choose(&retry.avoided_nodes), Ok)?;
         Ok::<_, NotReady>((score, candidate, choice))
     };
 
