@@ -8,12 +8,12 @@ use super::filters::{FILTERS, Scope};
 use super::request::{Action, CloneSource, Request, matching_templates};
 use super::score::NodeScore;
 use super::unfit::Enforcement;
-use super::{NodeLoads, NodeUnfit, Permanence, Size, Unfit, iso_storage};
+use super::{NodeLoads, NodeUnfit, Permanence, Size, TemplateUnfit, Unfit, iso_storage};
 use crate::api::{Reason, given};
 use crate::facts::inventory::{Lookup, Template};
 
 /// For a node without a copy of the template, only this many of the other nodes' are tried, the most promising first.
-/// That keeps the cost linear in nodes.
+/// Those that are alike count as one. That keeps the cost linear in nodes.
 const MAX_FOREIGN_COPIES: usize = 8;
 
 pub struct Evaluation<'a> {
@@ -71,25 +71,17 @@ pub fn evaluate<'a>(request: Request<'a>, loads: &NodeLoads) -> Evaluation<'a> {
     // Reversed, so that the best of a node's copies stays.
     let own: BTreeMap<&str, &CheckedSource> = copies.iter().rev().map(|copy| (copy.0.node, copy)).collect();
 
-    let place = |&name: &&'a str| {
-        let try_with = |copy: Option<&CheckedSource<'a>>| candidate(&request, name, copy, loads);
-        if let Some(&copy) = own.get(name) {
-            return try_with(Some(copy));
-        }
-        let mut best = try_with(copies.first());
-        for copy in copies.iter().take(MAX_FOREIGN_COPIES).skip(1) {
-            if best.unfit.is_empty() {
-                break;
-            }
-            best = std::cmp::min_by_key(best, try_with(Some(copy)), |it| severity(&request, &it.unfit));
-        }
-        best
+    let foreign = distinct(&copies);
+    let place = |&name: &&'a str| match own.get(name) {
+        Some(&copy) => candidate(&request, name, Some(copy), loads),
+        None => with_foreign_copy(&request, name, &foreign, loads),
     };
     let mut candidates: Vec<_> = nodes.iter().map(place).collect();
     FILTERS.iter().for_each(|filter| filter.compare_nodes(&mut candidates));
     if candidates.iter().all(|candidate| candidate.node.is_none()) {
         // No node shows what is wrong with the template, and it is still worth saying.
-        unfit.extend(copies.first().into_iter().flat_map(|(_, unfit)| unfit));
+        let of_copy = copies.first().into_iter().flat_map(|(_, unfit)| unfit);
+        unfit.extend(of_copy.filter(|it| !matches!(it, Unfit::Storage(_))));
     }
     Evaluation { request, templates, unfit, candidates }
 }
@@ -102,6 +94,45 @@ fn nodes<'a>(request: &Request<'a>, sources: &[CloneSource<'a>]) -> BTreeSet<&'a
         (None, Action::Clone) if sources.is_empty() => given(&request.spec().source_node).into_iter().collect(),
         (None, Action::Clone) => sources.iter().map(|source| source.node).collect(),
     }
+}
+
+/// The first of each kind of copy: those to try, and one more if there is one.
+fn distinct<'c, 'a>(copies: &'c [CheckedSource<'a>]) -> Vec<&'c CheckedSource<'a>> {
+    let mut distinct: Vec<&CheckedSource> = Vec::new();
+    for copy in copies {
+        if distinct.len() <= MAX_FOREIGN_COPIES && !distinct.iter().any(|other| other.0.is_like(&copy.0)) {
+            distinct.push(copy);
+        }
+    }
+    distinct
+}
+
+/// A node that has no copy of its own, with the one that suits it best.
+fn with_foreign_copy<'a>(
+    request: &Request<'a>,
+    name: &'a str,
+    copies: &[&CheckedSource<'a>],
+    loads: &NodeLoads,
+) -> Candidate<'a> {
+    let mut best = candidate(request, name, copies.first().copied(), loads);
+    for &copy in copies.iter().take(MAX_FOREIGN_COPIES).skip(1) {
+        if best.unfit.is_empty() {
+            break;
+        }
+        let other = candidate(request, name, Some(copy), loads);
+        best = std::cmp::min_by_key(best, other, |it| severity(request, &it.unfit));
+    }
+    let is_final = |unfit: &Unfit| {
+        request.waivers.enforcement(unfit) == Enforcement::Required
+            && unfit.cause().permanence() == Permanence::Permanent
+    };
+    // The copies are sorted, so if the next is of no use anywhere, neither are the rest.
+    let is_cut_short = copies.get(MAX_FOREIGN_COPIES).is_some_and(|(_, unfit)| !unfit.iter().any(is_final));
+    if is_cut_short && best.node.is_some() && best.unfit.iter().any(is_final) {
+        best.unfit.retain(|it| !is_final(it));
+        best.unfit.push(Unfit::Template(TemplateUnfit::CopiesUntried));
+    }
+    best
 }
 
 fn candidate<'a>(
@@ -118,7 +149,13 @@ fn candidate<'a>(
     FILTERS.iter().for_each(|filter| filter.check_node(request, &candidate, node, &mut unfit));
     // After the node's own state, which comes first in a message.
     let at = unfit.iter().take_while(|it| matches!(it, Unfit::Node(_))).count();
-    unfit.splice(at..at, copy.into_iter().flat_map(|(_, unfit)| unfit).copied());
+    // A storage that fails on the node need not be reported at the template too.
+    let is_said = |of_copy: &Unfit| {
+        let mut of_node = unfit.iter().filter(|it| matches!((it, of_copy), (Unfit::Storage(_), Unfit::Storage(_))));
+        of_node.any(|it| it.cause().subject() == of_copy.cause().subject())
+    };
+    let of_copy: Vec<_> = copy.into_iter().flat_map(|(_, unfit)| unfit).copied().filter(|it| !is_said(it)).collect();
+    unfit.splice(at..at, of_copy);
     Candidate { unfit, ..candidate }
 }
 

@@ -3,7 +3,7 @@
 use super::{Cordon, Size, Target, Waivers};
 use crate::api::{MachineSpec, given};
 use crate::facts::Store;
-use crate::facts::inventory::{Hardware, Inventory, Lookup, OnDoubt, Template, VmDetails};
+use crate::facts::inventory::{Disk, Hardware, Inventory, Lookup, OnDoubt, Template, VmDetails};
 
 /// A place for one machine in one zone.
 #[derive(Clone, Copy)]
@@ -41,6 +41,16 @@ pub struct CloneSource<'a> {
 impl<'a> CloneSource<'a> {
     pub fn hardware(&self) -> Option<&'a Hardware> {
         self.template?.hardware.as_deref()
+    }
+
+    /// Whether clones of the two ask the same of a third node.
+    pub(super) fn is_like(&self, other: &CloneSource<'a>) -> bool {
+        let needs = |it: &'a Hardware| (it.sockets, it.cores, it.memory_mib, &it.nics);
+        let disks = |source: &CloneSource<'a>| {
+            let disks = source.hardware().into_iter().flat_map(|it| it.disks.values());
+            disks.map(|disk: &'a Disk| (disk.storage(), disk.cdrom, disk.is_iso()))
+        };
+        self.hardware().map(needs) == other.hardware().map(needs) && disks(self).eq(disks(other))
     }
 }
 

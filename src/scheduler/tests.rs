@@ -236,6 +236,36 @@ fn no_waiver_migrates_a_vm_to_too_small_a_node() {
 }
 
 #[test]
+fn the_one_workable_copy_is_found_among_many() {
+    let copy = |case: &Case, storage: Option<&str>| {
+        let mut spec = tagged(&["local", "v1.34"]);
+        spec["storage"] = storage.into();
+        case.choose(spec).map(|choice| choice.template)
+    };
+    let mut case = Case::with_copies("n20", 20);
+    case.inventory.storages.get_mut("fast").unwrap().nodes = ["n19".into(), "n20".into()].into();
+    assert_eq!(copy(&case, Some("fast")), Ok(9019));
+
+    let mut case = Case::with_copies("n20", 20);
+    case.inventory.nodes.values_mut().take(18).for_each(|node| node.inactive_storages = ["local-lvm".into()].into());
+    assert_eq!(copy(&case, None), Ok(9019));
+
+    let mut case = Case::with_copies("n20", 20);
+    (9001..9019).for_each(|id| case.hardware_of(id).cores = 32);
+    assert_eq!(copy(&case, None), Ok(9019));
+}
+
+#[test]
+fn a_node_is_ruled_out_for_good_only_if_every_kind_of_copy_was_tried() {
+    let (mut case, spec) = (Case::with_copies("n20", 20), tagged(&["local", "v1.34"]));
+    (9001..9020).for_each(|id| case.hardware_of(id).cores = 32);
+    assert!(case.is_ruled_out_for_good(spec.clone()));
+    (9001..9020).for_each(|id| case.hardware_of(id).cores = id);
+    assert!(!case.is_ruled_out_for_good(spec.clone()));
+    assert!(case.choose(spec).unwrap_err().message.contains("n20: has no copy of the template"));
+}
+
+#[test]
 fn no_waiver_opens_a_closed_node_overcommits_one_or_lets_a_region_clone_a_vm() {
     let reason = |nodes, spec| Case::waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
     assert_eq!(reason(&["pve4"], json!({})), Err(Reason::NoNodeFits));

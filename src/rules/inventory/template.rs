@@ -149,6 +149,7 @@ pub(super) fn rule_of(cause: &TemplateUnfit) -> Option<&'static Rule> {
         }
         // `source-missing` and `node-unknown` find these from the spec.
         TemplateUnfit::Unnamed | TemplateUnfit::SourceOffline { .. } => None,
+        TemplateUnfit::CopiesUntried => None,
     }
 }
 
@@ -257,7 +258,10 @@ fn explain(place: &Place, group: &UnfitNodes<TemplateUnfit>) -> Option<(String, 
             let hint = format!("eject the ISO, or keep allowedNodes within [{}]", listed([&*template.node]));
             (id.to_string(), message, hint)
         }
-        TemplateUnfit::Absent { .. } | TemplateUnfit::Unnamed | TemplateUnfit::SourceOffline { .. } => return None,
+        TemplateUnfit::Absent { .. }
+        | TemplateUnfit::Unnamed
+        | TemplateUnfit::SourceOffline { .. }
+        | TemplateUnfit::CopiesUntried => return None,
     })
 }
 

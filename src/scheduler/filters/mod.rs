@@ -42,7 +42,8 @@ pub(super) trait Filter {
     /// For what holds of every new clone of this copy of the template.
     fn check_source<'a>(&self, _: &Request<'a>, _: CloneSource<'a>, _: &mut Vec<Unfit<'a>>) {}
 
-    /// It runs for each node that exists, so it must not walk the nodes, the guests or the templates.
+    /// It runs for each node that exists, so it must not walk the nodes, the guests or the templates. Of another node's
+    /// copy of the template it may read only what [`CloneSource::is_like`] compares.
     fn check_node<'a>(&self, _: &Request<'a>, _: &Candidate<'a>, _: &'a Node, _: &mut Vec<Unfit<'a>>) {}
 
     /// For what one node's reasons owe to the other nodes. It runs once, when all have been checked.

@@ -5,7 +5,8 @@ use std::fmt;
 use super::{Filter, Scope};
 use crate::api::{Kind, MachineSpec, ProxmoxStorage, Reason, StorageSpec};
 use crate::facts::Coverage;
-use crate::facts::inventory::{Disk, Inventory, Lookup, Node, Privilege, Storage};
+use crate::facts::inventory::{Disk, Hardware, Inventory, Lookup, Node, Privilege, Storage};
+use crate::scheduler::request::CloneSource;
 use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 
 /// `field` is the one that names the storage, or would.
@@ -77,6 +78,10 @@ impl Filter for StorageFilter {
         unfit.extend(found.into_iter().flatten().map(Unfit::Storage));
     }
 
+    fn check_source<'a>(&self, request: &Request<'a>, source: CloneSource<'a>, unfit: &mut Vec<Unfit<'a>>) {
+        unfit.extend(disks_at_source(request, source).map(Unfit::Storage));
+    }
+
     fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, node: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
         unfit.extend(disks_on(request, at, node).map(Unfit::Storage));
         if request.is_clone() {
@@ -124,40 +129,50 @@ fn linked_locally<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
     Some(StorageUnfit::LinkedLocally { id: disk.storage()? })
 }
 
+/// The known storages that the disks are on.
+fn present<'a>(
+    inventory: &'a Inventory,
+    hardware: Option<&'a Hardware>,
+) -> impl Iterator<Item = (&'a str, &'a Storage)> {
+    let disks = hardware.into_iter().flat_map(|hardware| hardware.disks.values());
+    disks.filter(|disk| !disk.cdrom).filter_map(Disk::storage).filter_map(|id| Some((id, inventory.storages.get(id)?)))
+}
+
+/// Those that the VM's disks will be on. Without `storage`, they stay where they are.
+fn wanted<'a>(
+    request: &Request<'a>,
+    hardware: Option<&'a Hardware>,
+) -> impl Iterator<Item = (&'a str, &'a Storage)> + use<'a> {
+    let chosen = request.target.disk_storage().filter(|_| request.vm().is_none());
+    let known = chosen.and_then(|id| Some((id, request.inventory.storages.get(id)?)));
+    // What is wrong with a chosen one on every node has been said for the zone.
+    let sound = known.filter(|(_, storage)| !request.is_clone() || (storage.holds("images") && !storage.disabled));
+    sound.into_iter().chain(present(request.inventory, hardware.filter(|_| chosen.is_none())))
+}
+
 /// The first thing that keeps the VM's disks from the node.
 fn disks_on<'a>(request: &Request<'a>, at: &Candidate<'a>, node: &Node) -> Option<StorageUnfit<'a>> {
-    let (inventory, field) = (request.inventory, Field::Storage);
-    let known = |id: &'a str| Some((id, inventory.storages.get(id)?));
-    let present = || {
-        let disks = at.hardware.into_iter().flat_map(|hardware| hardware.disks.values());
-        disks.filter(|disk| !disk.cdrom).filter_map(Disk::storage).filter_map(known)
-    };
-    // Without `storage`, the disks stay on the storages that they are on.
-    let chosen = request.target.disk_storage().filter(|_| request.vm().is_none());
-    // What is wrong with a chosen one on every node has been said for the zone.
-    let is_sound =
-        |(_, storage): &(&str, &Storage)| !request.is_clone() || (storage.holds("images") && !storage.disabled);
-    let wanted = || chosen.and_then(known).filter(is_sound).into_iter().chain(present().filter(|_| chosen.is_none()));
-
+    let field = Field::Storage;
     // The template filter knows where a linked clone can run.
     let is_linked = request.is_clone() && !request.spec().is_full_clone();
-    if let Some((id, storage)) = wanted().find(|(_, storage)| !storage.serves(at.name)) {
+    if let Some((id, storage)) = wanted(request, at.hardware).find(|(_, storage)| !storage.serves(at.name)) {
         let permanence = unless_declared(request, id);
         return (!is_linked).then_some(StorageUnfit::NotOnNode { id, field, storage, permanence });
     }
-    if let Some((id, _)) = wanted().find(|(id, _)| node.inactive_storages.contains(*id)) {
-        return Some(StorageUnfit::Inactive { id, field });
-    }
+    let (id, _) = wanted(request, at.hardware).find(|(id, _)| node.inactive_storages.contains(*id))?;
+    Some(StorageUnfit::Inactive { id, field })
+}
 
-    // The clone call runs on the template's node, where it reads the template's disks and writes the new ones.
-    let source = at.source.filter(|_| request.is_clone())?;
-    let (template, home) = (source.id, source.node);
-    if let Some((id, _)) = wanted().find(|(_, storage)| !storage.serves(home)) {
-        return Some(StorageUnfit::NotAtSource { id, template, node: home, permanence: unless_declared(request, id) });
+/// The clone call runs on the template's node, where it reads the template's disks and writes the new ones.
+fn disks_at_source<'a>(request: &Request<'a>, source: CloneSource<'a>) -> Option<StorageUnfit<'a>> {
+    let (template, node, hardware) = (source.id, source.node, source.hardware());
+    if let Some((id, _)) = wanted(request, hardware).find(|(_, storage)| !storage.serves(node)) {
+        return Some(StorageUnfit::NotAtSource { id, template, node, permanence: unless_declared(request, id) });
     }
-    let inactive = &inventory.nodes.get(home)?.inactive_storages;
-    let (id, _) = wanted().chain(present()).find(|(id, _)| inactive.contains(*id))?;
-    Some(StorageUnfit::InactiveAtSource { id, template, node: home })
+    let inactive = &request.inventory.nodes.get(node)?.inactive_storages;
+    let mut used = wanted(request, hardware).chain(present(request.inventory, hardware));
+    let (id, _) = used.find(|(id, _)| inactive.contains(*id))?;
+    Some(StorageUnfit::InactiveAtSource { id, template, node })
 }
 
 fn iso_on<'a>(request: &Request<'a>, name: &str, node: &Node) -> Option<StorageUnfit<'a>> {

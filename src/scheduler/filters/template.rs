@@ -59,6 +59,8 @@ pub enum TemplateUnfit<'a> {
     LocalIso {
         template: &'a Template,
     },
+    /// No copy that was tried suits the node, and there are too many different ones to try all.
+    CopiesUntried,
 }
 
 pub(super) struct TemplateFilter;
@@ -145,7 +147,7 @@ impl Cause for TemplateUnfit<'_> {
         match self {
             Self::Unnamed | Self::Absent { .. } | Self::NotATemplate { .. } => Field::TemplateId,
             Self::NoMatch { .. } | Self::Ambiguous { .. } => Field::MatchTags,
-            Self::SourceOffline { .. } | Self::LocalIso { .. } => Field::source(spec),
+            Self::SourceOffline { .. } | Self::LocalIso { .. } | Self::CopiesUntried => Field::source(spec),
             Self::SnapshotAbsent { .. } => Field::SnapName,
             Self::BootDiskAbsent { .. } => Field::BootDisk,
             Self::BootDiskVmdk { .. } if spec.format.is_some() => Field::Format,
@@ -166,7 +168,7 @@ impl Cause for TemplateUnfit<'_> {
                 (GuestStatus::Unknown, true) => Permanence::Passing,
                 (GuestStatus::Stopped | GuestStatus::Unknown, false) => Permanence::Unknown,
             },
-            Self::SourceOffline { .. } => Permanence::Passing,
+            Self::SourceOffline { .. } | Self::CopiesUntried => Permanence::Passing,
             Self::Unnamed
             | Self::Ambiguous { .. }
             | Self::SnapshotAbsent { .. }
@@ -187,7 +189,8 @@ impl Cause for TemplateUnfit<'_> {
             | Self::BootDiskLarger { .. }
             | Self::BootDiskVmdk { .. }
             | Self::CannotLink { .. }
-            | Self::LocalIso { .. } => Reason::NoNodeFits,
+            | Self::LocalIso { .. }
+            | Self::CopiesUntried => Reason::NoNodeFits,
         }
     }
 
@@ -199,6 +202,7 @@ impl Cause for TemplateUnfit<'_> {
                 | Self::NoMatch { .. }
                 | Self::NotATemplate { through_region: true, .. }
                 | Self::SourceOffline { .. }
+                | Self::CopiesUntried
         )
     }
 }
@@ -234,6 +238,9 @@ impl fmt::Display for TemplateUnfit<'_> {
             }
             Self::BootDiskVmdk { id, .. } => write!(f, "a clone of template {id} has a vmdk disk, which cannot grow"),
             Self::CannotLink { template } => write!(f, "a linked clone of template {} cannot run there", template.id),
+            Self::CopiesUntried => f.write_str(
+                "has no copy of the template, and the others differ too much to try all; give it one, or make them alike",
+            ),
             Self::LocalIso { template } => {
                 write!(
                     f,
