@@ -1,11 +1,12 @@
 //! The plan for `Migrate`: another node of the same region and zone for each VM.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::plan::{ITS_TURN, PAUSED};
 use super::scope::MaintenanceScope;
 use super::{DrainAction, DrainBlocker, DrainPlan, MachineMove, Resident, is_silent};
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Placement, ProxmoxMachine, Reason};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Key, Placement, ProxmoxMachine, Reason};
 use crate::facts::inventory::{Guest, Inventory};
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, infrastructure_of};
 use crate::scheduler::{self, Action, Cordon, Evaluation, Request, Reservation, Reservations, Size, Target};
@@ -23,7 +24,8 @@ pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> Dr
     let region = CredentialSource::Region(scope.maintenance.spec.region.clone());
     let (cordon, proxmox) = (scope.cordon(&region), ProxmoxIdentity::of(region.clone(), scope.facts));
     let reservations = scope.progress.reservations.clone();
-    let mut planner = MigrationPlanner { scope, inventory, region, proxmox, cordon, reservations };
+    let mut planner =
+        MigrationPlanner { scope, inventory, region, proxmox, cordon, reservations, doubts: BTreeMap::new() };
     // The largest first: they are the hardest to fit.
     residents.sort_by_key(|resident| Reverse(planner.guest(&resident.record).map(|guest| guest.memory_mib)));
 
@@ -37,7 +39,7 @@ pub(super) fn plan(scope: &MaintenanceScope, mut residents: Vec<Resident>) -> Dr
         let wait = matches!(step, DrainAction::Migrate(_)).then(|| planner.wait(&resident, &machine, &mut free_turns));
         moves.push(MachineMove { resident, step, wait: wait.flatten() });
     }
-    DrainPlan { moves, reservations: planner.reservations, ..DrainPlan::default() }
+    DrainPlan { moves, reservations: planner.reservations, doubts: planner.doubts, ..DrainPlan::default() }
 }
 
 struct MigrationPlanner<'a> {
@@ -48,6 +50,7 @@ struct MigrationPlanner<'a> {
     cordon: Cordon,
     /// With what the plan so far sends where.
     reservations: Reservations,
+    doubts: BTreeMap<Key, DrainBlocker>,
 }
 
 impl MigrationPlanner<'_> {
@@ -84,6 +87,10 @@ impl MigrationPlanner<'_> {
 
         let ranked = evaluation.ranked(&[]);
         let Some(best) = ranked.first() else { return DrainAction::Stuck(self.blocker(&evaluation)) };
+        if let Some(unfit) = evaluation.unfit.iter().find(|it| it.cause().reason() == Reason::NotMigratable) {
+            let (problem, remedy) = (format!("may not be migratable: {}", unfit.cause()), "if it stays, use Replace");
+            self.doubts.insert(record.key.clone(), DrainBlocker { reason: Reason::NotMigratable, problem, remedy });
+        }
         let (source, zone) = (self.region.clone(), target.zone_name().map(Into::into));
         let reservation =
             Reservation { source, zone, node: best.name.into(), size: best.size, vmid: record.known_vmid() };

@@ -20,6 +20,8 @@ pub struct DrainPlan {
     pub replacing: Vec<MachineGroup>,
     /// Those that it began with, and one for each of its moves.
     pub reservations: Reservations,
+    /// What may yet keep a machine from its move. Proxmox is asked before each migration, so the move is still tried.
+    pub doubts: BTreeMap<Key, DrainBlocker>,
 }
 
 #[derive(Debug)]

@@ -42,7 +42,7 @@ pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> DrainP
         MachineMove { resident, step, wait }
     };
     let moves = residents.into_iter().map(decide).collect();
-    DrainPlan { moves, replacing, reservations: planner.reservations }
+    DrainPlan { moves, replacing, reservations: planner.reservations, ..DrainPlan::default() }
 }
 
 /// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well

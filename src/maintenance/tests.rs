@@ -10,6 +10,7 @@ use crate::facts::inventory::{
     Device, Disk, Guest, GuestStatus, Hardware, Inventory, Nic, NodeStatus, VmDetails, fixture,
 };
 use crate::facts::{Coverage, CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
+use crate::rules::{Occasion, Policy, validate};
 use crate::scheduler::{Cordon, Waivers};
 
 const REGIONS: [&str; 3] = ["east", "west", "north"];
@@ -220,7 +221,7 @@ fn a_migration_goes_by_the_vms_own_hardware_or_else_by_its_templates() {
     assert_eq!(step(&on_vmbr9, Some(read(&plain))), "md-0 pve2");
     assert_eq!(step(&plain, Some(read(&on_vmbr9))), "md-0 NowhereToGo");
     assert_eq!(step(&plain, Some(read(&linked))), "md-0 NotMigratable");
-    assert_eq!(step(&with_gpu, None), "md-0 NotMigratable");
+    assert_eq!(step(&with_gpu, None), "md-0 pve2");
     assert_eq!(
         step(&plain, Some(VmDetails { local_devices: vec!["hostpci0".into()], ..read(&with_gpu) })),
         "md-0 NotMigratable"
@@ -229,6 +230,26 @@ fn a_migration_goes_by_the_vms_own_hardware_or_else_by_its_templates() {
         step(&with_gpu, Some(VmDetails { barred_nodes: ["pve2".into()].into(), ..read(&with_gpu) })),
         "md-0 pve3"
     );
+}
+
+#[test]
+fn the_gate_only_warns_of_a_templates_device_if_the_vm_was_not_read() {
+    let mut world = World::new();
+    world.group("MachineDeployment", "md", &["east/pve1"]);
+    let template = world.inventories.get_mut("east").unwrap().templates.get_mut(&9000).unwrap();
+    let gpu = Device { mapping: Some("gpu".into()) };
+    Arc::make_mut(template.hardware.as_mut().unwrap()).devices.insert("hostpci0".into(), gpu);
+    world.patch(Kind::ProxmoxRegion, "east", json!({"metadata": {"namespace": null}}));
+    let spec = json!({"region": "east", "nodes": ["pve1"], "strategy": "Migrate"});
+    world.patch(Kind::ProxmoxMaintenance, "m", json!({"metadata": {"namespace": null}, "spec": spec}));
+
+    let object = world.store.entry(Kind::ProxmoxMaintenance, &Key::global("m")).unwrap().object();
+    let facts = Facts { store: &world.store, remote: &world };
+    let mut findings = validate(&object, Occasion::Create { dry_run: false }, facts, &Policy::default());
+    findings.retain(|it| it.rule.name == "maintenance-unsafe");
+    let [finding] = &findings[..] else { panic!("{findings:?}") };
+    assert!(!finding.denies() && finding.message.contains("hostpci0"), "{finding:?}");
+    assert_eq!(finding.field.to_string(), "spec.strategy");
 }
 
 #[test]

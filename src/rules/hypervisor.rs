@@ -86,13 +86,19 @@ fn maintenance_unsafe(review: &Review, report: &mut Reporter) {
     if matches!(spec.strategy, Strategy::Cordon | Strategy::Abandon) {
         return;
     }
-    for MachineMove { resident, step, .. } in &plan(review, object).moves {
-        let DrainAction::Stuck(obstacle) = step else { continue };
+    let plan = plan(review, object);
+    for MachineMove { resident, step, .. } in &plan.moves {
+        let (obstacle, is_certain) = match (step, plan.doubts.get(&resident.record.key)) {
+            (DrainAction::Stuck(obstacle), _) => (obstacle, true),
+            (_, Some(doubt)) => (doubt, false),
+            _ => continue,
+        };
         let value = format!("{:?} {}", spec.strategy, resident.record.key);
         report
             .fault("strategy", value, format!("a machine on {} {}", resident.node.escape_debug(), obstacle.problem))
             .related(Kind::ProxmoxMachine, &resident.record.key, "spec")
-            .hint(obstacle.remedy);
+            .hint(obstacle.remedy)
+            .warn_if(!is_certain);
     }
 }
 

@@ -11,14 +11,9 @@ use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceUnfit<'a> {
     /// It is given by its address on the host, so only `root@pam` may clone it, and no token is that.
-    Raw {
-        template: u32,
-        slot: &'a str,
-        permanence: Permanence,
-    },
-    Attached {
-        slot: &'a str,
-    },
+    Raw { template: u32, slot: &'a str, permanence: Permanence },
+    /// Unknown if only the template shows it: the VM may be stopped, or Proxmox may be able to move the device live.
+    Attached { slot: &'a str, permanence: Permanence },
     /// By Proxmox's own check of the migration.
     Barred,
 }
@@ -37,7 +32,8 @@ impl Filter for DeviceFilter {
             }
             None => None,
         };
-        unfit.extend(slot.map(|slot| Unfit::Device(DeviceUnfit::Attached { slot })));
+        let permanence = Permanence::permanent_or(request.vm().is_some(), Permanence::Unknown);
+        unfit.extend(slot.map(|slot| Unfit::Device(DeviceUnfit::Attached { slot, permanence })));
     }
 
     fn check_source<'a>(&self, request: &Request<'a>, source: CloneSource<'a>, unfit: &mut Vec<Unfit<'a>>) {
@@ -62,8 +58,8 @@ impl Cause for DeviceUnfit<'_> {
 
     fn permanence(&self) -> Permanence {
         match *self {
-            Self::Raw { permanence, .. } => permanence,
-            Self::Attached { .. } | Self::Barred => Permanence::Permanent,
+            Self::Raw { permanence, .. } | Self::Attached { permanence, .. } => permanence,
+            Self::Barred => Permanence::Permanent,
         }
     }
 
@@ -81,7 +77,10 @@ impl fmt::Display for DeviceUnfit<'_> {
             Self::Raw { template, slot, .. } => {
                 write!(f, "template {template} has the raw device {slot}, which no token may clone")
             }
-            Self::Attached { slot } => write!(f, "the passed-through device {slot} ties it to its node"),
+            Self::Attached { slot, permanence: Permanence::Unknown } => {
+                write!(f, "its VM was not read, and its template has the passed-through device {slot}")
+            }
+            Self::Attached { slot, .. } => write!(f, "the passed-through device {slot} ties it to its node"),
             Self::Barred => f.write_str("lacks one of its devices or storages, or is barred by an HA rule"),
         }
     }
