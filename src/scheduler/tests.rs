@@ -266,6 +266,18 @@ fn a_node_is_ruled_out_for_good_only_if_every_kind_of_copy_was_tried() {
 }
 
 #[test]
+fn a_linked_clone_is_told_by_its_volume_and_not_by_its_storage() {
+    let is_linked = |volume: &str| Disk { volume: volume.into(), ..Disk::default() }.is_linked_clone();
+    assert!(is_linked("fast:base-9000-disk-0/vm-105-disk-0"));
+    assert!(is_linked("local:9000/base-9000-disk-0.qcow2/105/vm-105-disk-0.qcow2"));
+    for volume in
+        ["database-ssd:105/vm-105-disk-0.qcow2", "base-ssd:105/vm-105-disk-0.raw", "local:9/base-9-disk-0.raw"]
+    {
+        assert!(!is_linked(volume), "{volume}");
+    }
+}
+
+#[test]
 fn no_waiver_opens_a_closed_node_overcommits_one_or_lets_a_region_clone_a_vm() {
     let reason = |nodes, spec| Case::waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
     assert_eq!(reason(&["pve4"], json!({})), Err(Reason::NoNodeFits));

@@ -70,7 +70,8 @@ impl Disk {
 
     /// Whether its volume names a template's as its base. One on LVM-thin does not, and needs no base to migrate.
     pub fn is_linked_clone(&self) -> bool {
-        !self.cdrom && self.volume.contains("base-") && self.volume.contains("/vm-")
+        let path = self.volume.split_once(':').map_or("", |(_, path)| path);
+        !self.cdrom && path.rsplit('/').skip(1).any(|segment| segment.starts_with("base-"))
     }
 
     /// Whether it is the drive that Proxmox generates, as opposed to an ISO that happens to have such a name.
