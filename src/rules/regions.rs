@@ -136,7 +136,8 @@ const ZONE_REGION_CONFLICT: Rule = Rule {
     summary: "`region` is not that of a failure domain which the machine can be given.",
     about: "A machine is never built outside its failure domain: a control plane would look spread, and sit in one \
             region. It waits with the reason `ZoneRegionConflict`, and no waiver changes that. Of `allowedZones`, those \
-            in other regions are passed over.",
+            in other regions are passed over. A failure domain without a region lies on the Proxmox of the cluster's \
+            credentials, and conflicts if that is certainly another.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -160,7 +161,7 @@ spec:
 
 fn zone_region_conflict(review: &Review, report: &mut Reporter) {
     let Some(region) = review.machine().and_then(|machine| given(&machine.region)) else { return };
-    let mut conflicts = review.targets().iter().filter(|target| target.conflicting_region().is_some()).peekable();
+    let mut conflicts = review.targets().iter().filter(|target| target.leaves_domain).peekable();
     let Some(cluster) = conflicts.peek().and_then(|target| target.cluster) else { return };
     let zones = listed(conflicts.filter_map(|target| target.zone_name()));
     let message =

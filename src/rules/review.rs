@@ -95,7 +95,9 @@ impl<'a> Review<'a> {
 
     /// Every place that a machine, or one from a template, may land in.
     pub fn targets(&self) -> &[Target<'a>] {
-        let find = || self.machine().map(|spec| scheduler::targets(self.kind(), self.meta(), spec, self.facts));
+        let same = |one: &CredentialSource, other: &CredentialSource| self.same_proxmox(one, other);
+        let find =
+            || self.machine().map(|spec| scheduler::targets_with(self.kind(), self.meta(), spec, self.facts, &same));
         self.targets.get_or_init(|| find().unwrap_or_default())
     }
 

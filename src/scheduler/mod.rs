@@ -31,6 +31,6 @@ pub use request::{Action, Request, matching_templates, template_id};
 pub use reservations::{NodeLoads, Reservation, Reservations};
 pub use score::ZoneScore;
 pub use size::Size;
-pub use targets::{Target, open_zones, placed_zone, targets};
+pub use targets::{Target, open_zones, placed_zone, targets, targets_with};
 pub use unfit::{Cause, Field, Permanence, Unfit, Waivers};
 pub use vmid::{VMIDS, first_free_vmid, vmid_range};

@@ -22,7 +22,13 @@ pub struct Target<'a> {
     pub nodes: Option<Vec<&'a str>>,
     /// False if nothing ties the machine to this Proxmox, which is only the likeliest. Then a fault is a warning at most.
     pub certain: bool,
+    /// The machine's own `region` would take it out of its failure domain. [`Target::new`] goes by the regions' names
+    /// alone, so whoever can compare the Proxmox behind [`Target::domain_source`] has to add that.
+    pub leaves_domain: bool,
 }
+
+/// Whether two sources lead to one Proxmox. None if that cannot be told.
+type SameProxmox<'f> = &'f dyn Fn(&CredentialSource, &CredentialSource) -> Option<bool>;
 
 impl<'a> Target<'a> {
     /// What holds for a machine of `namespace` in one zone of a cluster, or outside all zones.
@@ -50,7 +56,8 @@ impl<'a> Target<'a> {
             Some(overrides) => Cow::Owned(spec.with_overrides(overrides)),
             None => Cow::Borrowed(spec),
         };
-        Target { source, cluster, zone, spec, nodes, certain: true }
+        let target = Target { source, cluster, zone, spec, nodes, certain: true, leaves_domain: false };
+        Target { leaves_domain: target.conflicting_region().is_some(), ..target }
     }
 
     /// What holds in the zone where the machine has been placed.
@@ -60,8 +67,19 @@ impl<'a> Target<'a> {
     }
 
     /// The region of its failure domain, if the machine's own `region` is another.
-    pub fn conflicting_region(&self) -> Option<&'a str> {
-        conflicting_region(&self.spec, &self.cluster?.spec, self.zone?)
+    pub(super) fn conflicting_region(&self) -> Option<&'a str> {
+        let (cluster, zone) = (&self.cluster?.spec, self.zone?);
+        let own = given(&self.spec.region).filter(|_| zone.is_failure_domain())?;
+        given(&zone.region).or(given(&cluster.region)).filter(|&region| region != own)
+    }
+
+    /// The credentials of its failure domain, if they are no region's and a machine that is yet to be built has a
+    /// `region`. No name then tells whether the two agree.
+    pub fn domain_source(&self, namespace: &str) -> Option<CredentialSource> {
+        let is_open = given(&self.spec.region).is_some() && !self.spec.has_vm();
+        let zone = self.zone.filter(|zone| is_open && zone.is_failure_domain())?;
+        Some(CredentialSource::of_cluster(namespace, &self.cluster?.spec, Some(zone)))
+            .filter(|it| it.region().is_none())
     }
 
     /// Proxmox clones any VM, and a clone shows its disks to whoever owns it. So a region, whose token the tenant does
@@ -98,6 +116,17 @@ impl<'a> Target<'a> {
 /// Every place that a ProxmoxMachine, or one made from a ProxmoxMachineTemplate, may land in. Empty while its cluster
 /// or its zone is not known.
 pub fn targets<'a>(kind: Kind, meta: &'a Meta, spec: &'a MachineSpec, facts: Facts<'a>) -> Vec<Target<'a>> {
+    targets_with(kind, meta, spec, facts, &|one, other| facts.same_proxmox(one, other))
+}
+
+/// The same, for a caller that may not see behind every source.
+pub fn targets_with<'a>(
+    kind: Kind,
+    meta: &'a Meta,
+    spec: &'a MachineSpec,
+    facts: Facts<'a>,
+    same_proxmox: SameProxmox,
+) -> Vec<Target<'a>> {
     let Facts { store, remote } = facts;
     let namespace = meta.namespace.as_str();
     let users =
@@ -105,13 +134,20 @@ pub fn targets<'a>(kind: Kind, meta: &'a Meta, spec: &'a MachineSpec, facts: Fac
 
     let mut targets: Vec<Target<'a>> = Vec::new();
     let mut add = |cluster: &'a ProxmoxCluster, domain, certain| {
-        for zone in zones(spec, cluster, domain) {
+        for (zone, is_guessed) in zones(spec, cluster, domain) {
             let same = |target: &Target| {
                 target.cluster.is_some_and(|other| std::ptr::eq(other, cluster))
                     && target.zone_name() == zone.map(|zone| zone.zone.as_str())
             };
             if targets.len() < MAX_TARGETS && !targets.iter().any(same) {
-                let target = Target::new(namespace, spec, Some(cluster), zone);
+                let mut target = Target::new(namespace, spec, Some(cluster), zone);
+                let domain_source = target.domain_source(namespace);
+                target.leaves_domain |=
+                    domain_source.is_some_and(|it| same_proxmox(&it, &target.source) == Some(false));
+                // Nothing shows that a machine with a region would be given the failure domain of another.
+                if is_guessed && target.leaves_domain {
+                    continue;
+                }
                 targets.push(Target { certain: certain || given(&spec.region).is_some(), ..target });
             }
         }
@@ -175,31 +211,25 @@ pub fn placed_zone(spec: &MachineSpec) -> Option<&str> {
     name.filter(|&name| name != names::DEFAULT_ZONE)
 }
 
-/// The zones that a machine has or may get. Names that the cluster lacks are left out.
-fn zones<'a>(spec: &'a MachineSpec, cluster: &'a ProxmoxCluster, domain: Domain<'a>) -> Vec<Option<&'a Zone>> {
+/// The zones that a machine has or may get, each with whether that is only a guess. Names that the cluster lacks are left out.
+fn zones<'a>(spec: &'a MachineSpec, cluster: &'a ProxmoxCluster, domain: Domain<'a>) -> Vec<(Option<&'a Zone>, bool)> {
     let cluster = &cluster.spec;
-    let open = |domain| open_zones(spec, cluster, domain).unwrap_or_default();
+    let open = |domain| open_zones(spec, cluster, domain).unwrap_or_default().into_iter().map(|zone| (zone, false));
     if spec.placement.is_some() {
-        return open(Some(placed_zone(spec).unwrap_or(names::DEFAULT_ZONE)));
+        return open(Some(placed_zone(spec).unwrap_or(names::DEFAULT_ZONE))).collect();
     }
-    let for_control_plane = || cluster.failure_domains().filter(|zone| zone.takes_control_plane()).map(Some);
+    let for_control_plane =
+        || cluster.failure_domains().filter(|zone| zone.takes_control_plane()).map(|zone| (Some(zone), false));
     match domain {
-        Domain::Named(name) => open(Some(name)),
+        Domain::Named(name) => open(Some(name)).collect(),
         Domain::AnyForControlPlane if for_control_plane().next().is_some() => for_control_plane().collect(),
-        Domain::None | Domain::AnyForControlPlane => open(None),
-        Domain::Unknown if !spec.allowed_zones.is_empty() => open(None),
+        Domain::None | Domain::AnyForControlPlane => open(None).collect(),
+        Domain::Unknown if !spec.allowed_zones.is_empty() => open(None).collect(),
         Domain::Unknown => {
             // A cluster whose zones all name regions has no Proxmox outside them, unless the machine names one.
             let has_own = given(&spec.region).is_some() || CredentialSource::has_own(cluster);
-            let own = open(None).into_iter().filter(|zone| zone.is_some() || has_own);
-            // Nothing shows that a machine with a region would be given the failure domain of another.
-            let domains = cluster.failure_domains().filter(|zone| conflicting_region(spec, cluster, zone).is_none());
-            own.chain(domains.map(Some)).collect()
+            let own = open(None).filter(|(zone, _)| zone.is_some() || has_own);
+            own.chain(cluster.failure_domains().map(|zone| (Some(zone), true))).collect()
         }
     }
-}
-
-fn conflicting_region<'a>(spec: &MachineSpec, cluster: &'a ClusterSpec, zone: &'a Zone) -> Option<&'a str> {
-    let own = given(&spec.region).filter(|_| zone.is_failure_domain())?;
-    given(&zone.region).or(given(&cluster.region)).filter(|&region| region != own)
 }

@@ -278,6 +278,40 @@ fn a_linked_clone_is_told_by_its_volume_and_not_by_its_storage() {
 }
 
 #[test]
+fn a_region_on_another_proxmox_conflicts_with_a_failure_domain_that_names_none() {
+    let entry = |kind: Kind, spec: Value| {
+        let metadata = json!({"namespace": "n", "name": "demo", "labels": {names::CLUSTER_NAME: "demo"}});
+        let object = json!({"apiVersion": kind.api_version(kind.versions()[0]), "metadata": metadata, "spec": spec});
+        Entry::read(kind, object).unwrap()
+    };
+    let mut store = Store::default();
+    store.put(entry(Kind::ProxmoxCluster, json!({"zoneConfig": [{"zone": "a", "nodes": ["pve1"]}]})));
+    let blocker = |case: &Case, region: &str, provider_id: Option<&str>| {
+        let spec = json!({"templateID": 9000, "allowedZones": ["a"], "region": region, "providerID": provider_id});
+        let (machine, store) = (entry(Kind::ProxmoxMachine, spec).object(), &store);
+        let facts = Facts { store, remote: case };
+        let target = &targets(machine.kind(), machine.meta(), machine.machine_spec().unwrap(), facts)[0];
+        let Case { cordon, waivers, .. } = case;
+        let request = Request {
+            target,
+            action: Action::Clone,
+            inventory: &fixture::inventory(),
+            on_doubt: &|_| {},
+            store,
+            cordon,
+            waivers,
+        };
+        evaluate(request, &case.loads).zone_blocker().map(|it| it.cause().reason())
+    };
+    let mut case = Case::on(&[]);
+    assert_eq!(blocker(&case, "west", None), Some(Reason::ZoneRegionConflict));
+    assert_eq!(blocker(&case, "east", None), None);
+    assert_eq!(blocker(&case, "west", Some("built")), None);
+    case.inventory.nodes.clear();
+    assert_eq!(blocker(&case, "west", None), None, "nothing tells the two apart");
+}
+
+#[test]
 fn no_waiver_opens_a_closed_node_overcommits_one_or_lets_a_region_clone_a_vm() {
     let reason = |nodes, spec| Case::waived(nodes).choose(spec).map(drop).map_err(|obstacle| obstacle.reason);
     assert_eq!(reason(&["pve4"], json!({})), Err(Reason::NoNodeFits));

@@ -11,10 +11,10 @@ use crate::scheduler::{Candidate, Cause, Cordon, Field, Permanence, Request, Unf
 pub enum NodeUnfit<'a> {
     /// The machine's list and its zone's have no node in common.
     NoneAllowed,
-    /// The machine's `region` is not this one, which its failure domain lies in.
+    /// The machine's `region` is not where its failure domain lies: in this region, or behind the cluster's own credentials.
     RegionConflict {
         zone: &'a str,
-        region: &'a str,
+        region: Option<&'a str>,
     },
     Absent,
     Offline,
@@ -29,9 +29,8 @@ pub(super) struct NodeFilter;
 impl Filter for NodeFilter {
     fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let target = request.target;
-        if let Some((zone, region)) = target.zone_name().zip(target.conflicting_region()).filter(|_| request.is_clone())
-        {
-            unfit.push(Unfit::Node(NodeUnfit::RegionConflict { zone, region }));
+        if let Some(zone) = target.zone_name().filter(|_| target.leaves_domain && request.is_clone()) {
+            unfit.push(Unfit::Node(NodeUnfit::RegionConflict { zone, region: target.conflicting_region() }));
         }
         if target.nodes.as_ref().is_some_and(Vec::is_empty) {
             unfit.push(Unfit::Node(NodeUnfit::NoneAllowed));
@@ -80,7 +79,12 @@ impl fmt::Display for NodeUnfit<'_> {
             Self::NoneAllowed => {
                 f.write_str("No node is both in allowedNodes and in the machine's zone. Widen one of them.")
             }
-            Self::RegionConflict { zone, region } => write!(
+            Self::RegionConflict { zone, region: None } => write!(
+                f,
+                "The failure domain {} lies on the cluster's own Proxmox, and spec.region names another. Use a template without region.",
+                zone.escape_debug()
+            ),
+            Self::RegionConflict { zone, region: Some(region) } => write!(
                 f,
                 "The failure domain {} lies in the region {}, and spec.region names another. Use a template without region.",
                 zone.escape_debug(),

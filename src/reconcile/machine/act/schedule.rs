@@ -105,7 +105,7 @@ async fn open_zone<'a>(
     zone: Option<&'a Zone>,
     has_rivals: bool,
 ) -> Result<OpenZone<'a>, NotReady> {
-    let (target, connector) = (scope.target_in(spec, zone), shared.connector());
+    let (mut target, connector) = (scope.target_in(spec, zone), shared.connector());
     shared.credential_users.note([target.source.clone()], scope.cluster_key());
     let namespace = &scope.machine.metadata.namespace;
     let connection = match has_rivals {
@@ -114,6 +114,13 @@ async fn open_zone<'a>(
     };
     let cordon = connector.cordon(&connection.source).await;
     let inventory = connection.cache.latest().map_err(|error| NotReady::outage(&error))?.inventory;
+    // It is opened here, since after a restart nothing else need have read it yet.
+    if let Some(source) = target.domain_source(namespace)
+        && let Ok(domain) = connector.open_within(ZONE_PATIENCE, &source, namespace).await
+    {
+        target.leaves_domain =
+            domain.cache.latest().is_ok_and(|it| it.inventory.same_cluster(&inventory) == Some(false));
+    }
     Ok(OpenZone { target, connection, inventory, cordon })
 }
 
