@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::network::{Link, Network, Route, RoutingRule, Vrf};
+use super::network::{Interface, Network, Route, RoutingRule, Vrf};
 
 /// A null stands for a key to leave out.
 pub(super) fn config(network: &Network) -> Value {
@@ -11,7 +11,7 @@ pub(super) fn config(network: &Network) -> Value {
     json!({"version": 2, "renderer": "networkd", "ethernets": links, "vrfs": (!vrfs.is_empty()).then_some(vrfs)})
 }
 
-fn ethernet(link: &Link) -> Value {
+fn ethernet(link: &Interface) -> Value {
     json!({
         "match": {"macaddress": link.mac},
         "dhcp4": false,
@@ -25,7 +25,7 @@ fn ethernet(link: &Link) -> Value {
     })
 }
 
-fn vrf(vrf: &Vrf, links: &[Link]) -> Value {
+fn vrf(vrf: &Vrf, links: &[Interface]) -> Value {
     let members = links.iter().filter(|link| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name));
     json!({
         "table": vrf.table,

@@ -13,11 +13,11 @@ use crate::net::{Family, Span};
 const MAIN_TABLE: u32 = 254;
 
 pub(super) struct Network {
-    pub links: Vec<Link>,
+    pub links: Vec<Interface>,
     pub vrfs: Vec<Vrf>,
 }
 
-pub(super) struct Link {
+pub(super) struct Interface {
     /// `eth0` and so on. The guest matches the link by its MAC, and keeps its own name for it.
     pub id: String,
     pub mac: String,
@@ -63,12 +63,12 @@ impl Network {
         let mut links = Vec::new();
         for (position, nic) in nics.iter().enumerate() {
             let vrf = spec.vrfs.iter().position(|vrf| vrf.interfaces.contains(&nic.name)).map(|index| &vrfs[index]);
-            links.push(Link::of(guest, nic, position, vrf)?);
+            links.push(Interface::of(guest, nic, position, vrf)?);
         }
         let mut network = Network { links, vrfs };
         network.move_vrf_routes_to_members(&nics, guest.addresses);
         network.add_default_routes(&nics, guest.addresses)?;
-        network.links.iter_mut().for_each(Link::complete_routes);
+        network.links.iter_mut().for_each(Interface::complete_routes);
         Ok(network)
     }
 
@@ -79,7 +79,7 @@ impl Network {
                 let hop = route.via.unwrap_or(route.to.address);
                 let is_gateway_of =
                     |nic: &api::Nic| addresses.iter().any(|it| it.nic == nic.name && it.gateway == Some(hop));
-                let is_member = |link: &Link| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name);
+                let is_member = |link: &Interface| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name);
                 let members = self.links.iter_mut().zip(nics).filter(|(link, _)| is_member(link));
                 // Of equals, the first.
                 let best = members.min_by_key(|(link, nic)| {
@@ -124,8 +124,8 @@ impl Network {
     }
 }
 
-impl Link {
-    fn of(guest: &InstanceData, nic: &api::Nic, position: usize, vrf: Option<&Vrf>) -> Result<Link, Error> {
+impl Interface {
+    fn of(guest: &InstanceData, nic: &api::Nic, position: usize, vrf: Option<&Vrf>) -> Result<Interface, Error> {
         let mac = guest.macs.get(&nic.name).filter(|mac| is_mac(mac)).ok_or_else(|| Error::NoMac(nic.name.clone()))?;
         let servers = if nic.dns_servers.is_empty() { guest.dns_servers } else { &nic.dns_servers };
         let server = |text: &String| {
@@ -134,7 +134,7 @@ impl Link {
         };
         let own = guest.addresses.iter().filter(|address| address.nic == nic.name);
         let owner = format!("NIC {:?}", nic.name);
-        Ok(Link {
+        Ok(Interface {
             id: link_id(position),
             mac: mac.to_ascii_lowercase(),
             // On the Proxmox side 1 stands for the bridge's MTU, and the guest learns that from the device.

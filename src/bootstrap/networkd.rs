@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::network::{Link, Network, Route, RoutingRule};
+use super::network::{Interface, Network, Route, RoutingRule};
 
 /// Each unit's file name and content. The numbers sort them before the distribution's own, which ask for DHCP.
 pub(super) fn units(network: &Network) -> Vec<(String, String)> {
@@ -23,7 +23,7 @@ pub(super) fn units(network: &Network) -> Vec<(String, String)> {
     units
 }
 
-fn link(link: &Link) -> String {
+fn link(link: &Interface) -> String {
     let mut unit = Unit::default();
     // A VLAN or bridge made later may take over the MAC, and must not take the addresses with it.
     unit.section("Match").set("MACAddress", [&link.mac]).set("Type", ["ether"]);

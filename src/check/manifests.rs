@@ -20,7 +20,7 @@ use crate::rules::{Level, Mode, Policy};
 pub struct Manifests<'a> {
     pub(super) policy: &'a Policy,
     namespace: &'a str,
-    pub(super) files: Vec<File>,
+    pub(super) files: Vec<InputFile>,
     pub(super) subjects: Vec<Subject>,
     /// The last subject of each kind and name.
     pub(super) index: HashMap<(Kind, Key), usize>,
@@ -58,7 +58,7 @@ impl Allowance {
     }
 }
 
-pub(super) struct File {
+pub(super) struct InputFile {
     pub name: String,
     pub text: Text,
 }
@@ -131,7 +131,7 @@ impl<'a> Manifests<'a> {
                 self.refuse(&name, &text, None, error);
             }
         }
-        self.files.push(File { name, text });
+        self.files.push(InputFile { name, text });
     }
 
     /// Records what cannot be read in the file that is being added.

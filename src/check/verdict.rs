@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::known::{CachedRemote, Known};
-use super::manifests::{File, Manifests, Subject};
+use super::manifests::{InputFile, Manifests, Subject};
 use super::path::shorten;
 use super::read::Item;
 use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
@@ -95,7 +95,7 @@ impl Tally {
 
 /// An object as its file has it.
 struct Written<'a> {
-    file: &'a File,
+    file: &'a InputFile,
     subject: &'a Subject,
     item: &'a Item<'a>,
     json: OnceCell<Value>,

@@ -24,6 +24,6 @@ pub use client::{Client, ConcurrencyLimits};
 pub use config::{Properties, VmConfig};
 pub use error::Error;
 pub use mark::{Mark, Marking, new_token};
-pub use owned::{OwnedVm, UnverifiedVm, VmDetails};
+pub use owned::{FetchedVm, OwnedVm, UnverifiedVm};
 pub use task::{TaskState, Upid};
 pub use vm::{CloneRequest, Exit, Migration, Vm};

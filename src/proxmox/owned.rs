@@ -10,7 +10,7 @@ use super::{Client, Error, Mark, Migration, Upid, Vm, VmConfig};
 
 /// A VM as it was read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct VmDetails {
+pub struct FetchedVm {
     pub id: u32,
     pub node: String,
     pub config: VmConfig,
@@ -18,35 +18,35 @@ pub struct VmDetails {
 
 /// Anybody's VM.
 #[derive(Clone, Debug, PartialEq)]
-pub struct UnverifiedVm(VmDetails);
+pub struct UnverifiedVm(FetchedVm);
 
 /// A VM on which its mark has just been seen.
 #[derive(Clone, Debug, PartialEq)]
-pub struct OwnedVm(VmDetails);
+pub struct OwnedVm(FetchedVm);
 
 impl Deref for UnverifiedVm {
-    type Target = VmDetails;
+    type Target = FetchedVm;
 
-    fn deref(&self) -> &VmDetails {
+    fn deref(&self) -> &FetchedVm {
         &self.0
     }
 }
 
 impl Deref for OwnedVm {
-    type Target = VmDetails;
+    type Target = FetchedVm;
 
-    fn deref(&self) -> &VmDetails {
+    fn deref(&self) -> &FetchedVm {
         &self.0
     }
 }
 
 impl Client {
-    pub async fn read_vm(&self, vm: Vm<'_>) -> Result<UnverifiedVm, Error> {
-        Ok(UnverifiedVm(VmDetails { id: vm.id, node: vm.node.into(), config: self.config(vm).await? }))
+    pub async fn fetch_vm(&self, vm: Vm<'_>) -> Result<UnverifiedVm, Error> {
+        Ok(UnverifiedVm(FetchedVm { id: vm.id, node: vm.node.into(), config: self.config(vm).await? }))
     }
 }
 
-impl VmDetails {
+impl FetchedVm {
     pub fn address(&self) -> Vm<'_> {
         Vm { node: &self.node, id: self.id }
     }
@@ -67,7 +67,7 @@ impl VmDetails {
 
     /// Only root can lift a lock.
     pub fn stub_remedy(&self) -> String {
-        let VmDetails { id, node, .. } = self;
+        let FetchedVm { id, node, .. } = self;
         format!(
             "VM {id} is half destroyed. If no task is at it, run `qm unlock {id} && qm destroy {id} --purge` on {node}"
         )
@@ -83,7 +83,7 @@ impl VmDetails {
 impl UnverifiedVm {
     #[cfg(test)]
     pub fn new(id: u32, node: &str, config: VmConfig) -> UnverifiedVm {
-        UnverifiedVm(VmDetails { id, node: node.into(), config })
+        UnverifiedVm(FetchedVm { id, node: node.into(), config })
     }
 
     pub fn owned_by(self, mark: &Mark) -> Result<OwnedVm, UnverifiedVm> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::candidate::{Candidate, stays_local};
-use super::filters::{FILTERS, Scope};
+use super::filters::{FILTERS, ZoneFacts};
 use super::request::{Action, CloneSource, Request, matching_templates};
 use super::score::NodeScore;
 use super::unfit::Enforcement;
@@ -56,8 +56,8 @@ pub fn evaluate<'a>(request: Request<'a>, loads: &NodeLoads) -> Evaluation<'a> {
     let sources = request.clone_sources(&templates);
     let nodes = nodes(&request, &sources);
     let mut unfit = Vec::new();
-    let scope = Scope { templates: &templates, sources: &sources, nodes: &nodes };
-    FILTERS.iter().for_each(|filter| filter.check_zone(&request, &scope, &mut unfit));
+    let zone_facts = ZoneFacts { templates: &templates, sources: &sources, nodes: &nodes };
+    FILTERS.iter().for_each(|filter| filter.check_zone(&request, &zone_facts, &mut unfit));
 
     let check = |&source: &CloneSource<'a>| {
         let mut unfit = Vec::new();

@@ -4,7 +4,7 @@
 //! kind that we pass over. What is past the limit is therefore read, counted and dropped, and the tree says that it was
 //! cut. The items of a list that was cut can be had one at a time, by reading the document again.
 
-use super::tree::{Children, Content, MapEntry, Node};
+use super::tree::{Children, Content, MapEntry, TreeNode};
 use crate::check::limits;
 
 /// What tells the kind of an object, and so is kept past the limit too.
@@ -16,27 +16,27 @@ pub struct Budget<'v> {
     read: usize,
     /// What `read` was when the present object began.
     object_start: usize,
-    stream: Option<Stream<'v>>,
+    stream: Option<StreamedList<'v>>,
 }
 
 /// A list whose items are handed on instead of kept.
-struct Stream<'v> {
+struct StreamedList<'v> {
     at: usize,
-    visit: &'v mut dyn FnMut(&Node),
+    visit: &'v mut dyn FnMut(&TreeNode),
     is_reached: bool,
     handed_on: usize,
 }
 
 pub struct OpenList<'a> {
-    pub items: Children<Node<'a>>,
+    pub items: Children<TreeNode<'a>>,
     /// For the list that is streamed, how many items have been read.
     streamed: Option<usize>,
 }
 
 impl<'v> Budget<'v> {
     /// Hands each item of the list that begins at the offset `at` to `visit`.
-    pub fn streaming(at: usize, visit: &'v mut dyn FnMut(&Node)) -> Self {
-        Self { stream: Some(Stream { at, visit, is_reached: false, handed_on: 0 }), ..Self::default() }
+    pub fn streaming(at: usize, visit: &'v mut dyn FnMut(&TreeNode)) -> Self {
+        Self { stream: Some(StreamedList { at, visit, is_reached: false, handed_on: 0 }), ..Self::default() }
     }
 
     pub fn has_streamed(&self) -> bool {
@@ -69,7 +69,7 @@ impl<'v> Budget<'v> {
         list
     }
 
-    pub fn add_item<'a>(&mut self, list: &mut OpenList<'a>, item: Node<'a>) {
+    pub fn add_item<'a>(&mut self, list: &mut OpenList<'a>, item: TreeNode<'a>) {
         list.items.size.add("", item.size());
         let mut is_kept = self.spend();
         if let (Some(count), Some(stream)) = (&mut list.streamed, &mut self.stream) {

@@ -4,7 +4,7 @@
 //! hiding the others, and lets a document be parsed again alone when a finding needs its position.
 
 use super::budget::Budget;
-use super::tree::{ByteRange, Node};
+use super::tree::{ByteRange, TreeNode};
 use super::{ReadError, json, yaml};
 
 /// Where a document stands in its file.
@@ -16,11 +16,11 @@ pub struct Document {
 
 impl Document {
     /// The tree of a document that a [`DocumentReader`] has read before.
-    pub fn reread(self, text: &str) -> Option<Node<'_>> {
+    pub fn reread(self, text: &str) -> Option<TreeNode<'_>> {
         self.parse(text, &mut yaml::Expansion::default()).ok()
     }
 
-    fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<Node<'a>, ReadError> {
+    fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<TreeNode<'a>, ReadError> {
         self.parse_within(text, expansion, &mut Budget::default())
     }
 
@@ -29,7 +29,7 @@ impl Document {
         text: &'a str,
         expansion: &mut yaml::Expansion,
         budget: &mut Budget,
-    ) -> Result<Node<'a>, ReadError> {
+    ) -> Result<TreeNode<'a>, ReadError> {
         if self.is_json {
             json::parse(text, self.span, budget)
         } else {
@@ -38,14 +38,14 @@ impl Document {
     }
 
     /// Visits the objects of this document, whose tree is `root`, in order: itself, or the items of a `List`.
-    pub fn each_item(self, text: &str, root: &Node, visit: &mut dyn FnMut(&Item)) -> Result<(), ReadError> {
+    pub fn each_item(self, text: &str, root: &TreeNode, visit: &mut dyn FnMut(&Item)) -> Result<(), ReadError> {
         let whole = Item::new(root);
         let Some(list) = Some(root).filter(|root| root.as_list().is_some()).or(whole.list()) else {
             visit(&whole);
             return Ok(());
         };
         let mut outcome = Ok(());
-        let mut take = |node: &Node| match root.as_list() {
+        let mut take = |node: &TreeNode| match root.as_list() {
             Some(_) => visit(&Item { in_bare_list: true, ..Item::new(node) }),
             None if outcome.is_ok() => outcome = flatten(&whole.child(node), visit),
             None => {}
@@ -121,7 +121,7 @@ impl<'a> DocumentReader<'a> {
 }
 
 impl<'a> Iterator for DocumentReader<'a> {
-    type Item = (Document, Result<Node<'a>, ReadError>);
+    type Item = (Document, Result<TreeNode<'a>, ReadError>);
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.text[self.at..].trim_start().is_empty() {
@@ -136,7 +136,7 @@ impl<'a> Iterator for DocumentReader<'a> {
 
 /// Something that may be a Kubernetes object. What it does not state is empty.
 pub struct Item<'t> {
-    pub node: &'t Node<'t>,
+    pub node: &'t TreeNode<'t>,
     pub api_version: &'t str,
     pub kind: &'t str,
     /// It stands in a bare list, which kubectl does not take.
@@ -144,18 +144,18 @@ pub struct Item<'t> {
 }
 
 impl<'t> Item<'t> {
-    fn new(node: &'t Node<'t>) -> Self {
+    fn new(node: &'t TreeNode<'t>) -> Self {
         let stated = |key| node.string(key).unwrap_or_default();
         Item { node, api_version: stated("apiVersion"), kind: stated("kind"), in_bare_list: false }
     }
 
     /// Its items, if it is a `List`.
-    fn list(&self) -> Option<&'t Node<'t>> {
+    fn list(&self) -> Option<&'t TreeNode<'t>> {
         self.node.get("items").filter(|items| items.as_list().is_some())
     }
 
     /// One of its items, to which a typed List lends its kind.
-    fn child<'c>(&'c self, node: &'c Node<'c>) -> Item<'c> {
+    fn child<'c>(&'c self, node: &'c TreeNode<'c>) -> Item<'c> {
         let mut item = Item::new(node);
         if item.api_version.is_empty() && item.kind.is_empty() {
             item.api_version = self.api_version;

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use super::ReadError;
 use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{ByteRange, Children, Content, MapEntry, Node};
+use super::tree::{ByteRange, Children, Content, MapEntry, TreeNode};
 use crate::check::limits;
 
 /// Where the JSON value that begins at `start` ends.
@@ -22,7 +22,7 @@ pub fn end_of_value(text: &str, start: usize) -> Result<usize, ReadError> {
 }
 
 /// Reads a value that [`end_of_value`] has accepted.
-pub fn parse<'a>(text: &'a str, span: ByteRange, budget: &mut Budget) -> Result<Node<'a>, ReadError> {
+pub fn parse<'a>(text: &'a str, span: ByteRange, budget: &mut Budget) -> Result<TreeNode<'a>, ReadError> {
     Cursor { text: &text[..span.end], at: span.start }.node(0, budget)
 }
 
@@ -52,7 +52,7 @@ impl<'a> Cursor<'a> {
         ByteRange { start, end: self.at }
     }
 
-    fn node(&mut self, depth: usize, budget: &mut Budget) -> Result<Node<'a>, ReadError> {
+    fn node(&mut self, depth: usize, budget: &mut Budget) -> Result<TreeNode<'a>, ReadError> {
         let first = self.peek();
         let start = self.at;
         let content = match first {
@@ -64,7 +64,7 @@ impl<'a> Cursor<'a> {
                     let item = self.node(depth + 1, budget)?;
                     budget.add_item(&mut list, item);
                 }
-                return Ok(Node::list(self.since(start), list.items));
+                return Ok(TreeNode::list(self.since(start), list.items));
             }
             Some(b'{') => {
                 self.at += 1;
@@ -75,7 +75,7 @@ impl<'a> Cursor<'a> {
                     let value = self.node(depth + 1, budget)?;
                     budget.add_entry(&mut entries, MapEntry { key, key_span, value, merged: false });
                 }
-                return Ok(Node::map(self.since(start), entries));
+                return Ok(TreeNode::map(self.since(start), entries));
             }
             Some(b'"') => Content::String(self.string()?),
             _ => {
@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
                 }
             }
         };
-        Ok(Node { span: self.since(start), content })
+        Ok(TreeNode { span: self.since(start), content })
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>, ReadError> {

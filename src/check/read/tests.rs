@@ -110,7 +110,7 @@ fn objects<T>(text: &str, describe: impl Fn(&Item) -> T) -> Result<Vec<T>, ReadE
 }
 
 /// The values that are in memory.
-fn held(node: &tree::Node) -> usize {
+fn held(node: &tree::TreeNode) -> usize {
     let children = node.as_list().unwrap_or_default().iter().chain(node.entries().iter().map(|entry| &entry.value));
     1 + children.map(held).sum::<usize>()
 }

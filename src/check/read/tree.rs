@@ -26,7 +26,7 @@ impl ByteRange {
 }
 
 #[derive(Debug, Clone)]
-pub struct Node<'a> {
+pub struct TreeNode<'a> {
     pub span: ByteRange,
     pub content: Content<'a>,
 }
@@ -37,7 +37,7 @@ pub enum Content<'a> {
     Bool(bool),
     Number(Number),
     String(Cow<'a, str>),
-    List(Rc<Children<Node<'a>>>),
+    List(Rc<Children<TreeNode<'a>>>),
     /// In the order written; of two entries with one key, the later counts.
     Map(Rc<Children<MapEntry<'a>>>),
 }
@@ -45,12 +45,12 @@ pub enum Content<'a> {
 #[derive(Debug)]
 pub struct Children<T> {
     pub all: Vec<T>,
-    pub(super) size: Size,
+    pub(super) size: TreeSize,
 }
 
 impl<T> Default for Children<T> {
     fn default() -> Self {
-        Self { all: Vec::new(), size: Size { values: 1, bytes: 0, depth: 1, is_cut: false } }
+        Self { all: Vec::new(), size: TreeSize { values: 1, bytes: 0, depth: 1, is_cut: false } }
     }
 }
 
@@ -65,14 +65,14 @@ impl<T> Children<T> {
 pub struct MapEntry<'a> {
     pub key: Cow<'a, str>,
     pub key_span: ByteRange,
-    pub value: Node<'a>,
+    pub value: TreeNode<'a>,
     /// Brought in by `<<`, where overriding is the purpose.
     pub merged: bool,
 }
 
 /// What a node amounts to once its aliases are expanded.
 #[derive(Debug, Clone, Copy)]
-pub struct Size {
+pub struct TreeSize {
     pub values: usize,
     pub bytes: usize,
     pub depth: usize,
@@ -80,8 +80,8 @@ pub struct Size {
     pub is_cut: bool,
 }
 
-impl Size {
-    pub(super) fn add(&mut self, key: &str, child: Size) {
+impl TreeSize {
+    pub(super) fn add(&mut self, key: &str, child: TreeSize) {
         self.values += child.values;
         self.bytes += key.len() + child.bytes;
         self.depth = self.depth.max(child.depth + 1);
@@ -89,21 +89,21 @@ impl Size {
     }
 }
 
-impl<'a> Node<'a> {
-    pub(super) fn list(span: ByteRange, items: Children<Node<'a>>) -> Self {
-        Node { span, content: Content::List(items.close()) }
+impl<'a> TreeNode<'a> {
+    pub(super) fn list(span: ByteRange, items: Children<TreeNode<'a>>) -> Self {
+        TreeNode { span, content: Content::List(items.close()) }
     }
 
     pub(super) fn map(span: ByteRange, entries: Children<MapEntry<'a>>) -> Self {
-        Node { span, content: Content::Map(entries.close()) }
+        TreeNode { span, content: Content::Map(entries.close()) }
     }
 
-    pub fn size(&self) -> Size {
+    pub fn size(&self) -> TreeSize {
         match &self.content {
             Content::List(items) => items.size,
             Content::Map(entries) => entries.size,
-            Content::String(text) => Size { values: 1, bytes: text.len(), depth: 0, is_cut: false },
-            _ => Size { values: 1, bytes: 0, depth: 0, is_cut: false },
+            Content::String(text) => TreeSize { values: 1, bytes: text.len(), depth: 0, is_cut: false },
+            _ => TreeSize { values: 1, bytes: 0, depth: 0, is_cut: false },
         }
     }
 
@@ -111,11 +111,11 @@ impl<'a> Node<'a> {
         if let Content::Map(entries) = &self.content { &entries.all } else { &[] }
     }
 
-    pub(super) fn as_list(&self) -> Option<&[Node<'a>]> {
+    pub(super) fn as_list(&self) -> Option<&[TreeNode<'a>]> {
         if let Content::List(items) = &self.content { Some(&items.all) } else { None }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+    pub fn get(&self, key: &str) -> Option<&TreeNode<'a>> {
         self.entries().iter().rfind(|entry| entry.key == key).map(|entry| &entry.value)
     }
 
@@ -129,7 +129,7 @@ impl<'a> Node<'a> {
             Content::Bool(value) => Value::Bool(*value),
             Content::Number(value) => Value::Number(value.clone()),
             Content::String(text) => Value::String(text.as_ref().into()),
-            Content::List(items) => items.all.iter().map(Node::to_json).collect(),
+            Content::List(items) => items.all.iter().map(TreeNode::to_json).collect(),
             Content::Map(entries) => {
                 entries.all.iter().map(|entry| (entry.key.as_ref(), entry.value.to_json())).collect()
             }
@@ -140,7 +140,7 @@ impl<'a> Node<'a> {
     /// nearest key above it. The answer never leaves this node's own text, so what an alias took from elsewhere
     /// is shown at the alias.
     pub fn locate(&self, field: &FieldPath, prefer_key: bool) -> ByteRange {
-        let first_key = |node: &Node| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
+        let first_key = |node: &TreeNode| node.entries().iter().find(|entry| !entry.merged).map(|entry| entry.key_span);
         let kind = self.entries().iter().rfind(|entry| entry.key == "kind").map(|entry| entry.value.span);
         let mut best = kind.filter(|span| self.span.contains(*span)).unwrap_or(self.span);
         let (mut node, mut rest) = (self, field.segments());
@@ -170,7 +170,7 @@ impl<'a> Node<'a> {
     }
 
     /// The child at one segment of a path, and where its key stands.
-    fn child(&self, segment: &Segment) -> Option<(Option<ByteRange>, &Node<'a>)> {
+    fn child(&self, segment: &Segment) -> Option<(Option<ByteRange>, &TreeNode<'a>)> {
         if let Segment::Index(index) = segment {
             return Some((None, self.as_list()?.get(*index)?));
         }

@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, Scal
 
 use super::budget::Budget;
 use super::scalar::Scalar;
-use super::tree::{ByteRange, Children, Content, MapEntry, Node};
+use super::tree::{ByteRange, Children, Content, MapEntry, TreeNode};
 use super::{ReadError, dialect};
 use crate::check::limits;
 
@@ -27,7 +27,7 @@ pub fn parse<'a>(
     offset: usize,
     expansion: &mut Expansion,
     budget: &mut Budget,
-) -> Result<Node<'a>, ReadError> {
+) -> Result<TreeNode<'a>, ReadError> {
     if let Some((at, character)) = text.char_indices().find(|(_, character)| !is_printable(*character)) {
         let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
         return Err(ReadError::new(offset + at, message).hint("delete it"));
@@ -86,7 +86,7 @@ struct Builder<'s, 'a, 'e, 'v> {
     lint: dialect::Lint,
     /// Borrows a word from the file, or copies it out of a patched text.
     keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
-    anchors: HashMap<usize, Node<'a>>,
+    anchors: HashMap<usize, TreeNode<'a>>,
     /// The values that were read under an anchor, and so are held until the document ends.
     anchored: usize,
     expansion: &'e mut Expansion,
@@ -101,7 +101,7 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         expansion: &'e mut Expansion,
         budget: &'e mut Budget<'v>,
         keep: &'e dyn Fn(Cow<'s, str>) -> Cow<'a, str>,
-    ) -> (Result<Node<'a>, ReadError>, Option<ScanError>) {
+    ) -> (Result<TreeNode<'a>, ReadError>, Option<ScanError>) {
         let mut options = parser::Options::default();
         options.set_emit_comments(false);
         options.bom_inside_document_as_content = true;
@@ -121,11 +121,11 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         (builder.root(), builder.failure)
     }
 
-    fn root(&mut self) -> Result<Node<'a>, ReadError> {
+    fn root(&mut self) -> Result<TreeNode<'a>, ReadError> {
         loop {
             match self.next()? {
                 (Event::StreamStart | Event::DocumentStart(..), _) => {}
-                (Event::StreamEnd, span) => return Ok(Node { span, content: Content::Null }),
+                (Event::StreamEnd, span) => return Ok(TreeNode { span, content: Content::Null }),
                 // A first line that lacks its colon reads as a word, and the error follows it.
                 (event @ Event::Scalar(..), span) => {
                     self.next().and_then(|_| self.next())?;
@@ -151,12 +151,15 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         Ok((event, ByteRange { start: self.offset + span.start, end: self.offset + span.end }))
     }
 
-    fn node(&mut self, event: Event<'s>, span: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
+    fn node(&mut self, event: Event<'s>, span: ByteRange, depth: usize) -> Result<TreeNode<'a>, ReadError> {
         let read_before = self.budget.read();
         let (anchor, node) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let scalar = resolve((self.keep)(text), style, tag.as_deref(), span)?;
-                (anchor, Node { span, content: scalar.into_value().map_err(|why| ReadError::new(span.start, why))? })
+                (
+                    anchor,
+                    TreeNode { span, content: scalar.into_value().map_err(|why| ReadError::new(span.start, why))? },
+                )
             }
             Event::Alias(anchor) => return self.alias(anchor, span, depth),
             _ if depth >= limits::DEPTH => return Err(ReadError::too_deep(span.start)),
@@ -176,7 +179,7 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize, span: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
+    fn alias(&mut self, anchor: usize, span: ByteRange, depth: usize) -> Result<TreeNode<'a>, ReadError> {
         let target =
             self.anchors.get(&anchor).ok_or_else(|| ReadError::new(span.start, "an anchor contains itself"))?;
         let size = target.size();
@@ -190,14 +193,16 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
             let message = format!("aliases expand past the limit of {values} values or {mebibytes} MiB for one file");
             return Err(ReadError::new(span.start, message));
         }
-        Ok(Node { span, content: target.content.clone() })
+        Ok(TreeNode { span, content: target.content.clone() })
     }
 
-    fn list(&mut self, open: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
+    fn list(&mut self, open: ByteRange, depth: usize) -> Result<TreeNode<'a>, ReadError> {
         let mut list = self.budget.open_list(open.start);
         loop {
             match self.next()? {
-                (Event::SequenceEnd, close) => return Ok(Node::list(ByteRange { end: close.end, ..open }, list.items)),
+                (Event::SequenceEnd, close) => {
+                    return Ok(TreeNode::list(ByteRange { end: close.end, ..open }, list.items));
+                }
                 (event, span) => {
                     let item = self.node(event, span, depth)?;
                     self.budget.add_item(&mut list, item);
@@ -206,12 +211,12 @@ impl<'s, 'a, 'e, 'v> Builder<'s, 'a, 'e, 'v> {
         }
     }
 
-    fn map(&mut self, open: ByteRange, depth: usize) -> Result<Node<'a>, ReadError> {
+    fn map(&mut self, open: ByteRange, depth: usize) -> Result<TreeNode<'a>, ReadError> {
         let mut entries = Children::default();
         loop {
             let (event, key_span) = self.next()?;
             if event == Event::MappingEnd {
-                return Ok(Node::map(ByteRange { end: key_span.end, ..open }, entries));
+                return Ok(TreeNode::map(ByteRange { end: key_span.end, ..open }, entries));
             }
             let key = if is_merge_key(&event) { None } else { Some(self.key(event, key_span, depth)?) };
             let (event, span) = self.next()?;
@@ -270,7 +275,7 @@ fn is_merge_key(event: &Event) -> bool {
 /// A merge overrides the keys written above it, and of several merged maps the first wins.
 fn merge<'a>(
     entries: &mut Children<MapEntry<'a>>,
-    value: &Node<'a>,
+    value: &TreeNode<'a>,
     is_alias: bool,
     budget: &mut Budget,
 ) -> Result<(), ReadError> {

@@ -3,18 +3,18 @@
 use serde_json::Value;
 
 use super::errors::FieldErrors;
-use super::shape::Shape;
+use super::shape::SchemaNode;
 use super::types::Type;
 use crate::check::path::{PathRef, shorten};
 use crate::rules::text::closest;
 
 pub struct Decoder<'a> {
-    pub(super) root: &'a Shape,
+    pub(super) root: &'a SchemaNode,
     pub errors: &'a mut FieldErrors,
 }
 
 impl Decoder<'_> {
-    pub(super) fn walk(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
+    pub(super) fn walk(&mut self, shape: &SchemaNode, value: &mut Value, path: &PathRef) {
         match (value, shape.of_type, shape.elements.as_deref()) {
             (Value::Object(fields), Type::Object, _) => {
                 fields.retain(|name, value| match shape.field(name) {
@@ -45,14 +45,14 @@ impl Decoder<'_> {
         }
     }
 
-    fn child(&mut self, shape: &Shape, value: &mut Value, path: &PathRef) {
+    fn child(&mut self, shape: &SchemaNode, value: &mut Value, path: &PathRef) {
         if let Some(default) = shape.default.as_ref().filter(|_| value.is_null() && !shape.nullable) {
             *value = default.clone();
         }
         self.walk(shape, value, path);
     }
 
-    fn unknown(&mut self, parent: &Shape, name: &str, path: &PathRef) {
+    fn unknown(&mut self, parent: &SchemaNode, name: &str, path: &PathRef) {
         if self.errors.is_full() {
             return;
         }
@@ -76,7 +76,7 @@ impl Decoder<'_> {
     }
 }
 
-fn find_homes(shape: &Shape, name: &str, path: &str, homes: &mut Vec<String>) {
+fn find_homes(shape: &SchemaNode, name: &str, path: &str, homes: &mut Vec<String>) {
     if let Some(inner) = &shape.elements {
         find_homes(inner, name, &format!("{path}[]"), homes);
     }

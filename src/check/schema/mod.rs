@@ -18,21 +18,21 @@ mod tests;
 use serde_json::{Value, json};
 
 pub use self::errors::{FieldError, FieldErrors};
-use self::shape::Shape;
+use self::shape::SchemaNode;
 use super::path::PathRef;
 use crate::api::FieldPath;
 
 /// One version of one kind.
 pub struct Schema {
-    root: Shape,
+    root: SchemaNode,
 }
 
 impl Schema {
     /// From a CRD version's `openAPIV3Schema`.
     pub fn new(schema: &Value) -> Self {
-        let mut root = Shape::new(schema);
+        let mut root = SchemaNode::new(schema);
         for (name, schema) in [("apiVersion", json!({})), ("kind", json!({})), ("metadata", metadata::schema())] {
-            root.properties.insert(name.into(), Shape::new(&schema));
+            root.properties.insert(name.into(), SchemaNode::new(&schema));
         }
         Self { root }
     }

@@ -11,14 +11,14 @@ use super::types::Type;
 use crate::api::Segment;
 
 /// One node of a schema.
-pub(super) struct Shape {
+pub(super) struct SchemaNode {
     pub of_type: Type,
     pub nullable: bool,
     pub default: Option<Value>,
     pub required: Vec<String>,
-    pub properties: BTreeMap<String, Shape>,
+    pub properties: BTreeMap<String, SchemaNode>,
     /// The items of a list, or the values of a map with free keys.
-    pub elements: Option<Box<Shape>>,
+    pub elements: Option<Box<SchemaNode>>,
     pub keeps_unknown_fields: bool,
     pub uniqueness: Uniqueness,
     pub bounds: Bounds,
@@ -31,7 +31,7 @@ pub(super) enum Uniqueness {
     ByKeys(Vec<String>),
 }
 
-impl Shape {
+impl SchemaNode {
     pub(super) fn new(schema: &Value) -> Self {
         let strings = |key: &str| serde::Deserialize::deserialize(&schema[key]).unwrap_or_default();
         let properties = schema["properties"].as_object().into_iter().flatten();
@@ -42,8 +42,8 @@ impl Shape {
             nullable: schema["nullable"] == true,
             default: schema.get("default").filter(|default| !default.is_null()).cloned(),
             required: strings("required"),
-            properties: properties.map(|(name, inner)| (name.clone(), Shape::new(inner))).collect(),
-            elements: elements.map(|inner| Box::new(Shape::new(inner))),
+            properties: properties.map(|(name, inner)| (name.clone(), SchemaNode::new(inner))).collect(),
+            elements: elements.map(|inner| Box::new(SchemaNode::new(inner))),
             keeps_unknown_fields: schema["x-kubernetes-preserve-unknown-fields"] == true
                 || schema["additionalProperties"] == true,
             uniqueness: match schema["x-kubernetes-list-type"].as_str() {
@@ -65,7 +65,7 @@ impl Shape {
         inner.is_some_and(|inner| inner.has(rest))
     }
 
-    pub(super) fn field(&self, name: &str) -> Option<&Shape> {
+    pub(super) fn field(&self, name: &str) -> Option<&SchemaNode> {
         self.properties.get(name).or(self.elements.as_deref())
     }
 }

@@ -6,7 +6,7 @@ use kube::core::cel;
 use serde_json::{Map, Value};
 
 use super::errors::{FieldErrors, show};
-use super::shape::{Shape, Uniqueness};
+use super::shape::{SchemaNode, Uniqueness};
 use crate::check::path::PathRef;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +18,7 @@ pub enum Validity {
     Unusable,
 }
 
-pub(super) fn walk(shape: &Shape, value: &mut Value, path: &PathRef, errors: &mut FieldErrors) -> Validity {
+pub(super) fn walk(shape: &SchemaNode, value: &mut Value, path: &PathRef, errors: &mut FieldErrors) -> Validity {
     if value.is_null() && shape.nullable {
         return Validity::Whole;
     }
@@ -46,7 +46,7 @@ pub(super) fn walk(shape: &Shape, value: &mut Value, path: &PathRef, errors: &mu
     validity
 }
 
-fn map(shape: &Shape, fields: &mut Map<String, Value>, path: &PathRef, errors: &mut FieldErrors) -> Validity {
+fn map(shape: &SchemaNode, fields: &mut Map<String, Value>, path: &PathRef, errors: &mut FieldErrors) -> Validity {
     let mut validity = Validity::Whole;
     for name in shape.required.iter().filter(|name| !fields.contains_key(*name)) {
         validity = Validity::Damaged;
@@ -67,7 +67,7 @@ fn map(shape: &Shape, fields: &mut Map<String, Value>, path: &PathRef, errors: &
     validity
 }
 
-fn list(shape: &Shape, items: &mut [Value], path: &PathRef, errors: &mut FieldErrors) -> Validity {
+fn list(shape: &SchemaNode, items: &mut [Value], path: &PathRef, errors: &mut FieldErrors) -> Validity {
     let Some(inner) = &shape.elements else { return Validity::Whole };
     let mut validity = Validity::Whole;
     let mut first_with = HashMap::new();
@@ -100,7 +100,7 @@ fn list(shape: &Shape, items: &mut [Value], path: &PathRef, errors: &mut FieldEr
     validity
 }
 
-fn cel_rules(shape: &Shape, value: &Value, path: &PathRef, errors: &mut FieldErrors) {
+fn cel_rules(shape: &SchemaNode, value: &Value, path: &PathRef, errors: &mut FieldErrors) {
     let Some((rules, compiled)) = &shape.rules else { return };
     let Err(broken) = cel::validate_compiled(compiled.get_or_init(|| cel::compile_schema(rules)), value, None) else {
         return;

@@ -25,7 +25,7 @@ pub enum FileError {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct File<T> {
+struct InventoryFile<T> {
     format_version: Option<u64>,
     /// Those that were looked for. Of any other, the file cannot tell whether the token holds it.
     privileges: Option<Vec<String>>,
@@ -35,17 +35,18 @@ struct File<T> {
 impl Inventory {
     pub fn to_json(&self) -> String {
         let privileges = Privilege::ALL.iter().filter(|&&it| self.records(it)).map(|it| it.name().into()).collect();
-        let file = File { format_version: Some(FORMAT_VERSION), privileges: Some(privileges), inventory: self };
+        let file =
+            InventoryFile { format_version: Some(FORMAT_VERSION), privileges: Some(privileges), inventory: self };
         serde_json::to_string_pretty(&file).expect("every map key is a string or a number")
     }
 
     pub fn from_json(text: &[u8]) -> Result<Self, FileError> {
-        match serde_json::from_slice::<File<Option<serde::de::IgnoredAny>>>(text)?.format_version {
+        match serde_json::from_slice::<InventoryFile<Option<serde::de::IgnoredAny>>>(text)?.format_version {
             Some(FORMAT_VERSION) => {}
             Some(other) => return Err(FileError::Version(other)),
             None => return Err(FileError::Unmarked),
         }
-        let File::<Self> { mut inventory, privileges, .. } = serde_json::from_slice(text)?;
+        let InventoryFile::<Self> { mut inventory, privileges, .. } = serde_json::from_slice(text)?;
         let recorded = privileges.unwrap_or_else(|| FIRST_PRIVILEGES.split(' ').map(Into::into).collect());
         let unrecorded = Privilege::ALL.iter().filter(|it| !recorded.iter().any(|name| name == it.name()));
         inventory.unrecorded_privileges = unrecorded.copied().collect();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Filter, Scope, unless_snapshot};
+use super::{Filter, ZoneFacts, unless_snapshot};
 use crate::api::{MachineSpec, Reason};
 use crate::facts::inventory::Node;
 use crate::scheduler::request::CloneSource;
@@ -21,14 +21,14 @@ pub enum DeviceUnfit<'a> {
 pub(super) struct DeviceFilter;
 
 impl Filter for DeviceFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, scope: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, zone_facts: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let inherited = |source: &CloneSource<'a>| source.hardware()?.devices.keys().next();
         let slot = match request.vm() {
             _ if request.is_clone() => None,
             Some(vm) => vm.local_devices.first(),
             // It is not known which copy the VM was cloned from.
-            None if scope.sources.iter().all(|source| inherited(source).is_some()) => {
-                scope.sources.first().and_then(inherited)
+            None if zone_facts.sources.iter().all(|source| inherited(source).is_some()) => {
+                zone_facts.sources.first().and_then(inherited)
             }
             None => None,
         };

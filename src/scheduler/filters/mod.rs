@@ -27,7 +27,7 @@ pub(super) const FILTERS: &[&dyn Filter] = &[
 ];
 
 /// What a request comes to in its zone.
-pub(super) struct Scope<'s, 'a> {
+pub(super) struct ZoneFacts<'s, 'a> {
     pub templates: &'s Lookup<Vec<&'a Template>>,
     pub sources: &'s [CloneSource<'a>],
     /// Some may not exist.
@@ -37,7 +37,7 @@ pub(super) struct Scope<'s, 'a> {
 /// A filter says all that it finds, and knows nothing of waivers.
 pub(super) trait Filter {
     /// For what holds on every node alike.
-    fn check_zone<'a>(&self, _: &Request<'a>, _: &Scope<'_, 'a>, _: &mut Vec<Unfit<'a>>) {}
+    fn check_zone<'a>(&self, _: &Request<'a>, _: &ZoneFacts<'_, 'a>, _: &mut Vec<Unfit<'a>>) {}
 
     /// For what holds of every new clone of this copy of the template.
     fn check_source<'a>(&self, _: &Request<'a>, _: CloneSource<'a>, _: &mut Vec<Unfit<'a>>) {}

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Filter, Scope, unless_snapshot};
+use super::{Filter, ZoneFacts, unless_snapshot};
 use crate::api::{FIRST_NIC, MachineSpec, NicModel, given};
 use crate::facts::inventory::{Hardware, Node};
 use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
@@ -40,14 +40,14 @@ pub enum NetworkUnfit<'a> {
 pub(super) struct NetworkFilter;
 
 impl Filter for NetworkFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, scope: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, zone_facts: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let inventory = request.inventory;
-        if !request.is_clone() || scope.nodes.iter().any(|&node| inventory.nodes.contains_key(node)) {
+        if !request.is_clone() || zone_facts.nodes.iter().any(|&node| inventory.nodes.contains_key(node)) {
             return;
         }
         let online = || inventory.nodes.iter().filter(|(_, node)| node.is_online()).map(|(name, _)| name);
         let permanence = Permanence::permanent_or(online().count() == inventory.nodes.len(), Permanence::Unknown);
-        let hardware = if let [only] = scope.sources { only.hardware() } else { None };
+        let hardware = if let [only] = zone_facts.sources { only.hardware() } else { None };
         for (bridge, nic) in bridges(request, hardware) {
             if online().next().is_some()
                 && online().all(|node| inventory.bridge(node, bridge, request.on_doubt).is_absent())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Filter, Scope};
+use super::{Filter, ZoneFacts};
 use crate::api::{MachineSpec, Reason};
 use crate::facts::inventory::Node;
 use crate::scheduler::{Candidate, Cause, Cordon, Field, Permanence, Request, Unfit};
@@ -27,7 +27,7 @@ pub enum NodeUnfit<'a> {
 pub(super) struct NodeFilter;
 
 impl Filter for NodeFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, _: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let target = request.target;
         if let Some(zone) = target.zone_name().filter(|_| target.leaves_domain && request.is_clone()) {
             unfit.push(Unfit::Node(NodeUnfit::RegionConflict { zone, region: target.conflicting_region() }));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Filter, Scope};
+use super::{Filter, ZoneFacts};
 use crate::api::{MachineSpec, given};
 use crate::scheduler::{Cause, Field, Permanence, Request, Unfit};
 
@@ -14,7 +14,7 @@ pub struct PoolUnfit<'a> {
 pub(super) struct PoolFilter;
 
 impl Filter for PoolFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, _: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let pool = given(&request.spec().pool).filter(|_| request.is_clone());
         let absent = pool.filter(|pool| request.inventory.pool(pool, request.on_doubt).is_absent());
         unfit.extend(absent.map(|absent| Unfit::Pool(PoolUnfit { absent })));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Filter, Scope};
+use super::{Filter, ZoneFacts};
 use crate::api::{Kind, MachineSpec, ProxmoxStorage, Reason, StorageSpec};
 use crate::facts::Coverage;
 use crate::facts::inventory::{Disk, Hardware, Inventory, Lookup, Node, Privilege, Storage};
@@ -70,7 +70,7 @@ pub enum StorageUnfit<'a> {
 pub(super) struct StorageFilter;
 
 impl Filter for StorageFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, _: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, _: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let found = match request.is_clone() {
             true => [disk_storage(request), snippet_storage(request)],
             false => [linked_locally(request), None],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Filter, Scope, unless_snapshot};
+use super::{Filter, ZoneFacts, unless_snapshot};
 use crate::api::{DiskFormat, MachineSpec, Reason, given};
 use crate::facts::inventory::{Disk, GuestKind, GuestStatus, Hardware, Lookup, Node, Template};
 use crate::scheduler::request::{CloneSource, template_id};
@@ -66,18 +66,18 @@ pub enum TemplateUnfit<'a> {
 pub(super) struct TemplateFilter;
 
 impl Filter for TemplateFilter {
-    fn check_zone<'a>(&self, request: &Request<'a>, scope: &Scope<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
+    fn check_zone<'a>(&self, request: &Request<'a>, zone_facts: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         if !request.is_clone() {
             return;
         }
-        let permanence = Permanence::permanent_or(scope.templates.is_absent(), Permanence::Passing);
-        let found = match (&request.spec().template_selector, template_id(request.spec()), scope.templates) {
+        let permanence = Permanence::permanent_or(zone_facts.templates.is_absent(), Permanence::Passing);
+        let found = match (&request.spec().template_selector, template_id(request.spec()), zone_facts.templates) {
             (Some(selector), _, Lookup::Present(templates)) => twins(templates)
                 .map(|(first, second)| TemplateUnfit::Ambiguous { tags: &selector.match_tags, first, second }),
             (Some(selector), ..) => Some(TemplateUnfit::NoMatch { tags: &selector.match_tags, permanence }),
             (None, None, _) => Some(TemplateUnfit::Unnamed),
             (None, Some(_), Lookup::Present(_)) => None,
-            (None, Some(id), _) if scope.sources.is_empty() => Some(TemplateUnfit::Absent { id, permanence }),
+            (None, Some(id), _) if zone_facts.sources.is_empty() => Some(TemplateUnfit::Absent { id, permanence }),
             (None, Some(id), _) => {
                 let vm = request.inventory.guests.get(&id).filter(|guest| guest.kind == GuestKind::Vm);
                 let status = vm.map_or(GuestStatus::Unknown, |vm| vm.status);

@@ -5,7 +5,7 @@ use super::restore::{self, Restored};
 use super::situation::{ObservedVm, Situation};
 use super::step::{LOCK_PAUSE, Step, unlocked};
 use crate::api::{ProxmoxMachine, Reason, given};
-use crate::proxmox::{Mark, UnverifiedVm, VmDetails};
+use crate::proxmox::{FetchedVm, Mark, UnverifiedVm};
 use crate::reconcile::machine::outcome::NotReady;
 use crate::rules::text::shell_word;
 
@@ -67,7 +67,7 @@ fn unproven(situation: &Situation, vm: &UnverifiedVm, why: &str) -> Result<(), N
 }
 
 fn restored_and_running(machine: &ProxmoxMachine, vm: &UnverifiedVm) -> NotReady {
-    let (VmDetails { id, node, .. }, command) = (&**vm, restore::command(machine, &vm.id));
+    let (FetchedVm { id, node, .. }, command) = (&**vm, restore::command(machine, &vm.id));
     let message = format!(
         "VM {id} was restored from this machine's, and may be running with its addresses. To have it destroyed with the \
          machine, run `{command}`. To keep it, run `qm stop {id}` on {node}."

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::cdrom::IsoRemoval;
 use super::hardware::Changes;
 use crate::api::Reason;
-use crate::proxmox::{OwnedVm, UnverifiedVm, VmDetails};
+use crate::proxmox::{FetchedVm, OwnedVm, UnverifiedVm};
 use crate::reconcile::machine::outcome::{NotReady, Outcome};
 
 /// The pause before a VM that another task has locked is read again.
@@ -85,7 +85,7 @@ impl Step<'_> {
 }
 
 /// No step can be taken on a VM that is locked.
-pub fn unlocked(vm: &VmDetails) -> Result<(), NotReady> {
+pub fn unlocked(vm: &FetchedVm) -> Result<(), NotReady> {
     let Some(lock) = vm.lock() else { return Ok(()) };
     let message = format!("VM {0} is locked ({lock}). If Proxmox shows no such task, run `qm unlock {0}`.", vm.id);
     Err(NotReady::working(Reason::VMLocked, message).pausing(LOCK_PAUSE))

@@ -38,7 +38,7 @@ impl AgentState {
 /// The URL of a Proxmox, and the name of a node.
 type NodeKey = (Arc<str>, String);
 /// A call's rank, and a number that tells equal ranks apart.
-type Position = (Instant, u64);
+type QueuePosition = (Instant, u64);
 
 #[derive(Default)]
 pub struct AgentQueue {
@@ -48,8 +48,8 @@ pub struct AgentQueue {
 
 #[derive(Default)]
 struct NodeCalls {
-    calling: Option<Position>,
-    waiting: BTreeMap<Position, Arc<Notify>>,
+    calling: Option<QueuePosition>,
+    waiting: BTreeMap<QueuePosition, Arc<Notify>>,
     arrivals: u64,
 }
 
@@ -68,7 +68,7 @@ impl NodeCalls {
 pub struct Permit<'a> {
     queue: &'a AgentQueue,
     node: NodeKey,
-    position: Position,
+    position: QueuePosition,
 }
 
 impl AgentQueue {

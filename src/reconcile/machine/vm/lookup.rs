@@ -14,7 +14,7 @@ pub enum VmidHolder {
 /// Asks Proxmox itself, first on `node` or else where the inventory has it. An error means that nothing is known.
 pub async fn lookup(cache: &InventoryCache, vmid: u32, node: Option<&str>) -> Result<VmidHolder, Error> {
     let client = cache.client();
-    let read = async |node: &str| client.read_vm(Vm { node, id: vmid }).await.map(VmidHolder::Vm);
+    let read = async |node: &str| client.fetch_vm(Vm { node, id: vmid }).await.map(VmidHolder::Vm);
     let listed = cache.snapshot().and_then(|snapshot| Some(snapshot.inventory.guests.get(&vmid)?.node.clone()));
     if let Some(node) = node.or(listed.as_deref()) {
         match read(node).await {
