@@ -4,9 +4,9 @@
 
 use std::sync::LazyLock;
 
-use proxgate::fuzz::{TARGETS, Target};
+use proxgate::fuzz::{FuzzTarget, TARGETS};
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
+static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let wanted = std::env::var("FUZZ_TARGET").unwrap_or_default();
     TARGETS.iter().find(|(name, _)| *name == wanted).expect("FUZZ_TARGET names no target").1
 });
