@@ -13,7 +13,7 @@ fn a_running_capmox_stops_the_reconcilers_but_not_the_reviews() {
     let held_back = || site.gate.metric("proxgate_held_back", &[]) == 1.0;
 
     kube.namespace("anywhere");
-    wait_until("the reconcilers to start", || site.gate.logs().contains("reconcile: reconciling"));
+    wait_until("the reconcilers to start", || site.gate.logs().contains(": reconciling"));
     let claim = json!({"holderIdentity": "capmox", "leaseDurationSeconds": 3600});
     let lease = merged(&named("Lease", "anywhere", "controller-leader-elect-capmox"), json!({"spec": claim}));
     kube.create(&lease).ok();
