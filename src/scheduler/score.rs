@@ -9,10 +9,10 @@ const FULL_VCPU_RATIO: f64 = 8.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ZoneScore {
-    /// Those of the zone and of its best node.
-    pub waived_faults: usize,
     /// Its Proxmox has no quorum, or this machine has failed there.
     pub is_doubtful: bool,
+    /// Those of the zone and of its best node.
+    pub waived_faults: usize,
     /// False for a place that was chosen before and not yet tried, which is kept.
     pub is_new: bool,
     /// Machines of the same control plane or MachineDeployment.
