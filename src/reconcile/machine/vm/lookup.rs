@@ -25,10 +25,11 @@ pub async fn lookup(cache: &InventoryCache, vmid: u32, node: Option<&str>) -> Re
         }
     }
     // The inventory may not show yet that the quorum is lost. It has none for a single node, or without `Sys.Audit`.
-    // This is asked first, since the client may turn to a quorate endpoint between the two calls.
-    let is_cut_off = cache.snapshot().is_some_and(|it| it.inventory.quorate.is_some()) && !client.has_quorum().await?;
+    // It is asked for before and after, since the client may turn to another endpoint between two calls.
+    let is_clustered = cache.snapshot().is_some_and(|it| it.inventory.quorate.is_some());
+    let was_cut_off = is_clustered && !client.has_quorum().await?;
     if client.id_is_free(vmid).await? {
-        if is_cut_off {
+        if was_cut_off || (is_clustered && !client.has_quorum().await?) {
             // This turns the client to an endpoint that has the quorum, if there is one.
             cache.refresh_full().await?;
             return Err(Error::Refused(format!("Proxmox has no quorum, so it may not know of VM {vmid}")));
