@@ -10,17 +10,17 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 });
 
 /// Waits for `work`. Unlike `Runtime::block_on`, this may be called from a `#[tokio::test]`.
-pub(crate) fn block_on<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+pub fn block_on<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let (sender, receiver) = mpsc::channel();
     RUNTIME.spawn(async move { sender.send(work.await).ok() });
     receiver.recv().expect("a background task of the lab panicked")
 }
 
 /// A background task, which ends when this is dropped.
-pub(crate) struct Task(AbortHandle);
+pub struct Task(AbortHandle);
 
 impl Task {
-    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(RUNTIME.spawn(work).abort_handle())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -24,16 +25,34 @@ pub struct ControlPlane {
     controller_manager: Mutex<Option<Process>>,
     api_server: Mutex<Process>,
     etcd: Mutex<Process>,
-    ports: Ports,
+    servers: Servers,
     ca: String,
     kubeconfig: PathBuf,
     folder: Scratch,
 }
 
-#[derive(Clone, Copy)]
-struct Ports {
-    etcd: u16,
-    api: u16,
+/// What may differ between control planes.
+pub struct Setup {
+    pub crds: Crds,
+    /// Signs the serving certificate. The servers find it in their folder, as `ca.crt` and `ca.key`.
+    pub authority: Authority,
+    pub address: SocketAddr,
+    /// More flags for the API server.
+    pub arguments: Vec<String>,
+}
+
+impl Setup {
+    pub fn new(crds: Crds) -> Self {
+        let address = ([127, 0, 0, 1], free_port()).into();
+        Self { crds, authority: Authority::new("kubernetes"), address, arguments: Vec::new() }
+    }
+}
+
+/// What it takes to start the servers again.
+struct Servers {
+    etcd_port: u16,
+    address: SocketAddr,
+    arguments: Vec<String>,
 }
 
 impl ControlPlane {
@@ -43,10 +62,15 @@ impl ControlPlane {
     }
 
     pub fn start_with(crds: Crds) -> Self {
-        let (folder, ports) = (Scratch::new(), Ports { etcd: free_port(), api: free_port() });
-        let authority = Authority::new("kubernetes");
-        let (serving, accounts) = (authority.issue("kubernetes"), pki::new_key());
+        Self::set_up(Setup::new(crds))
+    }
+
+    pub fn set_up(Setup { crds, authority, address, arguments }: Setup) -> Self {
+        let (folder, servers) = (Scratch::new(), Servers { etcd_port: free_port(), address, arguments });
+        let (serving, accounts) = (authority.issue(&address.ip().to_string()), pki::new_key());
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
+        folder.write("ca.crt", &authority.pem());
+        folder.write("ca.key", &authority.key_pem());
         folder.write("serving.crt", &serving.certificate.pem());
         folder.write("serving.key", &serving.key.serialize_pem());
         folder.write("accounts.key", &accounts.serialize_pem());
@@ -55,12 +79,12 @@ impl ControlPlane {
 
         let ca = authority.pem();
         let plane = Self {
-            kube: Kube::new(format!("https://127.0.0.1:{}", ports.api), &ca, &token),
+            kube: Kube::new(format!("https://{address}"), &ca, &token),
             controller_manager: Mutex::default(),
-            etcd: Mutex::new(spawn_etcd(folder.path(), ports)),
-            api_server: Mutex::new(spawn_api_server(folder.path(), ports)),
-            kubeconfig: folder.write("kubeconfig", &kubeconfig(ports, &ca, &token, "default")),
-            ports,
+            etcd: Mutex::new(spawn_etcd(folder.path(), &servers)),
+            api_server: Mutex::new(spawn_api_server(folder.path(), &servers)),
+            kubeconfig: folder.write("kubeconfig", &kubeconfig(address, &ca, &token, "default")),
+            servers,
             ca,
             folder,
         };
@@ -74,10 +98,15 @@ impl ControlPlane {
     /// Install the CRDs first, since the collector looks for new kinds only every 30 s. It catches up with what happened
     /// before it was ready, so nothing waits for it.
     pub fn start_controller_manager(&self) -> bool {
+        self.start_controller_manager_with(&["--controllers=garbagecollector,namespace"])
+    }
+
+    /// The same with other flags, which must name the controllers.
+    pub fn start_controller_manager_with(&self, arguments: &[&str]) -> bool {
         let Some(program) = tools::kube_controller_manager() else { return false };
         let mut manager = Command::new(program);
         manager.current_dir(self.folder()).env("GOGC", "400").arg("--kubeconfig").arg(&self.kubeconfig);
-        manager.args(["--controllers=garbagecollector,namespace", "--secure-port=0", "--leader-elect=false"]);
+        manager.args(arguments).args(["--secure-port=0", "--leader-elect=false"]);
         // By default it makes 20 calls a second, which all tests would share.
         manager.args(["--kube-api-qps=1000", "--kube-api-burst=1000"]);
         let log = self.folder().join("kube-controller-manager.log");
@@ -107,7 +136,7 @@ impl ControlPlane {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
         let issued = self.kube.request("POST", &path, Some(&request)).ok();
-        let content = kubeconfig(self.ports, &self.ca, text(&issued["status"]["token"]), namespace);
+        let content = kubeconfig(self.servers.address, &self.ca, text(&issued["status"]["token"]), namespace);
         self.folder.write(&format!("kubeconfig-{account}-{:x}", fastrand::u64(..)), &content)
     }
 
@@ -116,7 +145,8 @@ impl ControlPlane {
         self.folder.write(name, content)
     }
 
-    pub(crate) fn folder(&self) -> &Path {
+    /// The servers' working folder, with their logs.
+    pub fn folder(&self) -> &Path {
         self.folder.path()
     }
 
@@ -132,8 +162,7 @@ impl ControlPlane {
             scope.spawn(move || stdin.write_all(input.as_bytes()));
             child.wait_with_output().expect("kubectl's output")
         });
-        let decode = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Output { success: output.status.success(), stdout: decode(&output.stdout), stderr: decode(&output.stderr) }
+        output.into()
     }
 
     /// Kills the API server. etcd keeps its data.
@@ -144,7 +173,7 @@ impl ControlPlane {
     /// Kills the API server if it runs, and starts it again on the same port.
     pub fn restart_api_server(&self) {
         self.stop_api_server();
-        *self.api_server.lock() = spawn_api_server(self.folder(), self.ports);
+        *self.api_server.lock() = spawn_api_server(self.folder(), &self.servers);
         self.wait_until_ready();
     }
 
@@ -164,7 +193,7 @@ impl ControlPlane {
         let data = self.folder().join("etcd");
         std::fs::remove_dir_all(&data).expect("etcd's data");
         std::fs::rename(self.folder().join("etcd-backup"), data).expect("a backup of etcd");
-        *self.etcd.lock() = spawn_etcd(self.folder(), self.ports);
+        *self.etcd.lock() = spawn_etcd(self.folder(), &self.servers);
         self.restart_api_server();
     }
 
@@ -184,8 +213,9 @@ impl ControlPlane {
     }
 }
 
-fn spawn_etcd(folder: &Path, ports: Ports) -> Process {
-    let (clients, peers) = (format!("http://127.0.0.1:{}", ports.etcd), format!("http://127.0.0.1:{}", free_port()));
+fn spawn_etcd(folder: &Path, servers: &Servers) -> Process {
+    let (clients, peers) =
+        (format!("http://127.0.0.1:{}", servers.etcd_port), format!("http://127.0.0.1:{}", free_port()));
     let mut etcd = Command::new(tools::etcd());
     etcd.current_dir(folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
     etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers]);
@@ -197,13 +227,16 @@ fn spawn_etcd(folder: &Path, ports: Ports) -> Process {
     Process::spawn(&mut etcd, folder.join("etcd.log"))
 }
 
-fn spawn_api_server(folder: &Path, ports: Ports) -> Process {
+fn spawn_api_server(folder: &Path, servers: &Servers) -> Process {
     let mut server = Command::new(tools::kube_apiserver());
     // Memory for CPU: by default a third of the start goes to collecting garbage.
     server.current_dir(folder).env("GOGC", "400").env("GOMEMLIMIT", "1GiB");
-    server.arg(format!("--etcd-servers=http://127.0.0.1:{}", ports.etcd)).arg(format!("--secure-port={}", ports.api));
+    server.arg(format!("--etcd-servers=http://127.0.0.1:{}", servers.etcd_port));
     server.args([
-        "--bind-address=127.0.0.1",
+        format!("--bind-address={}", servers.address.ip()),
+        format!("--secure-port={}", servers.address.port()),
+    ]);
+    server.args([
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",
         "--service-cluster-ip-range=127.96.0.0/16",
@@ -219,11 +252,11 @@ fn spawn_api_server(folder: &Path, ports: Ports) -> Process {
         "--enable-priority-and-fairness=false",
         "--profiling=false",
     ]);
-    Process::spawn(&mut server, folder.join("kube-apiserver.log"))
+    Process::spawn(server.args(&servers.arguments), folder.join("kube-apiserver.log"))
 }
 
-fn kubeconfig(ports: Ports, ca: &str, token: &str, namespace: &str) -> String {
-    let server = format!("https://127.0.0.1:{}", ports.api);
+fn kubeconfig(address: SocketAddr, ca: &str, token: &str, namespace: &str) -> String {
+    let server = format!("https://{address}");
     let config: Value = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -235,7 +268,7 @@ fn kubeconfig(ports: Ports, ca: &str, token: &str, namespace: &str) -> String {
     format!("{config:#}\n")
 }
 
-/// What kubectl printed.
+/// What a program printed.
 #[derive(Debug)]
 pub struct Output {
     pub success: bool,
@@ -247,8 +280,15 @@ impl Output {
     /// The standard output of a run that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.success, "kubectl failed:\n{self}");
+        assert!(self.success, "the command failed:\n{self}");
         self.stdout
+    }
+}
+
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
+        let decode = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { success: output.status.success(), stdout: decode(&output.stdout), stderr: decode(&output.stderr) }
     }
 }
 

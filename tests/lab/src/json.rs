@@ -38,16 +38,16 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub(crate) fn namespace(object: &Value) -> &str {
+pub fn namespace(object: &Value) -> &str {
     text(&object["metadata"]["namespace"])
 }
 
 /// A string, or nothing.
-pub(crate) fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 /// A list, or nothing.
-pub(crate) fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

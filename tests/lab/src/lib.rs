@@ -4,12 +4,12 @@
 //! The crate shares no code with proxgate, so that a misreading on one side is not repeated on the other. Every call
 //! blocks, objects are plain JSON, and whatever goes wrong is a panic that says what.
 
-mod background;
+pub mod background;
 mod control_plane;
 mod crds;
 mod json;
 mod kube;
-mod pki;
+pub mod pki;
 mod process;
 mod proxgate;
 pub mod proxmox;
@@ -21,16 +21,16 @@ mod workload;
 
 use std::path::{Path, PathBuf};
 
-pub use control_plane::{ControlPlane, Output};
+pub use control_plane::{ControlPlane, Output, Setup};
 pub use crds::Crds;
-pub use json::{condition, merged, name, yaml, yaml_documents};
+pub use json::{condition, items, merged, name, namespace, text, yaml, yaml_documents};
 pub use kube::{Cause, Kube, Reply, named};
-pub use process::free_port;
+pub use process::{Process, Scratch, free_port, tail};
 pub use proxgate::{Launch, Proxgate};
 pub use proxmox::Proxmox;
 pub use site::Site;
 pub use stand_ins::{Roles, StandIns, USER_DATA};
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{PATIENCE, poll, wait_for, wait_until};
 pub use workload::{Workload, subnet};
 
 /// The root of proxgate's source tree.

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use aws_lc_rs::digest;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{BasicConstraints, CertificateParams, DnType, DnValue, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+}
 
-pub(crate) struct Identity {
-    pub(crate) certificate: rcgen::Certificate,
-    pub(crate) key: KeyPair,
+pub struct Identity {
+    pub certificate: rcgen::Certificate,
+    pub key: KeyPair,
 }
 
 pub(crate) fn new_key() -> KeyPair {
@@ -19,25 +22,38 @@ pub(crate) fn new_key() -> KeyPair {
 }
 
 impl Authority {
-    pub(crate) fn new(name: &str) -> Self {
+    pub fn new(name: &str) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        Self(CertifiedIssuer::self_signed(params, new_key()).expect("a CA certificate"))
+        let key = new_key();
+        Self { pem: params.self_signed(&key).expect("a CA certificate").pem(), issuer: Issuer::new(params, key) }
     }
 
-    pub(crate) fn pem(&self) -> String {
-        self.0.pem()
+    /// A CA that Cluster API has made. All of those have the subject `CN=kubernetes`.
+    pub fn from_cluster_api(certificate: &str, key: &str) -> Self {
+        let mut params = CertificateParams::default();
+        let subject = DnValue::PrintableString("kubernetes".try_into().expect("printable text"));
+        params.distinguished_name.push(DnType::CommonName, subject);
+        Self { issuer: Issuer::new(params, KeyPair::from_pem(key).expect("a key in PEM")), pem: certificate.into() }
+    }
+
+    pub fn pem(&self) -> String {
+        self.pem.clone()
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
     }
 
     /// A serving certificate for `name` and for loopback.
-    pub(crate) fn issue(&self, name: &str) -> Identity {
+    pub fn issue(&self, name: &str) -> Identity {
         let names = [name, "localhost", "127.0.0.1"].map(String::from);
         let mut params = CertificateParams::new(names).expect("valid host names");
         params.distinguished_name.push(DnType::CommonName, name);
         let key = new_key();
-        Identity { certificate: params.signed_by(&key, &self.0).expect("a serving certificate"), key }
+        Identity { certificate: params.signed_by(&key, &self.issuer).expect("a serving certificate"), key }
     }
 }
 
@@ -48,7 +64,7 @@ impl Identity {
         hash.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
     }
 
-    pub(crate) fn server_config(&self) -> Arc<ServerConfig> {
+    pub fn server_config(&self) -> Arc<ServerConfig> {
         let key = PrivatePkcs8KeyDer::from(self.key.serialize_der());
         let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()

@@ -34,13 +34,14 @@ impl Drop for Janitor {
 }
 
 /// A temporary folder. Setting `LAB_KEEP` keeps it, for its logs.
-pub(crate) struct Scratch {
+pub struct Scratch {
     path: PathBuf,
     janitor: Option<Janitor>,
 }
 
 impl Scratch {
-    pub(crate) fn new() -> Self {
+    #[expect(clippy::new_without_default, reason = "it makes a folder")]
+    pub fn new() -> Self {
         let path = tempfile::Builder::new().prefix("proxgate-lab-").tempdir().expect("a temporary folder").keep();
         if std::env::var_os("LAB_KEEP").is_some() {
             eprintln!("keeping {}", path.display());
@@ -51,11 +52,11 @@ impl Scratch {
         Self { path, janitor: Some(janitor) }
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(crate) fn write(&self, name: &str, content: &str) -> PathBuf {
+    pub fn write(&self, name: &str, content: &str) -> PathBuf {
         let file = self.path.join(name);
         fs::write(&file, content).unwrap_or_else(|error| panic!("cannot write {}: {error}", file.display()));
         file
@@ -71,7 +72,7 @@ impl Drop for Scratch {
 }
 
 /// A running program whose output is appended to a file.
-pub(crate) struct Process {
+pub struct Process {
     child: Child,
     /// Dismissed as soon as the child is reaped, since its ID may then be somebody else's.
     janitor: Option<Janitor>,
@@ -79,7 +80,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn spawn(command: &mut Command, log: PathBuf) -> Self {
+    pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let open = || File::options().create(true).append(true).open(&log).expect("a log file");
         let child = command.process_group(0).stdin(Stdio::null()).stdout(open()).stderr(open()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {}: {error}", command.get_program().display()));
@@ -87,30 +88,30 @@ impl Process {
         Self { child, janitor: Some(janitor), log }
     }
 
-    pub(crate) fn id(&self) -> u32 {
+    pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().expect("the child's status")?;
         self.janitor = None;
         Some(status)
     }
 
     #[track_caller]
-    pub(crate) fn assert_running(&mut self, name: &str) {
+    pub fn assert_running(&mut self, name: &str) {
         if let Some(status) = self.exit_status() {
             panic!("{name} ended ({status}):\n{}", tail(&self.log(), 30));
         }
     }
 
-    pub(crate) fn kill(&mut self) {
+    pub fn kill(&mut self) {
         self.child.kill().ok();
         self.janitor = None;
         self.child.wait().ok();
     }
 
-    pub(crate) fn terminate(&mut self) -> ExitStatus {
+    pub fn terminate(&mut self) -> ExitStatus {
         if self.exit_status().is_none() {
             let sent = Command::new("sh").args(["-c", &format!("kill -TERM {}", self.id())]).status();
             assert!(sent.is_ok_and(|status| status.success()), "cannot send SIGTERM");
@@ -118,7 +119,7 @@ impl Process {
         wait_for("the process to end after SIGTERM", || self.exit_status())
     }
 
-    pub(crate) fn log(&self) -> String {
+    pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 }
@@ -129,7 +130,7 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn tail(text: &str, count: usize) -> String {
+pub fn tail(text: &str, count: usize) -> String {
     let lines: Vec<_> = text.lines().collect();
     lines[lines.len().saturating_sub(count)..].join("\n")
 }

@@ -24,7 +24,7 @@ pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
 
 /// Polls until `probe` succeeds. Its last error goes into the panic.
 #[track_caller]
-pub(crate) fn poll<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
         match probe() {

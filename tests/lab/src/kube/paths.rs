@@ -18,11 +18,12 @@ pub fn named(kind: &str, namespace: &str, name: &str) -> Value {
 #[track_caller]
 pub(super) fn api_version(kind: &str) -> &'static str {
     match kind {
-        "Namespace" | "Secret" | "ConfigMap" | "Event" | "ServiceAccount" | "Service" | "Node" => "v1",
+        "Namespace" | "Secret" | "ConfigMap" | "Event" | "ServiceAccount" | "Service" | "Node" | "Pod" => "v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
+        "Certificate" | "Issuer" => "cert-manager.io/v1",
         "Deployment" => "apps/v1",
         "IPAddress" | "IPAddressClaim" => "ipam.cluster.x-k8s.io/v1beta2",
         "InClusterIPPool" | "GlobalInClusterIPPool" => "ipam.cluster.x-k8s.io/v1alpha2",

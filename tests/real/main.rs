@@ -1,0 +1,5 @@
+//! The second tier of tests: proxgate with Cluster API's real controllers, and with a real guest.
+//!
+//! All are ignored, since they need what `tests/real/run` installs and the network namespace that it enters.
+
+mod programs;
