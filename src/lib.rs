@@ -23,5 +23,7 @@ mod rules;
 mod runtime;
 mod scheduler;
 mod sources;
+#[allow(dead_code, unused_imports)]
+mod topology;
 
 pub use cli::main;

@@ -5,6 +5,8 @@
 //! are the text of `kubectl explain`.
 
 mod any;
+#[allow(dead_code)]
+pub mod class;
 mod cluster;
 mod condition;
 pub mod convert;
