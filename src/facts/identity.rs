@@ -44,7 +44,7 @@ impl<C: Fn(&CredentialSource) -> Credentials> ProxmoxSet<C> {
     }
 
     /// Whether the two certainly have a Proxmox in common.
-    pub fn intersects(&self, other: &Self) -> bool {
+    pub fn intersects(&self, other: &ProxmoxSet<impl Fn(&CredentialSource) -> Credentials>) -> bool {
         !self.sources.is_disjoint(&other.sources)
             || (!self.sources.is_empty() && !self.urls().is_disjoint(other.urls()))
     }

@@ -8,8 +8,8 @@ use rangemap::RangeInclusiveMap;
 
 use super::endpoint::HOST;
 use super::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope, access};
-use crate::api::foreign::{IpAddress, IpPool};
-use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, Zone, field};
+use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
+use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxAbandonedVm, ProxmoxCluster, Zone, field};
 use crate::facts::{CredentialSource, Credentials, ProxmoxSet, Relation, Store};
 use crate::net::{AddressSet, Span};
 
@@ -100,15 +100,22 @@ pub(super) fn owned_pools<'a>(store: &'a Store, addresses: &AddressSet) -> Vec<(
     keys.into_iter().filter_map(with_owner).collect()
 }
 
-/// Addresses that are still allocated from a pool that its cluster no longer declares.
+/// Addresses that are still allocated from a pool that its cluster no longer declares, or whose cluster has gone.
 pub(super) struct StillAllocated<'a> {
     pub(super) addresses: AddressSet,
-    /// None if the pool is the reviewed cluster's.
+    /// None if the pool is the reviewed cluster's, or its cluster has gone.
     pub(super) rival: Option<&'a Arc<ProxmoxCluster>>,
+    is_abandoned: bool,
 }
 
 impl StillAllocated<'_> {
     pub(super) fn message(&self) -> String {
+        if self.is_abandoned {
+            return format!(
+                "{} is kept for an abandoned VM of a deleted cluster, until its ProxmoxAbandonedVM goes",
+                self.addresses
+            );
+        }
         let owner = if self.rival.is_some() { whose(true) } else { "this cluster".to_owned() };
         format!("{} is still in use, from a pool that {owner} no longer declares", self.addresses)
     }
@@ -121,19 +128,39 @@ pub(super) fn still_allocated<'a>(
     declared: &DeclaredPool,
     added: &AddressSet,
 ) -> Vec<StillAllocated<'a>> {
-    let store = review.store;
+    let (store, ours) = (review.store, Side::of(cluster, declared));
     let of_pool = |(pool, owner): (&IpPool, Key)| {
-        let rival = if owner == cluster.metadata.key() { None } else { Some(store.get::<ProxmoxCluster>(&owner)?) };
+        let is_own = owner == cluster.metadata.key();
+        let rival = store.get::<ProxmoxCluster>(&owner).filter(|_| !is_own);
         if declares(rival.map_or(cluster, AsRef::as_ref), pool) {
             return None;
         }
+        // A cluster goes only after its machines, so nothing but an abandoned VM can outlast it.
+        let is_abandoned = !is_own && rival.is_none();
         let allocated = store.linked::<IpAddress>(Relation::Pool, &pool.metadata.key());
+        let allocated = allocated.filter(|it| !is_abandoned || is_abandoned_near(review, it, ours));
         let in_use = allocated.filter_map(|it| it.spec.address.parse().ok()).filter(|it| added.contains(*it));
         let addresses = AddressSet::of(declared.family, in_use.map(Span::single));
-        let is_near = |it: &Arc<ProxmoxCluster>| share_proxmox(review, Side::of(cluster, declared), Side::whole(it));
-        (!addresses.is_empty() && rival.is_none_or(is_near)).then_some(StillAllocated { addresses, rival })
+        let is_near = |it: &Arc<ProxmoxCluster>| share_proxmox(review, ours, Side::whole(it));
+        (!addresses.is_empty() && rival.is_none_or(is_near)).then_some(StillAllocated {
+            addresses,
+            rival,
+            is_abandoned,
+        })
     };
     owned_pools(store, added).into_iter().filter_map(of_pool).collect()
+}
+
+/// Whether an address is that of an abandoned VM on our Proxmox.
+fn is_abandoned_near(review: &Review, address: &IpAddress, ours: Side) -> bool {
+    let claim = review.store.get::<IpAddressClaim>(&address.metadata.sibling(&address.spec.claim_ref.name));
+    let owner = claim.and_then(|claim| claim.metadata.owner(Kind::ProxmoxAbandonedVM));
+    owner.and_then(|owner| review.store.get::<ProxmoxAbandonedVm>(&Key::global(&owner.name))).is_some_and(|record| {
+        // The operator's record names the region, whichever namespaces that allows.
+        let region = [CredentialSource::Region(record.spec.region.clone())].into();
+        let theirs = ProxmoxSet::new(region, |source: &CredentialSource| review.facts.remote.credentials(source));
+        proxmoxes(review, &ours.0.metadata.namespace, ours.sources()).intersects(&theirs)
+    })
 }
 
 fn pool_kind(pool: &IpPool) -> Kind {
@@ -562,6 +589,32 @@ mod tests {
             found("pool-overlap", &(before + &cluster("", "10.0.0.19-10.0.0.40", ""))),
             ["deny spec.ipv4Config.addresses"]
         );
+    }
+
+    #[test]
+    fn an_abandoned_vm_keeps_its_address_after_its_cluster_has_gone() {
+        let owner = |kind, name| {
+            format!(
+                "ownerReferences: [{{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2, kind: {kind}, name: {name}}}]"
+            )
+        };
+        let found = |claimant, name: &str, url| {
+            let left = format!(
+                "kind: ProxmoxRegion\nmetadata: {{name: east}}\nspec: {{credentialsRef: {{name: east}}}}\n---\n\
+                 kind: ProxmoxAbandonedVM\nmetadata: {{name: vm}}\nspec: {{region: east}}\n---\n\
+                 kind: InClusterIPPool\nmetadata: {{name: gone-v4-icip, {}}}\nspec: {{addresses: [10.0.0.5], prefix: 24}}\n---\n\
+                 kind: IPAddressClaim\nmetadata: {{name: a, {}}}\n---\n\
+                 kind: IPAddress\nspec: {{address: 10.0.0.5, claimRef: {{name: a}}, poolRef: {{kind: InClusterIPPool, name: gone-v4-icip}}}}\n---\n",
+                owner("ProxmoxCluster", "gone"),
+                owner(claimant, "vm"),
+            );
+            let new = cluster(&format!("name: {name}"), "10.0.0.5", "credentialsRef: {name: own}");
+            found("pool-overlap", &(secret("east", "one") + &secret("own", url) + &left + &new))
+        };
+        assert_eq!(found("ProxmoxAbandonedVM", "again", "one"), ["deny spec.ipv4Config.addresses"]);
+        assert_eq!(found("ProxmoxAbandonedVM", "again", "two"), [""; 0], "it is on another Proxmox");
+        assert_eq!(found("ProxmoxAbandonedVM", "gone", "one"), [""; 0], "it takes the old pool over");
+        assert_eq!(found("ProxmoxMachine", "again", "one"), [""; 0], "the address only waits for its reuse");
     }
 
     #[test]
