@@ -2,4 +2,8 @@
 //!
 //! All are ignored, since they need what `tests/real/run` installs and the network namespace that it enters.
 
+mod cluster;
+mod flavors;
+mod management;
+mod nodes;
 mod programs;

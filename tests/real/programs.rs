@@ -5,6 +5,8 @@ use std::process::Command;
 
 use lab::Output;
 
+pub const PROXGATE: &str = env!("CARGO_BIN_EXE_proxgate");
+
 /// A file or folder of the installed Cluster API.
 pub fn cluster_api(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("LAB_CLUSTER_API").expect("start this test with tests/real/run")).join(path)
