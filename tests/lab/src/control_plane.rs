@@ -67,7 +67,8 @@ impl ControlPlane {
 
     pub fn set_up(Setup { crds, authority, address, arguments }: Setup) -> Self {
         let (folder, servers) = (Scratch::new(), Servers { etcd_port: free_port(), address, arguments });
-        let (serving, accounts) = (authority.issue(&address.ip().to_string()), pki::new_key());
+        // Cluster API looks for this name when it reads the expiry.
+        let (serving, accounts) = (authority.issue_as("kube-apiserver", &address.ip().to_string()), pki::new_key());
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         folder.write("ca.crt", &authority.pem());
         folder.write("ca.key", &authority.key_pem());

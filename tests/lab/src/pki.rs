@@ -49,7 +49,12 @@ impl Authority {
 
     /// A serving certificate for `name` and for loopback.
     pub fn issue(&self, name: &str) -> Identity {
-        let names = [name, "localhost", "127.0.0.1"].map(String::from);
+        self.issue_as(name, name)
+    }
+
+    /// The same with a common name that is not the host's.
+    pub(crate) fn issue_as(&self, name: &str, host: &str) -> Identity {
+        let names = [host, "localhost", "127.0.0.1"].map(String::from);
         let mut params = CertificateParams::new(names).expect("valid host names");
         params.distinguished_name.push(DnType::CommonName, name);
         let key = new_key();
