@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::path::shorten;
-use super::schema::{FieldError, Schema};
+use super::schema::{FieldError, FieldErrors, Schema};
 use crate::api::names::GROUP;
 use crate::api::{FieldPath, Kind, crds};
 use crate::rules::Mode;
@@ -15,12 +15,51 @@ use crate::rules::text::closest;
 const ADDED_TO_SPEC: [&str; 5] = ["region", "providerIDFormat", "placement", "allowedZones", "snippetStorage"];
 const ADDED_TO_ZONE: [&str; 4] = ["region", "nodes", "controlPlane", "machineOverrides"];
 
+pub struct Mistake {
+    error: FieldError,
+    /// The kind that was meant, if its version is to be corrected too.
+    meant: Option<Kind>,
+}
+
+impl Mistake {
+    /// The error, with the version that the object's body is written in.
+    pub fn error(self, object: &Value, mode: Mode) -> FieldError {
+        let Mistake { mut error, meant } = self;
+        let Some(kind) = meant else { return error };
+        let misfit = |version: &&&str| {
+            let (mut object, mut errors) = (object.clone(), FieldErrors::default());
+            if let Some(schema) = schema(kind, version, mode) {
+                schema.decode(&mut object, &mut errors);
+                schema.validate(&mut object, &mut errors);
+            }
+            let is_stated = object["apiVersion"].as_str().is_some_and(|stated| stated.ends_with(**version));
+            (errors.found.len(), !is_stated)
+        };
+        let api_version = kind.api_version(kind.versions().iter().min_by_key(misfit).unwrap_or(&kind.versions()[0]));
+        error.hint = match error.hint.as_str() {
+            "" => format!("use {api_version}"),
+            guess => format!("{guess} It needs {api_version}"),
+        };
+        error
+    }
+}
+
 pub enum Identity {
     /// A kind and version that we read.
     Known(Kind, &'static str),
     /// Plainly meant as one of ours, but the API server would not know it.
-    Mistaken(FieldError),
+    Mistaken(Mistake),
     Foreign,
+}
+
+impl Identity {
+    pub fn is_ours(&self) -> bool {
+        match self {
+            Identity::Known(kind, _) => kind.is_ours(),
+            Identity::Mistaken(_) => true,
+            Identity::Foreign => false,
+        }
+    }
 }
 
 pub fn identify(api_version: &str, name: &str) -> Identity {
@@ -29,8 +68,8 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
     {
         return Identity::Known(kind, version);
     }
-    let mistaken = |field: &'static str, message, hint| {
-        Identity::Mistaken(FieldError { field: field.into(), message, hint, at_key: false })
+    let mistaken = |field: &'static str, message, hint, meant| {
+        Identity::Mistaken(Mistake { error: FieldError { field: field.into(), message, hint, at_key: false }, meant })
     };
     let ours = || Kind::ALL.iter().filter(|kind| kind.is_ours());
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
@@ -40,13 +79,18 @@ pub fn identify(api_version: &str, name: &str) -> Identity {
             "" => "`apiVersion` is required".into(),
             _ => format!("{kind} is not served as {:?}", shorten(api_version, 80)),
         };
-        return mistaken("apiVersion", message, format!("use {}", kind.api_version(kind.versions()[0])));
+        return mistaken("apiVersion", message, String::new(), Some(*kind));
     }
     match closest(name, ours().map(|kind| kind.name())) {
         _ if group != GROUP => Identity::Foreign,
-        Some(meant) => mistaken("kind", format!("there is no kind {name:?}"), format!("did you mean `{meant}`?")),
+        Some(meant) => {
+            let is_served =
+                |kind: &Kind| kind.versions().iter().any(|version| kind.api_version(version) == api_version);
+            let unserved = Kind::find(GROUP, meant).filter(|kind| !is_served(kind));
+            mistaken("kind", format!("there is no kind {name:?}"), format!("did you mean `{meant}`?"), unserved)
+        }
         None if name.is_empty() => {
-            mistaken("kind", "`kind` is required".into(), "add `kind`, level with `apiVersion`".into())
+            mistaken("kind", "`kind` is required".into(), "add `kind`, level with `apiVersion`".into(), None)
         }
         None => Identity::Foreign,
     }

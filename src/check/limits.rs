@@ -1,5 +1,7 @@
 //! What `check` refuses to read. `docs/check.md` states the same figures.
 
+use std::time::Duration;
+
 /// Bytes in one file.
 pub const FILE_BYTES: usize = 128 << 20;
 /// Levels of lists and maps inside each other, aliases included.
@@ -23,6 +25,14 @@ pub fn file_objects(bytes: usize) -> usize {
 pub fn file_values(bytes: usize) -> usize {
     (bytes / 10).max(1_000_000)
 }
+/// What kustomize may take for `-k`. Its output counts as a file.
+pub const BUILD_TIME: Duration = Duration::from_secs(120);
+/// Files and folders of a repository that are searched for kustomizations, beyond those of the inputs.
+pub const SEARCHED_ENTRIES: usize = 10_000;
+/// Other projects' kinds that can be held to a CRD in one run.
+pub const FOREIGN_KINDS: usize = 10_000;
+/// The CRDs that count where there are several for one kind.
+pub const CRDS_OF_A_KIND: usize = 4;
 /// Schema findings for one object.
 pub const FINDINGS: usize = 200;
 /// Denials in one report, and as many warnings.

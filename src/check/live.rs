@@ -38,6 +38,11 @@ impl Live {
         self.kube.client.default_namespace()
     }
 
+    /// Gives the manifests those of the cluster's CRDs that they need, and that can be read.
+    pub async fn add_crds(&self, manifests: &mut Manifests<'_>) -> Result<(), KubeError> {
+        super::foreign::fetch_crds(&self.kube, &mut manifests.foreign).await
+    }
+
     /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
     pub async fn run(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
         let hidden = self.fill(&mut known.store, manifests).await?;

@@ -1,17 +1,18 @@
 //! The files of one run, and what is kept of each object in them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 
 use serde_json::Value;
 
 use super::crd::{self, Identity};
 use super::path::shorten;
-use super::read::{ByteRange, Document, DocumentReader, Item, ReadError, Text};
-use super::report::{Diagnostic, Location, UNREADABLE};
+use super::position::{InputFile, ObjectPosition};
+use super::read::{ByteRange, DocumentReader, Item, ReadError, Text};
+use super::report::{Diagnostic, Location, PassedOver, SkipReason, UNREADABLE};
 use super::schema::{FieldError, FieldErrors};
 use super::secrets::Secret;
-use super::{limits, unrendered};
+use super::{foreign, limits, sealed, sops, unrendered};
 use crate::api::{FieldPath, Key, Kind};
 use crate::defaults;
 use crate::facts::Entry;
@@ -19,11 +20,15 @@ use crate::rules::{Level, Mode, Policy};
 
 pub struct Manifests<'a> {
     pub(super) policy: &'a Policy,
-    namespace: &'a str,
+    pub(super) namespace: &'a str,
     pub(super) files: Vec<InputFile>,
     pub(super) subjects: Vec<Subject>,
     /// The last subject of each kind and name.
     pub(super) index: HashMap<(Kind, Key), usize>,
+    /// The objects that more than one file defines, as the folders of several environments do.
+    pub(super) redefined: HashSet<(Kind, Key)>,
+    pub(super) foreign: foreign::Index,
+    pub(super) passed_over: PassedOver,
     pub(super) secrets: HashMap<Key, Secret>,
     /// Each with the index of its file.
     pub(super) unreadable: Vec<(usize, Diagnostic)>,
@@ -58,19 +63,6 @@ impl Allowance {
     }
 }
 
-pub(super) struct InputFile {
-    pub name: String,
-    pub text: Text,
-}
-
-/// Enough to find an object in its file again.
-#[derive(Clone, Copy)]
-pub(super) struct ObjectPosition {
-    pub file: usize,
-    pub document: Document,
-    pub item: usize,
-}
-
 /// An object to validate.
 pub(super) struct Subject {
     pub position: ObjectPosition,
@@ -90,7 +82,21 @@ impl<'a> Manifests<'a> {
     /// `namespace` is for the objects that name none.
     pub fn new(policy: &'a Policy, namespace: &'a str) -> Self {
         let (files, subjects, index, secrets, unreadable) = Default::default();
-        Self { policy, namespace, files, subjects, index, secrets, unreadable, denials: 0, warnings: 0 }
+        let (redefined, foreign, passed_over) = Default::default();
+        Self {
+            policy,
+            namespace,
+            files,
+            subjects,
+            index,
+            redefined,
+            foreign,
+            passed_over,
+            secrets,
+            unreadable,
+            denials: 0,
+            warnings: 0,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -122,7 +128,7 @@ impl<'a> Manifests<'a> {
             };
             let mut position = ObjectPosition { file: self.files.len(), document, item: 0 };
             let read = document.each_item(text.as_str(), &tree, &mut |item| {
-                if let Err(error) = self.take(item, position, &mut allowance) {
+                if let Err(error) = self.take(&name, item, position, &mut allowance) {
                     self.refuse(&name, &text, None, error);
                 }
                 position.item += 1;
@@ -131,7 +137,19 @@ impl<'a> Manifests<'a> {
                 self.refuse(&name, &text, None, error);
             }
         }
-        self.files.push(InputFile { name, text });
+        self.files.push(InputFile { name, text, is_passed_over: false });
+    }
+
+    /// Adds a file that names no Cluster API group. It may hold a Secret or a CRD, but what does not parse is not our business.
+    pub(super) fn add_unrelated(&mut self, name: String, content: Vec<u8>) {
+        let before = self.unreadable.len();
+        self.add(name, Ok(content));
+        let forgotten = self.unreadable.drain(before..).count();
+        self.denials -= forgotten;
+        if let Some(file) = self.files.last_mut().filter(|_| forgotten > 0) {
+            file.is_passed_over = true;
+            self.passed_over.count(SkipReason::Unrelated);
+        }
     }
 
     /// Records what cannot be read in the file that is being added.
@@ -157,23 +175,47 @@ impl<'a> Manifests<'a> {
         self.unreadable.push((self.files.len(), finding));
     }
 
-    fn take(&mut self, item: &Item, position: ObjectPosition, allowance: &mut Allowance) -> Result<(), ReadError> {
+    fn take(
+        &mut self,
+        file: &str,
+        item: &Item,
+        position: ObjectPosition,
+        allowance: &mut Allowance,
+    ) -> Result<(), ReadError> {
         let identity = crd::identify(item.api_version, item.kind);
-        if matches!(identity, Identity::Foreign) || self.is_full() || allowance.is_exceeded() {
+        if self.is_full() || allowance.is_exceeded() {
             return Ok(());
+        }
+        self.foreign.note(item, position);
+        if matches!(identity, Identity::Foreign) {
+            return self.take_sealed(item, allowance);
         }
         within_limits(item)?;
         allowance.spend(item)?;
+        if item.kind != Kind::Secret.name() && sops::hides_values(item) {
+            let note = || format!("{file} has encrypted Proxmox objects; pipe `sops decrypt` into `proxgate check -`");
+            self.passed_over.notes.extend(identity.is_ours().then(note));
+            return Ok(());
+        }
         let (errors, slips, unrendered) = Default::default();
-        let mut subject =
-            Subject { position, served_as: None, key: self.key_of(item), entry: None, errors, slips, unrendered };
+        let mut subject = Subject {
+            position,
+            served_as: None,
+            key: item.key(self.namespace),
+            entry: None,
+            errors,
+            slips,
+            unrendered,
+        };
         match identity {
             Identity::Known(Kind::Secret, _) => {
                 self.secrets.insert(subject.key, Secret::new(&item.node.to_json()));
                 return Ok(());
             }
             Identity::Known(kind, version) => self.admit(item, kind, version, &mut subject),
-            Identity::Mistaken(fault) => subject.errors.found.push(fault),
+            Identity::Mistaken(mistake) => {
+                subject.errors.found.push(mistake.error(&sops::stripped(item), self.policy.mode))
+            }
             Identity::Foreign => {}
         }
         self.denials += subject.errors.found.len();
@@ -185,20 +227,26 @@ impl<'a> Manifests<'a> {
         Ok(())
     }
 
-    fn key_of(&self, item: &Item) -> Key {
-        let stated = |key| item.node.get("metadata")?.string(key).filter(|text| !text.is_empty());
-        let name = stated("name").or(stated("generateName")).unwrap_or_default();
-        Key { namespace: shorten(stated("namespace").unwrap_or(self.namespace), 253), name: shorten(name, 253) }
+    /// A SealedSecret or an ExternalSecret stands for its Secret, unless the files have that too.
+    fn take_sealed(&mut self, item: &Item, allowance: &mut Allowance) -> Result<(), ReadError> {
+        let Some((name, secret)) = sealed::secret_from(item) else { return Ok(()) };
+        allowance.spend(item)?;
+        let own = item.key(self.namespace);
+        self.secrets.entry(Key { name: name.unwrap_or(own.name), ..own }).or_insert(secret);
+        Ok(())
     }
 
     /// Does to an object what the API server does before it asks the validating webhook.
     fn admit(&mut self, item: &Item, kind: Kind, version: &'static str, subject: &mut Subject) {
-        let mut object = item.node.to_json();
+        let mut object = sops::stripped(item);
         if !kind.namespaced() {
             subject.key.namespace.clear();
         }
         subject.served_as = Some((kind, version));
         let earlier = self.index.insert((kind, subject.key.clone()), self.subjects.len());
+        if earlier.is_some_and(|earlier| self.subjects[earlier].position.file != subject.position.file) {
+            self.redefined.insert((kind, subject.key.clone()));
+        }
 
         if let Some(schema) = crd::schema(kind, version, self.policy.mode) {
             subject.slips = item.node.repeated_fields().into_iter().map(repeated_field).collect();

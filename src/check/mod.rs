@@ -6,23 +6,30 @@
 
 mod applied;
 mod crd;
+mod foreign;
+mod inputs;
 mod json_schema;
 mod known;
 mod limits;
 mod live;
 mod manifests;
 mod path;
+mod position;
+mod private;
 mod read;
 mod report;
 mod schema;
+mod sealed;
 mod secrets;
 mod service;
+mod sops;
 mod unrendered;
 mod verdict;
 
 #[cfg(test)]
 mod tests;
 
+pub use inputs::{Selection, kustomize_build, load, load_crds};
 pub use json_schema::json_schemas;
 pub use known::Known;
 pub use live::Live;

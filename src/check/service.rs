@@ -50,6 +50,7 @@ async fn check(State(service): State<Arc<Service>>, body: Bytes) -> Result<Respo
 
 fn report_on(body: Vec<u8>, policy: &Policy, mut known: Known) -> Report {
     let mut manifests = Manifests::new(policy, DEFAULT_NAMESPACE);
+    manifests.foreign.ignores_crds = true;
     if body.trim_ascii().is_empty() {
         let error =
             ReadError::new(0, "the request has no body").hint("send the manifests, as with curl --data-binary @FILE");

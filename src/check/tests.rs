@@ -4,7 +4,7 @@ use super::*;
 use crate::api::Kind;
 use crate::facts::Entry;
 use crate::facts::inventory::fixture;
-use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy};
+use crate::rules::{DEFAULT_STORAGE_ROOT, Mode, Policy, pages};
 
 fn cluster(name: &str, host: u8, addresses: &str) -> String {
     format!(
@@ -41,18 +41,19 @@ fn report_with(policy: &Policy, mut known: Known, files: &[&str]) -> Report {
     run(&manifests, &known)
 }
 
-fn report(files: &[&str]) -> Report {
+pub(super) fn report(files: &[&str]) -> Report {
     report_with(&Policy::default(), Known::default(), files)
 }
 
-fn brief(report: &Report) -> Vec<String> {
+pub(super) fn brief(report: &Report) -> Vec<String> {
+    assert!(report.findings.iter().all(|finding| pages::find(finding.rule).is_some()), "`explain` lacks a name");
     let line = |it: &report::Diagnostic| {
         format!("{}:{} {} {} {}", it.location.file, it.location.line, it.level.as_str(), it.rule, it.field)
     };
     report.findings.iter().map(|finding| line(finding).trim_end().to_owned()).collect()
 }
 
-fn said(files: &[&str]) -> Vec<String> {
+pub(super) fn said(files: &[&str]) -> Vec<String> {
     brief(&report(files))
 }
 
@@ -259,11 +260,12 @@ kind: Cluster
 metadata: {name: a}
 spec:
   clusterNetwork:
-  infrastructureRef: {kind: ProxmoxCluster, name: a}";
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: ProxmoxCluster, name: a}";
     let deployment = "apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata: {name: a}
-spec: {clusterName: a, replicas: 50, template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: a}}}}";
+spec: {clusterName: a, replicas: 50, template: {spec: {infrastructureRef: {
+  apiGroup: infrastructure.cluster.x-k8s.io, kind: ProxmoxMachineTemplate, name: a}}}}";
     let template = template("v1alpha2", "a", "{networkDevices: [{bridge: vmbr0}]}");
     assert_eq!(said(&[owner, &good(), &template, deployment]), ["1:8 warn pool-too-small spec.ipv4Config.addresses"]);
     let report = report(&[deployment, owner, &good(), &template]);
@@ -290,4 +292,85 @@ fn a_variable_elsewhere_is_not_blamed_for_what_cannot_be_read() {
     assert!(
         message(&format!(r#"{{"a": "{{{{ id }}}}", "b": "{}" "c": 1}}"#, "x".repeat(200))).contains("not valid JSON")
     );
+}
+
+#[test]
+fn a_sealed_or_external_secret_stands_for_its_secret_where_its_keys_can_be_told() {
+    let is_missing = |api_version: &str, kind: &str, name: &str, spec: &str| {
+        let maker = format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}");
+        let found = said(&[&(good() + "  credentialsRef: {name: pve}\n"), &maker]);
+        found.contains(&"0:11 warn credentials-missing spec.credentialsRef".to_owned())
+    };
+    let sealed = |spec| is_missing("bitnami.com/v1alpha1", "SealedSecret", "pve", spec);
+    assert!(sealed("{encryptedData: {PROXMOX_URL: A, token: A, secret: A}}"));
+    assert!(!sealed("{encryptedData: {token: A, secret: A}, template: {data: {url: A}}}"));
+    assert!(!sealed("{template: {metadata: {annotations: {sealedsecrets.bitnami.com/patch: 'true'}}}}"));
+
+    for (target, rest, missing) in [
+        ("", "data: [{secretKey: url}]", true),
+        ("", "data: [{secretKey: url}, {secretKey: token}, {secretKey: secret}]", false),
+        ("", "dataFrom: [{extract: {key: a}}]", false),
+        ("creationPolicy: Merge", "data: [{secretKey: url}]", false),
+        ("template: {data: {url: A, token: A, secret: A}}", "data: [{secretKey: a}]", false),
+        ("template: {data: {url: A}}", "dataFrom: [{extract: {key: a}}]", true),
+        ("template: {data: {url: A}, mergePolicy: Merge}", "data: [{secretKey: token}, {secretKey: secret}]", false),
+        ("template: {data: {'{{ .key }}': A}}", "", false),
+        ("template: {templateFrom: [{literal: A}]}", "", false),
+    ] {
+        let spec = format!("{{target: {{name: pve, {target}}}, {rest}}}");
+        assert_eq!(is_missing("external-secrets.io/v1", "ExternalSecret", "other", &spec), missing, "{spec}");
+    }
+}
+
+#[test]
+fn sopss_own_field_is_no_fault_and_what_it_hides_is_not_judged() {
+    let sops = "sops: {mac: 'ENC[AES256_GCM,data:x]'}\n";
+    let in_pool = cluster("a", 25, "10.0.0.20-10.0.0.29") + sops;
+    assert_eq!(said(&[&in_pool]), ["0:5 deny endpoint-in-pool spec.controlPlaneEndpoint.host"]);
+    let report = report(&[&in_pool.replace("24", "ENC[AES256_GCM,data:y]")]);
+    assert!(report.findings.is_empty() && report.passed_over.notes.iter().any(|note| note.contains("sops decrypt")));
+}
+
+#[test]
+fn an_environment_is_not_judged_by_anothers_objects_of_the_same_names() {
+    let environment = |addresses, replicas: u8| {
+        let infrastructure = "apiGroup: infrastructure.cluster.x-k8s.io, name: a, kind";
+        let head = "apiVersion: cluster.x-k8s.io/v1beta2\nmetadata: {name: a}\nkind";
+        let machine = format!("{{spec: {{infrastructureRef: {{{infrastructure}: ProxmoxMachineTemplate}}}}}}");
+        [
+            format!("{head}: MachineDeployment\nspec: {{clusterName: a, replicas: {replicas}, template: {machine}}}\n"),
+            format!("{head}: Cluster\nspec: {{infrastructureRef: {{{infrastructure}: ProxmoxCluster}}}}\n"),
+            cluster("a", 10, addresses),
+            template("v1alpha2", "a", "{networkDevices: [{bridge: vmbr0}]}"),
+        ]
+        .join("---\n")
+    };
+    let (large, small) = (environment("10.0.0.20-10.0.0.99", 50), environment("10.0.0.20-10.0.0.29", 2));
+    assert_eq!(said(&[&large, &small]), [""; 0]);
+}
+
+#[test]
+fn a_fix_is_not_denied_in_turn() {
+    let hint = |text: &str| report(&[text]).findings.remove(0).hint;
+    for (version, network) in [("v1alpha1", "{default: {bridge: a}}"), ("v1alpha2", "{networkDevices: [{bridge: a}]}")]
+    {
+        let (unserved, served) =
+            (template("v1beta1", "a", network), format!("infrastructure.cluster.x-k8s.io/{version}"));
+        assert_eq!(hint(&unserved), format!("use {served}"));
+        assert!(hint(&unserved.replace("Template", "Templat")).ends_with(&format!("Template`? It needs {served}")));
+    }
+    let either = good().replace("v1alpha2", "v1alpha1").replace("infrastructure.", "");
+    assert_eq!(hint(&either), "use infrastructure.cluster.x-k8s.io/v1alpha1");
+    assert_eq!(hint(&(good() + "  allowedNode: pve1\n")), "did you mean `allowedNodes`? It takes a list");
+    assert!(hint(&(good() + "  dnsServer: [10.0.0.3]\n")).ends_with("keep only that one"));
+}
+
+#[test]
+fn each_name_of_checks_own_has_a_page_whose_examples_hold() {
+    for name in [report::SCHEMA, report::UNREADABLE, report::UNRENDERED] {
+        let page = pages::find(name).unwrap();
+        let rules = |text| report(&[text]).findings.iter().map(|finding| finding.rule).collect::<Vec<_>>();
+        assert_eq!((rules(page.bad), rules(page.good)), (vec![name], vec![]));
+        assert!(pages::list().contains(name) && pages::reference().contains(&format!("### {name}\n")));
+    }
 }

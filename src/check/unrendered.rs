@@ -18,6 +18,10 @@ pub fn variable(text: &str) -> Option<&str> {
     })
 }
 
+pub fn message(variable: &str) -> String {
+    format!("`{}` is an unrendered variable", shorten(variable, 80))
+}
+
 /// The fields of one of our objects that hold a variable, each with what to say of it.
 pub fn find(object: &Value) -> Vec<(FieldPath, String)> {
     let mut found = Vec::new();
@@ -28,8 +32,7 @@ pub fn find(object: &Value) -> Vec<(FieldPath, String)> {
 fn walk(value: &Value, path: &PathRef, found: &mut Vec<(FieldPath, String)>) {
     match value {
         Value::String(text) if found.len() < limits::FINDINGS => {
-            let said = |variable| (path.to_path(), format!("`{}` is an unrendered variable", shorten(variable, 80)));
-            found.extend(variable(text).map(said));
+            found.extend(variable(text).map(|variable| (path.to_path(), message(variable))));
         }
         Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| walk(item, &path.index(index), found)),
         Value::Object(fields) => {

@@ -6,16 +6,17 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::known::{CachedRemote, Known};
-use super::manifests::{InputFile, Manifests, Subject};
+use super::manifests::{Manifests, Subject};
 use super::path::shorten;
+use super::position::InputFile;
 use super::read::Item;
 use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
 use super::schema::FieldError;
-use super::{applied, limits, unrendered};
+use super::{applied, foreign, limits, private, unrendered};
 use crate::api::FieldPath;
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
-use crate::rules::{self, Level, Occasion};
+use crate::rules::{self, Level, Occasion, Scope};
 
 /// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
 pub fn run(manifests: &Manifests, known: &Known) -> Report {
@@ -38,6 +39,7 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
                 None => rules::validate(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
             }
         });
+        findings.retain(|finding| !mixes_copies(manifests, index, finding));
         findings.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
         tally.truncated |= subject.errors.found.len() > limits::FINDINGS;
         let is_clean = findings.is_empty()
@@ -51,6 +53,10 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
     });
 
     let tally = tally.into_inner();
+    let room = limits::REPORT.saturating_sub(tally.denials);
+    let mut foreign = foreign::findings(&manifests.foreign, &manifests.files, manifests.namespace, room + 1);
+    let truncated = tally.truncated || foreign.len() > room;
+    foreign.truncate(room);
     let mut drafts = tally.drafts;
     say_conflicts_once(&mut drafts, |index| {
         let entry = manifests.subjects[index].entry.as_ref();
@@ -58,13 +64,14 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
     });
     locate_other_ends(manifests, &mut drafts);
     let drafts = drafts.into_iter().map(|draft| (manifests.subjects[draft.subject].position.file, draft.finding));
-    let mut findings: Vec<_> = manifests.unreadable.iter().cloned().chain(drafts).collect();
+    let mut findings: Vec<_> = manifests.unreadable.iter().cloned().chain(foreign).chain(drafts).collect();
     findings.sort_by_key(|(file, finding)| (*file, finding.location.line, finding.location.column));
     let is_ours = |subject: &&Subject| subject.served_as.is_none_or(|(kind, _)| kind.is_ours());
     Report {
         findings: findings.into_iter().map(|(_, finding)| finding).collect(),
-        truncated: tally.truncated,
-        files: manifests.files.len(),
+        truncated,
+        passed_over: manifests.passed_over.clone(),
+        files: manifests.files.iter().filter(|file| !file.is_passed_over).count(),
         objects: manifests.subjects.iter().filter(is_ours).count(),
     }
 }
@@ -111,6 +118,9 @@ impl Written<'_> {
     }
 
     fn location(&self, field: &FieldPath, at_key: bool) -> Location {
+        if self.subject.served_as.is_some_and(|(kind, _)| !kind.is_ours()) {
+            return private::location(self.file, self.item, field, at_key);
+        }
         Location::new(&self.file.name, &self.file.text, self.item.node.locate(field, at_key), Some(self.item.node.span))
     }
 
@@ -144,17 +154,12 @@ fn revisit<T>(
             let position = manifests.subjects[*index].position;
             ((position.file, position.document) == (first.file, first.document)).then_some(position.item)
         };
-        if let Some(tree) = first.document.reread(file.text.as_str()) {
-            let mut number = 0;
-            // An error was reported when the file was added, and no subject comes after it.
-            let _ = first.document.each_item(file.text.as_str(), &tree, &mut |item| {
-                while let Some((index, given)) = subjects.next_if(|next| number_of(next) == Some(number)) {
-                    let subject = &manifests.subjects[index];
-                    visit(index, given, &Written { file, subject, item, json: OnceCell::new() });
-                }
-                number += 1;
-            });
-        }
+        first.document.revisit(file.text.as_str(), &mut |number, item| {
+            while let Some((index, given)) = subjects.next_if(|next| number_of(next) == Some(number)) {
+                let subject = &manifests.subjects[index];
+                visit(index, given, &Written { file, subject, item, json: OnceCell::new() });
+            }
+        });
         while subjects.next_if(|next| number_of(next).is_some()).is_some() {}
     }
 }
@@ -203,6 +208,17 @@ fn say_conflicts_once(drafts: &mut Vec<Draft>, is_stored: impl Fn(usize) -> bool
     let is_said_later =
         |(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)) && !is_stored(other);
     drafts.retain(|draft| !conflict(draft).is_some_and(is_said_later));
+}
+
+/// Of an object that several files define, the last copy is the fact. What an earlier copy finds between itself and the
+/// rest of its cluster may come of mixing two environments, so it keeps only its conflicts with objects that are defined once.
+fn mixes_copies(manifests: &Manifests, index: usize, finding: &rules::Finding) -> bool {
+    let subject = &manifests.subjects[index];
+    let Some((kind, _)) = subject.served_as.filter(|_| finding.rule.scope == Scope::Neighbours) else { return false };
+    let own = (kind, subject.key.clone());
+    manifests.redefined.contains(&own)
+        && manifests.index[&own] != index
+        && finding.related.as_ref().is_none_or(|end| manifests.redefined.contains(&(end.kind, end.key.clone())))
 }
 
 /// A cluster, its deployments and their templates all find the same pool too small. Only the first is reported.

@@ -33,6 +33,6 @@ pub fn list(args: &ListArgs) -> Result<()> {
 
 pub fn explain(args: &ExplainArgs) -> Result<()> {
     let name = args.rule.trim_matches(['[', ']']);
-    let rule = rules::find(name).ok_or_else(|| anyhow!("there is no rule {name:?}; {}", rules::advice_on(name)))?;
-    print(&pages::page(rule, 1))
+    let rule = pages::find(name).ok_or_else(|| anyhow!("there is no rule {name:?}; {}", rules::advice_on(name)))?;
+    print(&pages::page(&rule, 1))
 }

@@ -1,6 +1,5 @@
 //! `proxgate check`.
 
-use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::policy::PolicyArgs;
 use super::process::{block_on, kubernetes};
-use crate::check::{self, Format, Known, Live, Manifests, Report, files};
+use crate::check::{self, Format, Known, Live, Manifests, Report, Selection, files};
 use crate::facts::inventory::Inventory;
 use crate::rules::Policy;
 
@@ -19,6 +18,18 @@ pub struct Args {
     /// Files and folders of YAML or JSON; `-`, or nothing, for standard input
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Build this kustomization with kustomize, or else kubectl, and check the result
+    #[arg(short, long, value_name = "DIR")]
+    kustomize: Vec<PathBuf>,
+    /// Leave out what matches, in gitignore's syntax, as .proxgateignore and .gitignore do
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Pass over a named file that is a template, or names no Cluster API group and does not parse, as in a folder
+    #[arg(long)]
+    ignore_unrelated: bool,
+    /// Hold other projects' objects to the CRDs in this file or folder
+    #[arg(long, value_name = "PATH")]
+    crds: Vec<PathBuf>,
     /// How to print the findings
     #[arg(short, long, value_enum, default_value_t = Format::Text)]
     output: Format,
@@ -31,7 +42,7 @@ pub struct Args {
     /// The output of `proxgate inventory --output json`; with NAME, only for the region or the Secret of that name
     #[arg(long, value_name = "[NAME=]FILE")]
     inventory: Vec<String>,
-    /// Add the objects of the current Kubernetes cluster, and read Proxmox with the credentials that apply
+    /// Add the objects and CRDs of the current Kubernetes cluster, and read Proxmox with the credentials that apply
     #[arg(long)]
     live: bool,
     #[command(flatten)]
@@ -39,7 +50,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    if args.paths.is_empty() {
+    if args.paths.is_empty() && args.kustomize.is_empty() {
         ensure!(!io::stdin().is_terminal(), "name the files or folders to check, or pipe manifests in");
         args.paths.push("-".into());
     }
@@ -55,10 +66,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
     }
 
+    let built = args.kustomize.iter().map(|folder| build(folder)).collect::<Result<_>>()?;
     let report = if args.live {
-        block_on(run_live(&args, &policy, &mut known))?
+        block_on(run_live(&args, built, &policy, &mut known))?
     } else {
-        let manifests = load(&args, &policy, check::DEFAULT_NAMESPACE);
+        let manifests = load(&args, built, &policy, check::DEFAULT_NAMESPACE)?;
         known.apply(&manifests);
         check::run(&manifests, &known)
     };
@@ -75,16 +87,45 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 }
 
-fn load<'a>(args: &'a Args, policy: &'a Policy, default_namespace: &'a str) -> Manifests<'a> {
-    let mut manifests = Manifests::new(policy, args.namespace.as_deref().unwrap_or(default_namespace));
-    files::load(&args.paths, &mut |name, content| manifests.add(name, content));
-    manifests
+/// The output of a kustomization, after its name in the report.
+type Built = (String, Vec<u8>);
+
+fn build(folder: &Path) -> Result<Built> {
+    let output =
+        block_on(check::kustomize_build(folder)).with_context(|| format!("cannot build {}", folder.display()))?;
+    Ok((format!("<kustomize build {}>", folder.display()), output))
 }
 
-async fn run_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Report> {
+fn load<'a>(
+    args: &'a Args,
+    built: Vec<Built>,
+    policy: &'a Policy,
+    default_namespace: &'a str,
+) -> Result<Manifests<'a>> {
+    let mut manifests = Manifests::new(policy, args.namespace.as_deref().unwrap_or(default_namespace));
+    let working_folder = &Path::new(".").canonicalize().context("cannot find the working folder")?;
+    let selection = Selection {
+        paths: &args.paths,
+        excludes: &args.exclude,
+        ignore_unrelated: args.ignore_unrelated,
+        working_folder,
+    };
+    check::load(&selection, &mut manifests)?;
+    built.into_iter().for_each(|(name, output)| manifests.add(name, Ok(output)));
+    for path in &args.crds {
+        check::load_crds(path, &mut manifests).with_context(|| format!("cannot use --crds {}", path.display()))?;
+    }
+    Ok(manifests)
+}
+
+async fn run_live(args: &Args, built: Vec<Built>, policy: &Policy, known: &mut Known) -> Result<Report> {
     let mut live = Live::new(kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
-    let (report, hidden) = live.run(&load(args, policy, &namespace), known).await?;
+    let mut manifests = load(args, built, policy, &namespace)?;
+    if let Err(cause) = live.add_crds(&mut manifests).await {
+        eprintln!("note: not all of the cluster's CRDs could be read, so give them with --crds: {cause}");
+    }
+    let (report, hidden) = live.run(&manifests, known).await?;
     if !hidden.is_empty() {
         let kinds: Vec<_> = hidden.iter().map(|kind| kind.plural()).collect();
         eprintln!("note: you may not list all {}, so a conflict with one may go unseen", kinds.join(", "));
@@ -93,6 +134,6 @@ async fn run_live(args: &Args, policy: &Policy, known: &mut Known) -> Result<Rep
 }
 
 fn read_inventory(path: &str) -> Result<Inventory> {
-    let content = files::read(&mut File::open(path)?)?;
+    let content = files::read_path(Path::new(path))?;
     Ok(Inventory::from_json(files::decode(content).map_err(|why| anyhow!(why))?.as_bytes())?)
 }

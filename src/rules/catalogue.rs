@@ -35,6 +35,9 @@ pub fn all() -> impl Iterator<Item = &'static Rule> {
 
 /// What to tell someone who named a rule that does not exist.
 pub fn advice_on(name: &str) -> String {
+    if page::OF_CHECK.iter().any(|page| page.name == name) {
+        return "only `proxgate check` gives that name, and it cannot be waived or configured".to_owned();
+    }
     let guess = text::closest(name, all().map(|rule| rule.name));
     guess.map_or("`proxgate rules` lists them".to_owned(), |guess| format!("did you mean {guess}?"))
 }

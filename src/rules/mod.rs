@@ -19,6 +19,7 @@ mod hypervisor;
 mod inventory;
 mod names;
 mod network;
+pub mod page;
 pub mod pages;
 mod permit;
 mod policy;

@@ -2,24 +2,35 @@
 
 use std::fmt::Write;
 
-use super::{Rule, Scope};
+use super::Scope;
+use super::page::{OF_CHECK, Page};
 
-const SECTIONS: [(Scope, &str); 5] = [
-    (Scope::Access, "Rules that guard access"),
-    (Scope::Object, "From the object alone"),
-    (Scope::Neighbours, "With other Kubernetes objects"),
-    (Scope::Inventory, "With the Proxmox inventory"),
-    (Scope::Guard, "In guard mode only"),
+const SECTIONS: [(Option<Scope>, &str); 6] = [
+    (Some(Scope::Access), "Rules that guard access"),
+    (Some(Scope::Object), "From the object alone"),
+    (Some(Scope::Neighbours), "With other Kubernetes objects"),
+    (Some(Scope::Inventory), "With the Proxmox inventory"),
+    (Some(Scope::Guard), "In guard mode only"),
+    (None, "In `proxgate check` only"),
 ];
 
-fn in_scope(scope: Scope) -> impl Iterator<Item = &'static Rule> {
-    super::all().filter(move |rule| rule.scope == scope)
+fn all() -> impl Iterator<Item = Page> {
+    super::all().map(Page::from).chain(OF_CHECK)
+}
+
+/// The page of any name that a finding can carry.
+pub fn find(name: &str) -> Option<Page> {
+    all().find(|page| page.name == name)
+}
+
+fn in_scope(scope: Option<Scope>) -> impl Iterator<Item = Page> {
+    all().filter(move |page| page.scope == scope)
 }
 
 /// A line for each rule.
 pub fn list() -> String {
-    let width = super::all().map(|rule| rule.name.len()).max().unwrap_or(0);
-    let section = |(scope, title): (Scope, &str)| {
+    let width = all().map(|rule| rule.name.len()).max().unwrap_or(0);
+    let section = |(scope, title): (Option<Scope>, &str)| {
         in_scope(scope).fold(format!("{title}\n"), |mut text, rule| {
             let _ = writeln!(text, "  {:width$}  {}  {}", rule.name, rule.level.as_str(), rule.summary);
             text
@@ -29,9 +40,9 @@ pub fn list() -> String {
 }
 
 /// One rule's page, in Markdown, under a heading of this depth.
-pub fn page(rule: &Rule, depth: usize) -> String {
-    let Rule { name, summary, about, .. } = rule;
-    let level = if rule.scope == Scope::Access { "deny, guards access" } else { rule.level.as_str() };
+pub fn page(rule: &Page, depth: usize) -> String {
+    let Page { name, summary, about, .. } = rule;
+    let level = if rule.scope == Some(Scope::Access) { "deny, guards access" } else { rule.level.as_str() };
     let (heading, bad, good) = ("#".repeat(depth), rule.bad.trim(), rule.good.trim());
     format!(
         "{heading} {name}\n\n{summary} Level: {level}.\n\n{about}\n\nBad:\n\n```yaml\n{bad}\n```\n\nGood:\n\n```yaml\n{good}\n```\n"
@@ -45,12 +56,12 @@ pub fn reference() -> String {
                     matter, and its last document is the one judged. If the same object stands before it, that is the \
                     version being updated.\n\n| Rule | Level | When |\n|---|---|---|\n"
         .to_owned();
-    for Rule { name, level, summary, .. } in SECTIONS.into_iter().flat_map(|(scope, _)| in_scope(scope)) {
+    for Page { name, level, summary, .. } in SECTIONS.into_iter().flat_map(|(scope, _)| in_scope(scope)) {
         let _ = writeln!(text, "| [`{name}`](#{name}) | {} | {summary} |", level.as_str());
     }
     for (scope, title) in SECTIONS {
         let _ = writeln!(text, "\n## {title}");
-        in_scope(scope).for_each(|rule| text.extend(["\n", &page(rule, 3)]));
+        in_scope(scope).for_each(|rule| text.extend(["\n", &page(&rule, 3)]));
     }
     text
 }

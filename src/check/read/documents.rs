@@ -6,9 +6,11 @@
 use super::budget::Budget;
 use super::tree::{ByteRange, TreeNode};
 use super::{ReadError, json, yaml};
+use crate::api::Key;
+use crate::check::path::shorten;
 
 /// Where a document stands in its file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Document {
     pub span: ByteRange,
     is_json: bool,
@@ -18,6 +20,16 @@ impl Document {
     /// The tree of a document that a [`DocumentReader`] has read before.
     pub fn reread(self, text: &str) -> Option<TreeNode<'_>> {
         self.parse(text, &mut yaml::Expansion::default()).ok()
+    }
+
+    /// Visits once more the objects of a document that has been read before, each after its number.
+    pub fn revisit(self, text: &str, visit: &mut dyn FnMut(usize, &Item)) {
+        let (Some(tree), mut number) = (self.reread(text), 0) else { return };
+        // An error was reported on the first reading, and no object comes after it.
+        let _ = self.each_item(text, &tree, &mut |item| {
+            visit(number, item);
+            number += 1;
+        });
     }
 
     fn parse<'a>(self, text: &'a str, expansion: &mut yaml::Expansion) -> Result<TreeNode<'a>, ReadError> {
@@ -147,6 +159,13 @@ impl<'t> Item<'t> {
     fn new(node: &'t TreeNode<'t>) -> Self {
         let stated = |key| node.string(key).unwrap_or_default();
         Item { node, api_version: stated("apiVersion"), kind: stated("kind"), in_bare_list: false }
+    }
+
+    /// `namespace` is for an object that names none.
+    pub fn key(&self, namespace: &str) -> Key {
+        let stated = |key| self.node.get("metadata")?.string(key).filter(|text| !text.is_empty());
+        let name = stated("name").or(stated("generateName")).unwrap_or_default();
+        Key { namespace: shorten(stated("namespace").unwrap_or(namespace), 253), name: shorten(name, 253) }
     }
 
     /// Its items, if it is a `List`.

@@ -17,4 +17,4 @@ mod tests;
 pub use documents::{Document, DocumentReader, Item};
 pub use error::ReadError;
 pub use text::Text;
-pub use tree::ByteRange;
+pub use tree::{ByteRange, TreeNode};

@@ -192,20 +192,6 @@ fn nesting_and_aliases_are_refused_past_their_limits() {
     assert_eq!(refusal("&a [*a]"), "an anchor contains itself");
 }
 
-#[test]
-fn a_folder_gives_each_manifest_once_and_in_order() {
-    let folder = tempfile::tempdir().unwrap();
-    let root = folder.path();
-    for name in ["b.yml", "a/z.json", "notes.txt", ".git/x.yaml"] {
-        std::fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
-        std::fs::write(root.join(name), name).unwrap();
-    }
-    std::os::unix::fs::symlink(root, root.join("a/loop")).unwrap();
-    let mut seen = Vec::new();
-    files::load(&[root.into(), root.join("b.yml"), root.join("gone")], &mut |_, bytes| seen.push(bytes.ok()));
-    assert_eq!(seen, [Some(b"a/z.json".to_vec()), Some(b"b.yml".to_vec()), None]);
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -13,7 +13,7 @@ use crate::check::path::PathRef;
 const LONGEST_PATH: usize = 1000;
 
 /// Byte offsets in a file's decoded text.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteRange {
     pub start: usize,
     pub end: usize,
@@ -111,7 +111,7 @@ impl<'a> TreeNode<'a> {
         if let Content::Map(entries) = &self.content { &entries.all } else { &[] }
     }
 
-    pub(super) fn as_list(&self) -> Option<&[TreeNode<'a>]> {
+    pub fn as_list(&self) -> Option<&[TreeNode<'a>]> {
         if let Content::List(items) = &self.content { Some(&items.all) } else { None }
     }
 

@@ -4,15 +4,13 @@ use serde::Serialize;
 
 use super::inert;
 use super::location::Location;
+use super::passed_over::PassedOver;
 use crate::api::FieldPath;
-use crate::rules::Level;
+use crate::rules::{Level, page};
 
-/// What the CRD's schema, or the API server itself, refuses.
-pub const SCHEMA: &str = "schema";
-/// A file or a document that could not be read, and so was not validated.
-pub const UNREADABLE: &str = "unreadable";
-/// A variable that was never substituted, in a field that accepts it as text.
-pub const UNRENDERED: &str = "unrendered";
+pub const SCHEMA: &str = page::SCHEMA.name;
+pub const UNREADABLE: &str = page::UNREADABLE.name;
+pub const UNRENDERED: &str = page::UNRENDERED.name;
 
 /// The serialized form is public: `check --output json` and `POST /v1/check`.
 #[derive(Debug, Clone, Serialize)]
@@ -67,6 +65,8 @@ pub struct Report {
     /// There was more to say than the limits allow.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    #[serde(flatten)]
+    pub passed_over: PassedOver,
     #[serde(skip)]
     pub files: usize,
     /// How many objects of our kinds were validated.
@@ -96,6 +96,8 @@ impl Report {
             all => format!("{}, {}", count(errors, "error"), count(all - errors, "warning")),
         };
         let more = if self.truncated { ", and more that are not shown" } else { "" };
-        format!("Checked {} in {}: {outcome}{more}.", count(self.objects, "Proxmox object"), count(self.files, "file"))
+        let (objects, files) = (count(self.objects, "Proxmox object"), count(self.files, "file"));
+        let passed_over = self.passed_over.summary().map(|sentence| format!(" {sentence}")).unwrap_or_default();
+        format!("Checked {objects} in {files}: {outcome}{more}.{passed_over}")
     }
 }

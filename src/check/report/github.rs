@@ -21,5 +21,8 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             finding.rule,
         )?;
     }
+    for note in &report.passed_over.notes {
+        writeln!(out, "::notice::{}", inert::text(note).replace('%', "%25"))?;
+    }
     writeln!(out, "{}", report.summary())
 }

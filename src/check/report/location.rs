@@ -53,4 +53,20 @@ impl Location {
         });
         Self { file: file.into(), line, column, end_column: text.position(end).1.max(column + 1), excerpt }
     }
+
+    /// The excerpt shows the mark and at most its key, or nothing unless `is_shown`.
+    pub fn of_mark_alone(file: &str, text: &Text, mark: ByteRange, is_shown: bool) -> Self {
+        let mut location = Self::new(file, text, mark, is_shown.then_some(ByteRange { start: 0, end: mark.end }));
+        if let Some(Excerpt { line, mark }) = &mut location.excerpt {
+            let before = line[..mark.start].trim_start_matches([' ', '-']);
+            let key = before.strip_suffix(": ").filter(|key| key.chars().all(char::is_alphanumeric));
+            if !before.is_empty() && key.is_none() {
+                // Blanks keep the mark in its column.
+                let blanks = " ".repeat(location.column - 1);
+                line.replace_range(..mark.start, &blanks);
+                *mark = blanks.len()..blanks.len() + mark.len();
+            }
+        }
+        location
+    }
 }

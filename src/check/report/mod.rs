@@ -3,8 +3,9 @@
 mod diagnostic;
 mod format;
 mod github;
-mod inert;
+pub mod inert;
 mod location;
+mod passed_over;
 mod sarif;
 mod text;
 
@@ -14,3 +15,4 @@ mod tests;
 pub use self::diagnostic::{Diagnostic, Report, SCHEMA, UNREADABLE, UNRENDERED};
 pub use self::format::Format;
 pub use self::location::Location;
+pub use self::passed_over::{PassedOver, SkipReason};

@@ -4,16 +4,20 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Diagnostic, Location, Report, SCHEMA, UNREADABLE, UNRENDERED};
+use super::{Diagnostic, Location, Report, inert};
+use crate::rules::pages;
 
 pub fn log(report: &Report) -> Value {
     let rules: BTreeSet<_> = report.findings.iter().map(|finding| finding.rule).collect();
     let rules: Vec<_> = rules.into_iter().map(describe).collect();
+    let note = |note: &String| json!({"level": "note", "message": {"text": escaped(&inert::text(note))}});
+    let notes: Value = report.passed_over.notes.iter().map(note).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
             "tool": {"driver": {"name": "proxgate", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
+            "invocations": [{"executionSuccessful": true, "toolExecutionNotifications": notes}],
             "columnKind": "unicodeCodePoints",
             "results": report.findings.iter().map(result).collect::<Value>(),
         }],
@@ -21,12 +25,7 @@ pub fn log(report: &Report) -> Value {
 }
 
 fn describe(id: &'static str) -> Value {
-    let (summary, about) = match id {
-        SCHEMA => ("The object does not fit its CRD's schema.", "`proxgate crds` prints the schemas."),
-        UNREADABLE => ("The file or document cannot be read.", "The objects in it were not judged."),
-        UNRENDERED => ("A template variable was never substituted.", "Check what you would apply, not its template."),
-        _ => crate::rules::find(id).map_or((id, id), |rule| (rule.summary, rule.about)),
-    };
+    let (summary, about) = pages::find(id).map_or((id, id), |page| (page.summary, page.about));
     let about = json!({"text": escaped(about)});
     json!({"id": id, "shortDescription": {"text": escaped(summary)}, "fullDescription": about, "help": about})
 }

@@ -28,7 +28,7 @@ fn report(message: &str, location: Location, other_end: Option<Location>) -> Rep
         location,
         other_end,
     };
-    Report { findings: vec![finding], truncated: false, files: 2, objects: 1 }
+    Report { findings: vec![finding], files: 2, objects: 1, ..Report::default() }
 }
 
 fn conflict() -> Report {

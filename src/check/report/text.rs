@@ -12,6 +12,9 @@ pub fn write(report: &Report, colour: bool, out: &mut dyn Write) -> io::Result<(
     for finding in &report.findings {
         writeln!(out, "{}\n", renderer.render(&[group(finding)]))?;
     }
+    for note in &report.passed_over.notes {
+        writeln!(out, "note: {}", inert::text(note))?;
+    }
     writeln!(out, "{}", report.summary())?;
     match report.findings.iter().find(|finding| rules::find(finding.rule).is_some()) {
         Some(finding) => writeln!(out, "For more about a rule, run `proxgate explain {}`.", finding.rule),

@@ -1,6 +1,6 @@
 //! What the API server does to an object before any webhook sees it: pruning and defaults.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::errors::FieldErrors;
 use super::shape::SchemaNode;
@@ -17,13 +17,13 @@ impl Decoder<'_> {
     pub(super) fn walk(&mut self, shape: &SchemaNode, value: &mut Value, path: &PathRef) {
         match (value, shape.of_type, shape.elements.as_deref()) {
             (Value::Object(fields), Type::Object, _) => {
+                let is_unknown = |name: &str| shape.field(name).is_none() && !shape.keeps_unknown_fields;
+                for name in fields.keys().filter(|name| is_unknown(name)) {
+                    self.unknown(shape, fields, name, path);
+                }
                 fields.retain(|name, value| match shape.field(name) {
                     Some(inner) => !value.is_null() || inner.nullable || inner.default.is_some(),
-                    None if shape.keeps_unknown_fields => true,
-                    None => {
-                        self.unknown(shape, name, path);
-                        false
-                    }
+                    None => shape.keeps_unknown_fields,
                 });
                 for (name, inner) in &shape.properties {
                     if let Some(default) = inner.default.as_ref().filter(|_| !fields.contains_key(name)) {
@@ -52,14 +52,21 @@ impl Decoder<'_> {
         self.walk(shape, value, path);
     }
 
-    fn unknown(&mut self, parent: &SchemaNode, name: &str, path: &PathRef) {
+    fn unknown(&mut self, parent: &SchemaNode, fields: &Map<String, Value>, name: &str, path: &PathRef) {
         if self.errors.is_full() {
             return;
         }
         let names = || parent.properties.keys().map(String::as_str);
         let hint = if let Some(meant) = closest(name, names()) {
             self.errors.give_up_on(&path.key(meant));
-            format!("did you mean `{meant}`?")
+            let (value, takes) = (&fields[name], parent.properties[meant].of_type);
+            if fields.contains_key(meant) {
+                format!("did you mean `{meant}`? That is given too, so keep only that one")
+            } else if value.is_null() || takes.fits(value) {
+                format!("did you mean `{meant}`?")
+            } else {
+                format!("did you mean `{meant}`? It takes {}", takes.in_words())
+            }
         } else if let Some(home) = self.only_home(name) {
             format!("check the indentation: this field belongs at `{home}`")
         } else {

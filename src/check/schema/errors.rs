@@ -47,7 +47,7 @@ impl FieldErrors {
 }
 
 /// A value as a message quotes it.
-pub(super) fn show(value: &Value) -> String {
+pub fn show(value: &Value) -> String {
     match value {
         Value::String(text) => format!("{:?}", shorten(text, 80)),
         Value::Array(_) => "a list".into(),

@@ -5,19 +5,21 @@
 //! Each node's bounds (jsonschema) and CEL rules are compiled when a value first reaches that node.
 
 mod bounds;
+mod cel;
 mod decode;
 mod errors;
 mod metadata;
 mod shape;
 mod types;
 mod validate;
+mod zero;
 
 #[cfg(test)]
 mod tests;
 
 use serde_json::{Value, json};
 
-pub use self::errors::{FieldError, FieldErrors};
+pub use self::errors::{FieldError, FieldErrors, show};
 use self::shape::SchemaNode;
 use super::path::PathRef;
 use crate::api::FieldPath;
@@ -34,6 +36,7 @@ impl Schema {
         for (name, schema) in [("apiVersion", json!({})), ("kind", json!({})), ("metadata", metadata::schema())] {
             root.properties.insert(name.into(), SchemaNode::new(&schema));
         }
+        root.required.retain(|name| name != "status");
         Self { root }
     }
 
@@ -47,6 +50,13 @@ impl Schema {
         decode::Decoder { root: &self.root, errors }.walk(&self.root, object, &PathRef::Root);
         if let Some(fields) = object.as_object_mut() {
             fields.remove("status");
+        }
+    }
+
+    /// Does to a decoded object what a mutating webhook that is written in Go may do to its empty and missing fields.
+    pub fn mend_zero_values(&self, object: &mut Value) {
+        if let (Some(shape), Some(spec)) = (self.root.field("spec"), object.get_mut("spec")) {
+            zero::mend(shape, spec);
         }
     }
 

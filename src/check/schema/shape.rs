@@ -1,12 +1,11 @@
 //! A schema as a tree.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
-use kube::core::cel::CompiledSchema;
 use serde_json::{Value, json};
 
 use super::bounds::Bounds;
+use super::cel::CelRules;
 use super::types::Type;
 use crate::api::Segment;
 
@@ -22,7 +21,7 @@ pub(super) struct SchemaNode {
     pub keeps_unknown_fields: bool,
     pub uniqueness: Uniqueness,
     pub bounds: Bounds,
-    pub rules: Option<(Value, OnceLock<CompiledSchema>)>,
+    pub rules: Option<CelRules>,
 }
 
 pub(super) enum Uniqueness {
@@ -36,8 +35,7 @@ impl SchemaNode {
         let strings = |key: &str| serde::Deserialize::deserialize(&schema[key]).unwrap_or_default();
         let properties = schema["properties"].as_object().into_iter().flatten();
         let elements = [&schema["items"], &schema["additionalProperties"]].into_iter().find(|inner| inner.is_object());
-        let rules = schema.get("x-kubernetes-validations");
-        Self {
+        let mut node = Self {
             of_type: Type::new(schema),
             nullable: schema["nullable"] == true,
             default: schema.get("default").filter(|default| !default.is_null()).cloned(),
@@ -52,8 +50,15 @@ impl SchemaNode {
                 _ => Uniqueness::None,
             },
             bounds: Bounds::new(schema),
-            rules: rules.map(|rules| (json!({"x-kubernetes-validations": rules}), OnceLock::new())),
+            rules: CelRules::new(schema),
+        };
+        if schema["x-kubernetes-embedded-resource"] == true {
+            node.properties.extend(["apiVersion", "kind", "metadata"].map(|name| (name.into(), Self::new(&json!({})))));
         }
+        if let Some(items) = node.elements.as_mut().filter(|_| node.of_type == Type::Array) {
+            items.keeps_unknown_fields |= node.keeps_unknown_fields;
+        }
+        node
     }
 
     pub(super) fn has(&self, path: &[Segment]) -> bool {

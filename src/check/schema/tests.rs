@@ -71,6 +71,7 @@ fn every_broken_bound_key_and_rule_is_reported_at_once() {
         ]
     );
     assert_eq!(said(with_spec(json!({}))), ["spec.size: `size` is required; add `size`"]);
+    assert!(said(with_spec(json!({"size": 4}))).iter().any(|said| said.ends_with("multiple of 8; use 8")));
     assert!(said(with_spec(json!({"size": 1_i64 << 31})))[0].contains("32 bits"));
 }
 

@@ -46,12 +46,8 @@ impl Type {
         }
     }
 
-    /// The message and the hint for a value that does not fit.
-    pub fn explain(self, value: &Value) -> (String, &'static str) {
-        if self == Type::Int32 && value.is_i64() {
-            return (format!("{value} does not fit in 32 bits"), "check the number and its unit");
-        }
-        let expected = match self {
+    pub fn in_words(self) -> &'static str {
+        match self {
             Type::Object => "a map",
             Type::Array => "a list",
             Type::String => "a string",
@@ -59,7 +55,14 @@ impl Type {
             Type::Int32 | Type::Integer => "a whole number",
             Type::Number => "a number",
             Type::IntOrString | Type::Any => "a whole number or a string",
-        };
+        }
+    }
+
+    /// The message and the hint for a value that does not fit.
+    pub fn explain(self, value: &Value) -> (String, &'static str) {
+        if self == Type::Int32 && value.is_i64() {
+            return (format!("{value} does not fit in 32 bits"), "check the number and its unit");
+        }
         let hint = match (self, value) {
             (_, Value::Null) => "give the entry a value, or remove it",
             (Type::String, Value::Bool(_)) => "put it in quotes: YAML reads yes, no, on, off, y and n as true or false",
@@ -71,7 +74,7 @@ impl Type {
             (Type::Int32 | Type::Integer, Value::String(_) | Value::Number(_)) => "write digits only, with no unit",
             _ => "write a single value of that type",
         };
-        (format!("expected {expected}, found {}", show(value)), hint)
+        (format!("expected {}, found {}", self.in_words(), show(value)), hint)
     }
 
     /// The value that was plainly meant, where only quotes are wrong.

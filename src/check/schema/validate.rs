@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use kube::core::cel;
 use serde_json::{Map, Value};
 
 use super::errors::{FieldErrors, show};
@@ -40,8 +39,8 @@ pub(super) fn walk(shape: &SchemaNode, value: &mut Value, path: &PathRef, errors
         Value::Array(items) => list(shape, items, path, errors),
         _ => Validity::Whole,
     };
-    if validity == Validity::Whole && !errors.is_full() {
-        cel_rules(shape, value, path, errors);
+    if let Some(rules) = shape.rules.as_ref().filter(|_| validity == Validity::Whole && !errors.is_full()) {
+        rules.check(value, path, errors);
     }
     validity
 }
@@ -98,27 +97,4 @@ fn list(shape: &SchemaNode, items: &mut [Value], path: &PathRef, errors: &mut Fi
         }
     }
     validity
-}
-
-fn cel_rules(shape: &SchemaNode, value: &Value, path: &PathRef, errors: &mut FieldErrors) {
-    let Some((rules, compiled)) = &shape.rules else { return };
-    let Err(broken) = cel::validate_compiled(compiled.get_or_init(|| cel::compile_schema(rules)), value, None) else {
-        return;
-    };
-    for error in broken {
-        let hint = format!("the schema requires {}", error.rule.split_whitespace().collect::<Vec<_>>().join(" "));
-        let message = match value {
-            Value::Object(_) | Value::Array(_) => error.message,
-            scalar => format!("{}: {}", show(scalar), error.message),
-        };
-        let steps: Vec<_> = error.field_path.split('.').filter(|step| !step.is_empty()).collect();
-        add_below(path, &steps, message, hint, errors);
-    }
-}
-
-fn add_below(path: &PathRef, steps: &[&str], message: String, hint: String, errors: &mut FieldErrors) {
-    match steps.split_first() {
-        Some((step, rest)) => add_below(&path.key(step), rest, message, hint, errors),
-        None => errors.add(path, message, hint),
-    }
 }

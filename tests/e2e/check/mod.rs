@@ -1,6 +1,7 @@
 //! `proxgate check`, the validation service, and what they offer to editors and shells.
 
 mod parity;
+mod repository;
 mod service;
 
 use std::fs;
@@ -89,7 +90,7 @@ fn a_folder_is_judged_as_a_whole_whatever_its_encodings_and_despite_a_broken_fil
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, content: &[u8]| fs::write(folder.path().join(name), content).unwrap();
     write("a.yaml", cluster("a", "10.0.0").as_bytes());
-    write("b.yaml", b"fine: 1\nbroken: [\n  1\n  }\n");
+    write("b.yaml", b"apiVersion: cluster.x-k8s.io/v1beta2\nbroken: [\n  1\n  }\n");
     let from_powershell = format!(
         "\u{FEFF}{}",
         cluster("c", "10.0.0").replace("host: 10.0.0.10", "host: 10.0.0.11").replace('\n', "\r\n")

@@ -1,0 +1,14 @@
+//! Finds what a command line names, and tells the manifests in a repository from its other files.
+
+mod build;
+mod ignores;
+mod kustomization;
+mod load;
+mod templates;
+mod walk;
+
+#[cfg(test)]
+mod tests;
+
+pub use build::kustomize_build;
+pub use load::{Selection, load, load_crds};

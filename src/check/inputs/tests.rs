@@ -1,0 +1,164 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+use crate::check::{DEFAULT_NAMESPACE, Format, Known, Manifests, Report, run};
+use crate::rules::Policy;
+
+/// Denied wherever it is taken for an object.
+const PARTIAL: &str =
+    "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2\nkind: ProxmoxRegion\nmetadata: {name: a}\n";
+const NOT_YAML: &str = "apiVersion: v1\nname: {% if x %}a{% endif %}\n";
+
+struct Repository(TempDir);
+
+impl Repository {
+    fn new(files: &[(&str, &str)]) -> Self {
+        let repository = Self(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| repository.write(name, text.as_bytes()));
+        repository
+    }
+
+    fn write(&self, name: &str, content: &[u8]) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    fn try_check(&self, paths: &[&str], excludes: &[&str], ignore_unrelated: bool) -> anyhow::Result<Report> {
+        let (policy, mut known) = (Policy::default(), Known::default());
+        let mut manifests = Manifests::new(&policy, DEFAULT_NAMESPACE);
+        let paths: &[_] = &paths.iter().map(PathBuf::from).collect::<Vec<_>>();
+        let excludes: &[_] = &excludes.iter().map(|glob| glob.to_string()).collect::<Vec<_>>();
+        let working_folder = &self.0.path().canonicalize().unwrap();
+        load(&Selection { paths, excludes, ignore_unrelated, working_folder }, &mut manifests)?;
+        known.apply(&manifests);
+        Ok(run(&manifests, &known))
+    }
+
+    fn check(&self, paths: &[&str]) -> Report {
+        self.try_check(paths, &[], false).unwrap()
+    }
+}
+
+fn faulty(report: &Report) -> Vec<&str> {
+    let mut files: Vec<_> = report.findings.iter().map(|finding| finding.location.file.as_str()).collect();
+    files.dedup();
+    files
+}
+
+fn printed(report: &Report, format: Format) -> String {
+    let mut out = Vec::new();
+    report.write(format, false, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn a_folder_gives_each_manifest_once_and_in_order() {
+    let repository = Repository::new(&["b.yml", "a/z.json", "notes.txt", ".git/x.yaml"].map(|name| (name, PARTIAL)));
+    symlink(repository.0.path(), repository.0.path().join("a/loop")).unwrap();
+    let report = repository.check(&[".", "b.yml", "gone"]);
+    assert_eq!((faulty(&report), report.files), (vec!["a/z.json", "b.yml", "gone"], 3));
+}
+
+#[test]
+fn what_does_not_parse_is_passed_over_only_if_it_is_unrelated_and_was_not_asked_for() {
+    let broken = format!("{PARTIAL}]");
+    let repository = Repository::new(&[("vars.yml", NOT_YAML), ("lock.json", "{ // no"), ("ours.yaml", &broken)]);
+    repository.write("utf16.yaml", &PARTIAL.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let report = repository.check(&["."]);
+    assert_eq!(faulty(&report), ["ours.yaml", "utf16.yaml"]);
+    assert!(printed(&report, Format::Text).contains("2 files: 2 errors, 0 warnings. Passed over 2 unrelated files."));
+
+    assert_eq!(faulty(&repository.check(&["vars.yml"])), ["vars.yml"]);
+    assert_eq!(faulty(&repository.try_check(&["vars.yml", "ours.yaml"], &[], true).unwrap()), ["ours.yaml"]);
+}
+
+#[test]
+fn templates_are_passed_over_with_a_note_where_they_make_proxmox_objects() {
+    let cloud_init = format!("{PARTIAL}text: |\n  {{% if x %}}\n");
+    let repository = Repository::new(&[
+        ("my chart/Chart.yaml", "name: a"),
+        ("my chart/templates/deep/region.yaml", PARTIAL),
+        ("web/Chart.yaml", "name: b"),
+        ("web/templates/service.yaml", NOT_YAML),
+        ("jinja.yaml", &format!("{{% if east %}}\n{PARTIAL}{{% endif %}}\n")),
+        ("ytt.yaml", &format!("#@ load(\"@ytt:data\", \"data\")\n{PARTIAL}spec: #@ data.values.spec\n")),
+        ("templates/cloud-init.yaml", &cloud_init),
+    ]);
+    let report = repository.check(&["."]);
+    assert_eq!(faulty(&report), ["templates/cloud-init.yaml"]);
+    let json: Value = serde_json::from_str(&printed(&report, Format::Json)).unwrap();
+    let notes = json!([
+        "jinja.yaml makes Proxmox objects; render it and pipe that into `proxgate check -`",
+        "the chart './my chart' makes Proxmox objects; check them with `helm template './my chart' | proxgate check -`",
+        "ytt.yaml makes Proxmox objects; render it and pipe that into `proxgate check -`",
+    ]);
+    assert_eq!((&json["passedOver"], &json["notes"]), (&json!(6), &notes));
+    for format in [Format::Text, Format::Github, Format::Sarif] {
+        assert!(printed(&report, format).contains("ytt.yaml makes Proxmox objects"), "{format:?}");
+    }
+    assert!(repository.check(&["my chart/templates/deep/region.yaml"]).findings.is_empty());
+}
+
+#[test]
+fn a_patch_is_no_object_however_it_is_listed_and_however_it_is_reached() {
+    let patches = ["prod/a.yaml", "prod/in/b.yaml", "prod/c.yaml", "prod/d.yaml", "shared/e.yaml", "big/f.yaml"];
+    let repository = Repository::new(&patches.map(|name| (name, PARTIAL)));
+    for (name, text) in [
+        (
+            "prod/kustomization.yaml",
+            "{patches: [{path: a.yaml}, {patch: inline}, {path: ../shared/e.yaml}, {path: both.yaml}], components: [../big],
+              patchesStrategicMerge: [./in/b.yaml], patchesJson6902: [{path: c.yaml}], transformers: [change.yaml]}",
+        ),
+        ("prod/change.yaml", "{apiVersion: builtin, kind: PatchTransformer, path: d.yaml}"),
+        ("big/Kustomization", "{kind: Component, patches: [{path: f.yaml}]}"),
+        ("prod/both.yaml", PARTIAL),
+        ("prod/unlisted.yaml", PARTIAL),
+        ("kustomization.yml", "resources: [prod/both.yaml]"),
+    ] {
+        repository.write(name, text.as_bytes());
+    }
+    assert_eq!(faulty(&repository.check(&["."])), ["prod/both.yaml", "prod/unlisted.yaml"]);
+    for patch in patches {
+        assert_eq!(
+            printed(&repository.check(&[patch]), Format::Text),
+            "note: ./prod patches Proxmox objects; check the result with `proxgate check -k ./prod`\n\
+             Checked 0 Proxmox objects in 0 files: no findings. Passed over 1 kustomize patch.\n",
+            "{patch}"
+        );
+    }
+}
+
+#[test]
+fn excludes_and_ignore_files_follow_gitignores_syntax() {
+    let names = ["a/attic/old.yaml", "a/kept.dec.yaml", "a/new.yaml", "a/x.dec.yaml", "out/all.yaml"];
+    let repository = Repository::new(&names.map(|name| (name, PARTIAL)));
+    for (glob, left) in [("attic", 4), ("a/attic/**", 4), ("./a/attic/", 4), ("/attic", 5), ("*.dec.yaml", 3)] {
+        assert_eq!(faulty(&repository.try_check(&["."], &[glob], false).unwrap()).len(), left, "{glob}");
+    }
+    assert_eq!(faulty(&repository.try_check(&["a"], &["attic/**"], false).unwrap()).len(), 3);
+
+    repository.write(".gitignore", b"*.dec.yaml\nout/*\n[z-a]\n");
+    repository.write("a/.proxgateignore", "\u{FEFF}attic/\r\n!kept.dec.yaml\r\n".as_bytes());
+    for folder in [".", "a"] {
+        assert_eq!(faulty(&repository.check(&[folder])), ["a/kept.dec.yaml", "a/new.yaml"]);
+    }
+    let named = repository.check(&["a/attic/old.yaml", "a/x.dec.yaml", "out"]);
+    assert_eq!(faulty(&named), ["a/x.dec.yaml", "out/all.yaml"], "Git's word does not count for what is named");
+    assert!(printed(&named, Format::Text).contains("Passed over 1 ignored path."));
+
+    repository.write(".proxgateignore", b"fine\n[z-a]\n");
+    let error = format!("{:#}", repository.try_check(&["."], &[], false).unwrap_err());
+    assert!(error.contains(".proxgateignore: line 2"), "{error}");
+}
+
+#[test]
+fn a_gitignore_above_the_repository_does_not_count() {
+    let repository = Repository::new(&[(".gitignore", "*"), ("inner/.git/HEAD", ""), ("inner/a.yaml", PARTIAL)]);
+    assert_eq!(faulty(&repository.check(&["inner"])), ["inner/a.yaml"]);
+}
