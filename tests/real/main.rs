@@ -4,6 +4,8 @@
 
 mod cluster;
 mod flavors;
+mod guest;
 mod management;
+mod network;
 mod nodes;
 mod programs;

@@ -153,6 +153,12 @@ impl Vm {
         self.config.iter().filter(|(key, _)| is_slot(key, "net", 32)).map(|(_, value)| value.as_str())
     }
 
+    /// Each NIC's slot, such as `net0`, and MAC address.
+    pub fn macs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let nics = self.config.iter().filter(|(key, _)| is_slot(key, "net", 32));
+        nics.filter_map(|(slot, nic)| Some((slot.as_str(), nic.split([',', '=']).nth(1)?)))
+    }
+
     /// Its PCI and USB devices, each with its slot.
     pub(super) fn devices(&self) -> impl Iterator<Item = (&str, &str)> {
         let all = self.config.iter().map(|(key, value)| (key.as_str(), value.as_str()));
@@ -214,7 +220,7 @@ pub(super) fn is_drive(key: &str) -> bool {
 }
 
 /// The value of `key` in `a=1,b=2`.
-pub(super) fn property<'a>(list: &'a str, key: &str) -> Option<&'a str> {
+pub fn property<'a>(list: &'a str, key: &str) -> Option<&'a str> {
     list.split(',').find_map(|entry| entry.strip_prefix(key)?.strip_prefix('='))
 }
 
