@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::api::{MaintenanceSpec, Reason, Strategy};
+use crate::api::{MachineGroup, MaintenanceSpec, Reason, Strategy};
 use crate::facts::inventory::Inventory;
 use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
 use crate::rules::text::listed;
@@ -31,6 +31,12 @@ pub fn drained(
         Err(why) if needs_proxmox => return (Reason::ProxmoxUnreachable, why.to_owned()),
         _ if !unknown.is_empty() => {
             return (Reason::NodeUnknown, format!("Proxmox has no node {}.", listed(unknown.iter().map(|it| it.1))));
+        }
+        _ if plan.moves.is_empty() && !plan.replacing.is_empty() => {
+            let name = |it: &MachineGroup| format!("{} {}/{}", it.kind, it.namespace, it.name);
+            let groups: Vec<_> = plan.replacing.iter().map(name).collect();
+            let groups = listed(groups.iter().map(String::as_str));
+            return (Reason::Replacing, format!("No VM of ours is left there, but this is not whole again: {groups}."));
         }
         _ if plan.moves.is_empty() => {
             return (Reason::Drained, "No machine of ours is left there.".into());

@@ -239,6 +239,29 @@ fn replace_spares_the_replacement_that_is_being_cloned_on_the_node() {
 }
 
 #[test]
+fn replace_is_not_drained_until_the_last_machine_has_gone_and_its_replacement_has_joined() {
+    let w = workload();
+    let (region, pve) = cluster_in_a_region(&w);
+    w.create_control_plane(3, json!({}));
+    w.wait_joined(3);
+    let old = w.named("Machine", &vms_on(&pve, "pve2")[0]);
+    let finalizers = |list: Value| w.kube.patch(&old, json!({"metadata": {"finalizers": list}})).ok();
+    finalizers(json!(["machine.cluster.x-k8s.io", "lab.test/slow"]));
+    w.roles(|roles| roles.kubelet = false);
+
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Replace", "nodes": ["pve2"]}))).ok();
+    let emptied = w.kube.wait(&window, "no machine left", |window| window["status"]["remaining"] == 0);
+    assert_eq!(condition(&emptied, "Drained")["reason"], "Replacing", "{}", emptied["status"]);
+    assert!(message(&emptied, "Drained").contains("KubeadmControlPlane"));
+
+    finalizers(Value::Null);
+    w.wait_machines(3);
+    assert_eq!(condition(&w.kube.get(&window), "Drained")["status"], "False");
+    w.roles(|roles| roles.kubelet = true);
+    w.kube.wait_condition(&window, "Drained", "True");
+}
+
+#[test]
 fn a_deletion_that_a_policy_refuses_is_reported() {
     let w = workload();
     let (region, _pve) = cluster_in_a_region(&w);
