@@ -119,6 +119,36 @@ fn a_record_destroys_only_its_own_vm_and_frees_its_address_when_deleted() {
 }
 
 #[test]
+fn a_cluster_of_another_name_does_not_get_the_address_of_an_abandoned_vm() {
+    let w = workload();
+    let (region, pve) = cluster_in_a_region(&w);
+    w.create_machine("web", json!({"allowedNodes": ["pve2"]}));
+    w.wait_machines(1);
+    pve.state().node("pve2").online = false;
+    let window = w.kube.create(&maintenance(&w, &region, json!({"strategy": "Abandon", "nodes": ["pve2"]}))).ok();
+    w.kube.wait_condition(&window, "Drained", "AwaitingDeletion");
+    let owner = w.named("Cluster", Workload::CLUSTER);
+    w.kube.delete(&owner).ok();
+    w.kube.wait_gone(&owner);
+
+    let again = w.cluster(json!({"credentialsRef": null, "region": region}));
+    let again = lab::merged(&again, json!({"metadata": {"name": "demo-x7k2p"}}));
+    let refusal = w.kube.dry_run().create(&again).denied("pool-overlap", "spec.ipv4Config.addresses");
+    assert!(refusal.contains(&format!("{} is kept for an abandoned VM", w.ip(20))), "{refusal}");
+
+    // With a Cluster as its owner it passes the webhook, and the reconciler has to hold it back.
+    let owner = w.kube.create(&w.capi_cluster(json!({"infrastructureRef": {"name": "demo-x7k2p"}}))).ok();
+    let owner =
+        json!({"apiVersion": owner["apiVersion"], "kind": "Cluster", "name": "demo", "uid": owner["metadata"]["uid"]});
+    let again = w.kube.create(&lab::merged(&again, json!({"metadata": {"ownerReferences": [owner]}}))).ok();
+    w.kube.wait_condition(&again, "Ready", "PoolRefused");
+    w.kube.delete(&records(&w)[0]).ok();
+    wait_until("the address to be freed", || w.list("IPAddress").is_empty());
+    super::nudge(&w, &again);
+    w.kube.wait_provisioned(&again);
+}
+
+#[test]
 fn a_record_keeps_the_address_while_a_vm_that_was_restored_from_its_own_runs() {
     let w = workload();
     let (region, pve) = cluster_in_a_region(&w);
