@@ -1134,7 +1134,7 @@ spec:
             description: What the provider has observed.
             properties:
               conditions:
-                description: "`Ready`, `PoolsReady`, `ProxmoxAvailable`, `Validated` and `Paused`."
+                description: "`Ready`, `PoolsReady`, `ProxmoxAvailable`, `Validated` and `Paused`, and during a pause `ReadyToMove`."
                 items:
                   properties:
                     lastTransitionTime:

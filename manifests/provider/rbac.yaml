@@ -10,13 +10,14 @@ rules:
       - proxmoxmachines
       - proxmoxregions
       - proxmoxstorages
+      - proxmoxmaintenances
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclustertemplates, proxmoxmachinetemplates, proxmoxmaintenances]
+    resources: [proxmoxclustertemplates, proxmoxmachinetemplates]
     verbs: [get, list, watch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxabandonedvms]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
       - proxmoxclusters/status

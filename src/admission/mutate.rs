@@ -8,23 +8,31 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::secret_owner;
 use super::wire::{AdmissionRequest, AdmissionResponse, Malformed};
-use crate::api::tree;
+use crate::api::{self, Object, Unread, tree};
 use crate::defaults;
-use crate::sources::Validator;
+use crate::sources::{SharedStore, Validator};
 
-pub async fn handle(State(validator): State<Arc<Validator>>, body: Bytes) -> Result<Response, Malformed> {
+pub async fn handle(
+    State((validator, store)): State<(Arc<Validator>, SharedStore)>,
+    body: Bytes,
+) -> Result<Response, Malformed> {
     let request = AdmissionRequest::read(&body)?;
-    let mut response = AdmissionResponse::allow();
-    if let Some((kind, written)) = request.written()? {
+    let additions = if let Some((kind, written)) = request.written()? {
         let object = tree::parse(written.get()).unwrap_or_default();
-        let additions = defaults::missing(kind, &object, &validator.policy.storage_root);
-        if !additions.is_empty() {
-            let patch: Value =
-                additions.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
-            (response.patch_type, response.patch) =
-                (Some("JSONPatch"), Some(BASE64_STANDARD.encode(patch.to_string())));
-        }
+        defaults::missing(kind, &object, &validator.policy.storage_root)
+    } else if let Some(secret) = request.created_secret() {
+        let secret: Object<Unread> = api::json::parse(secret.get()).unwrap_or_default();
+        secret_owner::corrections(&secret.metadata, &store.read())
+    } else {
+        Vec::new()
+    };
+    let mut response = AdmissionResponse::allow();
+    if !additions.is_empty() {
+        let patch: Value =
+            additions.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
+        (response.patch_type, response.patch) = (Some("JSONPatch"), Some(BASE64_STANDARD.encode(patch.to_string())));
     }
     Ok(response.to(&request))
 }

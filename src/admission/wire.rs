@@ -73,6 +73,11 @@ impl<'a> AdmissionRequest<'a> {
         read(body, "an AdmissionReview")
     }
 
+    pub fn created_secret(&self) -> Option<&'a RawValue> {
+        let is_secret = Kind::find(&self.kind.group, &self.kind.kind) == Some(Kind::Secret);
+        self.object.filter(|_| is_secret && self.operation == Operation::Create)
+    }
+
     /// The object that is being written, and its kind. None if there is nothing of ours to look at.
     pub fn written(&self) -> Result<Option<(Kind, &'a RawValue)>, Malformed> {
         let kind = Kind::find(&self.kind.group, &self.kind.kind);

@@ -14,6 +14,14 @@ pub const HELD_BY: &str = "proxgate.cluster.x-k8s.io/held-by";
 pub const ADDRESS_FINALIZER: &str = "proxgate.cluster.x-k8s.io/address-in-use";
 /// On a ProxmoxStorage that created its storage: `<region>/<storage ID>`.
 pub const STORAGE_CREATED: &str = "proxgate.cluster.x-k8s.io/created";
+/// On a ProxmoxMaintenance that has been stored: its name. It tells a moved or restored one from a new one.
+pub const ADMITTED: &str = "proxgate.cluster.x-k8s.io/admitted";
+/// On a cluster-scoped object: the paused ProxmoxClusters with which it would leave this management cluster.
+pub const MOVES_WITH: &str = "proxgate.cluster.x-k8s.io/moves-with";
+/// On a cluster-scoped object that stays while a namespace moves: `<its UID>/<its Velero restore>`.
+pub const STAYS: &str = "proxgate.cluster.x-k8s.io/stays";
+/// On a paused ProxmoxCluster: the cluster-scoped objects that would leave with it, as JSON.
+pub const TAKES_ALONG: &str = "proxgate.cluster.x-k8s.io/takes-along";
 pub const REGION_FINALIZER: &str = "proxmoxregion.infrastructure.cluster.x-k8s.io";
 pub const STORAGE_FINALIZER: &str = "proxmoxstorage.infrastructure.cluster.x-k8s.io";
 
@@ -40,6 +48,8 @@ pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
+pub const MOVE_HIERARCHY: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
+pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 

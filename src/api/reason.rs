@@ -16,6 +16,8 @@ macro_rules! reasons {
 
 reasons! {
     // On several kinds
+    Abandoned,
+    AddressKept,
     Adopted,
     Available,
     CredentialsForbidden,
@@ -25,6 +27,7 @@ reasons! {
     Disabled,
     InUse,
     Invalid,
+    Moved,
     NodeOffline,
     NotPaused,
     Paused,
@@ -41,6 +44,12 @@ reasons! {
     MissingControlPlaneEndpoint,
     PoolRefused,
     WaitingForCluster,
+
+    // A ProxmoxCluster that holds a move
+    AddressNotMovable,
+    AddressNotReleased,
+    MaintenanceUnderway,
+    Pausing,
 
     // A ProxmoxMachine that waits
     Cloning,
@@ -122,8 +131,6 @@ reasons! {
     NotMarked,
 
     // Events alone
-    Abandoned,
-    AddressKept,
     AddressTagRefused,
     BootstrapDataLeft,
     VMSpared,

@@ -48,6 +48,9 @@ pub struct Args {
     /// How long a zone's Proxmox may be silent before the zone is withdrawn. For tests.
     #[arg(long, hide = true, default_value_t = 60)]
     zone_grace_seconds: u16,
+    /// How long a namespace must have been paused before a clusterctl move may go on. For tests.
+    #[arg(long, hide = true, default_value_t = 2000)]
+    move_settle_millis: u16,
     /// Reconcile only while holding a Lease, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
@@ -94,7 +97,8 @@ pub async fn run(args: Args) -> Result<()> {
     let validator = Arc::new(Validator::new(kube.clone(), proxmoxes.clone(), policy));
 
     let zone_grace = Duration::from_secs(args.zone_grace_seconds.into());
-    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into(), zone_grace };
+    let move_settle = Duration::from_millis(args.move_settle_millis.into());
+    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into(), zone_grace, move_settle };
     let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), validator.clone(), settings.clone());
     let as_leader = || async {
         match mode {
@@ -104,6 +108,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let lease = args.leader_elect.then_some(LEASE);
     server
-        .run(admission::router(validator.clone()), |stop| runtime::while_leader(client.clone(), lease, stop, as_leader))
+        .run(admission::router(validator.clone(), kube.store.clone()), |stop| {
+            runtime::while_leader(client.clone(), lease, stop, as_leader)
+        })
         .await
 }

@@ -1,5 +1,7 @@
 //! Plans a maintenance by its strategy.
 
+use std::collections::BTreeSet;
+
 use super::residents::residents;
 use super::scope::{MaintenanceScope, seen};
 use super::{DrainAction, DrainPlan, MachineMove, Progress, Resident, is_silent, migrate, replace};
@@ -28,6 +30,30 @@ pub fn plan(
             };
             DrainPlan { moves: residents.into_iter().map(stay).collect(), ..DrainPlan::default() }
         }
+    }
+}
+
+/// The namespaces that a maintenance concerns.
+pub struct Namespaces {
+    /// Those with a machine on its nodes.
+    pub resident: BTreeSet<String>,
+    /// Those with a machine that it has yet to move, abandon or see replaced.
+    pub at_work: BTreeSet<String>,
+}
+
+pub fn namespaces(maintenance: &ProxmoxMaintenance, facts: Facts) -> Namespaces {
+    let inventory = seen(facts, &CredentialSource::Region(maintenance.spec.region.clone()));
+    let residents = residents(facts, &maintenance.spec, inventory.as_deref());
+    let has_work = |it: &&Resident| match maintenance.spec.strategy {
+        Strategy::Cordon => false,
+        Strategy::Abandon => is_silent(inventory.as_deref(), &it.node),
+        Strategy::Migrate | Strategy::Replace => true,
+    };
+    let namespace = |it: &Resident| it.record.key.namespace.clone();
+    let replacing = maintenance.status.replacing.iter().map(|group| group.namespace.clone());
+    Namespaces {
+        resident: residents.iter().map(namespace).collect(),
+        at_work: residents.iter().filter(has_work).map(namespace).chain(replacing).collect(),
     }
 }
 

@@ -12,7 +12,7 @@ mod scope;
 mod tests;
 
 pub use domains::{ProxmoxHealth, failure_domains};
-pub use drain::{plan, unknown_nodes, vms_to_read};
+pub use drain::{namespaces, plan, unknown_nodes, vms_to_read};
 pub use group::can_spare;
 pub use plan::{DrainAction, DrainBlocker, DrainPlan, MachineMove, Progress};
 pub use residents::{Resident, is_silent, is_url_of, likely_sources, lives_in};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::runtime::events::EventType;
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::info;
 
 use super::audit::{ReportedVerdicts, Verdict};
@@ -29,6 +29,8 @@ pub struct Settings {
     pub max_clones: usize,
     /// How long a zone's Proxmox may be silent before the zone takes no more control plane machines.
     pub zone_grace: Duration,
+    /// How long other controllers get to see a pause, before a move may go on.
+    pub move_settle: Duration,
 }
 
 pub struct Context {
@@ -117,6 +119,16 @@ impl Context {
             return Ok(());
         }
         let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "finalizers": meta.finalizers_with(finalizer, wanted)}});
+        self.kube.patch(kind, &meta.key(), &patch).await.map(drop)
+    }
+
+    /// Sets these annotations, or removes those that are null. It fails with a conflict if the object has changed since
+    /// `meta` was read.
+    pub async fn annotate(&self, kind: Kind, meta: &Meta, annotations: Value) -> Result<(), KubeError> {
+        if annotations.as_object().into_iter().flatten().all(|(name, value)| meta.annotation(name) == value.as_str()) {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}});
         self.kube.patch(kind, &meta.key(), &patch).await.map(drop)
     }
 

@@ -9,6 +9,7 @@ mod claim;
 mod cluster;
 mod context;
 mod events;
+mod handover;
 mod machine;
 mod machine_template;
 mod maintenance;

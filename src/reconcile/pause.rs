@@ -1,8 +1,8 @@
 //! Decides, before any reconciler is asked, whether an object is to be left alone for now.
 
 use super::context::paused;
-use super::{Context, unreadable};
-use crate::api::{AnyObject, Condition, PAUSED};
+use super::{Context, handover, unreadable};
+use crate::api::{AnyObject, Condition, PAUSED, names};
 use crate::rules::Mode;
 use crate::sources::KubeError;
 
@@ -12,16 +12,30 @@ pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool
     if context.policy().mode == Mode::Guard {
         return Ok(true);
     }
+    let (kind, meta) = (object.kind(), object.meta());
+    if handover::KINDS.contains(&kind) {
+        if handover::is_elsewhere(meta, &context.kube.store.read()) {
+            match meta.is_deleting() {
+                true => context.set_finalizer(kind, meta, names::STORAGE_FINALIZER, false).await?,
+                false => set_condition(context, object, handover::condition(kind, meta)).await?,
+            }
+            return Ok(false);
+        }
+        // This write wakes the object again.
+        if handover::tidy(context, kind, meta).await? {
+            return Ok(false);
+        }
+    }
     let forced = unreadable::pause(object, &context.kube.store.read());
     if let Some(condition) = forced {
         set_condition(context, object, condition).await?;
         return Ok(false);
     }
     // The reconcilers of clusters and machines see to their own pause, which follows the Cluster too.
-    if object.kind().namespaced() {
+    if kind.namespaced() {
         return Ok(true);
     }
-    let condition = paused(object.meta(), None);
+    let condition = paused(meta, None);
     if !condition.holds() && !object.conditions().is_some_and(|it| it.holds(PAUSED)) {
         return Ok(true);
     }

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Context;
-use crate::api::{Key, Kind, Meta, json, names};
+use super::region::users::user_of;
+use crate::api::{Key, Kind, Meta, OwnerReference, json, names};
 use crate::facts::Store;
 
 /// Secrets are not watched, so a hold is looked at again after this long.
@@ -121,7 +122,8 @@ impl SecretHolds {
         };
         // No finalizer can be added to an object that is being deleted.
         let has_finalizer = meta.has_finalizer(names::SECRET_FINALIZER);
-        let finalizer = (clusters.is_some() || has_holder(&owners)) && (has_finalizer || !meta.is_deleting());
+        let finalizer = (clusters.is_some() || has_holder(&meta, &owners, &context.kube.store.read()))
+            && (has_finalizer || !meta.is_deleting());
 
         let is_settled = (is_owner, meta.owner_references.len(), has_finalizer)
             == (should_own, owners.len(), finalizer)
@@ -151,9 +153,11 @@ fn clusters_holding(secret: &Meta, owner: &Meta, held: bool, store: &Store) -> O
     (!names.is_empty()).then(|| Vec::from_iter(names).join(","))
 }
 
-/// A ProxmoxCluster is among the owners until its first pass after CAPMOX or an earlier release.
-fn has_holder(owners: &[crate::api::OwnerReference]) -> bool {
-    owners.iter().any(|owner| owner.is(Kind::ProxmoxCluster) || owner.is(Kind::ProxmoxRegion))
+/// A ProxmoxCluster is among the owners until its first pass after CAPMOX or an earlier release. A region outlasts
+/// every namespace, so it keeps a deleted Secret only while something needs it.
+fn has_holder(secret: &Meta, owners: &[OwnerReference], store: &Store) -> bool {
+    let is_needed = |region: &str| !secret.is_deleting() || user_of(&Key::global(region), store).is_some();
+    owners.iter().any(|it| it.is(Kind::ProxmoxCluster) || (it.is(Kind::ProxmoxRegion) && is_needed(&it.name)))
 }
 
 /// Only a cluster-scoped owner's note has a namespace, so a tenant's cannot point out of its own.

@@ -12,7 +12,11 @@ pub(super) fn is_arriving(review: &Review) -> bool {
     }
     let meta = review.meta();
     meta.label(names::VELERO_RESTORE).is_some()
+        || [names::MOVES_WITH, names::STAYS]
+            .iter()
+            .any(|it| !review.kind().namespaced() && meta.annotation(it).is_some())
         || match review.kind() {
+            Kind::ProxmoxMaintenance => meta.annotation(names::ADMITTED) == Some(&meta.name),
             Kind::ProxmoxCluster => meta.has_finalizer(names::CLUSTER_FINALIZER) || meta.owner(Kind::Cluster).is_some(),
             Kind::ProxmoxMachine => meta.has_finalizer(names::MACHINE_FINALIZER) || meta.owner(Kind::Machine).is_some(),
             // A class's template has no Cluster, and gets its owner only once it has been created.
@@ -24,7 +28,6 @@ pub(super) fn is_arriving(review: &Review) -> bool {
             Kind::ProxmoxClusterTemplate
             | Kind::ProxmoxRegion
             | Kind::ProxmoxStorage
-            | Kind::ProxmoxMaintenance
             | Kind::ProxmoxAbandonedVM
             | Kind::Cluster
             | Kind::Machine

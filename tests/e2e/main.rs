@@ -10,6 +10,7 @@ mod crds;
 mod gitops;
 mod guard;
 mod machines;
+mod moves;
 mod neighbours;
 mod pause;
 mod proxmox;

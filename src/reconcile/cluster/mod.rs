@@ -2,6 +2,7 @@
 
 mod availability;
 mod domains;
+mod moving;
 mod overlap;
 mod pools;
 mod readiness;
@@ -13,11 +14,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::BoxFuture;
 
+use self::moving::{MoveGate, READY_TO_MOVE};
 use self::overlap::PoolLock;
 use self::readiness::{Blocker, Observed};
 use super::context::paused;
 use super::secret::SecretHolds;
-use super::{Context, Next, Reconciler, audit};
+use super::{Context, Next, Reconciler, audit, handover};
 use crate::api::foreign::Cluster;
 use crate::api::{
     AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, names,
@@ -33,6 +35,7 @@ pub struct ClusterReconciler {
     context: Arc<Context>,
     secrets: SecretHolds,
     pool_lock: PoolLock,
+    move_gate: MoveGate,
 }
 
 impl Reconciler for ClusterReconciler {
@@ -58,7 +61,10 @@ impl Reconciler for ClusterReconciler {
         let Trigger::Object(change) = trigger else { return keys };
         let of_cluster = |cluster: &Key| infrastructure_of(store, cluster).map(|it| it.metadata.key());
         match change.kind {
-            Kind::Cluster => keys.extend(store.keys_linked(KIND, Relation::Cluster, &change.key).cloned()),
+            Kind::Cluster => {
+                keys.extend(store.keys_linked(KIND, Relation::Cluster, &change.key).cloned());
+                keys.extend(moving::woken_by(change, store));
+            }
             Kind::ProxmoxMaintenance if change.is_edit() => keys.extend(domains::clusters_with_domains(store)),
             Kind::InClusterIPPool if change.is_edit() => keys.extend(change.linked(Relation::Owner)),
             Kind::ProxmoxMachine if status::location_changed(change) => {
@@ -96,6 +102,7 @@ impl Reconciler for ClusterReconciler {
                 }
                 _ => {
                     self.context.forget_audit(KIND, key);
+                    handover::wake(&self.context);
                     self.secrets.release_if_gone(&self.context, key).await?;
                     Ok(Next::OnChange)
                 }
@@ -106,7 +113,12 @@ impl Reconciler for ClusterReconciler {
 
 impl ClusterReconciler {
     pub fn new(context: Arc<Context>) -> ClusterReconciler {
-        ClusterReconciler { context, secrets: SecretHolds::new(KIND), pool_lock: PoolLock::default() }
+        ClusterReconciler {
+            context,
+            secrets: SecretHolds::new(KIND),
+            pool_lock: PoolLock::default(),
+            move_gate: MoveGate::default(),
+        }
     }
 
     async fn pass(&self, cluster: &Arc<ProxmoxCluster>) -> Result<Next> {
@@ -117,7 +129,18 @@ impl ClusterReconciler {
         let paused = paused(meta, owner.as_deref());
         status.conditions.set(paused.clone(), meta.generation);
 
-        let next = if paused.holds() {
+        let may_be_moving = owner.as_ref().is_some_and(|owner| owner.spec.paused);
+        if !may_be_moving {
+            status.conditions.remove(READY_TO_MOVE);
+        }
+        // This write wakes the cluster again.
+        if !paused.holds() && moving::resume(context, meta, owner.is_some()).await? {
+            return Ok(Next::OnChange);
+        }
+
+        let next = if may_be_moving {
+            self.move_gate.pass(context, meta, &mut status).await?
+        } else if paused.holds() {
             Next::OnChange
         } else if meta.is_deleting() {
             let Some(blocker) = self.delete(cluster).await? else { return Ok(Next::OnChange) };

@@ -11,15 +11,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use self::conditions::DRAINED;
 use self::migration::MigrationResult;
 use self::recent::{RECENT_TTL, RecentActivity};
 use self::replacement::{Deletion, Replacement};
-use super::{Context, Next, Reconciler};
+use super::{Context, Next, Reconciler, handover};
 use crate::api::{
-    AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy,
+    AnyObject, Condition, Key, Kind, MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Reason, Strategy, names,
 };
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Facts, InventoryState, Store};
@@ -69,6 +70,11 @@ impl MaintenanceReconciler {
 
     async fn pass(&self, object: &Arc<ProxmoxMaintenance>) -> Result<Next> {
         let (context, meta, spec) = (&self.context, &object.metadata, &object.spec);
+        if meta.annotation(names::ADMITTED) != Some(&meta.name) {
+            // This write wakes it again.
+            context.annotate(KIND, meta, json!({names::ADMITTED: meta.name})).await?;
+            return Ok(Next::OnChange);
+        }
         let current =
             object.status.conditions.get(DRAINED).filter(|it| it.observed_generation == Some(meta.generation));
         let was_drained = current.is_some_and(|it| it.holds());
@@ -84,6 +90,11 @@ impl MaintenanceReconciler {
         let (reason, message) =
             conditions::drained(spec, inventory.as_deref().map_err(String::as_str), &plan, &progress, was_drained);
         let drained = Condition::new(DRAINED, reason == Reason::Drained, reason, message);
+        let had_work = object.status.remaining > Some(0) || !object.status.replacing.is_empty();
+        // A move deletes the machines here, and their VMs are still on the nodes.
+        if drained.holds() && had_work && handover::is_leaving(meta) {
+            return Ok(Next::OnChange);
+        }
         let mut status = object.status.clone();
         status.conditions.set(drained.clone(), meta.generation);
         status.remaining = i32::try_from(plan.moves.len()).ok();

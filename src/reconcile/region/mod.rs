@@ -1,18 +1,25 @@
 //! The ProxmoxRegion reconciler: holds the region's Secret, and reports what its token sees.
 
+pub mod users;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::BoxFuture;
 
+use self::users::user_of;
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler};
+use crate::api::foreign::Namespace;
 use crate::api::{AnyObject, Condition, Key, Kind, ProxmoxRegion, READY, Reason, RegionNode, RegionStatus, names};
 use crate::facts::inventory::{Inventory, NodeStatus};
-use crate::facts::{CredentialSource, Relation, Store};
+use crate::facts::{CredentialSource, Store};
 use crate::sources::{NoAccess, Trigger};
 
 const KIND: Kind = Kind::ProxmoxRegion;
+/// Secrets are not watched, and the deletion of a namespace reaches them only some seconds after it has begun.
+const SECRET_RECHECK: Duration = Duration::from_secs(2);
 
 pub struct RegionReconciler {
     context: Arc<Context>,
@@ -29,6 +36,12 @@ impl Reconciler for RegionReconciler {
             Trigger::Proxmox { sources, .. } => {
                 sources.iter().filter_map(CredentialSource::region).map(Key::global).collect()
             }
+            Trigger::Object(change) if change.kind == Kind::Namespace => {
+                let all = store.all::<ProxmoxRegion>();
+                all.filter(|it| it.spec.credentials_ref.namespace == change.key.name)
+                    .map(|it| it.metadata.key())
+                    .collect()
+            }
             Trigger::Object(change) if change.after.is_none() => {
                 let deleting = store.all::<ProxmoxRegion>().filter(|region| region.metadata.is_deleting());
                 deleting.map(|region| region.metadata.key()).collect()
@@ -40,10 +53,12 @@ impl Reconciler for RegionReconciler {
     fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
         Box::pin(async move {
             match object {
-                Some(AnyObject::ProxmoxRegion(region)) => self.pass(&region).await?,
-                _ => self.secrets.forget(key),
+                Some(AnyObject::ProxmoxRegion(region)) => self.pass(&region).await,
+                _ => {
+                    self.secrets.forget(key);
+                    Ok(Next::OnChange)
+                }
             }
-            Ok(Next::OnChange)
         })
     }
 }
@@ -53,14 +68,21 @@ impl RegionReconciler {
         RegionReconciler { context, secrets: SecretHolds::new(KIND) }
     }
 
-    async fn pass(&self, region: &ProxmoxRegion) -> Result<()> {
+    async fn pass(&self, region: &ProxmoxRegion) -> Result<Next> {
         let (context, meta) = (&self.context, &region.metadata);
         let secret = region.spec.credentials_ref.key("");
         let mut status = region.status.clone();
-        let ready = if meta.is_deleting() {
+        let namespace = Key::global(&secret.namespace);
+        let is_namespace_going =
+            context.kube.store.read().get::<Namespace>(&namespace).is_some_and(|it| it.metadata.is_deleting());
+        if is_namespace_going {
+            self.secrets.forget(&meta.key());
+        }
+        let mut ready = if meta.is_deleting() {
             let Some(user) = user_of(&meta.key(), &context.kube.store.read()) else {
                 self.secrets.release(context, meta, Some(secret)).await?;
-                return Ok(context.set_finalizer(KIND, meta, names::REGION_FINALIZER, false).await?);
+                context.set_finalizer(KIND, meta, names::REGION_FINALIZER, false).await?;
+                return Ok(Next::OnChange);
             };
             Condition::new(READY, false, Reason::InUse, format!("It is being deleted, but {user} still needs it."))
         } else {
@@ -79,22 +101,17 @@ impl RegionReconciler {
                 Err(unknown @ NoAccess::Unknown(_)) => return Err(unknown.into()),
             }
         };
+        if is_namespace_going && let Some(user) = user_of(&meta.key(), &context.kube.store.read()) {
+            ready.message += &format!(
+                " The namespace {namespace} is being deleted, and waits since {user} needs the Secret. Copy that to \
+                 another namespace, and name the copy in spec.credentialsRef."
+            );
+        }
         status.conditions.set(ready.clone(), meta.generation);
         context.write_status(KIND, meta, &region.status, &status).await?;
         context.announce(KIND, meta, &region.status.conditions, &ready, !ready.holds()).await;
-        Ok(())
+        Ok(if is_namespace_going { Next::After(SECRET_RECHECK) } else { Next::OnChange })
     }
-}
-
-/// Something that could never be deleted once the region's credentials are gone.
-fn user_of(region: &Key, store: &Store) -> Option<String> {
-    let named = |kind: Kind, key: &Key| format!("the {kind} {key}");
-    let linked = |kind| store.keys_linked(kind, Relation::Region, region).next().map(|key| named(kind, key));
-    let mut machines = store.machines();
-    let machine = machines.find(|it| it.placed_region() == Some(&region.name));
-    (machine.map(|machine| named(Kind::ProxmoxMachine, &machine.key)))
-        .or_else(|| linked(Kind::ProxmoxStorage))
-        .or_else(|| linked(Kind::ProxmoxAbandonedVM))
 }
 
 /// Fills in the status, and gives the `Ready` condition.

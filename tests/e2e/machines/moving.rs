@@ -44,7 +44,9 @@ fn anew(object: &Value) -> Value {
 
 /// Builds a running and a stopped machine, lets `carry` take them away and bring them back, and finds them as they were.
 fn survives(carry: impl Fn(&Workload, Vec<Value>)) {
-    let w = cluster(json!({}));
+    // On the shared reconciler, other tests' storages could leave with this cluster.
+    let (w, _gate) = support::site().workload_with_reconciler(support::launch());
+    w.provision_cluster(json!({}));
     let [running, stopped] = ["running", "stopped"].map(|name| settle(&w, &w.create_machine(name, json!({}))));
     w.pve.state().vm(vmid(&stopped)).running = false;
     let (vms, writes_before) = (clones(&w.pve), writes(&w.pve));

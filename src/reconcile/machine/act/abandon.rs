@@ -10,8 +10,8 @@ use crate::api::{
 };
 use crate::facts::{CredentialSource, Facts};
 use crate::maintenance;
-use crate::reconcile::Context;
 use crate::reconcile::context::paused;
+use crate::reconcile::{Context, handover};
 use crate::sources::{KubeError, NoAccess};
 
 const KIND: Kind = Kind::ProxmoxAbandonedVM;
@@ -26,7 +26,10 @@ pub async fn take_over(
     let is_abandon = |it: &&Arc<ProxmoxMaintenance>| {
         it.spec.strategy == Strategy::Abandon && !it.metadata.is_deleting() && !paused(&it.metadata, None).holds()
     };
-    let maintenances: Vec<_> = context.kube.store.read().all().filter(is_abandon).cloned().collect();
+    let maintenances: Vec<_> = {
+        let store = context.kube.store.read();
+        store.all().filter(is_abandon).filter(|it| !handover::is_elsewhere(&it.metadata, &store)).cloned().collect()
+    };
     for maintenance in maintenances {
         if let Some(placement) = stranded(context, machine, &maintenance).await {
             let record = create_record(context, machine, &maintenance, placement).await?;
