@@ -21,8 +21,10 @@ mod proxmox;
 mod reconcile;
 mod rules;
 mod runtime;
+mod scalar;
 mod scheduler;
 mod sources;
+mod text;
 #[allow(dead_code, unused_imports)]
 mod topology;
 

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::FieldPath;
+use super::binding::Read;
+use super::pointer::{Op, below, overlap, segment, step, unescape};
 use crate::api::class::TemplateRef;
+use crate::api::{FieldPath, Segment};
+
+const MAX_FAULTS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expansion {
@@ -33,6 +37,7 @@ pub struct Generated {
     pub template: Option<TemplateRef>,
     /// False for a control plane whose template is not at hand, which holds only what the topology says.
     pub complete: bool,
+    /// In order. Their pointers are in the template, of which some objects are only `spec.template`.
     pub(super) writes: Vec<Write>,
 }
 
@@ -76,26 +81,139 @@ impl Overwritten {
     }
 }
 
-/// One change to an object, in the order in which they were made.
+/// The first faults, each once, however many templates or MachineDeployments meet it.
+#[derive(Default)]
+pub(super) struct Faults(pub Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        if self.0.len() < MAX_FAULTS && !self.0.contains(&fault) {
+            self.0.push(fault);
+        }
+    }
+}
+
+/// One change to an object.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Write {
+    /// One that ends in `/-` changes a list's length, and none of the items that it has.
     pub pointer: String,
     pub patch: Option<Arc<str>>,
+    pub cause: Cause,
+    pub certain: bool,
 }
 
-fn overlap(one: &str, other: &str) -> bool {
-    below(one, other).or(below(other, one)).is_some()
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Cause {
+    Class,
+    /// The value of this field of the Cluster.
+    Field(FieldPath),
+    Copied(Read),
+    Rendered(Vec<Read>),
 }
 
-/// The rest of `pointer`, if it is `outer` or lies in it.
-fn below<'a>(pointer: &'a str, outer: &str) -> Option<&'a str> {
-    pointer.strip_prefix(outer).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+impl Cause {
+    pub fn reads(&self) -> &[Read] {
+        match self {
+            Cause::Class | Cause::Field(_) => &[],
+            Cause::Copied(read) => std::slice::from_ref(read),
+            Cause::Rendered(reads) => reads,
+        }
+    }
+}
+
+impl Write {
+    pub fn doubt(pointer: &str) -> Write {
+        Write { pointer: pointer.into(), patch: None, cause: Cause::Class, certain: false }
+    }
+
+    /// Follows its item when another is added to the list, or removed. False if its own is the one removed.
+    pub fn shift(&mut self, list: &str, at: usize, op: Op) -> bool {
+        let Some(rest) = below(&self.pointer, list).and_then(|rest| rest.strip_prefix('/')) else { return true };
+        let (token, inner) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        match token.parse::<usize>() {
+            Ok(index) if index == at && op == Op::Remove => return false,
+            Ok(index) if index >= at => {
+                let index = if op == Op::Remove { index - 1 } else { index.saturating_add(1) };
+                self.pointer = format!("{list}/{index}{inner}");
+            }
+            _ => {}
+        }
+        true
+    }
+}
+
+impl Role {
+    /// Whether the object is its template's `spec.template`, rather than a copy of the whole.
+    pub(super) fn is_instance(self) -> bool {
+        matches!(self, Role::InfrastructureCluster | Role::ControlPlane)
+    }
+
+    /// A pointer in the object as one in its template.
+    pub(super) fn in_template(self, pointer: &str) -> String {
+        format!("{}{pointer}", if self.is_instance() { "/spec/template" } else { "" })
+    }
 }
 
 impl Generated {
     /// For a JSON pointer from the object's root, whether or not there is a value.
     pub fn origin(&self, pointer: &str) -> Origin {
-        let last = self.writes.iter().rfind(|write| overlap(&write.pointer, pointer));
-        Origin { patch: last.and_then(|write| write.patch.as_deref().map(String::from)), ..Origin::default() }
+        let asked = self.role.in_template(pointer);
+        let writes: Vec<&Write> = self.writes.iter().filter(|write| overlap(&write.pointer, &asked)).collect();
+        // A write of the whole value hides those before it. One that only may have happened does not.
+        let is_whole = |write: &&Write| below(&asked, &write.pointer).is_some();
+        let whole = writes.iter().rposition(|it| is_whole(it) && (it.certain || !matches!(it.cause, Cause::Class)));
+        let writes = &writes[whole.unwrap_or(0)..];
+        let certain = writes.iter().all(|write| write.certain) && (self.complete || whole.is_some());
+        let origins = writes.iter().map(|write| {
+            let inner = below(&asked, &write.pointer).unwrap_or_default();
+            let (variable, field) = trace(&write.cause, inner, self.object.pointer(pointer));
+            Origin { field, variable, patch: write.patch.as_deref().map(String::from), certain }
+        });
+        let best = origins.max_by_key(|it| (it.field.is_some(), it.variable.is_some(), it.patch.is_some()));
+        best.unwrap_or(Origin { certain, ..Origin::default() })
     }
+}
+
+/// The variable and the field behind `value`, which is at the pointer `inner` in what was written.
+fn trace(cause: &Cause, inner: &str, value: Option<&Value>) -> (Option<String>, Option<FieldPath>) {
+    let tokens = inner.split('/').skip(1).map(unescape);
+    match cause {
+        Cause::Class => (None, None),
+        Cause::Field(field) => (None, Some(tokens.fold(field.clone(), |field, token| field.with(segment(&token))))),
+        Cause::Copied(read) => {
+            let (mut path, mut part) = (read.path.clone(), read.value());
+            for token in tokens {
+                let index = token.parse().ok().filter(|_| part.is_some_and(Value::is_array));
+                let next = index.map_or_else(|| segment(&token), Segment::Index);
+                part = part.and_then(|part| step(part, &next));
+                path = path.with(next);
+            }
+            (Some(read.variable.name.clone()), read.variable.field(path.segments()))
+        }
+        Cause::Rendered(reads) => {
+            // Of all that a template read, what shows in the value is the likeliest cause.
+            let text = value.map(plain).unwrap_or_default();
+            let likeness = |read: &Read| match read.value().map(plain).filter(|own| !own.is_empty()) {
+                Some(own) if own == text => 3,
+                Some(own) if text.contains(&own) => 2,
+                Some(own) if value.is_some() && own.contains(&text) => 1,
+                _ => 0,
+            };
+            let most = reads.iter().map(likeness).max();
+            let likely: Vec<&Read> = reads.iter().filter(|read| Some(likeness(read)) == most).collect();
+            let Some(first) = likely.iter().find(|read| read.field().is_some()).or(likely.first()) else {
+                return (None, None);
+            };
+            let mut shared = first.path.segments();
+            for other in likely.iter().filter(|read| read.variable.name == first.variable.name) {
+                shared = &shared[..shared.iter().zip(other.path.segments()).take_while(|(a, b)| a == b).count()];
+            }
+            (Some(first.variable.name.clone()), first.variable.field(shared))
+        }
+    }
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

@@ -1,28 +1,26 @@
 //! What Cluster API's topology controller makes of a Cluster and its ClusterClass.
+//!
+//! [`expand`] binds the variables, patches a copy of each template, and remembers where every value came from. What it
+//! cannot evaluate is marked as uncertain, and is never a fault.
 
+mod binding;
+mod budget;
+mod builtins;
+mod class;
+mod error;
 mod expansion;
+mod objects;
+mod patches;
+mod pattern;
+mod pointer;
+mod schema;
+mod scope;
+mod template;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod yaml;
 
-use serde_json::Value;
-
-pub use expansion::*;
-
-use crate::api::Meta;
-use crate::api::class::{ClassSpec, ClusterClass, TemplateRef, Topology};
-
-/// `network` is the Cluster's `spec.clusterNetwork`, and `template` gives a whole object as it was written.
-///
-/// Not built yet: it expands nothing.
-pub fn expand<'a>(
-    _cluster: &Meta,
-    _topology: &Topology,
-    _network: &Value,
-    _class: &ClusterClass,
-    _template: &dyn Fn(&TemplateRef) -> Option<&'a Value>,
-) -> Expansion {
-    Expansion::default()
-}
-
-/// Not built yet: it takes any patch to overwrite anything.
-pub fn overwritten(class: &ClassSpec, _template: &TemplateRef) -> Overwritten {
-    Overwritten { pointers: Vec::new(), anything: !class.patches.is_empty() }
-}
+pub use class::overwritten;
+pub use expansion::{Expansion, Fault, Generated, Origin, Overwritten, Role};
+pub use objects::expand;

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::budget::Budget;
-use super::scalar::Scalar;
 use super::tree::{ByteRange, Children, Content, MapEntry, TreeNode};
 use super::{ReadError, dialect};
 use crate::check::limits;
+use crate::scalar::{Scalar, standard_name};
 
 /// Each repair parses the document again, so their number is limited.
 const MOST_MENDS: usize = 32;
@@ -252,16 +252,7 @@ fn resolve<'a>(
     tag: Option<&Tag>,
     span: ByteRange,
 ) -> Result<Scalar<'a>, ReadError> {
-    match tag {
-        None if style == ScalarStyle::Plain => Ok(Scalar::plain(text)),
-        None => Ok(Scalar::String(text)),
-        Some(tag) => Scalar::tagged(&standard_name(tag), text).map_err(|why| ReadError::new(span.start, why)),
-    }
-}
-
-/// The name of one of YAML's own tags; empty for any other.
-fn standard_name(tag: &Tag) -> Cow<'_, str> {
-    tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default()
+    Scalar::resolve(text, style, tag).map_err(|why| ReadError::new(span.start, why))
 }
 
 fn is_merge_key(event: &Event) -> bool {

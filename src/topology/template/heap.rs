@@ -1,0 +1,320 @@
+//! The values of one run of a template.
+//!
+//! Lists and maps are held by index. Sprig changes maps in place and can tie them into circles, and this way they are
+//! still freed, without recursion. The data is not copied: a list or map of it is opened when it is first looked into.
+
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use serde_json::Value as Json;
+
+use super::GUESS;
+use super::semver::Version;
+use crate::api::{FieldPath, Segment};
+use crate::topology::budget::Budget;
+use crate::topology::error::{Error, Result, fails};
+use crate::topology::pointer::segment;
+
+/// Only so many are remembered. They say where to report a finding, and decide nothing else.
+const MAX_READS: usize = 64;
+
+#[derive(Clone)]
+pub enum Value<'a> {
+    /// What a map gives for a key that it lacks. Unlike `Nil`, it may be asked for fields.
+    Missing,
+    Nil,
+    Bool(bool),
+    Int(i64),
+    /// Every number of the data is one.
+    Float(f64),
+    String(Text<'a>),
+    List(usize),
+    Map(usize),
+    Version(Rc<Version>),
+}
+
+#[derive(Clone)]
+pub enum Text<'a> {
+    Borrowed(&'a str),
+    Made(Rc<str>),
+}
+
+pub type Fields<'a> = BTreeMap<Text<'a>, Value<'a>>;
+
+enum Content<'a> {
+    Closed(&'a Json),
+    List(Rc<[Value<'a>]>),
+    Map(Fields<'a>),
+}
+
+#[derive(Clone, PartialEq)]
+enum Step<'a> {
+    Key(Text<'a>),
+    Index(usize),
+}
+
+/// A list or map of the data, and a step into it.
+type Place<'a> = (usize, Step<'a>);
+
+/// The Go types that behave apart from a plain list or map.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GoType {
+    Plain,
+    /// An empty list that is `null` in JSON.
+    NilSlice,
+    /// A map in which `index` finds an empty string under any other key.
+    StringMap,
+}
+
+struct Slot<'a> {
+    content: Content<'a>,
+    go_type: GoType,
+    /// None for the data's root, and for what the template made.
+    place: Option<Place<'a>>,
+}
+
+pub struct Heap<'a, 'b> {
+    pub budget: &'b mut Budget,
+    pub guessed: bool,
+    /// The first is the data's root.
+    slots: Vec<Slot<'a>>,
+    reads: Vec<Place<'a>>,
+}
+
+impl<'a, 'b> Heap<'a, 'b> {
+    pub fn new(budget: &'b mut Budget) -> Self {
+        Heap { budget, guessed: false, slots: Vec::new(), reads: Vec::new() }
+    }
+
+    pub fn root(&mut self, data: &[(&'a str, &'a Json)]) -> Result<Value<'a>> {
+        let root = self.new_map(Fields::new())?;
+        self.slots[0].content = self.open_map(0, data.iter().copied())?;
+        Ok(root)
+    }
+
+    fn add(&mut self, content: Content<'a>, place: Option<Place<'a>>) -> usize {
+        self.slots.push(Slot { content, go_type: GoType::Plain, place });
+        self.slots.len() - 1
+    }
+
+    pub fn new_list(&mut self, items: Vec<Value<'a>>) -> Result<Value<'a>> {
+        self.budget.steps(items.len() + 4)?;
+        Ok(Value::List(self.add(Content::List(items.into()), None)))
+    }
+
+    pub fn new_map(&mut self, fields: Fields<'a>) -> Result<Value<'a>> {
+        self.budget.steps(2 * fields.len() + 16)?;
+        Ok(Value::Map(self.add(Content::Map(fields), None)))
+    }
+
+    pub fn new_string(&mut self, text: impl AsRef<str>) -> Result<Value<'a>> {
+        self.budget.spend(text.as_ref().len())?;
+        Ok(Value::String(Text::Made(text.as_ref().into())))
+    }
+
+    pub fn with_type(&mut self, value: Value<'a>, go_type: GoType) -> Value<'a> {
+        if let Value::List(id) | Value::Map(id) = value {
+            self.slots[id].go_type = go_type;
+        }
+        value
+    }
+
+    pub fn go_type(&self, id: usize) -> GoType {
+        self.slots[id].go_type
+    }
+
+    fn borrow(&mut self, json: &'a Json, place: Place<'a>) -> Value<'a> {
+        match json {
+            Json::Null => Value::Nil,
+            Json::Bool(flag) => Value::Bool(*flag),
+            Json::Number(number) => Value::Float(number.as_f64().unwrap_or_default()),
+            Json::String(text) => Value::String(Text::Borrowed(text)),
+            Json::Array(_) => Value::List(self.add(Content::Closed(json), Some(place))),
+            Json::Object(_) => Value::Map(self.add(Content::Closed(json), Some(place))),
+        }
+    }
+
+    fn open_map(&mut self, id: usize, entries: impl Iterator<Item = (&'a str, &'a Json)>) -> Result<Content<'a>> {
+        let fields = entries.map(|(key, json)| {
+            self.budget.steps(2 + key.len() / 8)?;
+            Ok((Text::Borrowed(key), self.borrow(json, (id, Step::Key(Text::Borrowed(key))))))
+        });
+        fields.collect::<Result<_>>().map(Content::Map)
+    }
+
+    fn open(&mut self, id: usize) -> Result<&mut Content<'a>> {
+        match self.slots[id].content {
+            Content::Closed(Json::Object(fields)) => {
+                self.slots[id].content = self.open_map(id, fields.iter().map(|(key, json)| (key.as_str(), json)))?;
+            }
+            Content::Closed(Json::Array(items)) => {
+                self.budget.steps(2 * items.len())?;
+                let items = items.iter().enumerate().map(|(index, json)| self.borrow(json, (id, Step::Index(index))));
+                self.slots[id].content = Content::List(items.collect());
+            }
+            _ => {}
+        }
+        Ok(&mut self.slots[id].content)
+    }
+
+    pub fn fields_mut(&mut self, id: usize) -> Result<&mut Fields<'a>> {
+        if let Content::Map(fields) = self.open(id)? { Ok(fields) } else { Err(Error::Unknown) }
+    }
+
+    fn list(&mut self, id: usize) -> Result<Rc<[Value<'a>]>> {
+        if let Content::List(items) = self.open(id)? { Ok(items.clone()) } else { Err(Error::Unknown) }
+    }
+
+    /// Pays for one pass over them.
+    pub fn items(&mut self, id: usize) -> Result<Rc<[Value<'a>]>> {
+        let items = self.list(id)?;
+        self.budget.steps(items.len()).map(|()| items)
+    }
+
+    /// In the order of their keys. Pays for one pass over them.
+    pub fn entries(&mut self, id: usize) -> Result<Vec<(Text<'a>, Value<'a>)>> {
+        let entries: Vec<_> = self.fields_mut(id)?.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
+        self.budget.steps(entries.iter().map(|(key, _)| 2 + key.len() / 8).sum())?;
+        Ok(entries.into_iter().map(|(key, value)| (key, self.unmark(value))).collect())
+    }
+
+    pub fn get(&mut self, id: usize, key: &Text<'a>) -> Result<Option<Value<'a>>> {
+        self.budget.steps(1 + key.len() / 8)?;
+        self.note((id, Step::Key(key.clone())));
+        let found = self.fields_mut(id)?.get(&**key).cloned();
+        Ok(found.map(|value| self.unmark(value)))
+    }
+
+    pub fn item(&mut self, id: usize, index: usize) -> Result<Option<Value<'a>>> {
+        self.note((id, Step::Index(index)));
+        Ok(self.list(id)?.get(index).cloned())
+    }
+
+    pub fn len(&self, id: usize) -> usize {
+        match &self.slots[id].content {
+            Content::Closed(Json::Array(items)) => items.len(),
+            Content::Closed(other) => other.as_object().map_or(0, |fields| fields.len()),
+            Content::List(items) => items.len(),
+            Content::Map(fields) => fields.len(),
+        }
+    }
+
+    /// Go's truth, which is also the opposite of Sprig's `empty`.
+    pub fn is_true(&self, value: &Value) -> bool {
+        match value {
+            Value::Missing | Value::Nil => false,
+            Value::Bool(flag) => *flag,
+            Value::Int(number) => *number != 0,
+            Value::Float(number) => *number != 0.0,
+            Value::String(text) => !text.is_empty(),
+            Value::List(id) | Value::Map(id) => self.len(*id) > 0,
+            Value::Version(_) => true,
+        }
+    }
+
+    fn unmark(&mut self, value: Value<'a>) -> Value<'a> {
+        let Value::String(Text::Borrowed(text)) = value else { return value };
+        self.guessed |= text.starts_with(GUESS);
+        Value::String(Text::Borrowed(text.strip_prefix(GUESS).unwrap_or(text)))
+    }
+
+    /// A step further takes the place of the read that led there.
+    fn note(&mut self, place: Place<'a>) {
+        let outer = &self.slots[place.0].place;
+        if (place.0 == 0 || outer.is_some()) && !self.reads.contains(&place) {
+            self.reads.retain(|read| Some(read) != outer.as_ref());
+            if self.reads.len() < MAX_READS {
+                self.reads.push(place);
+            }
+        }
+    }
+
+    pub fn reads(&self) -> Vec<FieldPath> {
+        let path = |place| {
+            let places: Vec<&Place> =
+                std::iter::successors(Some(place), |(id, _): &&Place| self.slots[*id].place.as_ref()).collect();
+            let segments = places.iter().rev().map(|(_, step)| match step {
+                Step::Key(key) => segment(key),
+                Step::Index(index) => Segment::Index(*index),
+            });
+            segments.fold(FieldPath::default(), FieldPath::with)
+        };
+        self.reads.iter().map(path).collect()
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn is_nil(&self) -> bool {
+        matches!(self, Value::Missing | Value::Nil)
+    }
+
+    /// For a message.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Value::Missing | Value::Nil => "a value that is not set",
+            Value::Bool(_) => "a boolean",
+            Value::Int(_) => "an integer",
+            Value::Float(_) => "a float (as every number in a variable is)",
+            Value::String(_) => "a string",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a map",
+            Value::Version(_) => "a version",
+        }
+    }
+
+    pub fn not<T>(&self, wanted: &str) -> Result<T> {
+        fails(format!("needs {wanted}, and gets {}", self.kind()))
+    }
+
+    pub fn text(&self) -> Result<&Text<'a>> {
+        if let Value::String(text) = self { Ok(text) } else { self.not("a string") }
+    }
+
+    pub fn int(&self) -> Result<i64> {
+        if let Value::Int(number) = self { Ok(*number) } else { self.not("an integer") }
+    }
+
+    pub fn list(&self) -> Result<usize> {
+        if let Value::List(id) = self { Ok(*id) } else { self.not("a list") }
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Text::Borrowed(text) => text,
+            Text::Made(text) => text,
+        }
+    }
+}
+
+impl Borrow<str> for Text<'_> {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+impl PartialEq for Text<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Text<'_> {}
+
+impl PartialOrd for Text<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Text<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}
