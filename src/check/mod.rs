@@ -29,7 +29,7 @@ mod verdict;
 #[cfg(test)]
 mod tests;
 
-pub use inputs::{Selection, kustomize_build, load, load_crds};
+pub use inputs::{Overlays, Selection, kustomize_build, load, load_crds};
 pub use json_schema::json_schemas;
 pub use known::Known;
 pub use live::Live;

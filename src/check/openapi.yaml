@@ -57,13 +57,17 @@ components:
         truncated:
           type: boolean
           description: Present and true when there were more findings than a report holds.
+        notes:
+          type: array
+          items: { type: string }
+          description: Present when objects were left unchecked, such as those that SOPS has encrypted.
     Finding:
       type: object
       required: [rule, level, kind, namespace, name, field, message, hint, file, line, column]
       properties:
         rule:
           type: string
-          description: A name from `proxgate rules`, or `schema`, `unreadable` or `unrendered`.
+          description: A name from `proxgate rules`.
         level: { type: string, enum: [deny, warn] }
         kind: { type: string, description: Empty for what could not be read. }
         namespace: { type: string, description: Empty for a cluster-scoped object. }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::policy::PolicyArgs;
 use super::process::{block_on, kubernetes};
-use crate::check::{self, Format, Known, Live, Manifests, Report, Selection, files};
+use crate::check::{self, Format, Known, Live, Manifests, Overlays, Report, Selection, files};
 use crate::facts::inventory::Inventory;
 use crate::rules::Policy;
 
@@ -67,13 +67,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let built = args.kustomize.iter().map(|folder| build(folder)).collect::<Result<_>>()?;
-    let report = if args.live {
+    let (mut report, overlays) = if args.live {
         block_on(run_live(&args, built, &policy, &mut known))?
     } else {
-        let manifests = load(&args, built, &policy, check::DEFAULT_NAMESPACE)?;
+        let (manifests, overlays) = load(&args, built, &policy, check::DEFAULT_NAMESPACE)?;
         known.apply(&manifests);
-        check::run(&manifests, &known)
+        (check::run(&manifests, &known), overlays)
     };
+    overlays.leave_out_patched(&mut report);
     for name in known.unused_inventories() {
         eprintln!("note: no object uses a region or a Secret {name:?}, so that inventory was not used");
     }
@@ -101,7 +102,7 @@ fn load<'a>(
     built: Vec<Built>,
     policy: &'a Policy,
     default_namespace: &'a str,
-) -> Result<Manifests<'a>> {
+) -> Result<(Manifests<'a>, Overlays)> {
     let mut manifests = Manifests::new(policy, args.namespace.as_deref().unwrap_or(default_namespace));
     let working_folder = &Path::new(".").canonicalize().context("cannot find the working folder")?;
     let selection = Selection {
@@ -110,18 +111,18 @@ fn load<'a>(
         ignore_unrelated: args.ignore_unrelated,
         working_folder,
     };
-    check::load(&selection, &mut manifests)?;
+    let overlays = check::load(&selection, &mut manifests)?;
     built.into_iter().for_each(|(name, output)| manifests.add(name, Ok(output)));
     for path in &args.crds {
         check::load_crds(path, &mut manifests).with_context(|| format!("cannot use --crds {}", path.display()))?;
     }
-    Ok(manifests)
+    Ok((manifests, overlays))
 }
 
-async fn run_live(args: &Args, built: Vec<Built>, policy: &Policy, known: &mut Known) -> Result<Report> {
+async fn run_live(args: &Args, built: Vec<Built>, policy: &Policy, known: &mut Known) -> Result<(Report, Overlays)> {
     let mut live = Live::new(kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
-    let mut manifests = load(args, built, policy, &namespace)?;
+    let (mut manifests, overlays) = load(args, built, policy, &namespace)?;
     if let Err(cause) = live.add_crds(&mut manifests).await {
         eprintln!("note: not all of the cluster's CRDs could be read, so give them with --crds: {cause}");
     }
@@ -130,7 +131,7 @@ async fn run_live(args: &Args, built: Vec<Built>, policy: &Policy, known: &mut K
         let kinds: Vec<_> = hidden.iter().map(|kind| kind.plural()).collect();
         eprintln!("note: you may not list all {}, so a conflict with one may go unseen", kinds.join(", "));
     }
-    Ok(report)
+    Ok((report, overlays))
 }
 
 fn read_inventory(path: &str) -> Result<Inventory> {

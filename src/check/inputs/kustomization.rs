@@ -1,10 +1,11 @@
-//! Which files the kustomizations list as patches. A patch looks like an object, but is only a part of one.
+//! What the kustomizations say of the files around them: which are patches, and which are patched.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::patch::{self, PatchedField};
 use crate::check::read::{DocumentReader, files};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -14,15 +15,25 @@ pub fn file_in(folder: &Path) -> Option<PathBuf> {
     FILE_NAMES.iter().map(|name| folder.join(name)).find(|file| file.is_file())
 }
 
-/// All paths are canonical.
+#[derive(Default)]
+struct Kustomization {
+    /// Each is a path or a patch's text, or has one of them and perhaps a target.
+    patches: Vec<Value>,
+    replacements: Vec<Value>,
+    components: Vec<PathBuf>,
+}
+
+/// All paths are canonical, and a kustomization goes by its folder.
 #[derive(Default)]
 pub struct Kustomizations {
     looked_into: HashSet<PathBuf>,
-    /// Each with the folder of the first kustomization that lists it.
+    all: HashMap<PathBuf, Kustomization>,
+    /// Each file that is a patch, with the first that lists it.
     patches: HashMap<PathBuf, PathBuf>,
-    resources: HashSet<PathBuf>,
-    /// For a component, a kustomization that uses it. A component cannot be built alone.
-    users: HashMap<PathBuf, PathBuf>,
+    /// Each resource, with those that list it.
+    users: HashMap<PathBuf, Vec<PathBuf>>,
+    /// Each component, with the first that lists it. A component cannot be built alone.
+    components: HashMap<PathBuf, PathBuf>,
 }
 
 impl Kustomizations {
@@ -32,38 +43,74 @@ impl Kustomizations {
             if !self.looked_into.insert(folder.to_owned()) {
                 return;
             }
-            file_in(folder).iter().flat_map(|file| documents(file)).for_each(|it| self.take(folder, &it));
+            file_in(folder).iter().flat_map(|file| documents_in(file)).for_each(|it| self.take(folder, &it));
         }
     }
 
     /// If the file is a patch, the folder to build in order to see its effect.
-    pub fn patched_by(&self, file: &Path) -> Option<&Path> {
-        let folder = self.patches.get(file).filter(|_| !self.resources.contains(file))?;
-        Some(self.users.get(folder).unwrap_or(folder))
+    pub fn applying(&self, file: &Path) -> Option<&Path> {
+        let folder = self.patches.get(file).filter(|_| !self.users.contains_key(file))?;
+        Some(self.components.get(folder).unwrap_or(folder))
     }
 
-    fn take(&mut self, folder: &Path, kustomization: &Value) {
-        let listed = |key| listed_in(&kustomization[key], folder);
-        let mut patches: Vec<_> =
-            ["patches", "patchesStrategicMerge", "patchesJson6902"].into_iter().flat_map(listed).collect();
-        for transformer in listed("transformers").flat_map(|file| documents(&file)) {
+    /// Those that build on a file, directly or not, each with the fields that it and its components write.
+    pub fn building_on(&self, file: &Path) -> Vec<(&Path, Vec<PatchedField>)> {
+        let users = reachable(file, |path| self.users.get(path));
+        let fields = |user| {
+            let components = reachable(user, |path| self.all.get(path).map(|it| &it.components));
+            components.into_iter().chain([user]).flat_map(|folder| self.written_by(folder)).collect()
+        };
+        users.into_iter().map(|user| (user, fields(user))).collect()
+    }
+
+    fn written_by(&self, folder: &Path) -> Vec<PatchedField> {
+        let Some(kustomization) = self.all.get(folder) else { return Vec::new() };
+        let mut fields = Vec::new();
+        for entry in &kustomization.patches {
+            let inline = || documents(entry.as_str().or(entry["patch"].as_str()).unwrap_or_default());
+            let patches = path_of(entry, folder).map_or_else(inline, |file| documents_in(&file));
+            fields.extend(patches.iter().flat_map(|it| patch::fields_of_patch(it, entry.get("target"))));
+        }
+        for entry in &kustomization.replacements {
+            let listed = path_of(entry, folder).map_or_else(|| vec![entry.clone()], |file| documents_in(&file));
+            let each = listed.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+            fields.extend(each.flat_map(patch::fields_of_replacement));
+        }
+        fields
+    }
+
+    fn take(&mut self, folder: &Path, written: &Value) {
+        let entries = |key| written[key].as_array().cloned().unwrap_or_default();
+        let paths = |key| entries(key).into_iter().filter_map(|entry| path_of(&entry, folder));
+        let mut patches = ["patches", "patchesStrategicMerge", "patchesJson6902"].map(entries).concat();
+        for transformer in paths("transformers").flat_map(|file| documents_in(&file)) {
             if transformer["kind"].as_str().is_some_and(|kind| kind.starts_with("Patch")) {
-                patches
-                    .extend(path_of(&transformer, folder).into_iter().chain(listed_in(&transformer["paths"], folder)));
+                patches.extend(transformer["paths"].as_array().cloned().unwrap_or_default());
+                patches.push(transformer);
             }
         }
-        for patch in patches {
-            self.patches.entry(patch).or_insert_with(|| folder.to_owned());
+        for file in patches.iter().filter_map(|entry| path_of(entry, folder)) {
+            self.patches.entry(file).or_insert_with(|| folder.to_owned());
         }
-        for component in listed("components") {
-            self.users.entry(component).or_insert_with(|| folder.to_owned());
+        for resource in paths("resources").chain(paths("bases")) {
+            self.users.entry(resource).or_default().push(folder.to_owned());
         }
-        self.resources.extend(listed("resources"));
+        let components: Vec<_> = paths("components").collect();
+        for component in &components {
+            self.components.entry(component.clone()).or_insert_with(|| folder.to_owned());
+        }
+        self.all
+            .insert(folder.to_owned(), Kustomization { patches, replacements: entries("replacements"), components });
     }
 }
 
-fn listed_in(list: &Value, folder: &Path) -> impl Iterator<Item = PathBuf> {
-    list.as_array().into_iter().flatten().filter_map(move |entry| path_of(entry, folder))
+/// Kustomizations may list each other in a circle.
+fn reachable<'a>(start: &Path, next: impl Fn(&Path) -> Option<&'a Vec<PathBuf>>) -> BTreeSet<&'a Path> {
+    let (mut reached, mut pending) = (BTreeSet::new(), Vec::from_iter(next(start)));
+    while let Some(paths) = pending.pop() {
+        pending.extend(paths.iter().filter(|path| reached.insert(path.as_path())).filter_map(|path| next(path)));
+    }
+    reached
 }
 
 /// An entry is a path, or has one. An inline patch or a URL leads to no file.
@@ -71,9 +118,12 @@ fn path_of(entry: &Value, folder: &Path) -> Option<PathBuf> {
     folder.join(entry.as_str().or(entry["path"].as_str())?).canonicalize().ok()
 }
 
-/// What does not parse is for kustomize to refuse.
-fn documents(file: &Path) -> Vec<Value> {
+fn documents_in(file: &Path) -> Vec<Value> {
     let content = file.is_file().then(|| files::read_path(file).ok()).flatten();
-    let text = content.and_then(|content| files::decode(content).ok()).unwrap_or_default();
-    DocumentReader::new(&text).filter_map(|(_, tree)| Some(tree.ok()?.to_json())).collect()
+    documents(&content.and_then(|content| files::decode(content).ok()).unwrap_or_default())
+}
+
+/// What does not parse is for kustomize to refuse.
+fn documents(text: &str) -> Vec<Value> {
+    DocumentReader::new(text).filter_map(|(_, tree)| Some(tree.ok()?.to_json())).collect()
 }

@@ -1,7 +1,7 @@
 //! Hands the files of a command line to [`Manifests`], or counts them as passed over.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,13 +9,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::ignores::Ignores;
 use super::kustomization::Kustomizations;
+use super::overlays::Overlays;
 use super::templates;
 use super::walk::{Listing, Walk};
 use crate::api::Kind;
 use crate::check::read::files;
 use crate::check::report::SkipReason;
 use crate::check::{Manifests, foreign, limits};
-use crate::rules::text::shell_word;
 
 pub struct Selection<'a> {
     /// Files and folders. `-` is standard input.
@@ -44,13 +44,15 @@ enum Source {
 }
 
 /// Each file is taken once, however many paths lead to it.
-pub fn load(selection: &Selection, manifests: &mut Manifests) -> Result<()> {
+pub fn load(selection: &Selection, manifests: &mut Manifests) -> Result<Overlays> {
     let mut ignores = Ignores::new(selection.excludes, selection.working_folder)?;
     let mut inputs = Vec::new();
     for given in selection.paths {
         inputs.extend(find(given, selection.working_folder, &mut ignores, manifests)?);
     }
     let kustomizations = kustomizations_around(&inputs, &mut ignores);
+    let mut overlays =
+        Overlays { kustomizations, files: HashMap::new(), working_folder: selection.working_folder.into() };
     let mut seen = HashSet::new();
     for Input { name, source } in inputs {
         match source {
@@ -59,14 +61,14 @@ pub fn load(selection: &Selection, manifests: &mut Manifests) -> Result<()> {
             Source::Unreadable(error) => manifests.add(name, Err(error)),
             Source::File { path, is_named } => {
                 let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-                let patched_by = kustomizations.patched_by(&real);
-                if seen.insert(real) {
-                    take(name, &path, is_named && !selection.ignore_unrelated, patched_by, selection, manifests);
+                if seen.insert(real.clone()) {
+                    overlays.files.insert(name.clone(), real);
+                    take(name, &path, is_named && !selection.ignore_unrelated, &overlays, manifests);
                 }
             }
         }
     }
-    Ok(())
+    Ok(overlays)
 }
 
 /// The files that one path of the command line stands for.
@@ -128,34 +130,18 @@ fn kustomizations_around(inputs: &[Input], ignores: &mut Ignores) -> Kustomizati
     kustomizations
 }
 
-fn take(
-    name: String,
-    path: &Path,
-    must_parse: bool,
-    patched_by: Option<&Path>,
-    selection: &Selection,
-    manifests: &mut Manifests,
-) {
+fn take(name: String, path: &Path, must_parse: bool, overlays: &Overlays, manifests: &mut Manifests) {
     let content = match files::read_path(path) {
         Ok(content) => content,
         Err(error) => return manifests.add(name, Err(error)),
     };
     let text = searchable(&content);
     let names_ours = || Kind::ALL.iter().any(|kind| kind.is_ours() && text.contains(kind.name()));
-    let shown = |folder: &Path| {
-        let relative = folder.strip_prefix(selection.working_folder).unwrap_or(folder);
-        if relative == Path::new("") {
-            ".".into()
-        } else {
-            shell_word(&Path::new(".").join(relative).to_string_lossy())
-        }
-    };
-    let (reason, note) = if let Some(chart) = templates::chart_of(path).map(shown) {
+    let (reason, note) = if let Some(chart) = templates::chart_of(path).map(|chart| overlays.argument(chart)) {
         let command = format!("helm template {chart} | proxgate check -");
         (SkipReason::ChartTemplate, format!("the chart {chart} makes Proxmox objects; check them with `{command}`"))
-    } else if let Some(folder) = patched_by.map(shown) {
-        let note = format!("{folder} patches Proxmox objects; check the result with `proxgate check -k {folder}`");
-        (SkipReason::Patch, note)
+    } else if let Some(folder) = overlays.kustomizations.applying(&overlays.files[&name]) {
+        (SkipReason::Patch, overlays.how_to_check(folder))
     } else if must_parse {
         return manifests.add(name, Ok(content));
     } else if text.contains(foreign::CLUSTER_API) {
@@ -170,7 +156,8 @@ fn take(
         return manifests.passed_over.count(SkipReason::Unrelated);
     };
     manifests.passed_over.count(reason);
-    if names_ours() {
+    // A Cluster with a topology stands for the Proxmox objects that its class makes.
+    if names_ours() || text.contains(foreign::CLUSTER_API) && text.contains("topology") {
         manifests.passed_over.notes.insert(note);
     }
 }

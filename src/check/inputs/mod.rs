@@ -4,6 +4,8 @@ mod build;
 mod ignores;
 mod kustomization;
 mod load;
+mod overlays;
+mod patch;
 mod templates;
 mod walk;
 
@@ -12,3 +14,4 @@ mod tests;
 
 pub use build::kustomize_build;
 pub use load::{Selection, load, load_crds};
+pub use overlays::Overlays;

@@ -35,9 +35,11 @@ impl Repository {
         let paths: &[_] = &paths.iter().map(PathBuf::from).collect::<Vec<_>>();
         let excludes: &[_] = &excludes.iter().map(|glob| glob.to_string()).collect::<Vec<_>>();
         let working_folder = &self.0.path().canonicalize().unwrap();
-        load(&Selection { paths, excludes, ignore_unrelated, working_folder }, &mut manifests)?;
+        let overlays = load(&Selection { paths, excludes, ignore_unrelated, working_folder }, &mut manifests)?;
         known.apply(&manifests);
-        Ok(run(&manifests, &known))
+        let mut report = run(&manifests, &known);
+        overlays.leave_out_patched(&mut report);
+        Ok(report)
     }
 
     fn check(&self, paths: &[&str]) -> Report {
@@ -127,10 +129,42 @@ fn a_patch_is_no_object_however_it_is_listed_and_however_it_is_reached() {
     for patch in patches {
         assert_eq!(
             printed(&repository.check(&[patch]), Format::Text),
-            "note: ./prod patches Proxmox objects; check the result with `proxgate check -k ./prod`\n\
+            "note: ./prod has patches; check their result with `proxgate check -k ./prod`\n\
              Checked 0 Proxmox objects in 0 files: no findings. Passed over 1 kustomize patch.\n",
             "{patch}"
         );
+    }
+}
+
+#[test]
+fn a_base_may_lack_what_an_overlay_writes() {
+    let found = |overlay: &str| {
+        let repository = Repository::new(&[
+            ("base/region.yaml", &format!("{PARTIAL}spec: {{}}")),
+            ("base/kustomization.yaml", "resources: [region.yaml, ../prod]"),
+            ("prod/kustomization.yaml", &format!("resources: [../base]\n{overlay}")),
+            ("prod/add.yaml", "[{op: add, path: /spec/credentialsRef/name, value: a}]"),
+            ("part/kustomization.yaml", "patches: [{path: merge.yaml}]"),
+            ("part/merge.yaml", &format!("{PARTIAL}spec: {{credentialsRef: {{name: a}}}}")),
+        ]);
+        let report = repository.check(&["base/region.yaml"]);
+        (report.findings.len(), report.passed_over.notes.iter().filter(|note| note.contains("-k ./prod")).count())
+    };
+    for completing in [
+        "components: [../part]",
+        "patches: [{path: add.yaml, target: {kind: 'Proxmox.*'}}]",
+        "patchesStrategicMerge: ['{kind: ProxmoxRegion, metadata: {name: a}, spec: {credentialsRef: {name: a}}}']",
+        "replacements: [{targets: [{select: {kind: ProxmoxRegion}, fieldPaths: [spec.credentialsRef.name]}]}]",
+    ] {
+        assert_eq!(found(completing), (0, 1), "{completing}");
+    }
+    for other in [
+        "",
+        "patches: [{path: add.yaml, target: {kind: ProxmoxCluster}}]",
+        "patches: [{path: add.yaml, target: {name: b}}]",
+        "patches: [{patch: '{kind: ProxmoxRegion, metadata: {name: a}, spec: {endpoints: []}}'}]",
+    ] {
+        assert_eq!(found(other), (1, 0), "{other}");
     }
 }
 
