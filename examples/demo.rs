@@ -66,6 +66,17 @@ impl Demo {
         heading("A mistyped storage, checked against Proxmox");
         self.refused("mistyped-storage.yaml", &["[storage-not-found]", "local-lvm"])?;
 
+        heading("A mistake between two objects, each of which is sound");
+        self.kubectl(
+            &["apply", "-f", "examples/manifests/mismatched-vip.yaml"],
+            true,
+            &["[vip-mismatch]", "10.10.0.21"],
+        )?;
+
+        heading("A Cluster is judged by what its ClusterClass would make of it");
+        self.accepted("class.yaml")?;
+        self.refused("mistaken-topology.yaml", &["[pool-overlap]", "[storage-not-found]", "variable \"storage\""])?;
+
         self.workers()
     }
 

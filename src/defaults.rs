@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{DEFAULT_API_PORT, FIRST_NIC, Kind};
+use crate::api::{DEFAULT_API_PORT, FIRST_NIC, Kind, foreign_kind};
 use crate::rules::access::is_safe_path;
 
 /// A field to add: its JSON pointer, whose parent exists, and its value.
@@ -27,17 +27,7 @@ pub fn missing(kind: Kind, object: &Value, storage_root: &str) -> Vec<Addition> 
         | Kind::ProxmoxStorage
         | Kind::ProxmoxMaintenance
         | Kind::ProxmoxAbandonedVM
-        | Kind::Cluster
-        | Kind::Machine
-        | Kind::MachineDeployment
-        | Kind::KubeadmControlPlane
-        | Kind::KubeadmConfigTemplate
-        | Kind::InClusterIPPool
-        | Kind::GlobalInClusterIPPool
-        | Kind::IPAddressClaim
-        | Kind::IPAddress
-        | Kind::Namespace
-        | Kind::Secret => Vec::new(),
+        | foreign_kind!() => Vec::new(),
     }
 }
 

@@ -9,6 +9,7 @@ mod bootstrap;
 mod check;
 mod cli;
 mod defaults;
+mod definition;
 mod escape;
 mod facts;
 #[cfg(any(test, fuzzing))]
@@ -25,7 +26,6 @@ mod scalar;
 mod scheduler;
 mod sources;
 mod text;
-#[allow(dead_code, unused_imports)]
 mod topology;
 
 pub use cli::main;

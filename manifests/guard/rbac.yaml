@@ -8,13 +8,29 @@ rules:
     resources: [proxmoxclusters, proxmoxclustertemplates, proxmoxmachines, proxmoxmachinetemplates]
     verbs: [get, list, watch]
   - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters, machinedeployments, machines]
+    resources: [clusterclasses, clusters, machinedeployments, machines]
     verbs: [get, list, watch]
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [kubeadmcontrolplanes]
+    resources:
+      - k0scontrolplanes
+      - k0scontrolplanetemplates
+      - k0smotroncontrolplanes
+      - kamajicontrolplanes
+      - kthreescontrolplanes
+      - kthreescontrolplanetemplates
+      - kubeadmcontrolplanes
+      - kubeadmcontrolplanetemplates
+      - rke2controlplanes
+      - rke2controlplanetemplates
+      - taloscontrolplanes
     verbs: [get, list, watch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [kubeadmconfigtemplates]
+    resources:
+      - k0sworkerconfigtemplates
+      - kthreesconfigtemplates
+      - kubeadmconfigtemplates
+      - rke2configtemplates
+      - talosconfigtemplates
     verbs: [get, list, watch]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [inclusterippools, globalinclusterippools, ipaddressclaims, ipaddresses]

@@ -74,12 +74,7 @@ webhooks:
       path: /advise
   failurePolicy: Ignore
   matchConditions:
-  - expression: >-
-      oldObject == null || object.?spec != oldObject.?spec ||
-      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] ||
-      object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2'] !=
-      oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/v1alpha2']
+  - expression: "oldObject == null || object.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] != oldObject.metadata.?annotations[?'proxgate.cluster.x-k8s.io/waive'] || (request.kind.kind == 'Cluster' ? object.?spec.?topology != oldObject.?spec.?topology || object.?spec.?clusterNetwork != oldObject.?spec.?clusterNetwork || object.?spec.?infrastructureRef != oldObject.?spec.?infrastructureRef || object.?spec.?controlPlaneRef != oldObject.?spec.?controlPlaneRef || object.?spec.?controlPlaneEndpoint != oldObject.?spec.?controlPlaneEndpoint : request.kind.kind == 'MachineDeployment' ? object.?spec.?clusterName != oldObject.?spec.?clusterName || object.?spec.?selector != oldObject.?spec.?selector || object.?spec.?strategy != oldObject.?spec.?strategy || object.?spec.?template.?metadata.?labels != oldObject.?spec.?template.?metadata.?labels || object.?spec.?template.?spec.?clusterName != oldObject.?spec.?template.?spec.?clusterName || object.?spec.?template.?spec.?version != oldObject.?spec.?template.?spec.?version || object.?spec.?template.?spec.?failureDomain != oldObject.?spec.?template.?spec.?failureDomain || object.?spec.?template.?spec.?bootstrap != oldObject.?spec.?template.?spec.?bootstrap || object.?spec.?template.?spec.?infrastructureRef != oldObject.?spec.?template.?spec.?infrastructureRef || object.?spec.?replicas != oldObject.?spec.?replicas || object.?spec.?rollout.?strategy != oldObject.?spec.?rollout.?strategy : request.kind.kind == 'ClusterClass' ? object.?spec.?infrastructure != oldObject.?spec.?infrastructure || object.?spec.?controlPlane != oldObject.?spec.?controlPlane || object.?spec.?workers != oldObject.?spec.?workers : request.kind.kind.endsWith('ControlPlane') ? object.?spec.?controlPlaneConfig != oldObject.?spec.?controlPlaneConfig || object.?spec.?files != oldObject.?spec.?files || object.?spec.?infrastructureRef != oldObject.?spec.?infrastructureRef || object.?spec.?infrastructureTemplate != oldObject.?spec.?infrastructureTemplate || object.?spec.?k0sConfigSpec != oldObject.?spec.?k0sConfigSpec || object.?spec.?kthreesConfigSpec != oldObject.?spec.?kthreesConfigSpec || object.?spec.?kubeadmConfigSpec != oldObject.?spec.?kubeadmConfigSpec || object.?spec.?machineTemplate.?infrastructureRef != oldObject.?spec.?machineTemplate.?infrastructureRef || object.?spec.?machineTemplate.?spec.?infrastructureRef != oldObject.?spec.?machineTemplate.?spec.?infrastructureRef || object.?spec.?postRKE2Commands != oldObject.?spec.?postRKE2Commands || object.?spec.?preRKE2Commands != oldObject.?spec.?preRKE2Commands || object.?spec.?replicas != oldObject.?spec.?replicas || object.?spec.?rollout.?strategy != oldObject.?spec.?rollout.?strategy || object.?spec.?rolloutStrategy != oldObject.?spec.?rolloutStrategy || object.?spec.?updateStrategy != oldObject.?spec.?updateStrategy || object.?spec.?version != oldObject.?spec.?version : object.?spec != oldObject.?spec)"
     name: edited
   name: advise.proxgate.cluster.x-k8s.io
   rules:
@@ -92,7 +87,27 @@ webhooks:
     - CREATE
     - UPDATE
     resources:
+    - clusters
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
     - machinedeployments
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - clusterclasses
   - apiGroups:
     - controlplane.cluster.x-k8s.io
     apiVersions:
@@ -103,6 +118,117 @@ webhooks:
     - UPDATE
     resources:
     - kubeadmcontrolplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1alpha3
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - taloscontrolplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rke2controlplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kthreescontrolplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - k0scontrolplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1alpha2
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kamajicontrolplanes
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - k0smotroncontrolplanes
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kubeadmconfigtemplates
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta1
+    - v1alpha3
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - talosconfigtemplates
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rke2configtemplates
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kthreesconfigtemplates
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    - v1beta1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - k0sworkerconfigtemplates
   - apiGroups:
     - ipam.cluster.x-k8s.io
     apiVersions:

@@ -36,16 +36,32 @@ rules:
 
   # Cluster API. Only a ProxmoxMaintenance deletes Machines.
   - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters, machinedeployments]
+    resources: [clusterclasses, clusters, machinedeployments]
     verbs: [get, list, watch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch, delete]
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [kubeadmcontrolplanes]
+    resources:
+      - k0scontrolplanes
+      - k0scontrolplanetemplates
+      - k0smotroncontrolplanes
+      - kamajicontrolplanes
+      - kthreescontrolplanes
+      - kthreescontrolplanetemplates
+      - kubeadmcontrolplanes
+      - kubeadmcontrolplanetemplates
+      - rke2controlplanes
+      - rke2controlplanetemplates
+      - taloscontrolplanes
     verbs: [get, list, watch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [kubeadmconfigtemplates]
+    resources:
+      - k0sworkerconfigtemplates
+      - kthreesconfigtemplates
+      - kubeadmconfigtemplates
+      - rke2configtemplates
+      - talosconfigtemplates
     verbs: [get, list, watch]
 
   # Addresses. Pools are never deleted; `delete` is for owning a restored one again, as with Secrets below.

@@ -6,7 +6,8 @@
 use serde_json::{Value, json};
 
 use crate::api::convert::KEPT_FOR_V1ALPHA2;
-use crate::api::{Kind, names};
+use crate::api::foreign::control_plane_fields;
+use crate::api::{Kind, config_template_kind, control_plane_kind, names};
 use crate::rules::Mode;
 use crate::sources::FIELD_MANAGER;
 
@@ -18,8 +19,7 @@ pub(super) const CONVERT: &str = "/convert";
 
 pub fn configurations(mode: Mode) -> Vec<Value> {
     // In v1alpha1 a part of the stored spec travels in an annotation, so changing that is an edit too.
-    let annotations = [names::WAIVE, KEPT_FOR_V1ALPHA2]
-        .map(|name| format!("object.metadata.?annotations[?'{name}'] != oldObject.metadata.?annotations[?'{name}']"));
+    let annotations = [names::WAIVE, KEPT_FOR_V1ALPHA2].map(annotation_changed);
     let edited = format!("oldObject == null || object.?spec != oldObject.?spec || {}", annotations.join(" || "));
     // Anyone can claim the field manager, and our ServiceAccount's name depends on the install. So the writer is known by
     // a right that only we and the operator have.
@@ -35,9 +35,7 @@ pub fn configurations(mode: Mode) -> Vec<Value> {
          object.spec.all(k, k in ['placement', 'virtualMachineID', 'providerID'] || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && \
          {is_operator})"
     );
-    let foreign =
-        [Kind::MachineDeployment, Kind::KubeadmControlPlane, Kind::InClusterIPPool, Kind::GlobalInClusterIPPool];
-    let advise = webhook("advise", ADVISE, &foreign, "Ignore", &[("edited", &edited)]);
+    let advise = advise();
 
     if mode == Mode::Guard {
         // CAPMOX works without us, and must go on working when we are down.
@@ -67,6 +65,57 @@ pub fn configurations(mode: Mode) -> Vec<Value> {
         configuration("ValidatingWebhookConfiguration", &[validate, advise]),
         configuration("MutatingWebhookConfiguration", &mutators),
     ]
+}
+
+/// Other projects' kinds, when a field that the rules read changes. A kind that is not installed costs nothing.
+fn advise() -> Value {
+    const OF_CLUSTERS: [&str; 5] =
+        ["topology", "clusterNetwork", "infrastructureRef", "controlPlaneRef", "controlPlaneEndpoint"];
+    const OF_DEPLOYMENTS: [&str; 11] = [
+        "clusterName",
+        "selector",
+        "strategy",
+        "template.metadata.labels",
+        "template.spec.clusterName",
+        "template.spec.version",
+        "template.spec.failureDomain",
+        "template.spec.bootstrap",
+        "template.spec.infrastructureRef",
+        "replicas",
+        "rollout.strategy",
+    ];
+    const OF_CLASSES: [&str; 3] = ["infrastructure", "controlPlane", "workers"];
+    let is_reviewed = |kind: &Kind| match kind {
+        Kind::Cluster
+        | Kind::ClusterClass
+        | Kind::MachineDeployment
+        | control_plane_kind!()
+        | config_template_kind!() => true,
+        _ => matches!(kind, Kind::InClusterIPPool | Kind::GlobalInClusterIPPool),
+    };
+    let kinds: Vec<_> = Kind::ALL.iter().copied().filter(is_reviewed).collect();
+    let changes = |fields: &[&str]| {
+        let changed = |field: &&str| {
+            let path = field.trim_start_matches("spec.").replace('.', ".?");
+            format!("object.?spec.?{path} != oldObject.?spec.?{path}")
+        };
+        fields.iter().map(changed).collect::<Vec<_>>().join(" || ")
+    };
+    let edited = format!(
+        "oldObject == null || {} || (request.kind.kind == 'Cluster' ? {} : request.kind.kind == 'MachineDeployment' ? {} : \
+         request.kind.kind == 'ClusterClass' ? {} : request.kind.kind.endsWith('ControlPlane') ? {} : \
+         object.?spec != oldObject.?spec)",
+        annotation_changed(names::WAIVE),
+        changes(&OF_CLUSTERS),
+        changes(&OF_DEPLOYMENTS),
+        changes(&OF_CLASSES),
+        changes(&control_plane_fields()),
+    );
+    webhook("advise", ADVISE, &kinds, "Ignore", &[("edited", &edited)])
+}
+
+fn annotation_changed(name: &str) -> String {
+    format!("object.metadata.?annotations[?'{name}'] != oldObject.metadata.?annotations[?'{name}']")
 }
 
 fn configuration(kind: &str, webhooks: &[Value]) -> Value {

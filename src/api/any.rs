@@ -2,31 +2,39 @@
 
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+
+use super::class::{ClusterClass, Json};
 use super::foreign::*;
 use super::json::{self, DecodeError};
 use super::{
-    ClusterSpec, Conditions, Kind, MachineSpec, Meta, ProxmoxAbandonedVm, ProxmoxCluster, ProxmoxClusterTemplate,
-    ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxMaintenance, ProxmoxRegion, ProxmoxStorage,
+    ClusterSpec, Conditions, Kind, MachineSpec, Meta, Object, ProxmoxAbandonedVm, ProxmoxCluster,
+    ProxmoxClusterTemplate, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxMaintenance, ProxmoxRegion, ProxmoxStorage,
+    Unread, config_template_kind, control_plane_kind, control_plane_template_kind,
 };
 
-/// The Rust type of a kind.
-pub trait Typed: Sized + 'static {
-    const KIND: Kind;
-
+/// The Rust type of one or several kinds.
+pub trait Variant: Sized + 'static {
     fn from_any(object: &AnyObject) -> Option<&Arc<Self>>;
 }
 
+/// The Rust type of a single kind.
+pub trait Typed: Variant {
+    const KIND: Kind;
+}
+
 macro_rules! any_object {
-    ($($kind:ident $(| $also:ident)? => $type:ty,)*) => {
+    (single: $($kind:ident $(| $also:ident)? => $type:ty,)* ; several: $($sort:ident: $kinds:pat => $read:expr,)*) => {
         /// Cheap to clone. Our kinds are always in v1alpha2.
         #[derive(Clone, Debug, PartialEq)]
-        pub enum AnyObject { $($kind(Arc<$type>)),* }
+        pub enum AnyObject { $($kind(Arc<$type>),)* $($sort(Arc<$sort>),)* }
 
         impl AnyObject {
             /// See [`json::parse_exact`].
             pub fn parse_exact(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
                 match kind {
                     $(Kind::$kind $(| Kind::$also)? => json::parse_exact(text).map(|object| AnyObject::$kind(Arc::new(object))),)*
+                    $($kinds => with_spec(kind, text, $read).map(AnyObject::$sort),)*
                     Kind::Secret => Err(DecodeError { field: "kind".into(), cause: "Secrets are not kept".into() }),
                 }
             }
@@ -35,32 +43,44 @@ macro_rules! any_object {
                 match self {
                     AnyObject::InClusterIPPool(pool) if pool.metadata.namespace.is_empty() => Kind::GlobalInClusterIPPool,
                     $(AnyObject::$kind(_) => Kind::$kind,)*
+                    $(AnyObject::$sort(object) => object.spec.kind,)*
                 }
             }
 
             pub fn meta(&self) -> &Meta {
-                match self { $(AnyObject::$kind(object) => &object.metadata),* }
+                match self {
+                    $(AnyObject::$kind(object) => &object.metadata,)*
+                    $(AnyObject::$sort(object) => &object.metadata,)*
+                }
             }
 
             pub fn has_same_spec(&self, other: &AnyObject) -> bool {
                 match (self, other) {
                     $((AnyObject::$kind(ours), AnyObject::$kind(theirs)) => ours.spec == theirs.spec,)*
-                    ($(AnyObject::$kind(_))|*, _) => false,
+                    $((AnyObject::$sort(ours), AnyObject::$sort(theirs)) => ours.spec == theirs.spec,)*
+                    _ => false,
                 }
             }
         }
 
         $(impl Typed for $type {
             const KIND: Kind = Kind::$kind;
-
-            fn from_any(object: &AnyObject) -> Option<&Arc<Self>> {
-                if let AnyObject::$kind(object) = object { Some(object) } else { None }
-            }
         })*
+
+        $(any_object!(@variant $kind $type);)*
+        $(any_object!(@variant $sort $sort);)*
+    };
+    (@variant $name:ident $type:ty) => {
+        impl Variant for $type {
+            fn from_any(object: &AnyObject) -> Option<&Arc<Self>> {
+                if let AnyObject::$name(object) = object { Some(object) } else { None }
+            }
+        }
     };
 }
 
 any_object! {
+    single:
     ProxmoxCluster => ProxmoxCluster,
     ProxmoxClusterTemplate => ProxmoxClusterTemplate,
     ProxmoxMachine => ProxmoxMachine,
@@ -72,12 +92,26 @@ any_object! {
     Cluster => Cluster,
     Machine => Machine,
     MachineDeployment => MachineDeployment,
-    KubeadmControlPlane => KubeadmControlPlane,
-    KubeadmConfigTemplate => KubeadmConfigTemplate,
+    ClusterClass => ClusterClass,
     InClusterIPPool | GlobalInClusterIPPool => IpPool,
     IPAddressClaim => IpAddressClaim,
     IPAddress => IpAddress,
     Namespace => Namespace,
+    ;
+    several:
+    ControlPlane: control_plane_kind!() => |kind, spec: Json| ControlPlaneSpec::read(kind, &spec.0),
+    ControlPlaneTemplate: control_plane_template_kind!() => |kind, _: Unread| Ok(ControlPlaneTemplateSpec { kind }),
+    ConfigTemplate: config_template_kind!() => |kind, spec: Json| Ok(ConfigTemplateSpec::read(kind, &spec.0)),
+}
+
+/// Decodes an object whose spec is read in a way that depends on its kind.
+fn with_spec<Written: DeserializeOwned + Default, Spec>(
+    kind: Kind,
+    text: &str,
+    read: impl FnOnce(Kind, Written) -> Result<Spec, DecodeError>,
+) -> Result<Arc<Object<Spec>>, DecodeError> {
+    let Object { metadata, spec, status } = json::parse_exact::<Object<Written>>(text)?;
+    Ok(Arc::new(Object { metadata, spec: read(kind, spec)?, status }))
 }
 
 /// The objects of [`super::foreign_kind`], as a pattern.
@@ -86,14 +120,17 @@ macro_rules! foreign_object {
         AnyObject::Cluster(_)
             | AnyObject::Machine(_)
             | AnyObject::MachineDeployment(_)
-            | AnyObject::KubeadmControlPlane(_)
-            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::ClusterClass(_)
+            | AnyObject::ControlPlane(_)
+            | AnyObject::ControlPlaneTemplate(_)
+            | AnyObject::ConfigTemplate(_)
             | AnyObject::InClusterIPPool(_)
             | AnyObject::IPAddressClaim(_)
             | AnyObject::IPAddress(_)
             | AnyObject::Namespace(_)
     };
 }
+pub(crate) use foreign_object;
 
 impl AnyObject {
     /// See [`json::parse`].
@@ -101,7 +138,7 @@ impl AnyObject {
         json::with_nearest_integers(text, |text| AnyObject::parse_exact(kind, text))
     }
 
-    pub fn get<T: Typed>(&self) -> Option<&T> {
+    pub fn get<T: Variant>(&self) -> Option<&T> {
         T::from_any(self).map(Arc::as_ref)
     }
 

@@ -71,6 +71,15 @@ impl FieldPath {
         self.0.starts_with(&outer.0)
     }
 
+    /// As a JSON pointer.
+    pub fn pointer(&self) -> String {
+        let step = |segment: &Segment| match segment {
+            Segment::Index(index) => format!("/{index}"),
+            named => format!("/{}", named.name().unwrap_or_default().replace('~', "~0").replace('/', "~1")),
+        };
+        self.0.iter().map(step).collect()
+    }
+
     pub fn strip_prefix(&self, outer: &FieldPath) -> Option<FieldPath> {
         self.0.strip_prefix(outer.segments()).map(FieldPath::from)
     }

@@ -5,8 +5,11 @@ use std::fmt;
 use super::names::{GROUP, IPAM_GROUP};
 
 const CORE: &str = "cluster.x-k8s.io";
+const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
+const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io";
 const TWO_ALPHAS: &[&str] = &["v1alpha2", "v1alpha1"];
 const TWO_BETAS: &[&str] = &["v1beta2", "v1beta1"];
+const BETAS_AND_ALPHA: &[&str] = &["v1beta2", "v1beta1", "v1alpha1"];
 
 macro_rules! kinds {
     ($($kind:ident: $group:expr, $plural:literal, $versions:expr, $namespaced:literal;)*) => {
@@ -53,8 +56,23 @@ kinds! {
     Cluster: CORE, "clusters", TWO_BETAS, true;
     Machine: CORE, "machines", TWO_BETAS, true;
     MachineDeployment: CORE, "machinedeployments", TWO_BETAS, true;
-    KubeadmControlPlane: "controlplane.cluster.x-k8s.io", "kubeadmcontrolplanes", TWO_BETAS, true;
-    KubeadmConfigTemplate: "bootstrap.cluster.x-k8s.io", "kubeadmconfigtemplates", TWO_BETAS, true;
+    ClusterClass: CORE, "clusterclasses", TWO_BETAS, true;
+    KubeadmControlPlane: CONTROL_PLANE, "kubeadmcontrolplanes", TWO_BETAS, true;
+    TalosControlPlane: CONTROL_PLANE, "taloscontrolplanes", &["v1alpha3"], true;
+    RKE2ControlPlane: CONTROL_PLANE, "rke2controlplanes", BETAS_AND_ALPHA, true;
+    KThreesControlPlane: CONTROL_PLANE, "kthreescontrolplanes", TWO_BETAS, true;
+    K0sControlPlane: CONTROL_PLANE, "k0scontrolplanes", TWO_BETAS, true;
+    KamajiControlPlane: CONTROL_PLANE, "kamajicontrolplanes", TWO_ALPHAS, true;
+    K0smotronControlPlane: CONTROL_PLANE, "k0smotroncontrolplanes", TWO_BETAS, true;
+    KubeadmControlPlaneTemplate: CONTROL_PLANE, "kubeadmcontrolplanetemplates", TWO_BETAS, true;
+    RKE2ControlPlaneTemplate: CONTROL_PLANE, "rke2controlplanetemplates", BETAS_AND_ALPHA, true;
+    KThreesControlPlaneTemplate: CONTROL_PLANE, "kthreescontrolplanetemplates", &["v1beta2"], true;
+    K0sControlPlaneTemplate: CONTROL_PLANE, "k0scontrolplanetemplates", TWO_BETAS, true;
+    KubeadmConfigTemplate: BOOTSTRAP, "kubeadmconfigtemplates", TWO_BETAS, true;
+    TalosConfigTemplate: BOOTSTRAP, "talosconfigtemplates", &["v1beta1", "v1alpha3"], true;
+    RKE2ConfigTemplate: BOOTSTRAP, "rke2configtemplates", BETAS_AND_ALPHA, true;
+    KThreesConfigTemplate: BOOTSTRAP, "kthreesconfigtemplates", TWO_BETAS, true;
+    K0sWorkerConfigTemplate: BOOTSTRAP, "k0sworkerconfigtemplates", TWO_BETAS, true;
     InClusterIPPool: IPAM_GROUP, "inclusterippools", &["v1alpha2"], true;
     GlobalInClusterIPPool: IPAM_GROUP, "globalinclusterippools", &["v1alpha2"], false;
     IPAddressClaim: IPAM_GROUP, "ipaddressclaims", TWO_BETAS, true;
@@ -63,14 +81,56 @@ kinds! {
     Secret: "", "secrets", &["v1"], true;
 }
 
-/// A pattern for the kinds of other projects. Used in place of `_`, it leaves a match incomplete when we add a kind.
+// Patterns, so that a match can name all kinds of a sort and still be incomplete when we add one of another.
+
+macro_rules! control_plane_kind {
+    () => {
+        Kind::KubeadmControlPlane
+            | Kind::TalosControlPlane
+            | Kind::RKE2ControlPlane
+            | Kind::KThreesControlPlane
+            | Kind::K0sControlPlane
+            | Kind::KamajiControlPlane
+            | Kind::K0smotronControlPlane
+    };
+}
+
+macro_rules! control_plane_template_kind {
+    () => {
+        Kind::KubeadmControlPlaneTemplate
+            | Kind::RKE2ControlPlaneTemplate
+            | Kind::KThreesControlPlaneTemplate
+            | Kind::K0sControlPlaneTemplate
+    };
+}
+
+macro_rules! config_template_kind {
+    () => {
+        Kind::KubeadmConfigTemplate
+            | Kind::TalosConfigTemplate
+            | Kind::RKE2ConfigTemplate
+            | Kind::KThreesConfigTemplate
+            | Kind::K0sWorkerConfigTemplate
+    };
+}
+
+/// Other projects' kinds that say which machines a Cluster is to have.
+macro_rules! definition_kind {
+    () => {
+        Kind::MachineDeployment
+            | Kind::ClusterClass
+            | $crate::api::control_plane_kind!()
+            | $crate::api::control_plane_template_kind!()
+            | $crate::api::config_template_kind!()
+    };
+}
+
+/// All kinds of other projects.
 macro_rules! foreign_kind {
     () => {
         Kind::Cluster
             | Kind::Machine
-            | Kind::MachineDeployment
-            | Kind::KubeadmControlPlane
-            | Kind::KubeadmConfigTemplate
+            | $crate::api::definition_kind!()
             | Kind::InClusterIPPool
             | Kind::GlobalInClusterIPPool
             | Kind::IPAddressClaim
@@ -79,7 +139,7 @@ macro_rules! foreign_kind {
             | Kind::Secret
     };
 }
-pub(crate) use foreign_kind;
+pub(crate) use {config_template_kind, control_plane_kind, control_plane_template_kind, definition_kind, foreign_kind};
 
 impl Kind {
     /// The kinds that CAPMOX has too.
@@ -87,7 +147,12 @@ impl Kind {
         [Kind::ProxmoxCluster, Kind::ProxmoxClusterTemplate, Kind::ProxmoxMachine, Kind::ProxmoxMachineTemplate];
 
     pub fn find(group: &str, name: &str) -> Option<Kind> {
-        Kind::ALL.iter().copied().find(|kind| kind.name() == name && kind.group() == group)
+        Kind::named(name).filter(|kind| kind.group() == group)
+    }
+
+    /// No two kinds here share a name.
+    pub fn named(name: &str) -> Option<Kind> {
+        Kind::ALL.iter().copied().find(|kind| kind.name() == name)
     }
 
     /// The kind and version of a manifest with this `apiVersion` and `kind`.
@@ -106,6 +171,20 @@ impl Kind {
 
     pub fn is_template(self) -> bool {
         matches!(self, Kind::ProxmoxClusterTemplate | Kind::ProxmoxMachineTemplate)
+    }
+
+    pub fn is_control_plane(self) -> bool {
+        matches!(self, control_plane_kind!())
+    }
+
+    /// Whether a ClusterClass can name an object of this kind.
+    pub fn is_for_classes(self) -> bool {
+        self.is_template() || matches!(self, control_plane_template_kind!() | config_template_kind!())
+    }
+
+    /// Whether the reconcilers can do without a list of this kind, since it only makes the rules better informed.
+    pub fn is_optional(self) -> bool {
+        matches!(self, definition_kind!()) && !matches!(self, Kind::MachineDeployment | Kind::KubeadmControlPlane)
     }
 
     /// Where the cluster's or machine's spec stands in an object of this kind.

@@ -125,6 +125,11 @@ impl Meta {
         Some(self.sibling(self.cluster_name()?))
     }
 
+    /// The Cluster from whose topology it was made.
+    pub fn topology_owner(&self) -> Option<Key> {
+        self.label(names::TOPOLOGY_OWNED).and(self.cluster_key())
+    }
+
     /// A plain reference to this object, which is of one of our kinds.
     pub fn as_owner(&self, kind: Kind) -> OwnerReference {
         OwnerReference {

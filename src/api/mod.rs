@@ -5,7 +5,6 @@
 //! are the text of `kubectl explain`.
 
 mod any;
-#[allow(dead_code)]
 pub mod class;
 mod cluster;
 mod condition;

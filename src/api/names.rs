@@ -51,6 +51,8 @@ pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 pub const MOVE_HIERARCHY: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+pub const CAPI_CLUSTER_FINALIZER: &str = "cluster.cluster.x-k8s.io";
+pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
 pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 
 pub const VELERO_RESTORE: &str = "velero.io/restore-name";

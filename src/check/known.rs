@@ -12,6 +12,9 @@ use crate::api::{AnyObject, Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Credentials, InventoryState, Remote, Store};
 
+/// How many Secrets on each side of a missing one are looked at for the one that was meant.
+const NEAR_SECRETS: usize = 32;
+
 /// What is known besides the files. By default nothing is, and what the files lack is unknown rather than absent.
 #[derive(Default)]
 pub struct Known {
@@ -33,6 +36,11 @@ pub struct Known {
 impl Known {
     /// Lays the files' objects over the store, as applying them would.
     pub fn apply(&mut self, manifests: &Manifests) {
+        self.lay_over(manifests);
+        self.expand_topologies(manifests);
+    }
+
+    pub(super) fn lay_over(&mut self, manifests: &Manifests) {
         for (kind, key) in manifests.index.keys() {
             if let Some(old) = self.store.remove(*kind, key).and_then(|change| change.before) {
                 self.replaced.insert((*kind, key.clone()), old.object());
@@ -44,6 +52,7 @@ impl Known {
             }
             self.store.put(entry);
         }
+        self.copy_templates(manifests);
     }
 
     pub(super) fn secret_of(&self, source: &CredentialSource) -> Option<Key> {
@@ -78,7 +87,7 @@ impl Known {
 /// Answers the rules from memory. It never dials anything.
 pub(super) struct CachedRemote<'a> {
     pub known: &'a Known,
-    pub secrets: &'a HashMap<Key, Secret>,
+    pub secrets: &'a BTreeMap<Key, Secret>,
 }
 
 impl CachedRemote<'_> {
@@ -92,6 +101,20 @@ impl Remote for CachedRemote<'_> {
     /// The user already has all these objects, and it is not known who will apply the files.
     fn may_read(&self, _kind: Kind, _key: &Key) -> bool {
         true
+    }
+
+    fn is_from_files(&self) -> bool {
+        true
+    }
+
+    fn secrets_besides(&self, secret: &Key) -> Vec<Key> {
+        if self.secrets.contains_key(secret) {
+            return Vec::new();
+        }
+        let (before, after) = (self.secrets.range(..secret).rev(), self.secrets.range(secret..));
+        let near = after.take(NEAR_SECRETS).chain(before.take(NEAR_SECRETS));
+        let usable = near.filter(|(key, it)| key.namespace == secret.namespace && it.get("token").is_some());
+        usable.map(|(key, _)| key.clone()).collect()
     }
 
     fn credentials(&self, source: &CredentialSource) -> Credentials {

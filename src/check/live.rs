@@ -14,7 +14,7 @@ use crate::facts::{Coverage, CredentialSource, Credentials, Entry, InventoryStat
 use crate::proxmox::{Access, Client, TlsDefaults, survey};
 use crate::rules::Mode;
 use crate::sources::proxmox::{Keyring, NoAccess};
-use crate::sources::{Kube, KubeError, SharedStore};
+use crate::sources::{Kube, KubeError, SharedStore, topologies};
 
 /// Secrets or Proxmox clusters being read at one time.
 const AT_ONCE: usize = 8;
@@ -46,7 +46,13 @@ impl Live {
     /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
     pub async fn run(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
         let hidden = self.fill(&mut known.store, manifests).await?;
-        known.apply(manifests);
+        known.lay_over(manifests);
+        let mut stored = known.missing_templates();
+        stored.retain(|it| !manifests.index.contains_key(&(it.kind, it.key.clone())));
+        for (template, object) in topologies::fetch(&self.kube, stored).await {
+            known.store.topologies.put_template(template, object);
+        }
+        known.expand_topologies(manifests);
         let mut report = super::run(manifests, known);
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
@@ -79,7 +85,7 @@ impl Live {
                 };
             }
         }
-        Ok(kinds().filter(|kind| store.coverage(*kind) == Coverage::Partial).collect())
+        Ok(kinds().filter(|kind| store.coverage(*kind) == Coverage::Partial && !kind.is_optional()).collect())
     }
 
     /// All objects of a kind; for a user who may not list those, whatever they may list in the files' namespaces.
@@ -89,6 +95,7 @@ impl Live {
             Ok(objects) => return Ok((Coverage::Complete, objects)),
             Err(KubeError::NotInstalled(_)) => return Ok((Coverage::NotInstalled, Vec::new())),
             Err(KubeError::Refused { code: 403, .. }) => {}
+            Err(_) if kind.is_optional() => return Ok((Coverage::Partial, Vec::new())),
             Err(error) => return Err(error),
         }
         let mut objects = Vec::new();

@@ -1,6 +1,6 @@
 //! The files of one run, and what is kept of each object in them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub struct Manifests<'a> {
     pub(super) redefined: HashSet<(Kind, Key)>,
     pub(super) foreign: foreign::Index,
     pub(super) passed_over: PassedOver,
-    pub(super) secrets: HashMap<Key, Secret>,
+    pub(super) secrets: BTreeMap<Key, Secret>,
     /// Each with the index of its file.
     pub(super) unreadable: Vec<(usize, Diagnostic)>,
     /// Counted so that reading stops once the report is full.
@@ -71,6 +71,8 @@ pub(super) struct Subject {
     pub key: Key,
     /// None if too little of it makes sense for the rules to run.
     pub entry: Option<Entry>,
+    /// The whole object as JSON, if a ClusterClass may name it.
+    pub template: Option<Box<str>>,
     pub errors: FieldErrors,
     /// Mistakes that kubectl accepts, reported as warnings.
     pub slips: Vec<FieldError>,
@@ -203,6 +205,7 @@ impl<'a> Manifests<'a> {
             served_as: None,
             key: item.key(self.namespace),
             entry: None,
+            template: None,
             errors,
             slips,
             unrendered,
@@ -287,6 +290,7 @@ impl<'a> Manifests<'a> {
         metadata.insert("namespace".into(), subject.key.namespace.clone().into());
         object["metadata"] = metadata.into();
         object["apiVersion"] = kind.api_version(version).into();
+        subject.template = kind.is_for_classes().then(|| object.to_string().into());
         match Entry::read(kind, object) {
             Ok(entry) => subject.entry = Some(entry),
             // Another project's object that we cannot read is that project's to refuse.

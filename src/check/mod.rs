@@ -5,6 +5,8 @@
 //! finding needs a position in it.
 
 mod applied;
+mod classes;
+mod copies;
 mod crd;
 mod foreign;
 mod inputs;
@@ -26,6 +28,8 @@ mod sops;
 mod unrendered;
 mod verdict;
 
+#[cfg(test)]
+mod definition_tests;
 #[cfg(test)]
 mod tests;
 

@@ -269,8 +269,8 @@ spec: {clusterName: a, replicas: 50, template: {spec: {infrastructureRef: {
     let template = template("v1alpha2", "a", "{networkDevices: [{bridge: vmbr0}]}");
     assert_eq!(said(&[owner, &good(), &template, deployment]), ["1:8 warn pool-too-small spec.ipv4Config.addresses"]);
     let report = report(&[deployment, owner, &good(), &template]);
-    assert_eq!(brief(&report), ["0:4 warn pool-too-small spec.replicas"]);
-    assert_eq!(report.findings[0].other_end.as_ref().map(|end| (end.file.as_str(), end.line)), Some(("2", 8)));
+    assert_eq!(brief(&report), ["2:8 warn pool-too-small spec.ipv4Config.addresses"]);
+    assert_eq!(report.findings[0].other_end.as_ref().map(|end| (end.file.as_str(), end.line)), Some(("0", 4)));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::copies::{Batches, mixes_copies};
 use super::known::{CachedRemote, Known};
 use super::manifests::{Manifests, Subject};
 use super::path::shorten;
@@ -16,14 +17,14 @@ use super::{applied, foreign, limits, private, unrendered};
 use crate::api::FieldPath;
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
-use crate::rules::{self, Level, Occasion, Scope};
+use crate::rules::{self, Level, Occasion};
 
 /// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
 pub fn run(manifests: &Manifests, known: &Known) -> Report {
     let remote = CachedRemote { known, secrets: &manifests.secrets };
     let facts = Facts { store: &known.store, remote: &remote };
     let tally = RefCell::new(Tally { truncated: manifests.is_cut_short(), ..Tally::default() });
-    let mut shortages = HashSet::new();
+    let mut batches = Batches::new(manifests, known, facts);
 
     let faulty = manifests.subjects.iter().enumerate().filter_map(|(index, subject)| {
         let mut tally = tally.borrow_mut();
@@ -32,15 +33,21 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
             return None;
         }
         let mut findings = subject.entry.as_ref().map_or_else(Vec::new, |entry| {
+            let batch = batches.of(index);
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
             match old {
-                Some(old) => applied::findings(&entry.object(), old, in_v1alpha1, facts, manifests.policy),
-                None => rules::validate(&entry.object(), Occasion::Create { dry_run: false }, facts, manifests.policy),
+                Some(old) => applied::findings(&entry.object(), old, in_v1alpha1, batch, facts, manifests.policy),
+                None => rules::validate_in(
+                    batch,
+                    &entry.object(),
+                    Occasion::Create { dry_run: false },
+                    facts,
+                    manifests.policy,
+                ),
             }
         });
         findings.retain(|finding| !mixes_copies(manifests, index, finding));
-        findings.retain(|finding| !is_repeat(finding, &subject.key.namespace, &mut shortages));
         tally.truncated |= subject.errors.found.len() > limits::FINDINGS;
         let is_clean = findings.is_empty()
             && subject.errors.found.is_empty()
@@ -208,22 +215,6 @@ fn say_conflicts_once(drafts: &mut Vec<Draft>, is_stored: impl Fn(usize) -> bool
     let is_said_later =
         |(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)) && !is_stored(other);
     drafts.retain(|draft| !conflict(draft).is_some_and(is_said_later));
-}
-
-/// Of an object that several files define, the last copy is the fact. What an earlier copy finds between itself and the
-/// rest of its cluster may come of mixing two environments, so it keeps only its conflicts with objects that are defined once.
-fn mixes_copies(manifests: &Manifests, index: usize, finding: &rules::Finding) -> bool {
-    let subject = &manifests.subjects[index];
-    let Some((kind, _)) = subject.served_as.filter(|_| finding.rule.scope == Scope::Neighbours) else { return false };
-    let own = (kind, subject.key.clone());
-    manifests.redefined.contains(&own)
-        && manifests.index[&own] != index
-        && finding.related.as_ref().is_none_or(|end| manifests.redefined.contains(&(end.kind, end.key.clone())))
-}
-
-/// A cluster, its deployments and their templates all find the same pool too small. Only the first is reported.
-fn is_repeat(finding: &rules::Finding, namespace: &str, said: &mut HashSet<(String, String, bool)>) -> bool {
-    finding.rule.name == "pool-too-small" && !said.insert((namespace.into(), finding.message.clone(), finding.denies()))
 }
 
 fn locate_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {

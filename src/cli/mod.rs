@@ -4,6 +4,7 @@ mod catalogue;
 mod certs;
 mod check;
 mod crds;
+mod expand;
 mod inventory;
 mod policy;
 mod preflight;
@@ -43,6 +44,9 @@ enum Command {
     Preflight(preflight::Args),
     /// Show what a token sees of a Proxmox cluster, and which privileges it lacks
     Inventory(inventory::Args),
+    /// Print the objects that the Clusters with a topology in these files expand to
+    #[command(hide = true)]
+    Expand { files: Vec<std::path::PathBuf> },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -68,6 +72,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Rules(args) => catalogue::list(&args)?,
         Command::Explain(args) => catalogue::explain(&args)?,
         Command::Crds(args) => crds::run(&args)?,
+        Command::Expand { files } => expand::run(&files)?,
         Command::Completions { shell } => completions(shell)?,
         Command::Certs(args) => certs::run(args)?,
         Command::Inventory(args) => block_on(inventory::run(args))?,

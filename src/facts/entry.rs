@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::CredentialSource;
 use crate::api::json::{self, DecodeError};
-use crate::api::{AnyObject, Key, Kind, Meta, Placement, ProxmoxMachine, Typed, convert, given, names};
+use crate::api::{AnyObject, Key, Kind, Meta, Placement, ProxmoxMachine, Variant, convert, given, names};
 use crate::net::Span;
 
 /// The ways in which one object refers to another. The store indexes each backwards.
@@ -16,9 +16,15 @@ pub enum Relation {
     Cluster,
     /// From a Cluster, Machine, MachineDeployment or control plane, to our object that it names.
     Infrastructure,
-    /// From a Cluster, to its KubeadmControlPlane.
+    /// From a Cluster, to its control plane.
     ControlPlane,
-    /// From a claim or an address, to its pool.
+    /// From a MachineDeployment, to its bootstrap template.
+    Bootstrap,
+    /// From a Cluster, to its ClusterClass.
+    Class,
+    /// From a ClusterClass, to each of its templates.
+    Template,
+    /// From a claim, an address or a machine template, to a pool.
     Pool,
     /// From a claim, to the ProxmoxMachine that owns it; from a pool, to the ProxmoxCluster.
     Owner,
@@ -182,7 +188,7 @@ impl Entry {
     }
 
     /// The object, if it is of this type. A ProxmoxMachine is had through [`Entry::machine`] instead.
-    pub fn get<T: Typed>(&self) -> Option<&Arc<T>> {
+    pub fn get<T: Variant>(&self) -> Option<&Arc<T>> {
         if let Entry::Whole(object) = self { T::from_any(object) } else { None }
     }
 
@@ -217,22 +223,38 @@ impl Entry {
                 };
                 sources.map(link).collect()
             }
-            AnyObject::ProxmoxMachineTemplate(it) => vec![given(&it.spec.template.spec.region).and_then(region)],
+            AnyObject::ProxmoxMachineTemplate(it) => {
+                let spec = &it.spec.template.spec;
+                let pools = spec.network.devices.iter().flat_map(|nic| &nic.ip_pool_ref).map(pool);
+                pools.chain([given(&spec.region).and_then(region)]).collect()
+            }
             AnyObject::ProxmoxRegion(it) => vec![Some((Relation::Secret, it.spec.credentials_ref.key("")))],
             AnyObject::ProxmoxStorage(it) => vec![region(&it.spec.region)],
             AnyObject::ProxmoxMaintenance(it) => vec![region(&it.spec.region)],
             AnyObject::ProxmoxAbandonedVM(it) => vec![region(&it.spec.region)],
-            AnyObject::Cluster(it) => vec![infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxCluster))],
+            AnyObject::Cluster(it) => vec![
+                infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxCluster)),
+                sibling(Relation::ControlPlane, Some(&it.spec.control_plane_ref.name)),
+                it.class_key().map(|class| (Relation::Class, class)),
+            ],
+            AnyObject::ClusterClass(it) => {
+                let templates = it.spec.template_refs().into_iter();
+                templates.map(|(_, template)| sibling(Relation::Template, Some(&template.name))).collect()
+            }
             AnyObject::Machine(it) => {
                 cluster = Some(&it.spec.cluster_name);
                 vec![infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxMachine))]
             }
             AnyObject::MachineDeployment(it) => {
                 cluster = Some(&it.spec.cluster_name);
-                vec![infrastructure(it.spec.template.spec.infrastructure_ref.to(Kind::ProxmoxMachineTemplate))]
+                let machine = &it.spec.template.spec;
+                vec![
+                    infrastructure(machine.infrastructure_ref.to(Kind::ProxmoxMachineTemplate)),
+                    sibling(Relation::Bootstrap, Some(&machine.bootstrap.config_ref.name)),
+                ]
             }
-            AnyObject::KubeadmControlPlane(it) => {
-                vec![infrastructure(it.spec.infrastructure_ref().to(Kind::ProxmoxMachineTemplate))]
+            AnyObject::ControlPlane(it) => {
+                vec![infrastructure(it.spec.infrastructure_ref.to(Kind::ProxmoxMachineTemplate))]
             }
             AnyObject::InClusterIPPool(_) => vec![owner(Kind::ProxmoxCluster)],
             AnyObject::IPAddressClaim(it) => {
@@ -245,13 +267,11 @@ impl Entry {
             }
             AnyObject::ProxmoxClusterTemplate(_)
             | AnyObject::ProxmoxMachine(_)
-            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::ControlPlaneTemplate(_)
+            | AnyObject::ConfigTemplate(_)
             | AnyObject::Namespace(_) => Vec::new(),
         };
         links.push(sibling(Relation::Cluster, cluster));
-        if let AnyObject::Cluster(it) = object {
-            links.push(sibling(Relation::ControlPlane, it.spec.control_plane_ref.to(Kind::KubeadmControlPlane)));
-        }
         links.into_iter().flatten().collect()
     }
 
@@ -274,8 +294,10 @@ impl Entry {
             | AnyObject::Cluster(_)
             | AnyObject::Machine(_)
             | AnyObject::MachineDeployment(_)
-            | AnyObject::KubeadmControlPlane(_)
-            | AnyObject::KubeadmConfigTemplate(_)
+            | AnyObject::ClusterClass(_)
+            | AnyObject::ControlPlane(_)
+            | AnyObject::ControlPlaneTemplate(_)
+            | AnyObject::ConfigTemplate(_)
             | AnyObject::IPAddressClaim(_)
             | AnyObject::IPAddress(_)
             | AnyObject::Namespace(_) => Vec::new(),

@@ -6,16 +6,20 @@
 mod address_index;
 mod credential_source;
 mod entry;
+mod expanded;
 mod identity;
 pub mod inventory;
 mod ownership;
 mod remote;
 mod store;
+mod topologies;
 
 pub use address_index::AddressIndex;
 pub use credential_source::CredentialSource;
 pub use entry::{Entry, MachineRecord, Relation, Unreadable};
+pub use expanded::{ExpandedCluster, GeneratedObject, expand};
 pub use identity::{ProxmoxIdentity, ProxmoxSet, same_proxmox};
 pub use ownership::{Domain, infrastructure_of};
 pub use remote::{Credentials, Facts, InventoryState, Remote};
 pub use store::{Change, Coverage, Store};
+pub use topologies::{ClassTemplate, Topologies};

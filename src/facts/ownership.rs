@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Relation, Store};
-use crate::api::foreign::{Cluster, KubeadmControlPlane, Machine, MachineDeployment};
+use crate::api::foreign::{Cluster, ControlPlane, Machine, MachineDeployment, control_plane_kinds};
 use crate::api::{Key, Kind, Meta, ProxmoxCluster, given, names};
 
 /// It bounds the work that one review can cause.
@@ -40,12 +40,24 @@ pub fn infrastructure_of<'a>(store: &'a Store, cluster: &Key) -> Option<&'a Arc<
 }
 
 impl Store {
-    /// The key of the Cluster API Cluster that a ProxmoxCluster or a KubeadmControlPlane belongs to.
+    /// The key of the Cluster API Cluster that a ProxmoxCluster or a control plane belongs to.
     pub fn cluster_of(&self, kind: Kind, meta: &Meta) -> Option<Key> {
         let relation = if kind == Kind::ProxmoxCluster { Relation::Infrastructure } else { Relation::ControlPlane };
         let referring = || self.keys_linked(Kind::Cluster, relation, &meta.key()).next().cloned();
         let owner = meta.owner(Kind::Cluster).map(|owner| meta.sibling(&owner.name));
         owner.or_else(referring).or_else(|| meta.cluster_key())
+    }
+
+    /// The control planes with machines that refer to `to` in this way.
+    pub fn control_planes_linked(&self, relation: Relation, to: &Key) -> impl Iterator<Item = &ControlPlane> {
+        let keys =
+            control_plane_kinds().flat_map(move |kind| self.keys_linked(kind, relation, to).map(move |it| (kind, it)));
+        keys.filter_map(|(kind, key)| self.get_as::<ControlPlane>(kind, key)).map(Arc::as_ref)
+    }
+
+    /// Whether any machine of a Cluster has joined it.
+    pub fn has_nodes(&self, cluster: &Key) -> bool {
+        self.linked::<Machine>(Relation::Cluster, cluster).any(|machine| machine.status.node_ref.is_some())
     }
 
     /// Whether a cluster has been provisioned. A move or a restore loses the status, but not the machines.
@@ -86,8 +98,8 @@ impl Store {
             cluster: meta.sibling(&it.spec.cluster_name),
             domain: Domain::given(&it.spec.template.spec.failure_domain),
         });
-        let control_planes = self.linked::<KubeadmControlPlane>(Relation::Infrastructure, &key).filter_map(|it| {
-            let cluster = self.cluster_of(Kind::KubeadmControlPlane, &it.metadata)?;
+        let control_planes = self.control_planes_linked(Relation::Infrastructure, &key).filter_map(|it| {
+            let cluster = self.cluster_of(it.spec.kind, &it.metadata)?;
             Some(MachineUser { cluster, domain: Domain::AnyForControlPlane })
         });
         let mut users: Vec<_> = deployments.chain(control_planes).take(MAX_USERS).collect();

@@ -42,6 +42,19 @@ pub trait Remote {
     /// The store lacks an object that may have been created a moment ago. An empty name stands for any in the namespace.
     fn missed(&self, _kind: Kind, _key: &Key) {}
 
+    /// The store lacks its copy of a template that this ClusterClass names.
+    fn missed_templates(&self, _class: &Key) {}
+
+    /// Whether the object comes from files, so that what is applied with it is at hand.
+    fn is_from_files(&self) -> bool {
+        false
+    }
+
+    /// If those files lack this Secret: the ones in its namespace that could hold Proxmox credentials.
+    fn secrets_besides(&self, _secret: &Key) -> Vec<Key> {
+        Vec::new()
+    }
+
     /// A denial rests on the store's copy of this object, or on there being none.
     fn relies_on(&self, _kind: Kind, _key: &Key) {}
 

@@ -6,15 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{AddressIndex, Entry, MachineRecord, Relation, Unreadable};
-use crate::api::{Key, Kind, Typed};
+use super::{AddressIndex, Entry, MachineRecord, Relation, Topologies, Unreadable};
+use crate::api::{Key, Kind, Typed, Variant};
 use crate::net::Span;
 
 /// How much of a kind the store has.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Coverage {
-    /// Whatever some files held. Others may exist.
-    #[default]
+    /// Whatever some files held, or a watch got before it failed. Others may exist.
     Partial,
     /// A watch is still listing.
     Syncing,
@@ -52,7 +51,6 @@ impl Change {
     }
 }
 
-#[derive(Default)]
 pub struct Store {
     tables: [BTreeMap<Arc<Key>, Entry>; Kind::ALL.len()],
     unreadable: [BTreeMap<Key, Unreadable>; Kind::ALL.len()],
@@ -62,6 +60,21 @@ pub struct Store {
     /// For each object that is referred to: who does, of which kind and in which way.
     referrers: HashMap<Key, Vec<Referrers>>,
     address_index: AddressIndex<(Kind, Arc<Key>)>,
+    pub topologies: Topologies,
+}
+
+impl Default for Store {
+    fn default() -> Store {
+        Store {
+            tables: [const { BTreeMap::new() }; Kind::ALL.len()],
+            unreadable: [const { BTreeMap::new() }; Kind::ALL.len()],
+            coverage: [Coverage::Partial; Kind::ALL.len()],
+            scope: None,
+            referrers: HashMap::new(),
+            address_index: AddressIndex::default(),
+            topologies: Topologies::default(),
+        }
+    }
 }
 
 struct Referrers {
@@ -131,6 +144,18 @@ impl Store {
     /// An object of any type but ProxmoxMachine, for which there is [`Store::machine`].
     pub fn get<T: Typed>(&self, key: &Key) -> Option<&Arc<T>> {
         self.entry(kind_at::<T>(key), key)?.get()
+    }
+
+    /// An object of a type that several kinds share.
+    pub fn get_as<T: Variant>(&self, kind: Kind, key: &Key) -> Option<&Arc<T>> {
+        self.entry(kind, key)?.get()
+    }
+
+    /// The keys of a kind that sort next to this one, up to `most` on each side, in any namespace.
+    pub fn keys_near(&self, kind: Kind, key: &Key, most: usize) -> impl Iterator<Item = &Key> + use<'_> {
+        let table = &self.tables[kind as usize];
+        let (before, after) = (table.range::<Key, _>(..key).rev(), table.range::<Key, _>(key..));
+        after.take(most).chain(before.take(most)).map(|(key, _)| key.as_ref())
     }
 
     pub fn all<T: Typed>(&self) -> impl Iterator<Item = &Arc<T>> {

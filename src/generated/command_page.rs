@@ -8,6 +8,6 @@ pub fn body() -> String {
         let lines: Vec<_> = help.lines().map(str::trim_end).collect();
         format!("## {}\n\n```text\n{}\n```\n", command.get_name(), lines.join("\n"))
     };
-    let commands = std::iter::once(&proxgate).chain(proxgate.get_subcommands());
+    let commands = std::iter::once(&proxgate).chain(proxgate.get_subcommands().filter(|it| !it.is_hide_set()));
     commands.cloned().map(section).collect::<Vec<_>>().join("\n")
 }

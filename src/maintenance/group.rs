@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::scope::MaintenanceScope;
-use crate::api::foreign::{KubeadmControlPlane, Machine, MachineDeployment};
+use crate::api::foreign::{ControlPlane, Machine, MachineDeployment};
 use crate::api::{Key, Kind, MachineGroup, names};
 use crate::facts::Relation;
 
@@ -45,9 +45,11 @@ impl MaintenanceScope<'_> {
     /// A paused control plane neither removes a deleted machine from etcd nor makes another. A paused
     /// MachineDeployment's MachineSets go on.
     pub(super) fn is_paused(&self, id: &MachineGroup) -> bool {
-        let plane = self.facts.store.get::<KubeadmControlPlane>(&Key::new(&id.namespace, &id.name));
-        id.kind == Kind::KubeadmControlPlane.name()
-            && plane.is_some_and(|plane| plane.metadata.annotation(names::PAUSED).is_some())
+        self.control_plane(id).is_some_and(|plane| plane.metadata.annotation(names::PAUSED).is_some())
+    }
+
+    fn control_plane(&self, id: &MachineGroup) -> Option<&Arc<ControlPlane>> {
+        self.facts.store.get_as(Kind::named(&id.kind)?, &Key::new(&id.namespace, &id.name))
     }
 
     pub(super) fn is_leaving(&self, machine: &Machine) -> bool {
@@ -66,12 +68,12 @@ impl GroupMembers {
         let unless_absent = |kind, replicas| if store.is_absent(kind, &key) { Some(0) } else { replicas };
         let declared = if id.kind == Kind::MachineDeployment.name() {
             unless_absent(Kind::MachineDeployment, store.get::<MachineDeployment>(&key).and_then(|it| it.spec.replicas))
+        } else if let Some(plane) = scope.control_plane(&id) {
+            plane.spec.replicas
         } else if id.kind == Kind::KubeadmControlPlane.name() {
-            unless_absent(
-                Kind::KubeadmControlPlane,
-                store.get::<KubeadmControlPlane>(&key).and_then(|it| it.spec.replicas),
-            )
+            unless_absent(Kind::KubeadmControlPlane, None)
         } else {
+            // It may be served in a version that we do not read.
             store.is_absent(Kind::Cluster, &key.sibling(&id.cluster)).then_some(0)
         };
         let present = i64::try_from(members.len() + leaving.len()).unwrap_or(i64::MAX);

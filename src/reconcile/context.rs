@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::audit::{ReportedVerdicts, Verdict};
+use super::audit::{BrokenReferences, ReportedVerdicts, Verdict};
 use super::events::Events;
 use super::queue::Queue;
 use super::status;
@@ -42,6 +42,7 @@ pub struct Context {
     validator: Arc<Validator>,
     events: Events,
     reported_verdicts: ReportedVerdicts,
+    broken_references: BrokenReferences,
     queues: [Queue; Kind::ALL.len()],
 }
 
@@ -56,7 +57,8 @@ impl Context {
             validator,
             events,
             reported_verdicts: ReportedVerdicts::default(),
-            queues: Default::default(),
+            broken_references: BrokenReferences::default(),
+            queues: std::array::from_fn(|_| Queue::default()),
         }
     }
 
@@ -86,8 +88,11 @@ impl Context {
     /// Audits a stored object, and reports a changed verdict in an Event and the metrics. `stored` is its `Validated`
     /// condition, which tells what was reported before a restart.
     pub async fn audit(&self, object: &AnyObject, stored: Option<&Condition>) -> Verdict {
-        let verdict =
-            Verdict::new(self.validator.validate(object, crate::rules::Occasion::Audit, Reader::Namespace).await);
+        let mut findings = self.validator.validate(object, crate::rules::Occasion::Audit, Reader::Namespace).await;
+        if let Some(due) = self.broken_references.withhold(object, &mut findings, stored) {
+            self.queue(object.kind()).wake_at(&object.meta().key(), due);
+        }
+        let verdict = Verdict::new(findings);
         let condition = verdict.condition();
         if self.reported_verdicts.record(object, &verdict, stored) {
             let findings = condition.message.replace('\n', " | ");
@@ -100,6 +105,7 @@ impl Context {
     /// Call it when an audited object is gone.
     pub fn forget_audit(&self, kind: Kind, key: &Key) {
         self.reported_verdicts.forget(kind, key);
+        self.broken_references.forget(kind, key);
     }
 
     /// Writes what differs between two statuses, if anything does. `old` must be the status that `new` was made from.

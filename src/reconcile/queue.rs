@@ -83,8 +83,16 @@ impl QueueState {
         if self.woken.contains(&key) {
             self.ready.push_back(key);
         } else if let Next::After(delay) = next {
-            self.timers.insert((now + delay, key.clone()));
-            self.due.insert(key, now + delay);
+            self.set_timer(key, now + delay);
+        }
+    }
+
+    /// An earlier timer stands.
+    fn set_timer(&mut self, key: Key, due: Instant) {
+        if self.due.get(&key).is_none_or(|earlier| due < *earlier) {
+            self.cancel_timer(&key);
+            self.timers.insert((due, key.clone()));
+            self.due.insert(key, due);
         }
     }
 
@@ -98,6 +106,12 @@ impl QueueState {
 impl Queue {
     pub fn wake(&self, key: &Key) {
         self.state.lock().wake(key);
+        self.changed.notify_one();
+    }
+
+    /// Gives a key a pass at this time, unless it gets one before.
+    pub fn wake_at(&self, key: &Key, due: Instant) {
+        self.state.lock().set_timer(key.clone(), due);
         self.changed.notify_one();
     }
 

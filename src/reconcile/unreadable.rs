@@ -1,7 +1,7 @@
 //! Objects that cannot be decoded. A reconciler would take one for absent, so the passes that depend on it are paused.
 
 use super::Context;
-use crate::api::{AnyObject, Condition, Kind, PAUSED, ProxmoxMachine, Reason, field, names};
+use crate::api::{AnyObject, Condition, Kind, PAUSED, ProxmoxMachine, Reason, definition_kind, field, names};
 use crate::facts::{Store, Unreadable};
 
 /// Says so in an Event, since a status that cannot be read cannot be changed safely.
@@ -61,9 +61,7 @@ fn depends_on(object: &AnyObject, Unreadable { kind, meta: other, .. }: &Unreada
         Kind::ProxmoxClusterTemplate
         | Kind::ProxmoxMachineTemplate
         | Kind::ProxmoxRegion
-        | Kind::MachineDeployment
-        | Kind::KubeadmControlPlane
-        | Kind::KubeadmConfigTemplate
+        | definition_kind!()
         | Kind::GlobalInClusterIPPool
         | Kind::IPAddress
         | Kind::Namespace

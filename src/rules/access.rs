@@ -5,7 +5,7 @@ use super::policy::CredentialKind;
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
 
-use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxRegion, given};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxRegion, foreign_object, given};
 use crate::facts::{Coverage, CredentialSource, Credentials};
 
 pub const RULES: &[Rule] = &[CREDENTIALS_FORBIDDEN, REGION_FORBIDDEN, SNIPPET_PATH_UNSAFE, CREDENTIALS_MISSING];
@@ -47,15 +47,7 @@ fn named_secret(object: &AnyObject) -> Option<Key> {
         | AnyObject::ProxmoxStorage(_)
         | AnyObject::ProxmoxMaintenance(_)
         | AnyObject::ProxmoxAbandonedVM(_)
-        | AnyObject::Cluster(_)
-        | AnyObject::Machine(_)
-        | AnyObject::MachineDeployment(_)
-        | AnyObject::KubeadmControlPlane(_)
-        | AnyObject::KubeadmConfigTemplate(_)
-        | AnyObject::InClusterIPPool(_)
-        | AnyObject::IPAddressClaim(_)
-        | AnyObject::IPAddress(_)
-        | AnyObject::Namespace(_) => None,
+        | foreign_object!() => None,
     }
 }
 
@@ -99,7 +91,9 @@ fn credentials_forbidden(review: &Review, report: &mut Reporter) {
         return;
     };
     let is_new = review.old().is_none_or(|old| usage(old) != usage(review.object));
+    // It is Cluster API that makes a topology's objects, and it may read every Secret.
     if is_new
+        && !review.is_generated()
         && !matches!(review.occasion, super::Occasion::Audit)
         && !review.facts.remote.may_read(Kind::Secret, &secret)
     {
@@ -228,15 +222,7 @@ fn credentials_missing(review: &Review, report: &mut Reporter) {
         | AnyObject::ProxmoxStorage(_)
         | AnyObject::ProxmoxMaintenance(_)
         | AnyObject::ProxmoxAbandonedVM(_)
-        | AnyObject::Cluster(_)
-        | AnyObject::Machine(_)
-        | AnyObject::MachineDeployment(_)
-        | AnyObject::KubeadmControlPlane(_)
-        | AnyObject::KubeadmConfigTemplate(_)
-        | AnyObject::InClusterIPPool(_)
-        | AnyObject::IPAddressClaim(_)
-        | AnyObject::IPAddress(_)
-        | AnyObject::Namespace(_) => return,
+        | foreign_object!() => return,
     };
     for (source, field) in sources {
         let Credentials::Missing(why) = review.credentials(&source) else { continue };

@@ -90,29 +90,20 @@ spec: {ipv4Config: {addresses: [192.168.1.20-192.168.1.60], prefix: 24}}",
 };
 
 fn in_cluster_network(review: &Review, report: &mut Reporter) {
-    let owner =
-        review.get::<ProxmoxCluster>().and_then(|it| review.store.cluster_of(Kind::ProxmoxCluster, &it.metadata));
-    let Some(owner) = owner.and_then(|key| review.store.get::<Cluster>(&key)) else { return };
-    let network = &owner.spec.cluster_network;
-    for (name, ranges) in [("pods", &network.pods), ("services", &network.services)] {
-        for (index, block) in ranges.cidr_blocks.iter().enumerate() {
-            let Ok(span) = block.parse::<Span>() else { continue };
-            for (declared, _) in
-                review.pools().iter().filter(|(_, pool)| pool.allocatable.within(span).next().is_some())
-            {
-                report
-                    .fault(
-                        declared.addresses_field(),
-                        block,
-                        format!("the network for {name}, {block}, covers these node addresses"),
-                    )
-                    .related(
-                        Kind::Cluster,
-                        &owner.metadata.key(),
-                        field!(spec.clusterNetwork).child(name).child("cidrBlocks").index(index),
-                    )
-                    .hint(format!("give clusterNetwork.{name} a range that your network does not use"));
-            }
+    let Some(cluster) = review.get::<ProxmoxCluster>() else { return };
+    let owner = review.siblings.cluster_of(Kind::ProxmoxCluster, &cluster.metadata);
+    let Some(owner) = owner.and_then(|key| review.siblings.get::<Cluster>(&key)) else { return };
+    for (name, field, block) in owner.spec.cluster_network.blocks() {
+        let Ok(span) = block.parse::<Span>() else { continue };
+        for (declared, _) in review.pools().iter().filter(|(_, pool)| pool.allocatable.within(span).next().is_some()) {
+            report
+                .fault(
+                    declared.addresses_field(),
+                    block,
+                    format!("the network for {name}, {block}, covers these node addresses"),
+                )
+                .related(Kind::Cluster, &owner.metadata.key(), &field)
+                .hint(format!("give clusterNetwork.{name} a range that your network does not use"));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Addresses that two parties would both use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -23,15 +23,15 @@ const MAX_OVERLAPS: usize = 8;
 const MAX_PAIRS: usize = 1024;
 const MAYBE_APART: &str = "which is fine only if their networks are separate";
 
-/// The other ProxmoxClusters, and people's own IPAM pools, that hold any of these addresses.
+/// The other ProxmoxClusters, made or yet to be, and people's own IPAM pools, that hold any of these addresses.
 fn neighbours<'a>(
     review: &Review<'a>,
     spans: impl Iterator<Item = Span>,
 ) -> (Vec<&'a ProxmoxCluster>, Vec<&'a IpPool>) {
     let (store, meta) = (review.store, review.meta());
     let is_self = |kind, key: &Key| kind == review.kind() && key.name == meta.name && key.namespace == meta.namespace;
-    let (mut clusters, mut pools) = (BTreeSet::new(), BTreeSet::new());
-    for (kind, key) in spans.flat_map(|span| store.holders(span)).filter(|(kind, key)| !is_self(*kind, key)) {
+    let (mut clusters, mut pools, spans) = (BTreeSet::new(), BTreeSet::new(), Vec::from_iter(spans));
+    for (kind, key) in spans.iter().flat_map(|span| store.holders(*span)).filter(|(kind, key)| !is_self(*kind, key)) {
         if kind == Kind::ProxmoxCluster {
             clusters.insert(key);
         } else if store.get::<IpPool>(key).is_some_and(|pool| !is_a_clusters(pool, review.get())) {
@@ -40,6 +40,10 @@ fn neighbours<'a>(
     }
     let mut clusters: Vec<&ProxmoxCluster> =
         clusters.into_iter().filter_map(|key| store.get(key).map(AsRef::as_ref)).collect();
+    let topologies = spans.iter().flat_map(|span| store.topologies_holding(*span));
+    let mut topologies: BTreeMap<_, _> = topologies.map(|it| (it.cluster.metadata.key(), it)).collect();
+    meta.topology_owner().and_then(|own| topologies.remove(&own));
+    clusters.extend(topologies.into_values().filter_map(|it| it.infrastructure()?.object.get::<ProxmoxCluster>()));
     if clusters.len() > MAX_NEIGHBOURS {
         // Many clusters may share a range, each on its own Proxmox.
         let sources = |cluster: &ProxmoxCluster| -> BTreeSet<CredentialSource> {
@@ -161,10 +165,6 @@ fn is_abandoned_near(review: &Review, address: &IpAddress, ours: Side) -> bool {
         let theirs = ProxmoxSet::new(region, |source: &CredentialSource| review.facts.remote.credentials(source));
         proxmoxes(review, &ours.0.metadata.namespace, ours.sources()).intersects(&theirs)
     })
-}
-
-fn pool_kind(pool: &IpPool) -> Kind {
-    if pool.metadata.namespace.is_empty() { Kind::GlobalInClusterIPPool } else { Kind::InClusterIPPool }
 }
 
 /// A cluster's addresses in one zone, or those that serve all of its zones.
@@ -350,7 +350,7 @@ fn overlap_of_cluster(review: &Review, cluster: &ProxmoxCluster, report: &mut Re
                     &shared,
                     format!("{shared} could also be handed out by an IPAM pool"),
                 )
-                .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
+                .related(other.kind(), &other.metadata.key(), "spec.addresses")
                 .hint("keep the ranges apart, unless machines use only one of the two")
                 .warn_if(true);
         }
@@ -508,7 +508,7 @@ fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, address: IpAddr, repo
     for other in pools {
         report
             .fault(HOST, address, format!("{address} could be handed out by an IPAM pool"))
-            .related(pool_kind(other), &other.metadata.key(), "spec.addresses")
+            .related(other.kind(), &other.metadata.key(), "spec.addresses")
             .hint("add it to that pool's excludedAddresses")
             .warn_if(true);
     }

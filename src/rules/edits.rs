@@ -60,7 +60,7 @@ fn differences(review: &Review, old: &MachineSpec, new: &MachineSpec) -> Vec<&'s
     )
 }
 
-const TEMPLATE_CHANGED: Rule = Rule {
+pub(super) const TEMPLATE_CHANGED: Rule = Rule {
     name: "template-changed",
     level: Level::Deny,
     scope: Scope::Object,
@@ -86,7 +86,8 @@ spec: {template: {spec: {numCores: 8}}}",
 
 fn template_changed(review: &Review, report: &mut Reporter) {
     let Some((old, new)) = edit(review, Kind::ProxmoxMachineTemplate) else { return };
-    if review.is_dry_run() && review.meta().annotation(names::TOPOLOGY_DRY_RUN).is_some() {
+    // A topology makes a new template for each change.
+    if review.is_generated() || (review.is_dry_run() && review.meta().annotation(names::TOPOLOGY_DRY_RUN).is_some()) {
         return;
     }
     let is_v1alpha1 = matches!(review.occasion, Occasion::Update { in_v1alpha1: true, .. });

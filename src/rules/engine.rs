@@ -3,44 +3,51 @@
 use std::collections::HashSet;
 
 use super::arrival::is_arriving;
-use super::{Finding, Level, Mode, Occasion, Policy, Reporter, Review, Scope, precedence, waivers};
-
-use crate::api::{AnyObject, Kind, ProxmoxCluster, names};
-use crate::facts::Facts;
+use super::inputs::{has_certain_addresses, has_certain_proxmox};
+use super::{Finding, Level, Mode, Occasion, Reporter, Review, Scope, precedence, waivers};
+use crate::api::foreign::Cluster;
+use crate::api::{Kind, ProxmoxCluster, names};
+use crate::definition::Origin;
 
 /// The most findings that one rule reports.
 const MAX_FINDINGS: usize = 20;
 
-/// Everything that is wrong with an object, denials first.
-pub fn validate(object: &AnyObject, occasion: Occasion, facts: Facts, policy: &Policy) -> Vec<Finding> {
-    if let Occasion::Update { old, .. } = occasion
-        && object.has_same_spec(old)
-        && object.meta().annotation(names::WAIVE) == old.meta().annotation(names::WAIVE)
-    {
-        return Vec::new();
-    }
-    let review = Review::new(object, occasion, facts, policy);
-    let mut findings = run(&review, &[Scope::Access]);
-    ratchet(&review, &mut findings, &[Scope::Access]);
-    let scopes: &[Scope] = match (findings.iter().any(Finding::denies), policy.mode) {
+/// Whether the review is of an update that changes nothing that the rules read.
+pub(super) fn is_unchanged(review: &Review) -> bool {
+    review.old().is_some_and(|old| {
+        review.object.has_same_spec(old)
+            && review.meta().annotation(names::WAIVE) == old.meta().annotation(names::WAIVE)
+    })
+}
+
+/// What is wrong with the object. `between` has the faults of its definition that the caller found, and gives to it.
+pub(super) fn judge(review: &Review, between: Vec<Finding>) -> Vec<Finding> {
+    let mut findings = run(review, &[Scope::Access]);
+    ratchet(review, &mut findings, &[Scope::Access]);
+    let scopes: &[Scope] = match (findings.iter().any(Finding::denies), review.policy.mode) {
         (true, _) => &[Scope::Object],
-        (false, Mode::Provider) => &[Scope::Object, Scope::Neighbours, Scope::Inventory],
-        (false, Mode::Guard) => &[Scope::Object, Scope::Neighbours, Scope::Inventory, Scope::Guard],
+        (false, Mode::Provider) => &[Scope::Object, Scope::Neighbours, Scope::Definition, Scope::Inventory],
+        (false, Mode::Guard) => &[Scope::Object, Scope::Neighbours, Scope::Definition, Scope::Inventory, Scope::Guard],
     };
-    findings.extend(run(&review, scopes));
+    findings.extend(run(review, scopes).into_iter().filter_map(|finding| aim(review, finding)));
+    findings.iter_mut().for_each(|finding| name_topology(review, finding));
+    findings.extend(between);
     if findings.iter().any(Finding::denies) {
-        ratchet(&review, &mut findings, scopes);
-        excuse(&review, &mut findings);
-        spare_the_first(&review, &mut findings);
-    }
-    trim(&mut findings);
-    for finding in &mut findings {
-        review.disclose(finding);
+        ratchet(review, &mut findings, scopes);
+        excuse(review, &mut findings);
+        spare_the_first(review, &mut findings);
     }
     findings
 }
 
-fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
+/// Puts denials first, bounds the list, and takes out what the reader may not know.
+pub(super) fn finish(review: &Review, mut findings: Vec<Finding>) -> Vec<Finding> {
+    trim(&mut findings);
+    findings.iter_mut().for_each(|finding| review.disclose(finding));
+    findings
+}
+
+pub(super) fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for rule in super::all().filter(|rule| scopes.contains(&rule.scope)) {
         let Some(level) = review.policy.level(rule) else { continue };
@@ -51,10 +58,39 @@ fn run(review: &Review, scopes: &[Scope]) -> Vec<Finding> {
     findings
 }
 
+/// A fault between objects is reported at the one under review, if that has a part in it. A new Cluster has one in
+/// every fault, since it ties the others together.
+fn aim(review: &Review, finding: Finding) -> Option<Finding> {
+    let Some(first) = finding.origins.first().cloned() else { return Some(finding) };
+    match (finding.origins.iter().position(|origin| origin.is_in(review.object)), review.occasion) {
+        (Some(index), _) => Some(finding.aimed_at(index)),
+        (None, Occasion::Audit) => Some(finding.aimed_at(0).relayed_from(first.kind, &first.key.name)),
+        (None, Occasion::Create { .. }) if review.kind() == Kind::Cluster => Some(finding.aimed_at_cluster()),
+        (None, _) => None,
+    }
+}
+
+/// A conflict with a ProxmoxCluster that is yet to be made is one with the Cluster that will make it.
+fn name_topology(review: &Review, finding: &mut Finding) {
+    let Some(related) = finding.related.as_mut().filter(|it| it.kind == Kind::ProxmoxCluster) else { return };
+    let Some(rival) = review.store.topology_making(&related.key) else { return };
+    let own_topology = review.meta().topology_owner();
+    if own_topology.as_ref() == Some(&rival.cluster.metadata.key()) {
+        return;
+    }
+    let variable = rival.infrastructure().and_then(|it| it.origin(&related.field).field);
+    *related = Origin::new(Kind::Cluster, &rival.cluster.metadata, variable.unwrap_or_else(|| "spec.topology".into()));
+    // Two topologies that raced past the webhook must not both be stuck, and a stored cluster came first.
+    let is_ahead = !review.is_generated() && own_topology.is_some() || matches!(review.occasion, Occasion::Audit);
+    finding.warn_if(is_ahead || !has_certain_addresses(rival) || !has_certain_proxmox(rival));
+}
+
 /// An update is denied only for a fault that the old object did not have.
 fn ratchet(review: &Review, findings: &mut [Finding], scopes: &[Scope]) {
-    let Some(old) = review.old().filter(|_| findings.iter().any(Finding::denies)) else { return };
-    let before = Review::new(old, Occasion::Audit, review.facts, review.policy);
+    if !findings.iter().any(Finding::denies) {
+        return;
+    }
+    let Some(before) = review.before() else { return };
     let old_findings = run(&before, scopes);
     let known: HashSet<_> =
         old_findings.iter().filter(|it| it.denies()).map(|it| (it.rule.name, it.value.as_str())).collect();
@@ -63,11 +99,23 @@ fn ratchet(review: &Review, findings: &mut [Finding], scopes: &[Scope]) {
     }
 }
 
+/// Whether the object must not be refused. Of other projects' kinds only a topology may be: it is all that its author
+/// applies.
+pub(super) fn is_spared(review: &Review) -> bool {
+    let kind = review.kind();
+    let has_new_topology = review
+        .get::<Cluster>()
+        .and_then(Cluster::topology)
+        .is_some_and(|topology| review.old().and_then(|old| old.get::<Cluster>()?.topology()) != Some(topology));
+    !(kind.is_ours() || has_new_topology)
+        || kind == Kind::ProxmoxClusterTemplate
+        || review.meta().is_deleting()
+        || is_arriving(review)
+}
+
 /// Lowers the denials that are waived, and all of them on an object that must not be refused. Access is never excused.
 fn excuse(review: &Review, findings: &mut [Finding]) {
-    let kind = review.kind();
-    let spared =
-        !kind.is_ours() || kind == Kind::ProxmoxClusterTemplate || review.meta().is_deleting() || is_arriving(review);
+    let spared = is_spared(review);
     let waived = if spared { Vec::new() } else { waivers::in_force(review) };
     for finding in findings.iter_mut().filter(|finding| finding.rule.scope != Scope::Access) {
         if spared || waived.contains(&finding.rule.name) {
@@ -100,8 +148,8 @@ fn trim(findings: &mut Vec<Finding>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::DEFAULT_STORAGE_ROOT;
     use crate::rules::examples::{found, validate_under};
+    use crate::rules::{DEFAULT_STORAGE_ROOT, Policy};
 
     #[test]
     fn an_old_fault_is_known_again_wherever_it_stands() {

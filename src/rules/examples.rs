@@ -3,7 +3,7 @@
 //! All documents but the last are the store, which is taken to be complete. The requester may read only the namespace
 //! `default`. Every Proxmox is the fixture's, except that a URL with `down` in it does not answer, and one with `west` is
 //! another cluster. The annotations
-//! `example/not-installed: KIND` and `example/dry-run` on the last document say what they seem to.
+//! `example/not-installed: KIND`, `example/dry-run` and `example/audit` on the last document say what they seem to.
 
 use std::sync::Arc;
 
@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::{Finding, Mode, Occasion, Policy, Scope};
 use crate::api::{Key, Kind, ProxmoxRegion, names};
 use crate::facts::inventory::{Inventory, Privilege, fixture};
-use crate::facts::{Coverage, CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
+use crate::facts::{
+    ClassTemplate, Coverage, CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store,
+};
 
 struct World<'a> {
     store: &'a Store,
@@ -76,6 +78,7 @@ pub fn validate_under(policy: &Policy, manifests: &str) -> Vec<Finding> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(manifests).unwrap_or_else(|error| panic!("{error}"));
     let (secrets, objects): (Vec<_>, Vec<_>) = documents.into_iter().map(complete).partition(|it| it.0 == Kind::Secret);
     let in_v1alpha1 = objects.last().is_some_and(|(_, it)| it["apiVersion"].as_str().unwrap().ends_with("v1alpha1"));
+    let templates: Vec<_> = objects.iter().filter(|(kind, _)| kind.is_for_classes()).cloned().collect();
     let mut entries: Vec<Entry> = objects.into_iter().map(|(kind, it)| Entry::read(kind, it).unwrap()).collect();
     let subject = entries.pop().expect("a document to validate");
     if subject.kind() != Kind::ProxmoxCluster {
@@ -89,13 +92,23 @@ pub fn validate_under(policy: &Policy, manifests: &str) -> Vec<Finding> {
         let missing = object.meta().annotation("example/not-installed") == Some(kind.name());
         store.set_coverage(*kind, if missing { Coverage::NotInstalled } else { Coverage::Complete });
     }
-    for entry in entries {
+    let is_audit = object.meta().annotation("example/audit").is_some();
+    for entry in entries.into_iter().chain(is_audit.then(|| subject.clone())) {
         store.put(entry);
     }
+    for (kind, template) in templates {
+        let version = kind.versions().iter().find(|it| template["apiVersion"] == kind.api_version(it)).unwrap();
+        let key = Key::new("default", template["metadata"]["name"].as_str().unwrap());
+        store.topologies.put_template(ClassTemplate { kind, version, key }, template);
+    }
+    store.keys(Kind::Cluster).cloned().collect::<Vec<_>>().iter().for_each(|cluster| store.expand(cluster));
     let old = store.entry(subject.kind(), &subject.key()).map(Entry::object);
     let dry_run = object.meta().annotation("example/dry-run").is_some();
-    let occasion =
-        old.as_ref().map_or(Occasion::Create { dry_run }, |old| Occasion::Update { old, dry_run, in_v1alpha1 });
+    let occasion = match &old {
+        _ if is_audit => Occasion::Audit,
+        Some(old) => Occasion::Update { old, dry_run, in_v1alpha1 },
+        None => Occasion::Create { dry_run },
+    };
     let world = World { store: &store, secrets: secrets.into_iter().map(|it| it.1).collect() };
     super::validate(&object, occasion, Facts { store: &store, remote: &world }, policy)
 }

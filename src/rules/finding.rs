@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 
 use super::Rule;
-use crate::api::{FieldPath, Key, Kind};
+use crate::api::{FieldPath, Key, Kind, Segment};
+use crate::definition::Origin;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Deny,
     Warn,
@@ -29,18 +30,12 @@ pub struct Finding {
     pub message: String,
     /// What to do, without a full stop.
     pub hint: String,
-    pub related: Option<Related>,
+    /// The other end of a conflict.
+    pub related: Option<Origin>,
+    /// For a fault between objects, until it is [aimed](Finding::aimed_at) at one: their fields, the likeliest culprit first.
+    pub origins: Vec<Origin>,
     /// Whether the rule lowered it to a warning, which the configuration cannot raise.
     pub(super) softened: bool,
-}
-
-/// The other end of a conflict.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Related {
-    pub kind: Kind,
-    pub key: Key,
-    /// From that object's root, in v1alpha2's spelling.
-    pub field: FieldPath,
 }
 
 impl Finding {
@@ -50,8 +45,28 @@ impl Finding {
     }
 
     pub fn related(&mut self, kind: Kind, key: &Key, field: impl Into<FieldPath>) -> &mut Finding {
-        self.related = Some(Related { kind, key: key.clone(), field: field.into() });
+        self.related = Some(Origin { kind, key: key.clone(), field: field.into() });
         self
+    }
+
+    /// A fault between objects, as a finding on the one at this place in its origins.
+    pub fn aimed_at(mut self, index: usize) -> Finding {
+        let mut origins = std::mem::take(&mut self.origins);
+        let own = origins.remove(index);
+        let other = origins.into_iter().find(|it| (it.kind, &it.key) != (own.kind, &own.key));
+        Finding { field: own.field, related: other, ..self }
+    }
+
+    /// The same, on a Cluster that has no part in the fault but to refer to the objects.
+    pub(super) fn aimed_at_cluster(mut self) -> Finding {
+        let related = std::mem::take(&mut self.origins).into_iter().next();
+        Finding { field: "spec".into(), related, ..self }
+    }
+
+    /// A finding on another object, as the audit shows it on that object's ProxmoxCluster.
+    pub(super) fn relayed_from(self, kind: Kind, name: &str) -> Finding {
+        let place = Segment::Text(format!("{kind} {} {}", name.escape_debug(), self.field));
+        Finding { field: FieldPath::default().with(place), level: Level::Warn, ..self }
     }
 
     /// Makes it a warning if the fault is not certain, whatever level the rule is given.
@@ -69,7 +84,7 @@ impl Finding {
     /// The message, with the other object's name if it may be told.
     pub fn full_message(&self) -> String {
         match &self.related {
-            Some(Related { kind, key, .. }) => format!("{} ({kind} {})", self.message, key.to_string().escape_debug()),
+            Some(Origin { kind, key, .. }) => format!("{} ({kind} {})", self.message, key.to_string().escape_debug()),
             None => self.message.clone(),
         }
     }
@@ -108,6 +123,18 @@ impl Reporter<'_> {
         self.fault_from_root(FieldPath::from(self.kind.spec_path()).join(field), value, message)
     }
 
+    /// Reports a fault between the objects of a definition. The message must make sense at each of the origins.
+    pub fn fault_between(
+        &mut self,
+        origins: impl IntoIterator<Item = Origin>,
+        value: impl Display,
+        message: impl Into<String>,
+    ) -> &mut Finding {
+        let finding = self.fault_from_root(FieldPath::default(), value, message);
+        finding.origins.extend(origins);
+        finding
+    }
+
     /// Like [`Self::fault`], for a field that is given from the object's root.
     pub fn fault_from_root(
         &mut self,
@@ -123,6 +150,7 @@ impl Reporter<'_> {
             message: message.into(),
             hint: String::new(),
             related: None,
+            origins: Vec::new(),
             softened: false,
         })
     }

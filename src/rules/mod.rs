@@ -6,6 +6,8 @@
 pub mod access;
 mod allocation;
 mod arrival;
+mod batch;
+mod between;
 mod capmox_refuses;
 mod catalogue;
 mod collisions;
@@ -15,15 +17,18 @@ mod engine;
 #[cfg(test)]
 mod examples;
 mod finding;
+mod generated;
 mod hypervisor;
+mod inputs;
 mod inventory;
+mod members;
 mod names;
 mod network;
 pub mod page;
 pub mod pages;
 mod permit;
+mod placeholders;
 mod policy;
-mod pool_size;
 mod pools;
 mod precedence;
 mod provider_id;
@@ -33,15 +38,18 @@ mod rule;
 mod source;
 mod stranding;
 pub mod text;
+mod validate;
 mod waivers;
 
+pub use batch::Batch;
+pub use between::references::REFERENCE_BROKEN;
 pub use catalogue::{advice_on, all, find};
-pub use engine::validate;
 pub use finding::{Finding, Level, Reporter};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use precedence::{has_pool, validate_new_addresses};
 pub use review::{Occasion, Review};
 pub use rule::{Rule, Scope};
+pub use validate::{validate, validate_in};
 pub use waivers::scheduler_waivers;
 
 /// How many faulty entries of one list a rule looks into, where each costs a search. An answer shows fewer still.

@@ -5,10 +5,11 @@ use std::fmt::Write;
 use super::Scope;
 use super::page::{OF_CHECK, Page};
 
-const SECTIONS: [(Option<Scope>, &str); 6] = [
+const SECTIONS: [(Option<Scope>, &str); 7] = [
     (Some(Scope::Access), "Rules that guard access"),
     (Some(Scope::Object), "From the object alone"),
     (Some(Scope::Neighbours), "With other Kubernetes objects"),
+    (Some(Scope::Definition), "Between the objects of a cluster"),
     (Some(Scope::Inventory), "With the Proxmox inventory"),
     (Some(Scope::Guard), "In guard mode only"),
     (None, "In `proxgate check` only"),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::text::{listed, quoted, suggest};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope, access};
-use crate::api::foreign::{Cluster, KubeadmControlPlane, MachineDeployment};
-use crate::api::{AnyObject, ClusterSpec, FieldPath, Key, Kind, ProxmoxCluster, field, given, names};
+use crate::api::foreign::{Cluster, ControlPlane, MachineDeployment};
+use crate::api::{AnyObject, ClusterSpec, FieldPath, Key, Kind, ProxmoxCluster, field, foreign_object, given, names};
 use crate::facts::{CredentialSource, infrastructure_of};
 
 pub const RULES: &[Rule] = &[REGION_UNKNOWN, ZONE_UNKNOWN, ZONE_REGION_CONFLICT, ZONE_IN_USE, ZONE_QUORUM];
@@ -41,17 +41,7 @@ fn region_unknown(review: &Review, report: &mut Reporter) {
         AnyObject::ProxmoxMachine(_) | AnyObject::ProxmoxMachineTemplate(_) => {
             review.machine().and_then(|machine| given(&machine.region)).map(own).unwrap_or_default()
         }
-        AnyObject::ProxmoxRegion(_)
-        | AnyObject::ProxmoxAbandonedVM(_)
-        | AnyObject::Cluster(_)
-        | AnyObject::Machine(_)
-        | AnyObject::MachineDeployment(_)
-        | AnyObject::KubeadmControlPlane(_)
-        | AnyObject::KubeadmConfigTemplate(_)
-        | AnyObject::InClusterIPPool(_)
-        | AnyObject::IPAddressClaim(_)
-        | AnyObject::IPAddress(_)
-        | AnyObject::Namespace(_) => return,
+        AnyObject::ProxmoxRegion(_) | AnyObject::ProxmoxAbandonedVM(_) | foreign_object!() => return,
     };
     let regions = named.iter().filter_map(|(source, field)| Some((source.region()?, field)));
     for (name, field) in
@@ -106,7 +96,7 @@ fn zone_unknown(review: &Review, report: &mut Reporter) {
                 let allowed = allowed.map(|(index, zone)| (field!(allowedZones[index]), zone.as_str()));
                 let named = given(&machine.network.zone).map(|zone| (field!(network.zone), zone));
                 let clusters = if review.kind().is_template() {
-                    review.store.clusters_using(meta)
+                    review.siblings.clusters_using(meta)
                 } else {
                     meta.cluster_key().into_iter().collect()
                 };
@@ -116,7 +106,7 @@ fn zone_unknown(review: &Review, report: &mut Reporter) {
         };
     clusters.sort();
     clusters.dedup();
-    for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.store, key)) {
+    for cluster in clusters.iter().filter_map(|key| infrastructure_of(review.siblings, key)) {
         let zones = cluster.spec.zone_config.iter().map(|zone| zone.zone.as_str());
         let unknown =
             named.iter().filter(|(_, name)| *name != names::DEFAULT_ZONE && cluster.spec.zone(name).is_none());
@@ -234,7 +224,7 @@ const ZONE_QUORUM: Rule = Rule {
     summary: "The control plane spans regions, yet losing one of them would lose etcd's quorum.",
     about: "Cluster API spreads a control plane evenly over zones, not over regions. With two regions, one always holds \
             at least half of it; so does a region with most of the zones. Three replicas are assumed until the \
-            KubeadmControlPlane says otherwise.",
+            control plane says otherwise.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -247,20 +237,21 @@ spec:
 };
 
 fn zone_quorum(review: &Review, report: &mut Reporter) {
-    let (store, meta) = (review.store, review.meta());
+    let (store, meta) = (review.siblings, review.meta());
     let owner = || store.cluster_of(review.kind(), meta);
-    let (field, cluster, plane) = if let Some(plane) = review.get::<KubeadmControlPlane>() {
-        let Some(cluster) = owner().and_then(|key| infrastructure_of(store, &key)) else { return };
-        ("replicas", &cluster.spec, Some(plane))
-    } else if let Some(cluster) = review.cluster() {
-        let owner = review.get::<ProxmoxCluster>().and_then(|_| store.get::<Cluster>(&owner()?));
-        let name = owner.and_then(|owner| owner.spec.control_plane_ref.to(Kind::KubeadmControlPlane));
-        ("zoneConfig", cluster, name.and_then(|name| store.get(&meta.sibling(name))).map(AsRef::as_ref))
-    } else {
-        return;
-    };
-    let replicas =
-        plane.and_then(|plane: &KubeadmControlPlane| usize::try_from(plane.spec.replicas?).ok()).unwrap_or(3);
+    let (field, cluster, plane) =
+        if let Some(plane) = review.get::<ControlPlane>().filter(|it| it.spec.provider.is_some()) {
+            let Some(cluster) = owner().and_then(|key| infrastructure_of(store, &key)) else { return };
+            ("replicas", &cluster.spec, Some(plane))
+        } else if let Some(cluster) = review.cluster() {
+            let owner = review.get::<ProxmoxCluster>().and_then(|_| store.get::<Cluster>(&owner()?));
+            let named = owner.map(|owner| &owner.spec.control_plane_ref);
+            let plane = named.and_then(|it| store.get_as(it.known_kind()?, &meta.sibling(&it.name)));
+            ("zoneConfig", cluster, plane.map(AsRef::as_ref))
+        } else {
+            return;
+        };
+    let replicas = plane.and_then(|plane: &ControlPlane| usize::try_from(plane.spec.replicas?).ok()).unwrap_or(3);
     if let Some((source, held)) = heaviest(&meta.namespace, cluster, replicas)
         && replicas - held <= replicas / 2
     {

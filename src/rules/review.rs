@@ -1,13 +1,18 @@
 //! The input of a rule: the object, the operation and the facts.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use super::permit::permit;
 use super::{Finding, Policy};
-use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Typed};
-use crate::facts::{self, CredentialSource, Credentials, Facts, InventoryState, Store};
+use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Variant};
+use crate::definition::{Definition, Link, Objects, links_of};
+use crate::facts::{self, CredentialSource, Credentials, ExpandedCluster, Facts, InventoryState, Store};
 use crate::net::Pool;
 use crate::scheduler::{self, Target};
+
+/// More references than any object but a class has.
+const MAX_AWAITED: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Occasion<'a> {
@@ -28,10 +33,16 @@ pub struct Review<'a> {
     pub object: &'a AnyObject,
     pub occasion: Occasion<'a>,
     pub store: &'a Store,
+    /// Where the other objects of its cluster are. That is `store`, unless a topology is yet to make them.
+    pub siblings: &'a Store,
+    /// The same for the object before an update.
+    pub old_siblings: &'a Store,
     pub policy: &'a Policy,
     pub(super) facts: Facts<'a>,
     pools: OnceCell<Vec<(DeclaredPool<'a>, Pool)>>,
     targets: OnceCell<Vec<Target<'a>>>,
+    definitions: OnceCell<Vec<Definition<'a>>>,
+    expanded: OnceCell<Option<Arc<ExpandedCluster>>>,
     /// What keeps a machine from being built, which the inventory's rules work out together.
     pub(super) faults: OnceCell<Vec<super::inventory::Fault>>,
 }
@@ -47,12 +58,94 @@ impl<'a> Review<'a> {
             object,
             occasion,
             store: facts.store,
+            siblings: facts.store,
+            old_siblings: facts.store,
             policy,
             facts,
             pools: OnceCell::new(),
             targets: OnceCell::new(),
+            definitions: OnceCell::new(),
+            expanded: OnceCell::new(),
             faults: OnceCell::new(),
         }
+    }
+
+    /// For an object that a topology is yet to make, with the objects made beside it and beside its old version.
+    pub(super) fn among(self, siblings: &'a Store, old_siblings: &'a Store) -> Review<'a> {
+        Review { siblings, old_siblings, ..self }
+    }
+
+    /// For a caller that has each definition validated once, and not with each of its objects.
+    pub(super) fn with_definitions(self, definitions: Vec<Definition<'a>>) -> Review<'a> {
+        Review { definitions: definitions.into(), ..self }
+    }
+
+    /// The old object, validated as it stands.
+    pub(super) fn before(&self) -> Option<Review<'a>> {
+        let review = Review::new(self.old()?, Occasion::Audit, self.facts, self.policy);
+        let objects = Objects { store: self.old_siblings, reviewed: Some(review.object) };
+        Some(review.among(self.old_siblings, self.old_siblings).with_definitions(definitions_in(objects)))
+    }
+
+    /// Whether a topology is yet to make the object.
+    pub fn is_generated(&self) -> bool {
+        !std::ptr::eq(self.siblings, self.store)
+    }
+
+    /// Whether its siblings are validated too, with all of them known. At apply they come one at a time.
+    pub fn sees_all(&self) -> bool {
+        self.is_generated() || self.facts.remote.is_from_files() || matches!(self.occasion, Occasion::Audit)
+    }
+
+    /// Its siblings, and itself.
+    pub fn objects(&self) -> Objects<'a> {
+        Objects { store: self.siblings, reviewed: Some(self.object) }
+    }
+
+    /// The clusters that the object is part of. The audit reports on each in one place, its ProxmoxCluster.
+    pub fn definitions(&self) -> &[Definition<'a>] {
+        let is_reported_elsewhere = matches!(self.occasion, Occasion::Audit) && self.kind() != Kind::ProxmoxCluster;
+        self.definitions.get_or_init(|| match is_reported_elsewhere || self.expanded().is_some() {
+            true => Vec::new(),
+            false => {
+                let definitions = definitions_in(self.objects());
+                self.await_siblings(&definitions);
+                definitions
+            }
+        })
+    }
+
+    /// A file's objects are applied faster than the watches show them. So another project's object waits a moment for
+    /// those that its cluster lacks. The reviews of our own kinds stay free of I/O, and the audit covers them.
+    fn await_siblings(&self, definitions: &[Definition]) {
+        if self.kind().is_ours() || !matches!(self.occasion, Occasion::Create { .. }) {
+            return;
+        }
+        let own = links_of(self.object, self.store);
+        let clusters = definitions.iter().filter_map(|it| self.store.entry(Kind::Cluster, &it.key));
+        let links: Vec<_> = clusters.flat_map(|it| links_of(&it.object(), self.store)).collect();
+        for Link { reference, .. } in own.iter().chain(&links).take(MAX_AWAITED) {
+            if let Some(kind) = reference.known_kind() {
+                self.lacks(kind, &self.meta().sibling(&reference.name));
+            }
+        }
+    }
+
+    /// What a Cluster's topology comes to.
+    pub fn expanded(&self) -> Option<&ExpandedCluster> {
+        let expand = || {
+            let AnyObject::Cluster(cluster) = self.object else { return None };
+            let class = cluster.class_key()?;
+            self.lacks(Kind::ClusterClass, &class);
+            self.facts.remote.relies_on(Kind::ClusterClass, &class);
+            if !self.store.missing_templates(&class).is_empty() {
+                self.facts.remote.missed_templates(&class);
+            }
+            let known = self.store.topologies.expanded(&cluster.metadata.key());
+            let known = known.filter(|it| Arc::ptr_eq(&it.cluster, cluster)).cloned();
+            known.or_else(|| ExpandedCluster::of(cluster, self.store).map(Arc::new))
+        };
+        self.expanded.get_or_init(expand).as_deref()
     }
 
     pub fn kind(&self) -> Kind {
@@ -64,7 +157,7 @@ impl<'a> Review<'a> {
     }
 
     /// The object, if it is of this type.
-    pub fn get<T: Typed>(&self) -> Option<&'a T> {
+    pub fn get<T: Variant>(&self) -> Option<&'a T> {
         self.object.get()
     }
 
@@ -96,8 +189,8 @@ impl<'a> Review<'a> {
     /// Every place that a machine, or one from a template, may land in.
     pub fn targets(&self) -> &[Target<'a>] {
         let same = |one: &CredentialSource, other: &CredentialSource| self.same_proxmox(one, other);
-        let find =
-            || self.machine().map(|spec| scheduler::targets_with(self.kind(), self.meta(), spec, self.facts, &same));
+        let facts = Facts { store: self.siblings, ..self.facts };
+        let find = || self.machine().map(|spec| scheduler::targets_with(self.kind(), self.meta(), spec, facts, &same));
         self.targets.get_or_init(|| find().unwrap_or_default())
     }
 
@@ -140,4 +233,9 @@ impl<'a> Review<'a> {
     fn may_use(&self, source: &CredentialSource) -> bool {
         permit(source, &self.meta().namespace, self.store, self.policy).is_ok()
     }
+}
+
+fn definitions_in(objects: Objects<'_>) -> Vec<Definition<'_>> {
+    let clusters = objects.reviewed.into_iter().flat_map(|object| objects.clusters_of(object));
+    clusters.filter_map(|key| Definition::resolve(key, objects)).collect()
 }

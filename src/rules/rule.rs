@@ -26,6 +26,8 @@ pub enum Scope {
     Access,
     Object,
     Neighbours,
+    /// Reads [`Review::definitions`], and reports at every object that has a part in a fault.
+    Definition,
     Inventory,
     /// Runs in guard mode only.
     Guard,

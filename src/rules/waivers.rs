@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::text::quoted;
 use super::{Level, Policy, Reporter, Review, Rule, Scope};
 use crate::api::foreign::Cluster;
-use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxMachine, names};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxMachine, foreign_object, names};
 use crate::facts::Facts;
 use crate::scheduler::Waivers;
 
@@ -29,23 +29,20 @@ fn annotations(object: &AnyObject) -> impl Iterator<Item = (&'static str, &str)>
         | AnyObject::ProxmoxStorage(_)
         | AnyObject::ProxmoxMaintenance(_)
         | AnyObject::ProxmoxAbandonedVM(_)
-        | AnyObject::Cluster(_)
-        | AnyObject::Machine(_)
-        | AnyObject::MachineDeployment(_)
-        | AnyObject::KubeadmControlPlane(_)
-        | AnyObject::KubeadmConfigTemplate(_)
-        | AnyObject::InClusterIPPool(_)
-        | AnyObject::IPAddressClaim(_)
-        | AnyObject::IPAddress(_)
-        | AnyObject::Namespace(_) => None,
+        | foreign_object!() => None,
     };
     let own = object.meta().annotation(names::WAIVE).map(|text| ("metadata", text));
     own.into_iter().chain(handed_down.map(|text| ("spec.template.metadata", text.as_str())))
 }
 
-/// The rules waived on the object, or on a template that it was cloned from: Cluster API does not copy the annotation.
+/// The rules waived on the object, on a template that it was cloned from, or on the Cluster whose topology made it:
+/// Cluster API does not copy the annotation.
 pub(super) fn in_force(review: &Review) -> Vec<&'static str> {
-    waived_on(review.object, review.facts)
+    if review.is_generated() {
+        rules_in(std::slice::from_ref(review.object))
+    } else {
+        waived_on(review.object, review.facts)
+    }
 }
 
 /// What the scheduler is to let pass for a machine. Otherwise a waiver would admit a machine that is then never built.
@@ -80,8 +77,16 @@ fn waived_on(object: &AnyObject, facts: Facts) -> Vec<&'static str> {
             facts.store.entry(template, &key).map(|entry| entry.object())
         })
     };
-    let line: Vec<_> = std::iter::successors(Some(object.clone()), parent).take(MAX_GENERATIONS).collect();
-    let names = line.iter().flat_map(annotations).flat_map(|(_, text)| names_in(text));
+    let mut line: Vec<_> = std::iter::successors(Some(object.clone()), parent).take(MAX_GENERATIONS).collect();
+    if let Some(cluster) = line.iter().find_map(|it| it.meta().topology_owner()) {
+        facts.remote.relies_on(Kind::Cluster, &cluster);
+        line.extend(facts.store.entry(Kind::Cluster, &cluster).map(|entry| entry.object()));
+    }
+    rules_in(&line)
+}
+
+fn rules_in(objects: &[AnyObject]) -> Vec<&'static str> {
+    let names = objects.iter().flat_map(annotations).flat_map(|(_, text)| names_in(text));
     names.filter_map(super::find).map(|rule| rule.name).collect()
 }
 
@@ -103,6 +108,9 @@ metadata:
 };
 
 fn unknown(review: &Review, report: &mut Reporter) {
+    if review.is_generated() {
+        return;
+    }
     let named = annotations(review.object).flat_map(|(holder, text)| names_in(text).map(move |name| (holder, name)));
     for (holder, name) in named.take(100) {
         let (message, hint) = match super::find(name) {

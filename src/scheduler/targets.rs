@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::api::foreign::Cluster;
+use crate::api::foreign::{Cluster, control_plane_kinds};
 use crate::api::{ClusterSpec, Kind, MachineSpec, Meta, ProxmoxCluster, Zone, given, names};
-use crate::facts::{CredentialSource, Domain, Facts, infrastructure_of};
+use crate::facts::{Coverage, CredentialSource, Domain, Facts, infrastructure_of};
 
 /// More than a cluster can have failure domains. It bounds the work that one review can cause.
 const MAX_TARGETS: usize = 128;
@@ -174,8 +174,9 @@ pub fn targets_with<'a>(
     let mut neighbours = store.in_namespace::<ProxmoxCluster>(namespace);
     let only_neighbour = neighbours.next().filter(|_| neighbours.next().is_none());
     if users.is_empty() && kind.is_template() {
-        remote.missed(Kind::MachineDeployment, &meta.sibling(""));
-        remote.missed(Kind::KubeadmControlPlane, &meta.sibling(""));
+        let kinds = control_plane_kinds().chain([Kind::MachineDeployment]);
+        let installed = kinds.filter(|kind| store.coverage(*kind) != Coverage::NotInstalled);
+        installed.for_each(|kind| remote.missed(kind, &meta.sibling("")));
     }
     if let Some(cluster) = only_neighbour.filter(|_| users.is_empty() && !pinned) {
         add(cluster, Domain::Unknown, false);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::http::{Method, Request, header};
 use futures::future::BoxFuture;
@@ -21,6 +21,8 @@ pub const FIELD_MANAGER: &str = "proxgate";
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// This also bounds the open connections, since each call in flight needs one.
 const MAX_IN_FLIGHT: usize = 16;
+/// How long one answer of discovery serves the other kinds of its group.
+const DISCOVERY_SHARED: Duration = Duration::from_secs(1);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -54,12 +56,22 @@ pub struct Kube {
     pub client: kube::Client,
     pub store: SharedStore,
     served: Arc<Mutex<HashMap<Kind, &'static str>>>,
+    /// By the path of a group's version.
+    discovered: Arc<Mutex<HashMap<String, Arc<Resources>>>>,
     in_flight: Arc<Semaphore>,
 }
 
+type Resources = tokio::sync::Mutex<Option<(Instant, Arc<[String]>)>>;
+
 impl Kube {
     pub fn new(client: kube::Client, store: SharedStore) -> Kube {
-        Kube { client, store, served: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+        Kube {
+            client,
+            store,
+            served: Arc::default(),
+            discovered: Arc::default(),
+            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+        }
     }
 
     /// A copy with a limit of its own on calls in flight, so that its calls and this one's do not wait for each other.
@@ -79,10 +91,7 @@ impl Kube {
     /// Asks again which of the versions that we know is served.
     pub(super) async fn discover(&self, kind: Kind) -> Result<&'static str> {
         for version in kind.versions() {
-            let resources =
-                absent_is_none(self.call(Method::GET, root(kind, version), JSON, None).await)?.unwrap_or_default();
-            if resources["resources"].as_array().into_iter().flatten().any(|resource| resource["name"] == kind.plural())
-            {
+            if self.resources(root(kind, version)).await?.iter().any(|name| name == kind.plural()) {
                 self.served.lock().insert(kind, version);
                 return Ok(version);
             }
@@ -91,15 +100,36 @@ impl Kube {
         Err(KubeError::NotInstalled(kind))
     }
 
+    /// The names of the resources in one version of a group. Many kinds ask for the same at the same time.
+    async fn resources(&self, root: String) -> Result<Arc<[String]>> {
+        let slot = self.discovered.lock().entry(root.clone()).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some((_, names)) = slot.as_ref().filter(|(read, _)| read.elapsed() < DISCOVERY_SHARED) {
+            return Ok(names.clone());
+        }
+        let list = absent_is_none(self.call(Method::GET, root, JSON, None).await)?.unwrap_or_default();
+        let names = list["resources"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+        Ok(slot.insert((Instant::now(), names.map(String::from).collect())).1.clone())
+    }
+
     /// The object as the API server has it now.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>> {
+        self.get_in(kind, None, key).await
+    }
+
+    /// The same in a version of the caller's choice.
+    pub async fn get_in(&self, kind: Kind, version: Option<&str>, key: &Key) -> Result<Option<Value>> {
         // No object has such a name, and its path would lead to a collection instead.
         if ["", ".", ".."].contains(&key.name.as_str())
             || (kind.namespaced() && ["", ".", ".."].contains(&key.namespace.as_str()))
         {
             return Ok(None);
         }
-        absent_is_none(self.call(Method::GET, self.path(kind, key).await?, JSON, None).await)
+        let path = match version {
+            Some(version) => path_in(kind, version, key),
+            None => self.path(kind, key).await?,
+        };
+        absent_is_none(self.call(Method::GET, path, JSON, None).await)
     }
 
     /// Up to `limit` objects of a namespace, or of all if it is empty, as the API server has them now.
@@ -153,17 +183,8 @@ impl Kube {
         absent_is_none(self.call(Method::DELETE, self.path(kind, key).await?, JSON, Some(&options)).await).map(drop)
     }
 
-    /// The path of an object, or of its collection if the name is empty.
     async fn path(&self, kind: Kind, key: &Key) -> Result<String> {
-        let mut path = root(kind, self.version(kind).await?);
-        if kind.namespaced() && !key.namespace.is_empty() {
-            path += &format!("/namespaces/{}", utf8_percent_encode(&key.namespace, ESCAPED));
-        }
-        path += &format!("/{}", kind.plural());
-        if !key.name.is_empty() {
-            path += &format!("/{}", utf8_percent_encode(&key.name, ESCAPED));
-        }
-        Ok(path)
+        Ok(path_in(kind, self.version(kind).await?, key))
     }
 
     async fn call(&self, method: Method, path: String, content_type: &str, body: Option<&Value>) -> Result<Value> {
@@ -189,6 +210,19 @@ impl Kube {
             Err(_) => Err(KubeError::Unanswered(format!("no reply within {} s", TIMEOUT.as_secs()))),
         }
     }
+}
+
+/// The path of an object, or of its collection if the name is empty.
+fn path_in(kind: Kind, version: &str, key: &Key) -> String {
+    let mut path = root(kind, version);
+    if kind.namespaced() && !key.namespace.is_empty() {
+        path += &format!("/namespaces/{}", utf8_percent_encode(&key.namespace, ESCAPED));
+    }
+    path += &format!("/{}", kind.plural());
+    if !key.name.is_empty() {
+        path += &format!("/{}", utf8_percent_encode(&key.name, ESCAPED));
+    }
+    path
 }
 
 fn root(kind: Kind, version: &str) -> String {

@@ -3,6 +3,7 @@
 mod kube;
 pub mod proxmox;
 mod shared_store;
+pub mod topologies;
 mod trigger;
 mod validator;
 mod watch;

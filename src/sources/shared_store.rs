@@ -89,6 +89,11 @@ impl SharedStore {
         }
     }
 
+    /// Changes what is kept for topologies, which is derived from objects and so is not announced.
+    pub(super) fn change_topologies(&self, change: impl FnOnce(&mut Store)) {
+        change(&mut self.store.write());
+    }
+
     /// Changes one object, and gives what is to be announced once no lock is held.
     fn modify(&self, change: impl FnOnce(&mut Store) -> Option<Change>) -> Vec<Trigger> {
         let mut store = self.store.write();

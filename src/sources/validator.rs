@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use super::proxmox::Proxmoxes;
-use super::{Kube, watch};
+use super::{Kube, topologies, watch};
 use crate::api::{AnyObject, Key, Kind};
 use crate::facts::inventory::VmDetails;
 use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, Remote};
@@ -27,8 +27,8 @@ use crate::rules::{self, Finding, Level, Occasion, Policy, Scope};
 const PROXMOX_BOUND: Duration = Duration::from_secs(2);
 /// Longer, so that access checks still have time after a slow Proxmox has used up its own.
 const KUBERNETES_BOUND: Duration = Duration::from_secs(4);
-/// One fact can lead to the next: access, the Cluster, its ProxmoxCluster, the inventory, and its refresh.
-const MAX_ROUNDS: usize = 8;
+/// One fact can lead to the next: access, the Cluster, its ProxmoxCluster or class, the inventory, and its refresh.
+const MAX_ROUNDS: usize = 10;
 const MAX_WANTS: usize = 32;
 /// An object that was just looked for in vain is left to the watch for this long.
 const MISS_MEMORY: Duration = Duration::from_secs(1);
@@ -51,6 +51,8 @@ enum Want {
     Refresh(CredentialSource),
     Vm(CredentialSource, u32),
     Object(Kind, Key),
+    /// Those of a ClusterClass.
+    Templates(Key),
 }
 
 /// The VMs that were read for one review, by source and VMID.
@@ -156,6 +158,7 @@ impl Validator {
                 Want::Credentials(source) => self.proxmoxes.fetch_credentials(source).await,
                 Want::Inventory(source) => self.proxmoxes.fetch(source).await,
                 Want::Object(kind, key) => watch::catch_up(&self.kube, *kind, key).await,
+                Want::Templates(class) => topologies::copy_templates(&self.kube, class).await,
             }
             true
         };
@@ -275,6 +278,10 @@ impl Remote for View<'_> {
         if matches!(self.reader, Reader::Requester(_)) && self.validator.is_new_miss(kind, key) {
             self.ask(Want::Object(kind, key.clone()));
         }
+    }
+
+    fn missed_templates(&self, class: &Key) {
+        self.ask(Want::Templates(class.clone()));
     }
 
     fn doubt(&self, source: &CredentialSource, acl_path: &str) {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use super::watched_object::WatchedObject;
-use super::{Kube, KubeError, SharedStore};
+use super::{Kube, KubeError, SharedStore, topologies};
 use crate::api::{Key, Kind};
 use crate::backoff::Backoff;
 use crate::facts::{Coverage, Entry};
@@ -41,6 +41,7 @@ pub fn start_watches(kube: &Kube, mode: Mode, namespace: Option<&str>) -> JoinSe
             watches.spawn(health::essential(format!("the watch of {kind}"), watch));
         }
     }
+    watches.spawn(health::essential("the expansion of topologies", topologies::run(kube.clone())));
     watches
 }
 
@@ -61,6 +62,7 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
                 if began.elapsed() >= STABLE_AFTER {
                     backoff.reset();
                 }
+                do_without(&kube, kind);
                 // A watch that ends once is routine.
                 if backoff.has_failed() {
                     warn!(%kind, %error, "cannot watch")
@@ -74,9 +76,19 @@ async fn watch(kube: Kube, kind: Kind, namespace: Option<String>) {
                 sleep(DISCOVERY_INTERVAL).await;
                 continue;
             }
-            Err(error) => warn!(%kind, %error, "cannot tell which version is served"),
+            Err(error) => {
+                do_without(&kube, kind);
+                warn!(%kind, %error, "cannot tell which version is served");
+            }
         }
         sleep(backoff.next_delay()).await;
+    }
+}
+
+/// No machine waits because a kind that only the rules read cannot be listed, as when an older role forbids it.
+fn do_without(kube: &Kube, kind: Kind) {
+    if kind.is_optional() && kube.store.read().coverage(kind) != Coverage::Complete {
+        kube.store.set_coverage(kind, Coverage::Partial);
     }
 }
 
@@ -188,7 +200,10 @@ mod tests {
         }
         let client = kube::Client::new(tower::service_fn(broken), "default");
         let mut watches = start_watches(&Kube::new(client, SharedStore::new(Store::watching(None))), Mode::Guard, None);
-        while watches.join_next().await.is_some() {}
+        // The expansion of topologies makes no call, and lives on.
+        while watches.len() > 1 {
+            watches.join_next().await;
+        }
         let (status, page) = health::healthz();
         assert!(page.contains("the watch of ProxmoxMachine panicked"), "{page}");
         assert_eq!(status, StatusCode::INTERNAL_SERVER_ERROR);

@@ -22,5 +22,5 @@ mod variables;
 mod yaml;
 
 pub use class::overwritten;
-pub use expansion::{Expansion, Fault, Generated, Origin, Overwritten, Role};
+pub use expansion::{Expansion, Fault, Generated, Origin, Role};
 pub use objects::expand;

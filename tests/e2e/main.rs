@@ -7,6 +7,7 @@ mod check;
 mod cluster;
 mod conversion;
 mod crds;
+mod definitions;
 mod gitops;
 mod guard;
 mod machines;

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::foreign::{KubeadmControlPlane, MachineDeployment};
-use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate, foreign_kind};
+use crate::api::{
+    Key, Kind, ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachineTemplate, control_plane_kind, definition_kind,
+    foreign_kind,
+};
+use crate::definition::{Definition, Objects};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Change, CredentialSource, Entry, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
@@ -70,8 +73,7 @@ fn is_relevant(change: &Change) -> bool {
         | Kind::ProxmoxRegion
         | Kind::ProxmoxStorage
         | Kind::Cluster
-        | Kind::MachineDeployment
-        | Kind::KubeadmControlPlane
+        | definition_kind!()
         | Kind::InClusterIPPool
         | Kind::GlobalInClusterIPPool
         | Kind::Namespace => change.is_edit(),
@@ -79,7 +81,6 @@ fn is_relevant(change: &Change) -> bool {
         | Kind::ProxmoxMaintenance
         | Kind::ProxmoxAbandonedVM
         | Kind::Machine
-        | Kind::KubeadmConfigTemplate
         | Kind::IPAddressClaim
         | Kind::IPAddress
         | Kind::Secret => false,
@@ -99,25 +100,34 @@ fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
             let holders = change.sides().flat_map(Entry::address_spans).flat_map(|span| store.holders(span));
             holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone()).collect()
         }
-        Kind::Cluster => change.linked(Relation::Infrastructure),
-        Kind::MachineDeployment | Kind::KubeadmControlPlane => {
-            let owners = change.linked(Relation::Cluster);
-            owners.iter().filter_map(|key| infrastructure_of(store, key)).map(|it| it.metadata.key()).collect()
-        }
+        Kind::Cluster => change.linked(Relation::Infrastructure).into_iter().chain(defined_by(change, store)).collect(),
+        Kind::ProxmoxMachineTemplate | definition_kind!() => defined_by(change, store),
         Kind::ProxmoxRegion => clusters_using(&[CredentialSource::Region(change.key.name.clone())], store),
-        Kind::ProxmoxClusterTemplate => clusters_in(&change.key.namespace, store),
+        Kind::ProxmoxClusterTemplate => &clusters_in(&change.key.namespace, store) | &defined_by(change, store),
         Kind::Namespace => clusters_in(&change.key.name, store),
         Kind::ProxmoxMachine
-        | Kind::ProxmoxMachineTemplate
         | Kind::ProxmoxStorage
         | Kind::ProxmoxMaintenance
         | Kind::ProxmoxAbandonedVM
         | Kind::Machine
-        | Kind::KubeadmConfigTemplate
         | Kind::IPAddressClaim
         | Kind::IPAddress
         | Kind::Secret => BTreeSet::new(),
     }
+}
+
+/// The ProxmoxClusters whose definition an object is, or was, part of.
+fn defined_by(change: &Change, store: &Store) -> BTreeSet<Key> {
+    let own_class = (change.kind == Kind::ClusterClass).then_some(&change.key);
+    let classes = store.keys_linked(Kind::ClusterClass, Relation::Template, &change.key).chain(own_class);
+    let of_classes = classes.flat_map(|class| store.keys_linked(Kind::Cluster, Relation::Class, class)).cloned();
+    let clusters = change.sides().flat_map(|side| Objects::stored(store).clusters_of(&side.object())).chain(of_classes);
+    let mut keys: BTreeSet<_> =
+        clusters.filter_map(|key| infrastructure_of(store, &key)).map(|it| it.metadata.key()).collect();
+    // A namespace's only cluster also reports the objects that belong to none.
+    let mut all = store.in_namespace::<ProxmoxCluster>(&change.key.namespace);
+    keys.extend(all.next().filter(|_| all.next().is_none()).map(|it| it.metadata.key()));
+    keys
 }
 
 /// There is one for each ClusterClass, so they need no index.
@@ -133,6 +143,9 @@ fn cluster_templates_after(trigger: &Trigger, store: &Store) -> BTreeSet<Key> {
         Trigger::Proxmox { sources, .. } => using(sources),
         Trigger::Object(change) if change.kind == Kind::ProxmoxRegion && change.is_edit() => {
             using(&[CredentialSource::Region(change.key.name.clone())])
+        }
+        Trigger::Object(change) if change.kind == Kind::ClusterClass && change.is_edit() => {
+            change.linked(Relation::Template)
         }
         Trigger::Object(change) if change.kind == Kind::Namespace && change.is_edit() => {
             store.in_namespace::<ProxmoxClusterTemplate>(&change.key.name).map(|it| it.metadata.key()).collect()
@@ -167,9 +180,10 @@ fn machines_after(kind: Kind, trigger: &Trigger, store: &Store) -> BTreeSet<Key>
         Kind::ProxmoxCluster => {
             change.linked(Relation::Cluster).into_iter().chain(owner(&change.key)).flat_map(of_cluster).collect()
         }
-        Kind::MachineDeployment | Kind::KubeadmControlPlane if kind.is_template() => {
+        Kind::MachineDeployment | control_plane_kind!() if kind.is_template() => {
             change.linked(Relation::Infrastructure)
         }
+        Kind::ClusterClass if kind.is_template() => change.linked(Relation::Template),
         // Machines inherit the waivers of their template.
         Kind::ProxmoxMachineTemplate if !kind.is_template() => {
             let template = store.get::<ProxmoxMachineTemplate>(&change.key);
@@ -194,9 +208,7 @@ fn machines_after(kind: Kind, trigger: &Trigger, store: &Store) -> BTreeSet<Key>
         | Kind::ProxmoxMaintenance
         | Kind::ProxmoxAbandonedVM
         | Kind::Machine
-        | Kind::MachineDeployment
-        | Kind::KubeadmControlPlane
-        | Kind::KubeadmConfigTemplate
+        | definition_kind!()
         | Kind::IPAddressClaim
         | Kind::IPAddress
         | Kind::Secret => BTreeSet::new(),
@@ -212,13 +224,8 @@ fn members(kind: Kind, cluster: &Key, store: &Store) -> BTreeSet<Key> {
             .map(|machine| machine.key.clone())
             .collect();
     }
-    let deployments = store
-        .linked::<MachineDeployment>(Relation::Cluster, cluster)
-        .map(|it| &it.spec.template.spec.infrastructure_ref);
-    let control_planes =
-        store.linked::<KubeadmControlPlane>(Relation::Cluster, cluster).map(|it| it.spec.infrastructure_ref());
-    let used =
-        deployments.chain(control_planes).filter_map(|reference| reference.to(kind)).map(|name| cluster.sibling(name));
+    let groups = Definition::resolve(cluster.clone(), Objects::stored(store)).map(|it| it.groups).unwrap_or_default();
+    let used = groups.into_iter().filter_map(|group| group.template_ref.to(kind)).map(|name| cluster.sibling(name));
     used.chain(store.keys_linked(kind, Relation::Cluster, cluster).cloned()).collect()
 }
 

@@ -22,7 +22,8 @@ use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler, audit, handover};
 use crate::api::foreign::Cluster;
 use crate::api::{
-    AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, names,
+    AnyObject, ClusterStatus, Endpoint, Initialization, Key, Kind, ProxmoxCluster, READY, VALIDATED, definition_kind,
+    names,
 };
 use crate::facts::{CredentialSource, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
@@ -79,9 +80,7 @@ impl Reconciler for ClusterReconciler {
             | Kind::ProxmoxMaintenance
             | Kind::ProxmoxAbandonedVM
             | Kind::Machine
-            | Kind::MachineDeployment
-            | Kind::KubeadmControlPlane
-            | Kind::KubeadmConfigTemplate
+            | definition_kind!()
             | Kind::InClusterIPPool
             | Kind::GlobalInClusterIPPool
             | Kind::IPAddressClaim

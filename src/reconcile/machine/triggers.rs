@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::decide::health;
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim, Machine};
-use crate::api::{Key, Kind, ProxmoxCluster, Typed};
+use crate::api::{Key, Kind, ProxmoxCluster, Typed, definition_kind};
 use crate::facts::{Change, CredentialSource, Entry, MachineRecord, Relation, Store};
 use crate::sources::Trigger;
 
@@ -109,9 +109,7 @@ fn after(change: &Change, store: &Store, users: &CredentialUsers) -> Vec<Key> {
         | Kind::ProxmoxAbandonedVM
         | Kind::Cluster
         | Kind::Machine
-        | Kind::MachineDeployment
-        | Kind::KubeadmControlPlane
-        | Kind::KubeadmConfigTemplate
+        | definition_kind!()
         | Kind::InClusterIPPool
         | Kind::GlobalInClusterIPPool
         | Kind::Namespace

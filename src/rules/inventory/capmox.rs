@@ -1,8 +1,11 @@
 //! What proxgate can build and CAPMOX cannot. These run in guard mode only.
 
+use std::sync::Arc;
+
 use super::{Faults, Place, report};
-use crate::api::foreign::{Cluster, Machine, MachineDeployment, MachineSpec as CapiMachineSpec};
-use crate::api::{AnyObject, Checks, Kind, ProxmoxMachineTemplate, field, names};
+use crate::api::foreign::{BootstrapProvider, Cluster, Machine, MachineDeployment};
+use crate::api::{AnyObject, Checks, Kind, field, names};
+use crate::definition::Group;
 use crate::facts::inventory::Lookup;
 use crate::facts::{Relation, Store};
 use crate::net::Family;
@@ -97,43 +100,43 @@ fn talos_check(review: &Review, report: &mut Reporter) {
     const MESSAGE: &str = "CAPMOX will wait for ever for cloud-init, which Talos lacks";
     let waits = |checks: &Checks| !checks.skip_cloud_init_status && !checks.skip_qemu_guest_agent;
     if review.machine().is_some_and(|spec| waits(&spec.checks) && !spec.has_provider_id())
-        && runs_talos(review.object, review.store)
+        && runs_talos(review.object, review.siblings)
     {
         report.fault("checks.skipCloudInitStatus", false, MESSAGE).hint("set it to true");
     }
-    // The template usually comes first, before anything shows what it is for.
-    if let Some(machines) = review.get::<MachineDeployment>().map(|it| &it.spec.template.spec).filter(|it| is_talos(it))
-        && let Some(name) = machines.infrastructure_ref.to(Kind::ProxmoxMachineTemplate)
-        && let Some(template) = review.store.get::<ProxmoxMachineTemplate>(&review.meta().sibling(name))
-        && waits(&template.spec.template.spec.checks)
+    // At apply the template usually comes first, before anything shows what it is for.
+    if !review.sees_all()
+        && let Some(group) = Group::of(review.object, review.objects())
+        && group.provider == Some(BootstrapProvider::Talos)
+        && let Some(template) = group.template.filter(|it| waits(&it.spec.template.spec.checks))
     {
         let hint = "use a machine template with checks.skipCloudInitStatus: true";
-        let finding = report.fault("template.spec.infrastructureRef.name", name, MESSAGE).hint(hint);
+        let finding =
+            report.fault_from_root(group.template_origin().field, &template.metadata.name, MESSAGE).hint(hint);
         finding.related(Kind::ProxmoxMachineTemplate, &template.metadata.key(), "spec.template.spec.checks");
     }
 }
 
-fn is_talos(machine: &CapiMachineSpec) -> bool {
-    machine.bootstrap.config_ref.kind.starts_with("TalosConfig")
-}
-
 /// Whether the machine, or one from the template, is bootstrapped by Talos: as its users say, or else its control plane.
-pub(super) fn runs_talos(object: &AnyObject, store: &Store) -> bool {
-    let meta = object.meta();
-    let key = meta.key();
-    let users: Vec<&CapiMachineSpec> = if object.kind().is_template() {
-        store.linked::<MachineDeployment>(Relation::Infrastructure, &key).map(|it| &it.spec.template.spec).collect()
+pub(in crate::rules) fn runs_talos(object: &AnyObject, store: &Store) -> bool {
+    let (meta, key) = (object.meta(), object.meta().key());
+    let of_deployment =
+        |it: &Arc<MachineDeployment>| BootstrapProvider::of_config(&it.spec.template.spec.bootstrap.config_ref.kind);
+    let users: Vec<_> = if object.kind().is_template() {
+        let planes = store.control_planes_linked(Relation::Infrastructure, &key).map(|it| it.spec.provider);
+        planes.chain(store.linked(Relation::Infrastructure, &key).map(of_deployment)).collect()
     } else {
-        let deployment =
-            meta.label(names::DEPLOYMENT_NAME).and_then(|name| store.get::<MachineDeployment>(&meta.sibling(name)));
-        let owners = store.linked::<Machine>(Relation::Infrastructure, &key).map(|it| &it.spec);
-        owners.chain(deployment.map(|it| &it.spec.template.spec)).collect()
+        let deployment = meta.label(names::DEPLOYMENT_NAME).and_then(|name| store.get(&meta.sibling(name)));
+        let owners = store.linked::<Machine>(Relation::Infrastructure, &key);
+        let owners = owners.map(|it| BootstrapProvider::of_config(&it.spec.bootstrap.config_ref.kind));
+        owners.chain(deployment.map(of_deployment)).collect()
     };
-    if !users.is_empty() {
-        return users.into_iter().any(is_talos);
-    }
-    let cluster = meta.cluster_key().and_then(|key| store.get::<Cluster>(&key));
-    cluster.is_some_and(|cluster| cluster.spec.control_plane_ref.kind == "TalosControlPlane")
+    let of_cluster = || {
+        let cluster = store.get::<Cluster>(&meta.cluster_key()?)?;
+        BootstrapProvider::of_control_plane(&cluster.spec.control_plane_ref.kind)
+    };
+    let talos = Some(BootstrapProvider::Talos);
+    if users.is_empty() { of_cluster() == talos } else { users.contains(&talos) }
 }
 
 const DEFAULT_FLAG: Rule = Rule {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
 
 use crate::api::{AnyObject, Kind, MachineSpec, Nic};
-use crate::facts::Facts;
 use crate::facts::inventory::{Hardware, Inventory, Lookup, OnDoubt, Template};
+use crate::facts::{Facts, Store};
 use crate::rules::network::MAX_NICS;
 use crate::rules::text::listed;
 use crate::rules::{Mode, Review};
@@ -15,6 +15,7 @@ pub struct Place<'a> {
     /// What is being validated.
     pub object: &'a AnyObject,
     pub facts: Facts<'a>,
+    pub siblings: &'a Store,
     /// Whether CAPMOX, and not proxgate, will build the machine.
     pub is_guard: bool,
     pub target: &'a Target<'a>,
@@ -65,6 +66,7 @@ impl<'a> Place<'a> {
         Self {
             object: review.object,
             facts: review.facts,
+            siblings: review.siblings,
             is_guard: review.policy.mode == Mode::Guard,
             target,
             spec: &target.spec,

@@ -5,12 +5,12 @@ use std::fmt::{Arguments, Write};
 
 use super::place::open_targets;
 use super::{Faults, Place, capmox, report};
-use crate::api::{FieldPath, given};
+use crate::api::{FieldPath, Kind, given, names};
 use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted};
-use crate::rules::{Level, Reporter, Review, Rule, Scope, access};
+use crate::rules::{Level, Occasion, Reporter, Review, Rule, Scope, access};
 use crate::scheduler::{Field, template_id};
 
 pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
@@ -21,7 +21,8 @@ const PROXMOX_UNREACHABLE: Rule = Rule {
     scope: Scope::Inventory,
     summary: "Proxmox could not be read, so the rules that need its inventory did not run.",
     about: "The message says why: the network, TLS or the token. A review waits for Proxmox for 2 s at most, and a \
-            Proxmox that does not answer never causes a denial.",
+            Proxmox that does not answer never causes a denial. A server dry run stores nothing, so it also gets this \
+            warning for a machine template that it cannot tie to a Proxmox.",
     bad: "
 kind: Secret
 stringData: {url: 'https://down.example.com:8006', token: capi@pve!capi, secret: ...}
@@ -38,6 +39,13 @@ spec:
   credentialsRef: {name: demo}",
     check: proxmox_unreachable,
 };
+
+fn is_lost_in_dry_run(review: &Review) -> bool {
+    matches!(review.occasion, Occasion::Create { dry_run: true })
+        && review.kind() == Kind::ProxmoxMachineTemplate
+        && review.meta().annotation(names::TOPOLOGY_DRY_RUN).is_none()
+        && !review.targets().iter().any(|target| target.certain)
+}
 
 fn proxmox_unreachable(review: &Review, report: &mut Reporter) {
     let mut said: Vec<CredentialSource> = Vec::new();
@@ -65,6 +73,10 @@ fn proxmox_unreachable(review: &Review, report: &mut Reporter) {
     for target in open_targets(review) {
         let field = if given(&target.spec.region).is_some() { Field::Region } else { Field::Spec };
         check(&target.source, &|| field.into());
+    }
+    if is_lost_in_dry_run(review) {
+        let message = "not checked against Proxmox: a dry run stores none of the objects that say which one applies";
+        report.fault(Field::Spec, "dry run", message).hint("run `proxgate check --live` on the files");
     }
 }
 
@@ -205,7 +217,7 @@ impl PrivilegeCheck<'_> {
         for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(optional.map(|(_, privilege)| privilege)) {
             let held = inventory.permissions.holds_below("/vms", privilege)
                 || pool.is_some_and(|pool| self.holds(format_args!("/pool/{pool}"), privilege));
-            if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.facts.store)) {
+            if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.siblings)) {
                 lacking.push(privilege);
             }
         }

@@ -190,6 +190,9 @@ impl Workload {
     #[track_caller]
     pub fn create_deployment(&self, name: &str, replicas: u32, spec: Value) -> Value {
         self.kube.create(&self.template(name, spec)).ok();
+        let argument = json!({"name": "cloud-provider", "value": "external"});
+        let config = json!({"joinConfiguration": {"nodeRegistration": {"kubeletExtraArgs": [argument]}}});
+        self.kube.create(&self.object("KubeadmConfigTemplate", name, json!({"template": {"spec": config}}))).ok();
         self.kube.create(&self.deployment(name, json!({"replicas": replicas}))).ok()
     }
 

@@ -1,0 +1,141 @@
+//! The references by which the objects of a cluster name each other.
+
+use crate::api::class::TemplateRef;
+use crate::api::foreign::{Cluster, ControlPlane, MachineDeployment, Reference};
+use crate::api::{AnyObject, FieldPath, Key, Kind, config_template_kind, control_plane_template_kind, field};
+use crate::facts::{Relation, Store, infrastructure_of};
+
+/// What a reference must lead to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expected {
+    Cluster,
+    Class,
+    InfrastructureCluster,
+    InfrastructureClusterTemplate,
+    ControlPlane,
+    ControlPlaneTemplate,
+    MachineTemplate,
+    ConfigTemplate,
+}
+
+impl Expected {
+    /// Those that we know. Other providers have more.
+    pub fn kinds(self) -> impl Iterator<Item = Kind> + Clone {
+        Kind::ALL.iter().copied().filter(move |kind| match self {
+            Expected::Cluster => *kind == Kind::Cluster,
+            Expected::Class => *kind == Kind::ClusterClass,
+            Expected::InfrastructureCluster => *kind == Kind::ProxmoxCluster,
+            Expected::InfrastructureClusterTemplate => *kind == Kind::ProxmoxClusterTemplate,
+            Expected::ControlPlane => kind.is_control_plane(),
+            Expected::ControlPlaneTemplate => matches!(kind, control_plane_template_kind!()),
+            Expected::MachineTemplate => *kind == Kind::ProxmoxMachineTemplate,
+            Expected::ConfigTemplate => matches!(kind, config_template_kind!()),
+        })
+    }
+
+    pub fn is_template(self) -> bool {
+        self.kinds().any(Kind::is_for_classes)
+    }
+}
+
+pub struct Link {
+    pub expected: Expected,
+    pub reference: Reference,
+    /// Of the reference, from the object's root. A Cluster or a class is given by a name alone, and this is that name's.
+    pub field: FieldPath,
+    /// Whether the version in its `apiVersion` is used. Most controllers keep only the group.
+    pub version_counts: bool,
+}
+
+impl Link {
+    fn new(expected: Expected, reference: &Reference, field: impl Into<FieldPath>) -> Link {
+        Link { expected, reference: reference.clone(), field: field.into(), version_counts: false }
+    }
+
+    fn by_name(expected: Expected, kind: Kind, key: Key, field: FieldPath) -> Link {
+        let reference =
+            Reference { kind: kind.name().into(), namespace: key.namespace, name: key.name, ..Reference::default() };
+        Link { expected, reference, field, version_counts: false }
+    }
+
+    /// The field of one part of the reference.
+    pub fn field_of(&self, part: &'static str) -> FieldPath {
+        let is_name = matches!(self.expected, Expected::Cluster | Expected::Class);
+        if is_name { self.field.clone() } else { self.field.clone().child(part) }
+    }
+}
+
+/// The references of an object that has to do with Proxmox, less those that are left out.
+pub fn links_of(object: &AnyObject, store: &Store) -> Vec<Link> {
+    let meta = object.meta();
+    let mut links = Vec::new();
+    if let Some(cluster) = object.get::<Cluster>() {
+        let spec = &cluster.spec;
+        if let Some((topology, class)) = cluster.topology().zip(cluster.class_key()) {
+            links.push(Link::by_name(Expected::Class, Kind::ClusterClass, class, topology.class_field()));
+        }
+        if spec.infrastructure_ref.is_for_proxmox() {
+            links.push(Link::new(Expected::InfrastructureCluster, &spec.infrastructure_ref, "spec.infrastructureRef"));
+            links.push(Link::new(Expected::ControlPlane, &spec.control_plane_ref, "spec.controlPlaneRef"));
+        }
+    } else if let Some(plane) = object.get::<ControlPlane>().filter(|it| it.spec.infrastructure_ref.is_for_proxmox()) {
+        let link =
+            Link::new(Expected::MachineTemplate, &plane.spec.infrastructure_ref, plane.spec.infrastructure_field);
+        links.push(Link { version_counts: plane.spec.kind == Kind::TalosControlPlane, ..link });
+    } else if let Some(deployment) = object.get::<MachineDeployment>() {
+        let (machine, cluster) = (&deployment.spec.template.spec, meta.sibling(&deployment.spec.cluster_name));
+        if machine.infrastructure_ref.is_for_proxmox() || infrastructure_of(store, &cluster).is_some() {
+            let (infrastructure, config) = (&machine.infrastructure_ref, &machine.bootstrap.config_ref);
+            links.push(Link::by_name(Expected::Cluster, Kind::Cluster, cluster, field!(spec.clusterName)));
+            links.push(Link::new(Expected::MachineTemplate, infrastructure, "spec.template.spec.infrastructureRef"));
+            links.push(Link::new(Expected::ConfigTemplate, config, "spec.template.spec.bootstrap.configRef"));
+        }
+    } else if let AnyObject::ClusterClass(class) = object {
+        links.extend(class.spec.template_refs().into_iter().map(|(field, it)| of_class(field, it)));
+        if !links.iter().any(|link| link.reference.is_for_proxmox()) {
+            links.clear();
+        }
+    }
+    links.retain(|link| !link.reference.name.is_empty() && !link.reference.kind.is_empty());
+    links
+}
+
+fn of_class(field: FieldPath, template: &TemplateRef) -> Link {
+    let names: Vec<_> = field.segments().iter().filter_map(|segment| segment.name()).collect();
+    let expected = match names[..] {
+        ["spec", "infrastructure", _] => Expected::InfrastructureClusterTemplate,
+        ["spec", "controlPlane", _] => Expected::ControlPlaneTemplate,
+        [.., "bootstrap", _] => Expected::ConfigTemplate,
+        _ => Expected::MachineTemplate,
+    };
+    let TemplateRef { api_version, kind, name } = template.clone();
+    Link {
+        expected,
+        reference: Reference { api_version, kind, name, ..Reference::default() },
+        field,
+        version_counts: true,
+    }
+}
+
+/// Whether any object refers to this one. A Cluster counts as used if it has workers, or a topology to make them.
+pub fn is_used(store: &Store, kind: Kind, key: &Key) -> bool {
+    let any = |from, relation| store.keys_linked(from, relation, key).next().is_some();
+    let is_named = |reference: &Reference| reference.to(kind).is_some();
+    let directly = match kind {
+        Kind::Cluster => {
+            any(Kind::MachineDeployment, Relation::Cluster)
+                || store.get::<Cluster>(key).is_some_and(|it| it.topology().is_some())
+        }
+        Kind::ClusterClass => any(Kind::Cluster, Relation::Class),
+        Kind::ProxmoxCluster => any(Kind::Cluster, Relation::Infrastructure),
+        Kind::ProxmoxMachineTemplate => {
+            any(Kind::MachineDeployment, Relation::Infrastructure)
+                || store.control_planes_linked(Relation::Infrastructure, key).next().is_some()
+        }
+        config_template_kind!() => store
+            .linked::<MachineDeployment>(Relation::Bootstrap, key)
+            .any(|it| is_named(&it.spec.template.spec.bootstrap.config_ref)),
+        _ => store.linked::<Cluster>(Relation::ControlPlane, key).any(|it| is_named(&it.spec.control_plane_ref)),
+    };
+    directly || (kind.is_for_classes() && !store.classes_naming(kind, key).is_empty())
+}

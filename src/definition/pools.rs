@@ -1,0 +1,97 @@
+//! Which pools the machines of a group take their addresses from.
+
+use std::sync::Arc;
+
+use super::{Group, Objects};
+use crate::api::foreign::{IpPool, MachineDeployment};
+use crate::api::{DeclaredPool, Key, Kind, ProxmoxCluster, given};
+use crate::facts::{Domain, Relation, Store};
+use crate::net::{Family, Pool, Span};
+
+/// It bounds the work of one review. A sum over fewer groups is too low, so it is never a false alarm.
+const MAX_OTHER_GROUPS: usize = 256;
+
+/// One address of each machine.
+#[derive(Clone)]
+pub struct PoolUse<'a> {
+    /// The NIC's name.
+    pub nic: &'a str,
+    /// The IPAM pool's. It has no namespace if the pool is global.
+    pub key: Key,
+    /// Set if the pool is the cluster's own.
+    pub declared: Option<DeclaredPool<'a>>,
+    /// False if it depends on the zone that a machine lands in.
+    pub is_certain: bool,
+}
+
+impl PoolUse<'_> {
+    /// None if the pool is not known.
+    pub fn read(&self, store: &Store) -> Option<Pool> {
+        self.declared.map(|it| it.read()).or_else(|| store.get::<IpPool>(&self.key)?.read())
+    }
+}
+
+impl<'a> Group<'a> {
+    /// Empty while its machine template is not known.
+    pub fn pools(&self, cluster: &'a ProxmoxCluster) -> Vec<PoolUse<'a>> {
+        let Some(machine) = self.machine() else { return Vec::new() };
+        let (named, spreads) = match self.domain {
+            Domain::Named(zone) => (Some(zone), false),
+            Domain::AnyForControlPlane if cluster.spec.failure_domains().next().is_some() => (None, true),
+            Domain::AnyForControlPlane | Domain::None | Domain::Unknown => (None, !machine.allowed_zones.is_empty()),
+        };
+        let is_certain = !(spreads && cluster.spec.zone_config.iter().any(|zone| zone.has_pool()));
+        let key_of = |pool: &DeclaredPool| self.meta.sibling(&pool.name(&cluster.metadata.name));
+
+        let mut uses = Vec::new();
+        for family in Family::BOTH {
+            let Some(nic) = machine.network.default_nic(family) else { continue };
+            let pools: Vec<_> = match is_certain {
+                true => cluster.spec.default_pool(named.or(given(&machine.network.zone)), family).into_iter().collect(),
+                false => cluster.spec.pools().filter(|pool| pool.family == family).collect(),
+            };
+            uses.extend(pools.into_iter().map(|it| PoolUse { nic, key: key_of(&it), declared: Some(it), is_certain }));
+        }
+        uses.extend(self.named_pools().map(|(nic, key)| {
+            let declared = cluster.spec.pools().find(|pool| key_of(pool) == key);
+            PoolUse { nic, key, declared, is_certain: true }
+        }));
+        uses
+    }
+
+    /// All subnets that its machines may have an address in. None if a pool is not known, or a NIC has none.
+    pub fn subnets(&self, cluster: &'a ProxmoxCluster, store: &Store) -> Option<Vec<Span>> {
+        let pools = self.pools(cluster);
+        let nics = self.machine()?.network.nics();
+        let is_static = nics.iter().all(|nic| pools.iter().any(|pool| pool.nic == nic.name));
+        pools.iter().map(|pool| pool.read(store)?.subnet).collect::<Option<_>>().filter(|_| is_static)
+    }
+
+    /// The pools that its NICs name, each with the NIC's name.
+    fn named_pools(&self) -> impl Iterator<Item = (&'a str, Key)> {
+        let nics = self.machine().into_iter().flat_map(|machine| &machine.network.devices);
+        let references = nics.flat_map(|nic| nic.ip_pool_ref.iter().map(|pool| (nic.name.as_str(), pool)));
+        references.filter_map(|(nic, pool)| Some((nic, pool.resolve(&self.meta.namespace)?.1)))
+    }
+}
+
+/// The groups of other clusters than this one whose NICs name a pool, stored or yet to be made from a topology.
+pub fn other_groups_on<'a>(store: &'a Store, pool: &'a Key, cluster: &'a Key) -> impl Iterator<Item = Group<'a>> {
+    let stores = std::iter::once(store).chain(store.topologies_drawing_on(pool).map(|expanded| &expanded.store));
+    let templates = stores.flat_map(move |store| {
+        store.keys_linked(Kind::ProxmoxMachineTemplate, Relation::Pool, pool).map(move |template| (store, template))
+    });
+    let groups = templates.take(MAX_OTHER_GROUPS).flat_map(move |(store, template)| {
+        let objects = Objects::stored(store);
+        let deployments = store
+            .linked::<MachineDeployment>(Relation::Infrastructure, template)
+            .map(Arc::as_ref)
+            .map(move |it| (Some(template.sibling(&it.spec.cluster_name)), Some(Group::of_deployment(it, objects))));
+        let planes = store
+            .control_planes_linked(Relation::Infrastructure, template)
+            .map(move |it| (store.cluster_of(it.spec.kind, &it.metadata), Group::of_control_plane(it, objects)));
+        deployments.chain(planes)
+    });
+    let others = groups.take(MAX_OTHER_GROUPS).filter(move |(owner, _)| owner.as_ref().is_some_and(|it| it != cluster));
+    others.filter_map(|(_, group)| group)
+}

@@ -1,0 +1,174 @@
+//! The objects that Cluster API will make of a Cluster with a topology, decoded as if they were stored.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::topologies::is_for_proxmox;
+use super::{ClassTemplate, Entry, Relation, Store};
+use crate::api::class::{ClusterClass, TemplateRef};
+use crate::api::foreign::{Cluster, Reference};
+use crate::api::{AnyObject, DEFAULT_API_PORT, FieldPath, Key, Kind, ProxmoxCluster, convert, field, json, names};
+use crate::net::Span;
+use crate::topology::{self, Fault, Generated, Origin, Role};
+
+/// Stands for what Cluster API adds to the name of a topology's ProxmoxCluster.
+pub(super) const RANDOM_SUFFIX: &str = "-xxxxx";
+
+pub struct ExpandedCluster {
+    pub cluster: Arc<Cluster>,
+    /// The generated objects, and a Cluster that refers to them.
+    pub store: Store,
+    pub objects: Vec<GeneratedObject>,
+    pub faults: Vec<Fault>,
+}
+
+pub struct GeneratedObject {
+    pub object: AnyObject,
+    generated: Generated,
+}
+
+impl GeneratedObject {
+    pub fn role(&self) -> Role {
+        self.generated.role
+    }
+
+    /// A rule's field, in the API version of the template.
+    pub fn respell(&self, field: &FieldPath) -> FieldPath {
+        match self.object.meta().in_v1alpha1 {
+            true => convert::v1alpha1_field(self.object.kind(), &self.generated.object, field),
+            false => field.clone(),
+        }
+    }
+
+    /// Where the value of a rule's field comes from.
+    pub fn origin(&self, field: &FieldPath) -> Origin {
+        self.generated.origin(&self.respell(field).pointer())
+    }
+}
+
+impl ExpandedCluster {
+    /// None without a topology, or without a class for Proxmox at hand.
+    pub fn of(cluster: &Arc<Cluster>, store: &Store) -> Option<ExpandedCluster> {
+        let expansion = expand(cluster, store)?;
+        let class = store.get::<ClusterClass>(&cluster.class_key()?)?;
+        let (mut objects, mut faults) = (Vec::new(), expansion.faults);
+        for mut generated in expansion.objects {
+            let text = |name: &str| generated.object[name].as_str().unwrap_or_default();
+            let Some((kind, version)) = Kind::of(text("apiVersion"), text("kind")) else { continue };
+            let written = json!({
+                "apiVersion": kind.api_version(version),
+                "metadata": metadata(cluster, class, &generated, store),
+                "spec": json::encode(&generated.object["spec"]),
+            });
+            if kind.is_ours() {
+                let misfit = convert::misfit_in_spec(kind, version, &written["spec"]);
+                faults.extend(misfit.and_then(|field| patch_fault(&generated, kind, &field)));
+            }
+            let mut object = match Entry::read(kind, written) {
+                Ok(entry) => entry.object(),
+                Err(error) => {
+                    let is_new = kind.is_ours() && faults.is_empty();
+                    faults.extend(patch_fault(&generated, kind, &error.field.to_string()).filter(|_| is_new));
+                    continue;
+                }
+            };
+            if let AnyObject::ProxmoxCluster(infrastructure) = &mut object {
+                complete(Arc::make_mut(infrastructure), cluster, store);
+            }
+            // Findings on our kinds are traced through it. Another kind's can be large, and hold secrets.
+            if !kind.is_ours() {
+                generated.object = Value::Null;
+            }
+            objects.push(GeneratedObject { object, generated });
+        }
+        Some(ExpandedCluster { cluster: cluster.clone(), store: store_of(cluster, &objects), objects, faults })
+    }
+
+    pub fn infrastructure(&self) -> Option<&GeneratedObject> {
+        self.objects.iter().find(|it| it.role() == Role::InfrastructureCluster)
+    }
+
+    pub fn find(&self, kind: Kind, key: &Key) -> Option<&GeneratedObject> {
+        self.objects.iter().find(|it| it.object.kind() == kind && it.object.meta().name == key.name)
+    }
+
+    pub(super) fn address_spans(&self) -> Vec<Span> {
+        self.objects.iter().flat_map(|it| Entry::Whole(it.object.clone()).address_spans()).collect()
+    }
+
+    pub(super) fn named_pools(&self) -> impl Iterator<Item = Key> {
+        let links = self.objects.iter().flat_map(|it| Entry::Whole(it.object.clone()).links());
+        links.filter(|(relation, _)| *relation == Relation::Pool).map(|(_, pool)| pool)
+    }
+}
+
+/// The objects as JSON.
+pub fn expand(cluster: &Cluster, store: &Store) -> Option<topology::Expansion> {
+    let class = store.get::<ClusterClass>(&cluster.class_key()?).filter(|class| is_for_proxmox(class))?;
+    let template = |reference: &TemplateRef| store.class_template(&ClassTemplate::of(class, reference)?);
+    let network = json::encode(&cluster.spec.cluster_network);
+    Some(topology::expand(&cluster.metadata, cluster.topology()?, &network, class, &template))
+}
+
+/// With the waivers that will cover the object: its own, its template's and the Cluster's.
+fn metadata(cluster: &Cluster, class: &ClusterClass, generated: &Generated, store: &Store) -> Value {
+    let template = generated.template.as_ref().and_then(|reference| ClassTemplate::of(class, reference));
+    let template = template.and_then(|it| store.entry(it.kind, &it.key)).map(Entry::object);
+    let waivers = [
+        generated.object["metadata"]["annotations"][names::WAIVE].as_str(),
+        template.as_ref().and_then(|it| it.meta().annotation(names::WAIVE)),
+        cluster.metadata.annotation(names::WAIVE),
+    ];
+    json!({
+        "namespace": cluster.metadata.namespace,
+        "name": generated.object["metadata"]["name"],
+        "labels": {names::CLUSTER_NAME: cluster.metadata.name, names::TOPOLOGY_OWNED: ""},
+        "annotations": {names::WAIVE: waivers.into_iter().flatten().collect::<Vec<_>>().join(",")},
+    })
+}
+
+/// A field that the API server will refuse. If no patch wrote it, the fault is the template's, and is reported there.
+fn patch_fault(generated: &Generated, kind: Kind, field: &str) -> Option<Fault> {
+    let origin = generated.origin(&format!("/{}", field.replace(['.', '['], "/").replace(']', "")));
+    let (patch, field) = (origin.patch?, &field[..field.floor_char_boundary(120)]);
+    Some(Fault {
+        field: origin.field.unwrap_or_else(|| field!(spec.topology)),
+        value: None,
+        message: format!("the class's patch {patch:?} writes {field:?}, which a {kind} lacks or gives another type"),
+        hint: Some(format!("correct the patch, or its variable; `kubectl explain {}` lists the fields", kind.plural())),
+        certain: origin.certain,
+    })
+}
+
+/// Gives it the default port, and the identity of the object that it will update, if that exists.
+fn complete(infrastructure: &mut ProxmoxCluster, cluster: &Cluster, store: &Store) {
+    let endpoint = &mut infrastructure.spec.control_plane_endpoint;
+    if !endpoint.host.is_empty() && endpoint.port == 0 {
+        endpoint.port = DEFAULT_API_PORT;
+    }
+    match store.made_for(cluster) {
+        Some(stored) => {
+            infrastructure.metadata.name.clone_from(&stored.metadata.name);
+            infrastructure.metadata.creation_timestamp.clone_from(&stored.metadata.creation_timestamp);
+            infrastructure.status = stored.status.clone();
+        }
+        None => infrastructure.metadata.name = format!("{}{RANDOM_SUFFIX}", cluster.metadata.name),
+    }
+}
+
+fn store_of(cluster: &Cluster, objects: &[GeneratedObject]) -> Store {
+    let reference = |role| {
+        let Some(GeneratedObject { object, .. }) = objects.iter().find(|it| it.role() == role) else {
+            return Reference::default();
+        };
+        Reference { kind: object.kind().name().into(), name: object.meta().name.clone(), ..Reference::default() }
+    };
+    let spec = cluster.spec.referring_to(reference(Role::InfrastructureCluster), reference(Role::ControlPlane));
+    let referring = Cluster { metadata: cluster.metadata.clone(), spec, status: cluster.status.clone() };
+    let mut store = Store::default();
+    for object in objects.iter().map(|it| it.object.clone()).chain([AnyObject::Cluster(Arc::new(referring))]) {
+        store.put(Entry::Whole(object));
+    }
+    store
+}

@@ -1,0 +1,100 @@
+//! Whether a pool has addresses for all the replicas that draw on it, and for a rollout.
+
+use std::collections::BTreeMap;
+
+use crate::api::foreign::IpPool;
+use crate::api::{Key, ProxmoxCluster};
+use crate::definition::{Definition, Group, Origin, PoolUse, other_groups_on};
+use crate::rules::text::quoted;
+use crate::rules::{Level, Reporter, Review, Rule, Scope};
+
+pub const RULES: &[Rule] = &[TOO_SMALL];
+
+const TOO_SMALL: Rule = Rule {
+    name: "pool-too-small",
+    level: Level::Warn,
+    scope: Scope::Definition,
+    summary: "The replicas, plus what a rollout surges, exceed the pool.",
+    about: "It sums the control plane and the MachineDeployments of a cluster, and adds the largest surge among them. \
+            Other clusters' groups count too, where they name the same pool. A machine that gets no address waits, and an upgrade waits with it.",
+    bad: "
+kind: ProxmoxCluster
+spec: {ipv4Config: {addresses: [10.0.0.20-10.0.0.22], prefix: 24}}
+---
+kind: ProxmoxMachineTemplate
+---
+kind: MachineDeployment
+spec:
+  clusterName: demo
+  replicas: 3
+  template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}}}",
+    good: "
+kind: ProxmoxCluster
+spec: {ipv4Config: {addresses: [10.0.0.20-10.0.0.23], prefix: 24}}
+---
+kind: ProxmoxMachineTemplate
+---
+kind: MachineDeployment
+spec:
+  clusterName: demo
+  replicas: 3
+  template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}}}",
+    check: too_small,
+};
+
+fn too_small(review: &Review, report: &mut Reporter) {
+    for definition in review.definitions() {
+        let Some(cluster) = definition.infrastructure else { continue };
+        let mut users: BTreeMap<Key, (PoolUse, Vec<&Group>)> = BTreeMap::new();
+        for group in &definition.groups {
+            for pool in group.pools(cluster).into_iter().filter(|pool| pool.is_certain) {
+                users.entry(pool.key.clone()).or_insert((pool, Vec::new())).1.push(group);
+            }
+        }
+        users.values().for_each(|(pool, groups)| compare(review, definition, cluster, pool, groups, report));
+    }
+}
+
+/// A group is listed once for each address that its machines take.
+fn compare(
+    review: &Review,
+    definition: &Definition,
+    cluster: &ProxmoxCluster,
+    pool: &PoolUse,
+    groups: &[&Group],
+    report: &mut Reporter,
+) {
+    // A broken pool has rules of its own, and its size means nothing yet.
+    let read = pool.read(review.store).filter(|it| !it.allocatable.is_empty() && it.entries.iter().all(Result::is_ok));
+    let Some(size) = read.map(|it| it.allocatable.count()) else { return };
+    let others: Vec<_> = other_groups_on(review.store, &pool.key, &definition.key).collect();
+    let all = || groups.iter().copied().chain(&others);
+    let machines = all().fold(0_i64, |sum, group| sum.saturating_add(group.replicas));
+    let surge = all().map(|group| group.surge).max().unwrap_or(0);
+    if !u128::try_from(machines.saturating_add(surge)).is_ok_and(|needed| needed > size) {
+        return;
+    }
+    let whose = if others.is_empty() { "" } else { " of this and other clusters" };
+    let message = format!(
+        "the pool {} has {size} addresses, for {machines} machines{whose} and {surge} more in a rollout",
+        quoted(&pool.key.name)
+    );
+    let own = pool.declared.map(|declared| Origin::in_infrastructure(cluster, declared.addresses_field()));
+    let named = review.store.get::<IpPool>(&pool.key).map(|it| Origin::new(it.kind(), &it.metadata, "spec.addresses"));
+    let replicas = groups.iter().map(|group| group.replicas_origin());
+    let templates = groups.iter().flat_map(|group| group.machine_origins("network"));
+    let origins = own.into_iter().chain(replicas).chain(templates).chain(named);
+    report.fault_between(origins, &pool.key, message).hint("add addresses to the pool, or lower the replicas");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TOO_SMALL;
+    use crate::rules::examples::found;
+
+    #[test]
+    fn a_pool_that_cannot_be_read_is_not_also_too_small() {
+        assert_eq!(found(TOO_SMALL.name, TOO_SMALL.bad), ["warn spec.replicas"]);
+        assert_eq!(found(TOO_SMALL.name, &TOO_SMALL.bad.replace("-10.0.0.22", "-99, 10.0.0.5")), [""; 0]);
+    }
+}

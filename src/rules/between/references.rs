@@ -1,0 +1,190 @@
+//! References that lead nowhere, or to the wrong thing.
+
+use crate::api::class::ClusterClass;
+use crate::api::foreign::MachineDeployment;
+use crate::api::{Key, Kind, ProxmoxCluster};
+use crate::definition::{Expected, Link, is_used, links_of};
+use crate::facts::{ClassTemplate, Coverage, CredentialSource, Credentials, Relation};
+use crate::rules::text::{closest, listed, quoted};
+use crate::rules::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope};
+
+pub const RULES: &[Rule] = &[REFERENCE_BROKEN];
+
+/// How many objects on each side of a name are looked at for the one that was meant.
+const MAX_NEAR: usize = 32;
+/// Where an object from a file is taken to be if it names no namespace, so that its real one may be any.
+const UNSTATED: &str = "default";
+
+pub const REFERENCE_BROKEN: Rule = Rule {
+    name: "reference-broken",
+    level: Level::Warn,
+    scope: Scope::Neighbours,
+    summary: "A reference has the wrong kind, group or version, or misses its object.",
+    about: "Cluster API would wait for ever. The version counts only in a ClusterClass and a TalosControlPlane. At apply a \
+            miss is the normal order of things, and the audit reports one that lasts. `check` reports a miss only if the \
+            files hold an object of that kind which nothing uses, or a Secret of a similar name.",
+    bad: "
+kind: MachineDeployment
+spec:
+  template: {spec: {infrastructureRef: {kind: ProxmoxMachine, name: demo}}}",
+    good: "
+kind: MachineDeployment
+spec:
+  template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}}}",
+    check: broken,
+};
+
+fn broken(review: &Review, report: &mut Reporter) {
+    if review.is_generated() {
+        return;
+    }
+    for link in links_of(review.object, review.store).iter().take(MAX_FAULTS) {
+        if let Some(kind) = right_kind(link, report) {
+            group_and_version(link, kind, report);
+            miss(review, link, kind, report);
+        }
+    }
+    if let Some(deployment) = review.get::<MachineDeployment>() {
+        two_clusters(deployment, report);
+    }
+    if let Some(cluster) = review.get::<ProxmoxCluster>() {
+        secret(review, cluster, report);
+    }
+}
+
+/// The kind, if it is a right one that we know. Another provider's is left alone.
+fn right_kind(link: &Link, report: &mut Reporter) -> Option<Kind> {
+    let (written, kinds) = (link.reference.kind.as_str(), link.expected.kinds());
+    if let Some(kind) = kinds.clone().find(|kind| kind.name() == written) {
+        return Some(kind);
+    }
+    let stem = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        name.trim_end_matches('s').trim_end_matches("template").to_owned()
+    };
+    let is_for_ours = |kind: &Kind| kind.is_ours() && link.reference.is_for_proxmox();
+    let meant = kinds.clone().find(|kind| stem(kind.name()) == stem(written) || is_for_ours(kind));
+    let hint = match meant {
+        Some(kind) => format!("write {kind}"),
+        None if link.reference.known_kind().is_some() => format!("write one of {}", listed(kinds.map(Kind::name))),
+        None if written.ends_with("Template") == link.expected.is_template() => return None,
+        None if link.expected.is_template() => "name a template, from which each object is then made".into(),
+        None => "name the object itself, and not a template".into(),
+    };
+    let message = format!("the kind {} cannot stand here", quoted(written));
+    report.fault_from_root(link.field_of("kind"), written, message).hint(hint);
+    None
+}
+
+fn group_and_version(link: &Link, kind: Kind, report: &mut Reporter) {
+    let reference = &link.reference;
+    let (group, has_group) = (reference.group(), !reference.api_group.is_empty());
+    let version = reference.api_version.split_once('/').map(|(_, version)| version);
+    let served = version.filter(|it| kind.versions().contains(it));
+    if !group.is_empty() && group != kind.group() {
+        let (part, right) = match has_group {
+            true => ("apiGroup", kind.group().to_owned()),
+            false => ("apiVersion", kind.api_version(served.unwrap_or(kind.versions()[0]))),
+        };
+        let message = format!("the group {} has no {kind}", quoted(group));
+        report.fault_from_root(link.field_of(part), group, message).hint(format!("write {right}"));
+    } else if let Some(version) = version.filter(|_| link.version_counts && kind.is_ours() && served.is_none()) {
+        let versions: Vec<_> = kind.versions().iter().map(|it| kind.api_version(it)).collect();
+        let message = format!("{kind} is not served as {}", quoted(version));
+        report
+            .fault_from_root(link.field_of("apiVersion"), version, message)
+            .hint(format!("write {}", versions.join(" or ")));
+    }
+}
+
+fn miss(review: &Review, link: &Link, kind: Kind, report: &mut Reporter) {
+    let (store, own, reference) = (review.store, review.meta(), &link.reference);
+    let is_audit = matches!(review.occasion, Occasion::Audit) && !review.facts.remote.is_from_files();
+    let is_stated = !reference.namespace.is_empty() && (is_audit || own.namespace != UNSTATED);
+    let key = Key::new(
+        if is_stated || kind == Kind::ClusterClass { &reference.namespace } else { &own.namespace },
+        &reference.name,
+    );
+    if !review.sees_all() || store.entry(kind, &key).is_some() || store.unreadable(kind, &key).is_some() {
+        return;
+    }
+    let meant = meant(review, link.expected, kind, &key);
+    let is_certain = store.coverage(kind) == Coverage::Complete && store.is_absent(kind, &key);
+    if !(if is_audit { is_certain } else { meant.is_some() }) {
+        return;
+    }
+    let mut message = format!("there is no {kind} {}", quoted(&key.name));
+    let (part, hint) = match &meant {
+        None => ("name", "create it, or correct the name".to_owned()),
+        Some((other, _)) if *other != kind => ("kind", format!("did you mean the {other} of that name?")),
+        Some((_, found)) if found.namespace != key.namespace => {
+            message += &format!(" in the namespace {}", quoted(&key.namespace));
+            match found.namespace == own.namespace && kind != Kind::ClusterClass {
+                true => ("namespace", format!("write {}", quoted(&own.namespace))),
+                false => ("name", format!("the one in {} must be in that namespace too", quoted(&found.namespace))),
+            }
+        }
+        Some((_, found)) if found.name.starts_with(&key.name) || found.name.ends_with(&key.name) => (
+            "name",
+            format!(
+                "did you mean {}? kustomize changes only the references in its nameReference list",
+                quoted(&found.name)
+            ),
+        ),
+        Some((_, found)) => ("name", format!("did you mean {}, which nothing else uses?", quoted(&found.name))),
+    };
+    report.fault_from_root(link.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
+}
+
+/// The unused object that a reference to `key` was most likely meant for.
+fn meant<'a>(review: &Review<'a>, expected: Expected, kind: Kind, key: &Key) -> Option<(Kind, &'a Key)> {
+    let (store, own) = (review.store, &review.meta().namespace);
+    let is_free = |kind, key: &Key| {
+        let is_ours = |class: &ClusterClass| !ClassTemplate::all_of(class).is_empty();
+        !is_used(store, kind, key) && (kind != Kind::ClusterClass || store.get(key).is_some_and(|it| is_ours(it)))
+    };
+    let namesake =
+        |kind, key: &Key| Some((kind, store.keys_near(kind, key, 1).find(|it| *it == key && is_free(kind, it))?));
+    let in_own_namespace = || namesake(kind, &Key::new(own, &key.name));
+    // Only the files can show another namespace: the audit's findings are read by tenants.
+    let elsewhere = || {
+        let all = store.keys_near(kind, key, MAX_NEAR).filter(|_| review.facts.remote.is_from_files());
+        let mut stated = all.filter(|it| it.namespace != UNSTATED && key.namespace != UNSTATED);
+        stated.find(|it| it.name == key.name && is_free(kind, it)).map(|it| (kind, it))
+    };
+    let by_name = || {
+        let near =
+            store.keys_near(kind, key, MAX_NEAR).filter(|it| it.namespace == *own && it.namespace == key.namespace);
+        let unused = near.filter(|it| is_free(kind, it));
+        let likeness = |it: &&Key| {
+            let is_affixed = it.name.starts_with(&key.name) || it.name.ends_with(&key.name);
+            (is_affixed, (strsim::jaro(&it.name, &key.name) * 1000.0) as u32)
+        };
+        unused.max_by_key(likeness).map(|it| (kind, it))
+    };
+    expected.kinds().find_map(|kind| namesake(kind, key)).or_else(in_own_namespace).or_else(elsewhere).or_else(by_name)
+}
+
+fn two_clusters(deployment: &MachineDeployment, report: &mut Reporter) {
+    let (own, machine) = (&deployment.spec.cluster_name, &deployment.spec.template.spec);
+    let machines = &machine.cluster_name;
+    if machine.infrastructure_ref.is_for_proxmox() && !own.is_empty() && !machines.is_empty() && own != machines {
+        let message =
+            format!("the machines are of the cluster {}, and their deployment of {}", quoted(machines), quoted(own));
+        report.fault("template.spec.clusterName", machines, message).hint("make it the same as spec.clusterName");
+    }
+}
+
+/// A Secret that is absent for certain is left to `credentials-missing`.
+fn secret(review: &Review, cluster: &ProxmoxCluster, report: &mut Reporter) {
+    let Some(key) = cluster.spec.named_secret(&cluster.metadata.namespace) else { return };
+    let mut others = review.facts.remote.secrets_besides(&key);
+    others.retain(|it| review.store.keys_linked(Kind::ProxmoxCluster, Relation::Secret, it).next().is_none());
+    let names = || others.iter().map(|it| it.name.as_str());
+    let is_affixed = |name: &&str| name.contains(&key.name) || key.name.contains(*name);
+    let Some(meant) = closest(&key.name, names()).or_else(|| names().find(is_affixed)) else { return };
+    if !matches!(review.credentials(&CredentialSource::Secret(key.clone())), Credentials::Found { .. }) {
+        let message = format!("there is no Secret {}", quoted(&key.name));
+        report.fault("credentialsRef.name", &key, message).hint(format!("did you mean {}?", quoted(meant)));
+    }
+}

@@ -1,0 +1,113 @@
+//! Validates the objects that Cluster API will make of a topology, and reports on the Cluster.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
+
+use super::inputs::{has_certain_proxmox, inputs};
+use super::text::quoted;
+use super::{Batch, Finding, Level, Occasion, Review, Scope, engine};
+use crate::api::class::Topology;
+use crate::api::foreign::Cluster;
+use crate::api::{AnyObject, FieldPath, field};
+use crate::facts::{ExpandedCluster, GeneratedObject};
+use crate::topology::Role;
+
+pub(super) fn findings(review: &Review) -> Vec<Finding> {
+    let (Some(expanded), Some(topology)) = (review.expanded(), review.get::<Cluster>().and_then(Cluster::topology))
+    else {
+        return Vec::new();
+    };
+    let before = match review.old() {
+        Some(AnyObject::Cluster(old)) => ExpandedCluster::of(old, review.store),
+        _ => None,
+    };
+    let old_topology = before.as_ref().and_then(|before| before.cluster.topology());
+    let old_objects = before.iter().zip(old_topology).flat_map(|(before, topology)| {
+        before.objects.iter().map(move |it| (identity(it.role(), topology), &it.object))
+    });
+    let old_objects: HashMap<_, _> = old_objects.collect();
+    let old_siblings = before.as_ref().map_or(&expanded.store, |before| &before.store);
+
+    let is_spared = engine::is_spared(review);
+    let mut objects: Vec<AnyObject> = expanded.objects.iter().map(|it| it.object.clone()).collect();
+    objects.push(review.object.clone());
+    let mut batch = Batch::new(&expanded.store, &objects, &|_| true, review.facts, review.policy);
+    let mut findings = batch.take(review.object);
+    let mut said = HashSet::new();
+    for generated in &expanded.objects {
+        let occasion = match (review.occasion, old_objects.get(&identity(generated.role(), topology))) {
+            (Occasion::Audit, _) => Occasion::Audit,
+            (_, Some(old)) => Occasion::Update { old, dry_run: false, in_v1alpha1: false },
+            (_, None) => Occasion::Create { dry_run: false },
+        };
+        let own = Review::new(&generated.object, occasion, review.facts, review.policy);
+        let own = own.among(&expanded.store, old_siblings).with_definitions(Vec::new());
+        let between = batch.take(&generated.object);
+        let found = if engine::is_unchanged(&own) { as_warnings(between) } else { engine::judge(&own, between) };
+        for mut finding in found {
+            finding.warn_if(!is_certain(expanded, generated, &finding));
+            let cause = (finding.rule.name, finding.level, finding.message.clone());
+            let finding = on_cluster(expanded, topology, generated, finding);
+            if said.insert((cause, finding.field.clone())) {
+                findings.push(finding);
+            }
+        }
+    }
+    if is_spared { as_warnings(findings) } else { findings }
+}
+
+fn as_warnings(findings: Vec<Finding>) -> Vec<Finding> {
+    findings.into_iter().map(|finding| Finding { level: Level::Warn, ..finding }).collect()
+}
+
+/// What tells an object from the others across an edit, which may reorder the MachineDeployments.
+fn identity(role: Role, topology: &Topology) -> (Discriminant<Role>, &str) {
+    let name = deployment(role).and_then(|index| topology.workers.machine_deployments.get(index));
+    (discriminant(&role), name.map_or("", |it| &it.name))
+}
+
+fn deployment(role: Role) -> Option<usize> {
+    match role {
+        Role::MachineDeployment(index) | Role::MachineTemplate(index) | Role::BootstrapTemplate(index) => Some(index),
+        Role::InfrastructureCluster | Role::ControlPlane | Role::ControlPlaneMachineTemplate => None,
+    }
+}
+
+/// Whether nothing that we cannot evaluate could change the finding.
+fn is_certain(expanded: &ExpandedCluster, generated: &GeneratedObject, finding: &Finding) -> bool {
+    inputs(generated.object.kind(), finding).iter().all(|field| generated.origin(field).certain)
+        && (finding.rule.scope == Scope::Object || has_certain_proxmox(expanded))
+}
+
+/// At the variable that caused it, if there is one.
+fn on_cluster(
+    expanded: &ExpandedCluster,
+    topology: &Topology,
+    generated: &GeneratedObject,
+    mut finding: Finding,
+) -> Finding {
+    let (role, kind) = (generated.role(), generated.object.kind());
+    let mut origin = generated.origin(&finding.field);
+    if let Some(other) = finding.related.take_if(|it| expanded.store.entry(it.kind, &it.key).is_some()) {
+        // The class may give this end, and a variable the other.
+        let theirs = expanded.find(other.kind, &other.key).map(|it| it.origin(&other.field));
+        origin = theirs.filter(|it| origin.field.is_none() && it.variable.is_some()).unwrap_or(origin);
+    }
+    let entry = deployment(role).map(|index| (index, &topology.workers.machine_deployments[index].name));
+    let (whose, fallback): (String, FieldPath) = match (role, entry) {
+        (_, Some((index, name))) => {
+            (format!("{kind} of {}", quoted(name)), field!(spec.topology.workers.machineDeployments[index]))
+        }
+        (Role::ControlPlaneMachineTemplate, _) => (format!("{kind} of the control plane"), topology.class_field()),
+        _ => (kind.to_string(), topology.class_field()),
+    };
+    let cause = match (&origin.variable, &origin.field, &origin.patch) {
+        (Some(variable), Some(_), _) => format!(", from the variable {}", quoted(variable)),
+        (Some(variable), None, _) => format!(", from the default of the variable {}", quoted(variable)),
+        (None, None, Some(patch)) => format!(", from the class's patch {}", quoted(patch)),
+        (None, None, None) => ", from the class".into(),
+        (None, Some(_), _) => String::new(),
+    };
+    let message = format!("in the {whose}, at {}{cause}: {}", generated.respell(&finding.field), finding.message);
+    Finding { field: origin.field.unwrap_or(fallback), message, ..finding }
+}

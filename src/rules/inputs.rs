@@ -1,0 +1,43 @@
+//! Which fields a finding rests on. It means little if a ClusterClass may yet change one of them.
+
+use super::{Finding, Scope};
+use crate::api::{FieldPath, Kind, field};
+use crate::facts::ExpandedCluster;
+
+/// A finding on any of these may come from another. The DNS servers are compared with them, but not the other way round.
+const ADDRESSES: [&str; 5] =
+    ["controlPlaneEndpoint", "externalManagedControlPlane", "ipv4Config", "ipv6Config", "zoneConfig"];
+const SOURCE: [&str; 3] = ["sourceNode", "templateID", "templateSelector"];
+/// What decides which Proxmox, and which of its nodes, a finding is about.
+const PLACE: [&str; 5] = ["credentialsRef", "region", "zoneConfig", "allowedNodes", "allowedZones"];
+
+/// Each from the root of the object, which is of this kind.
+pub(super) fn inputs(kind: Kind, finding: &Finding) -> Vec<FieldPath> {
+    let below_spec = |name: &'static str| FieldPath::from(kind.spec_path()).child(name);
+    let is_among = |names: &[&'static str]| names.iter().any(|name| finding.field.starts_with(&below_spec(name)));
+    let asks_proxmox = matches!(finding.rule.scope, Scope::Inventory | Scope::Guard);
+    let mut names = Vec::new();
+    if is_among(&ADDRESSES) {
+        names.extend(ADDRESSES.into_iter().chain(["dnsServers"]));
+    }
+    if is_among(&SOURCE) || asks_proxmox {
+        names.extend(SOURCE);
+    }
+    if asks_proxmox {
+        names.extend(PLACE);
+    }
+    names.into_iter().map(below_spec).chain([finding.field.clone()]).collect()
+}
+
+/// Whether it is known which Proxmox, and which of its nodes, a topology will use.
+pub(super) fn has_certain_proxmox(expanded: &ExpandedCluster) -> bool {
+    is_certain(expanded, &PLACE)
+}
+
+pub(super) fn has_certain_addresses(expanded: &ExpandedCluster) -> bool {
+    is_certain(expanded, &ADDRESSES)
+}
+
+fn is_certain(expanded: &ExpandedCluster, names: &[&'static str]) -> bool {
+    expanded.infrastructure().is_some_and(|it| names.iter().all(|name| it.origin(&field!(spec).child(name)).certain))
+}
