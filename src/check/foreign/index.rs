@@ -53,8 +53,13 @@ impl Index {
 
     /// Keeps those CRDs of a file that the objects so far need, and tells how many it holds in all.
     pub fn read_crds(&mut self, text: &str) -> Result<usize, String> {
-        let mut count = 0;
-        for part in text.split_inclusive("\n---\n").filter(|part| part.contains("CustomResourceDefinition")) {
+        let (mut count, mut end) = (0, 0);
+        for part in text.split_inclusive("\n---\n") {
+            let start = end;
+            end += part.len();
+            if !part.contains("CustomResourceDefinition") {
+                continue;
+            }
             if kind_by_head(part).is_some_and(|kind| !self.documents.contains_key(&kind)) {
                 count += 1;
                 continue;
@@ -67,7 +72,10 @@ impl Index {
                         self.add_crd(kind, Crd::Read(Definition::new(item.node.to_json())));
                     }
                 };
-                tree.and_then(|tree| document.each_item(part, &tree, &mut take)).map_err(|error| error.message)?;
+                tree.and_then(|tree| document.each_item(part, &tree, &mut take)).map_err(|error| {
+                    let line = 1 + text.bytes().take(start + error.at).filter(|byte| *byte == b'\n').count();
+                    format!("line {line}: {}", error.message)
+                })?;
             }
         }
         Ok(count)

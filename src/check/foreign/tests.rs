@@ -63,7 +63,7 @@ fn a_file_of_crds_is_read_only_as_far_as_the_objects_need() {
     let unneeded = crd(WIDGETS, "Other", json!({})) + " ]\n";
     assert_eq!(manifests.foreign.read_crds(&[unneeded, widget_crd(), widget("{}")].join("---\n")), Ok(2));
     assert_eq!(brief(&run(&manifests, &known)), ["0:4 deny schema spec.size"]);
-    assert!(manifests.foreign.read_crds(&(widget_crd() + " ]\n")).unwrap_err().contains("not valid YAML"));
+    assert!(manifests.foreign.read_crds(&(widget_crd() + " ]\n")).unwrap_err().starts_with("line 7: not valid YAML"));
 }
 
 #[test]

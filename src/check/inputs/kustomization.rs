@@ -27,6 +27,8 @@ struct Kustomization {
 #[derive(Default)]
 pub struct Kustomizations {
     looked_into: HashSet<PathBuf>,
+    /// Those that do not parse, and so tell nothing.
+    broken: HashSet<PathBuf>,
     all: HashMap<PathBuf, Kustomization>,
     /// Each file that is a patch, with the first that lists it.
     patches: HashMap<PathBuf, PathBuf>,
@@ -43,8 +45,17 @@ impl Kustomizations {
             if !self.looked_into.insert(folder.to_owned()) {
                 return;
             }
-            file_in(folder).iter().flat_map(|file| documents_in(file)).for_each(|it| self.take(folder, &it));
+            let Some(file) = file_in(folder) else { continue };
+            match documents_in(&file).iter().find(|document| document.is_object()) {
+                Some(kustomization) => self.take(folder, kustomization),
+                None => self.broken.extend([folder.to_owned()]),
+            }
         }
+    }
+
+    /// The nearest above a file that could not be read.
+    pub fn broken_above<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        file.ancestors().find(|folder| self.broken.contains(*folder))
     }
 
     /// If the file is a patch, the folder to build in order to see its effect.

@@ -20,6 +20,11 @@ impl Overlays {
         let mut by_file = HashMap::new();
         report.findings.retain(|finding| {
             let Some(file) = self.files.get(&finding.location.file) else { return true };
+            if let Some(folder) = self.kustomizations.broken_above(file).map(|folder| self.argument(folder)) {
+                let note =
+                    format!("the kustomization in {folder} cannot be read, so its patches are taken for objects");
+                report.passed_over.notes.insert(note);
+            }
             let overlays = by_file.entry(file).or_insert_with(|| self.kustomizations.building_on(file));
             let patching = overlays.iter().find(|(_, fields)| fields.iter().any(|field| field.concerns(finding)));
             report.passed_over.notes.extend(patching.map(|(folder, _)| self.how_to_check(folder)));

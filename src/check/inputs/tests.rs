@@ -169,6 +169,14 @@ fn a_base_may_lack_what_an_overlay_writes() {
 }
 
 #[test]
+fn a_kustomization_that_does_not_parse_is_named_beside_the_findings_that_it_may_cause() {
+    let repository = Repository::new(&[("kustomization.yaml", "patches:\n\t- path: a.yaml"), ("a.yaml", PARTIAL)]);
+    let report = repository.check(&["."]);
+    assert_eq!(faulty(&report), ["a.yaml"]);
+    assert!(printed(&report, Format::Text).contains("note: the kustomization in . cannot be read"));
+}
+
+#[test]
 fn excludes_and_ignore_files_follow_gitignores_syntax() {
     let names = ["a/attic/old.yaml", "a/kept.dec.yaml", "a/new.yaml", "a/x.dec.yaml", "out/all.yaml"];
     let repository = Repository::new(&names.map(|name| (name, PARTIAL)));

@@ -85,6 +85,12 @@ fn wrong_types_are_mended_so_that_rules_can_run() {
 }
 
 #[test]
+fn a_map_in_place_of_a_list_is_told_what_the_entries_need() {
+    let said = said(json!({"metadata": {"name": "a", "ownerReferences": {"a": "b"}}}));
+    assert!(said[0].ends_with("each needs `apiVersion` and `kind` and `name` and `uid`"), "{said:?}");
+}
+
+#[test]
 fn metadata_is_held_to_the_api_servers_rules() {
     let fields = |metadata| -> Vec<_> {
         check(json!({"metadata": metadata})).1.found.into_iter().map(|fault| fault.field.to_string()).collect()

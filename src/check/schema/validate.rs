@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::errors::{FieldErrors, show};
 use super::shape::{SchemaNode, Uniqueness};
+use super::types::Type;
 use crate::check::path::PathRef;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +24,13 @@ pub(super) fn walk(shape: &SchemaNode, value: &mut Value, path: &PathRef, errors
     }
     if !shape.of_type.fits(value) {
         let (message, hint) = shape.of_type.explain(value);
-        errors.add(path, message, hint);
+        // A dash before each line of a map would give entries that lack these.
+        match shape.elements.as_ref().filter(|entry| shape.of_type == Type::Array && !entry.required.is_empty()) {
+            Some(entry) => {
+                errors.add(path, message, format!("{hint}; each needs `{}`", entry.required.join("` and `")))
+            }
+            None => errors.add(path, message, hint),
+        }
         let Some(meant) = shape.of_type.convert(value) else {
             errors.give_up_on(path);
             return Validity::Unusable;
