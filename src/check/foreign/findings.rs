@@ -75,9 +75,7 @@ fn validate<'d>(
     // The CRD has the last word, but the shape knows the fix.
     let refused: Vec<_> = errors.found.iter().map(|error| error.field.clone()).collect();
     for fault in misshapen.into_iter().filter(|it| refused.iter().any(|field| it.error.field.starts_with(field))) {
-        let is_same = |error: &FieldError| {
-            error.field == fault.error.field || fault.stands_for.iter().any(|field| error.field == *field)
-        };
+        let is_same = |error: &FieldError| error.field == fault.error.field || fault.stands_for.contains(&error.field);
         errors.found.retain(|error| !is_same(error));
         errors.found.push(fault.error);
     }
