@@ -14,6 +14,7 @@ use super::variables::Variables;
 use crate::api::class::{
     ClassSpec, ClusterClass, DeploymentClass, DeploymentTopology, Metadata, TemplateRef, Topology,
 };
+use crate::api::json::encode;
 use crate::api::{FieldPath, Meta, convert, field, names};
 use crate::text::quoted;
 
@@ -219,7 +220,7 @@ impl<'e> Expander<'e, '_> {
             self.faults.add(Fault { field: entry.child("class"), value, message, hint, certain: true });
             return Ok(());
         };
-        // Without the word, a MachineDeployment named `control-plane` would share its machine template's name.
+        // Or its machine template would have the name of the control plane's.
         let infix = if worker.name == "control-plane" { "md-" } else { "" };
         let name = format!("{}-{infix}{}", self.cluster.name, worker.name);
         let named = Metadata { labels: [(TOPOLOGY_NAME.into(), worker.name.clone())].into(), ..Metadata::default() };
@@ -285,7 +286,7 @@ impl<'e> Expander<'e, '_> {
         if let Some((strategy, field)) = worker.strategy(class) {
             let bounds = &strategy["rollingUpdate"];
             let bounds = json!({"maxSurge": bounds["maxSurge"], "maxUnavailable": bounds["maxUnavailable"]});
-            let strategy = crate::api::json::encode(&json!({"type": strategy["type"], "rollingUpdate": bounds}));
+            let strategy = encode(&json!({"type": strategy["type"], "rollingUpdate": bounds}));
             set(&mut made, "/spec/rollout/strategy", strategy, field.map(|field| entry.join(field)));
         }
         self.budget.walk(&made.object).map(|()| made)

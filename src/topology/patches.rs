@@ -12,7 +12,7 @@ use super::pointer::{Absent, Applied, Op, Pointer, below};
 use super::scope::{Evaluated, Scope};
 use crate::api::class::TemplateRef;
 use crate::api::{FieldPath, field, names};
-use crate::text::quoted;
+use crate::text::{listed, quoted};
 
 /// Fields that the API server or a webhook fills in, in our templates, CAPMOX's and kubeadm's. A patch finds them there
 /// although no file has them.
@@ -197,7 +197,7 @@ impl Patcher<'_> {
         let message = format!(
             "the class's patch {} fails on {} {}, which has nothing to patch at {}",
             quoted(&patch.name),
-            crate::text::listed([kind.as_str()]),
+            listed([kind.as_str()]),
             quoted(name),
             shown(absent.pointer),
         );

@@ -46,7 +46,8 @@ impl<'a> Scope<'a> {
     fn look_up(&self, path: &FieldPath, budget: &mut Budget) -> Evaluated {
         let (first, rest) = (path.segments()[0].name(), &path.segments()[1..]);
         let found = self.data.iter().find(|(name, _)| Some(*name) == first);
-        let paid = budget.steps(self.data.len() / 8 + path.segments().len());
+        let length: usize = path.segments().iter().map(|it| 1 + it.name().map_or(0, str::len) / 32).sum();
+        let paid = budget.steps(self.data.len() / 8 + length);
         let mut value = paid.and_then(|()| match found.and_then(|(_, value)| rest.iter().try_fold(*value, step)) {
             Some(value) => budget.copy(value),
             None => fails(format!("it needs the variable {}, which is not set", quoted(&path.to_string()))),

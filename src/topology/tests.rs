@@ -194,10 +194,10 @@ fn a_class_tells_what_it_overwrites() {
 }
 
 #[test]
-#[ignore = "reads CAPMOX's templates from the folder that PROXGATE_UPSTREAM names"]
+#[ignore = "needs CAPMOX's own templates"]
 fn upstream_class_expands_with_certainty() {
-    let folder = std::env::var("PROXGATE_UPSTREAM").unwrap();
-    let read = |file| objects(&std::fs::read_to_string(format!("{folder}/capmox/templates/{file}")).unwrap());
+    let folder = lab::upstream().expect("the upstream folder").join("capmox/templates");
+    let read = |file: &str| objects(&std::fs::read_to_string(folder.join(file)).unwrap());
     let all = expand_all(&[read("cluster-class.yaml"), read("examples/cluster.yaml")].concat());
     assert_eq!((all.faults.as_slice(), all.objects.len()), (&[][..], 9));
     assert!(all.objects.iter().all(|it| it.complete && it.origin("").certain));
