@@ -339,3 +339,28 @@ webhooks:
     - proxmoxmachines
   sideEffects: None
   timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: proxgate-webhook
+      namespace: proxgate-system
+      path: /mutate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      object.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.?kind.orValue('') == 'ProxmoxRegion')
+    name: owned-by-region
+  name: secret-owner.proxgate.cluster.x-k8s.io
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - secrets
+  sideEffects: None
+  timeoutSeconds: 10

@@ -51,6 +51,11 @@ pub fn configurations(mode: Mode) -> Vec<Value> {
     let may_lack_defaults = "request.kind.version != 'v1alpha1' && (oldObject == null || \
                              object.?spec.?network != oldObject.?spec.?network || \
                              object.?spec.?snippetStorage != oldObject.?spec.?snippetStorage)";
+    let has_region_as_owner =
+        "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?kind.orValue('') == 'ProxmoxRegion')";
+    let mut secret_owner =
+        webhook("secret-owner", MUTATE, &[Kind::Secret], "Fail", &[("owned-by-region", has_region_as_owner)]);
+    secret_owner["rules"][0]["operations"] = json!(["CREATE"]);
     let mutators = [
         webhook("default-cluster", MUTATE, &[Kind::ProxmoxCluster], "Fail", &[("lacks-port", lacks_port)]),
         webhook(
@@ -60,6 +65,7 @@ pub fn configurations(mode: Mode) -> Vec<Value> {
             "Fail",
             &[("may-lack-defaults", may_lack_defaults)],
         ),
+        secret_owner,
     ];
     vec![
         configuration("ValidatingWebhookConfiguration", &[validate, advise]),

@@ -276,3 +276,15 @@ fn a_pause_hands_nothing_over_and_a_backup_from_it_is_restored_whole() {
     run.set_paused(target, false);
     target.wait_condition(&storage, "Ready", "Created");
 }
+
+#[test]
+fn a_regions_secret_arrives_whole_where_the_region_is_already() {
+    let world = World::new("secret");
+    let World { a, b, source, target, .. } = &world;
+    move_namespace(b, source, target);
+    move_namespace(a, source, target);
+    let (region, secret) =
+        (target.get(&named("ProxmoxRegion", "", &world.region)), target.get(&a.named("Secret", "east")));
+    assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], region["metadata"]["uid"]);
+    assert!(secret["metadata"]["deletionTimestamp"].is_null());
+}
