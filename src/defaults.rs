@@ -5,8 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{DEFAULT_API_PORT, FIRST_NIC, Kind, foreign_kind};
-use crate::rules::access::is_safe_path;
+use crate::api::{DEFAULT_API_PORT, FIRST_NIC, Kind, foreign_kind, is_safe_path};
 
 /// A field to add: its JSON pointer, whose parent exists, and its value.
 pub type Addition = (String, Value);

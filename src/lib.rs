@@ -24,6 +24,7 @@ mod rules;
 mod runtime;
 mod scalar;
 mod scheduler;
+mod schema;
 mod sources;
 mod text;
 mod topology;

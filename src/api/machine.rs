@@ -210,6 +210,16 @@ pub struct SnippetStorage {
     pub path: Option<String>,
 }
 
+/// Whether a machine may have a directory storage created at `path`.
+pub fn is_safe_path(path: &str, storage_root: &str) -> bool {
+    let is_plain = |part: &str| {
+        !["", ".", ".."].contains(&part)
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte))
+    };
+    let below = path.strip_prefix(storage_root).and_then(|rest| rest.strip_prefix('/'));
+    below.is_some_and(|below| below.split('/').all(is_plain))
+}
+
 impl SnippetStorage {
     pub fn path_below(&self, storage_root: &str) -> String {
         given(&self.path).map_or_else(|| format!("{}/{}", storage_root.trim_end_matches('/'), self.name), str::to_owned)

@@ -55,10 +55,26 @@ fn only_what_an_unknown_function_could_change_is_a_warning() {
 
 #[test]
 fn a_patch_that_writes_no_field_of_ours_is_denied() {
-    for wrong in ["spec/datastore", "spec/format", "spec/numCores"] {
+    for wrong in ["spec/datastore", "spec/format", "spec/numCores", "spec/tags"] {
         let found = said(&[&CLASS.replace("spec/storage", wrong), &tenant("a", 10, "10.10.0.20-10.10.0.29", "")]);
         assert_eq!(found, ["1:5 deny class-invalid spec.topology"], "{wrong}");
     }
+}
+
+#[test]
+fn a_variable_is_held_to_the_bounds_of_the_field_that_it_fills() {
+    let class =
+        CLASS.replace("spec/storage", "spec/memoryMiB").replace("{type: string, default: ceph}", "{type: integer}");
+    let with = |memory| {
+        said(&[
+            &class,
+            &tenant("a", 10, "10.10.0.20-10.10.0.29", &format!("      - {{name: storage, value: {memory}}}")),
+        ])
+    };
+    assert_eq!(
+        (with(4096), with(4097)),
+        (vec![], vec!["1:11 deny class-invalid spec.topology.variables[2].value".into()])
+    );
 }
 
 #[test]

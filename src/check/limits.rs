@@ -34,6 +34,6 @@ pub const FOREIGN_KINDS: usize = 10_000;
 /// The CRDs that count where there are several for one kind.
 pub const CRDS_OF_A_KIND: usize = 4;
 /// Schema findings for one object.
-pub const FINDINGS: usize = 200;
+pub const FINDINGS: usize = crate::schema::MAX_ERRORS;
 /// Denials in one report, and as many warnings.
 pub const REPORT: usize = 10_000;

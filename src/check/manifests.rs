@@ -6,17 +6,16 @@ use std::io;
 use serde_json::Value;
 
 use super::crd::{self, Identity};
-use super::path::shorten;
 use super::position::{InputFile, ObjectPosition};
 use super::read::{ByteRange, DocumentReader, Item, ReadError, Text};
 use super::report::{Diagnostic, Location, PassedOver, SkipReason, UNREADABLE};
-use super::schema::{FieldError, FieldErrors};
 use super::secrets::Secret;
 use super::{foreign, limits, sealed, sops, unrendered};
 use crate::api::{FieldPath, Key, Kind};
 use crate::defaults;
 use crate::facts::Entry;
 use crate::rules::{Level, Mode, Policy};
+use crate::schema::{FieldError, FieldErrors, shorten};
 
 pub struct Manifests<'a> {
     pub(super) policy: &'a Policy,

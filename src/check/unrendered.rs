@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::limits;
-use super::path::{PathRef, shorten};
 use super::read::ReadError;
 use crate::api::FieldPath;
+use crate::schema::{PathRef, shorten};
 
 pub const HINT: &str =
     "render the template first: pipe `clusterctl generate`, `envsubst` or `helm template` into `proxgate check -`";

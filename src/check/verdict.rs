@@ -8,16 +8,15 @@ use serde_json::Value;
 use super::copies::{Batches, mixes_copies};
 use super::known::{CachedRemote, Known};
 use super::manifests::{Manifests, Subject};
-use super::path::shorten;
 use super::position::InputFile;
 use super::read::Item;
 use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
-use super::schema::FieldError;
 use super::{applied, foreign, limits, private, unrendered};
 use crate::api::FieldPath;
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
 use crate::facts::Facts;
 use crate::rules::{self, Level, Occasion};
+use crate::schema::{FieldError, shorten};
 
 /// The verdict on the manifests, which [`Known::apply`] has made part of the facts.
 pub fn run(manifests: &Manifests, known: &Known) -> Report {

@@ -8,8 +8,11 @@ use super::topologies::is_for_proxmox;
 use super::{ClassTemplate, Entry, Relation, Store};
 use crate::api::class::{ClusterClass, TemplateRef};
 use crate::api::foreign::{Cluster, Reference};
-use crate::api::{AnyObject, DEFAULT_API_PORT, FieldPath, Key, Kind, ProxmoxCluster, convert, field, json, names};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxCluster, convert, field, json, names};
+use crate::defaults;
 use crate::net::Span;
+use crate::schema::{self, FieldError, FieldErrors, shorten};
+use crate::text::quoted;
 use crate::topology::{self, Fault, Generated, Origin, Role};
 
 /// Stands for what Cluster API adds to the name of a topology's ProxmoxCluster.
@@ -26,6 +29,8 @@ pub struct ExpandedCluster {
 pub struct GeneratedObject {
     pub object: AnyObject,
     generated: Generated,
+    /// Fields that the schema refuses, and that are no longer as the class wrote them.
+    unusable: Vec<FieldPath>,
 }
 
 impl GeneratedObject {
@@ -39,6 +44,12 @@ impl GeneratedObject {
             true => convert::v1alpha1_field(self.object.kind(), &self.generated.object, field),
             false => field.clone(),
         }
+    }
+
+    /// Whether a rule's field is as the class wrote it.
+    pub fn is_usable(&self, field: &FieldPath) -> bool {
+        let field = self.respell(field);
+        !self.unusable.iter().any(|unusable| field.starts_with(unusable) || unusable.starts_with(&field))
     }
 
     /// Where the value of a rule's field comes from.
@@ -56,31 +67,22 @@ impl ExpandedCluster {
         for mut generated in expansion.objects {
             let text = |name: &str| generated.object[name].as_str().unwrap_or_default();
             let Some((kind, version)) = Kind::of(text("apiVersion"), text("kind")) else { continue };
-            let written = json!({
+            let mut written = json!({
                 "apiVersion": kind.api_version(version),
                 "metadata": metadata(cluster, class, &generated, store),
                 "spec": json::encode(&generated.object["spec"]),
             });
-            if kind.is_ours() {
-                let misfit = convert::misfit_in_spec(kind, version, &written["spec"]);
-                faults.extend(misfit.and_then(|field| patch_fault(&generated, kind, &field)));
-            }
-            let mut object = match Entry::read(kind, written) {
-                Ok(entry) => entry.object(),
-                Err(error) => {
-                    let is_new = kind.is_ours() && faults.is_empty();
-                    faults.extend(patch_fault(&generated, kind, &error.field.to_string()).filter(|_| is_new));
-                    continue;
-                }
-            };
+            let refused = admit(kind, version, &mut written);
+            faults.extend(refused.found.iter().filter_map(|error| patch_fault(&generated, kind, error)));
+            let Ok(mut object) = Entry::read(kind, written).as_ref().map(Entry::object) else { continue };
             if let AnyObject::ProxmoxCluster(infrastructure) = &mut object {
-                complete(Arc::make_mut(infrastructure), cluster, store);
+                identify(Arc::make_mut(infrastructure), cluster, store);
             }
             // Findings on our kinds are traced through it. Another kind's can be large, and hold secrets.
             if !kind.is_ours() {
                 generated.object = Value::Null;
             }
-            objects.push(GeneratedObject { object, generated });
+            objects.push(GeneratedObject { object, generated, unusable: refused.unusable });
         }
         Some(ExpandedCluster { cluster: cluster.clone(), store: store_of(cluster, &objects), objects, faults })
     }
@@ -128,25 +130,41 @@ fn metadata(cluster: &Cluster, class: &ClusterClass, generated: &Generated, stor
     })
 }
 
-/// A field that the API server will refuse. If no patch wrote it, the fault is the template's, and is reported there.
-fn patch_fault(generated: &Generated, kind: Kind, field: &str) -> Option<Fault> {
-    let origin = generated.origin(&format!("/{}", field.replace(['.', '['], "/").replace(']', "")));
-    let (patch, field) = (origin.patch?, &field[..field.floor_char_boundary(120)]);
+/// Does to one of our objects what the API server will. Its metadata is Cluster API's to get right.
+fn admit(kind: Kind, version: &str, object: &mut Value) -> FieldErrors {
+    let mut errors = FieldErrors::default();
+    let Some(schema) = schema::ours(kind, version) else { return errors };
+    // Cluster API leaves out an endpoint's empty host and zero port.
+    if let Some(endpoint) = object.pointer_mut("/spec/controlPlaneEndpoint").and_then(Value::as_object_mut) {
+        endpoint.retain(|_, value| *value != "" && *value != 0);
+        if endpoint.is_empty() {
+            object["spec"].as_object_mut().and_then(|spec| spec.remove("controlPlaneEndpoint"));
+        }
+    }
+    let metadata = std::mem::replace(&mut object["metadata"], json!({"name": "generated"}));
+    schema.decode(object, &mut errors);
+    defaults::apply(kind, object, "");
+    schema.validate(object, &mut errors);
+    object["metadata"] = metadata;
+    errors
+}
+
+/// If no patch wrote the field, the fault is the template's, and is reported there.
+fn patch_fault(generated: &Generated, kind: Kind, error: &FieldError) -> Option<Fault> {
+    let Origin { field, variable, patch, certain } = generated.origin(&error.field.pointer());
+    let from = variable.map(|name| format!(" from the variable {}", quoted(&name))).unwrap_or_default();
+    let place = shorten(&error.field.to_string(), 120).escape_debug().to_string();
     Some(Fault {
-        field: origin.field.unwrap_or_else(|| field!(spec.topology)),
+        field: field.unwrap_or_else(|| field!(spec.topology)),
         value: None,
-        message: format!("the class's patch {patch:?} writes {field:?}, which a {kind} lacks or gives another type"),
-        hint: Some(format!("correct the patch, or its variable; `kubectl explain {}` lists the fields", kind.plural())),
-        certain: origin.certain,
+        message: format!("the class's patch {} writes {place} of a {kind}{from}: {}", quoted(&patch?), error.message),
+        hint: Some(error.hint.clone()).filter(|hint| !hint.is_empty()),
+        certain,
     })
 }
 
-/// Gives it the default port, and the identity of the object that it will update, if that exists.
-fn complete(infrastructure: &mut ProxmoxCluster, cluster: &Cluster, store: &Store) {
-    let endpoint = &mut infrastructure.spec.control_plane_endpoint;
-    if !endpoint.host.is_empty() && endpoint.port == 0 {
-        endpoint.port = DEFAULT_API_PORT;
-    }
+/// Gives it the identity of the object that it will update, if that exists.
+fn identify(infrastructure: &mut ProxmoxCluster, cluster: &Cluster, store: &Store) {
     match store.made_for(cluster) {
         Some(stored) => {
             infrastructure.metadata.name.clone_from(&stored.metadata.name);

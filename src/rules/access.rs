@@ -5,7 +5,7 @@ use super::policy::CredentialKind;
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
 
-use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxRegion, foreign_object, given};
+use crate::api::{AnyObject, FieldPath, Key, Kind, ProxmoxRegion, foreign_object, given, is_safe_path};
 use crate::facts::{Coverage, CredentialSource, Credentials};
 
 pub const RULES: &[Rule] = &[CREDENTIALS_FORBIDDEN, REGION_FORBIDDEN, SNIPPET_PATH_UNSAFE, CREDENTIALS_MISSING];
@@ -165,16 +165,6 @@ spec:
   snippetStorage: {name: seeds, path: /var/lib/vz/seeds}",
     check: snippet_path_unsafe,
 };
-
-/// Whether a machine may have a directory storage created at `path`.
-pub fn is_safe_path(path: &str, storage_root: &str) -> bool {
-    let is_plain = |part: &str| {
-        !["", ".", ".."].contains(&part)
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte))
-    };
-    let below = path.strip_prefix(storage_root).and_then(|rest| rest.strip_prefix('/'));
-    below.is_some_and(|below| below.split('/').all(is_plain))
-}
 
 fn snippet_path_unsafe(review: &Review, report: &mut Reporter) {
     let Some(path) = review.machine().and_then(|machine| given(&machine.snippet_storage.as_ref()?.path)) else {

@@ -44,7 +44,7 @@ pub(super) fn findings(review: &Review) -> Vec<Finding> {
         let own = own.among(&expanded.store, old_siblings).with_definitions(Vec::new());
         let between = batch.take(&generated.object);
         let found = if engine::is_unchanged(&own) { as_warnings(between) } else { engine::judge(&own, between) };
-        for mut finding in found {
+        for mut finding in found.into_iter().filter(|it| generated.is_usable(&it.field)) {
             finding.warn_if(!is_certain(expanded, generated, &finding));
             let cause = (finding.rule.name, finding.level, finding.message.clone());
             let finding = on_cluster(expanded, topology, generated, finding);

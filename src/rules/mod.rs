@@ -37,10 +37,10 @@ mod review;
 mod rule;
 mod source;
 mod stranding;
-pub mod text;
 mod validate;
 mod waivers;
 
+use crate::text;
 pub use batch::Batch;
 pub use between::references::REFERENCE_BROKEN;
 pub use catalogue::{advice_on, all, find};

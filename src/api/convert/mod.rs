@@ -112,12 +112,6 @@ fn both_say(kind: Kind, object: Value) -> Value {
     object
 }
 
-/// The first field of a spec that a version of its kind lacks or gives another type, as in `spec.tags[0]`.
-pub fn misfit_in_spec(kind: Kind, version: &str, spec: &Value) -> Option<String> {
-    let misfit = Shape::of(kind, version).misfit(&serde_json::json!({"spec": spec}))?;
-    Some(misfit.trim_start_matches('.').to_owned())
-}
-
 /// The field that a v1alpha1 object's annotation would store, though v1alpha2 lacks it or gives it another type.
 pub fn misfit(kind: Kind, written: Value) -> Option<String> {
     written["metadata"]["annotations"].get(KEPT_FOR_V1ALPHA2)?;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::check::position::{InputFile, ObjectPosition};
 use crate::check::read::Item;
-use crate::check::schema::Schema;
+use crate::schema::Schema;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupKind {

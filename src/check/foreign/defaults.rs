@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::CLUSTER_API;
 use super::crd::GroupKind;
-use crate::check::schema::Schema;
+use crate::schema::Schema;
 
 /// Cluster API's own kinds that have such a webhook, in one release or another.
 const CORE: [&str; 12] = [

@@ -6,13 +6,12 @@ use super::crd::{Definition, GroupKind};
 use super::index::{Index, kind_to_validate};
 use super::{CLUSTER_API, defaults, references};
 use crate::api::{FieldPath, Segment};
-use crate::check::path::shorten;
 use crate::check::position::InputFile;
 use crate::check::read::Item;
 use crate::check::report::{Diagnostic, SCHEMA, UNRENDERED};
-use crate::check::schema::{FieldError, FieldErrors, show};
 use crate::check::{limits, private, sops, unrendered};
 use crate::rules::Level;
+use crate::schema::{FieldError, FieldErrors, shorten, show};
 
 /// At most `most` denials, each after the index of its file. `namespace` is for the objects that name none.
 pub fn findings(index: &Index, files: &[InputFile], namespace: &str, most: usize) -> Vec<(usize, Diagnostic)> {

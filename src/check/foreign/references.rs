@@ -2,9 +2,8 @@
 //! object's `apiVersion` and keep its body, so this is checked even without a CRD.
 
 use crate::api::FieldPath;
-use crate::check::path::shorten;
 use crate::check::read::{Item, TreeNode};
-use crate::check::schema::FieldError;
+use crate::schema::{FieldError, shorten};
 
 /// A field of the other version.
 pub struct Misshapen {

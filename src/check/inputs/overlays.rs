@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::kustomization::Kustomizations;
 use crate::check::Report;
-use crate::rules::text::shell_word;
+use crate::text::shell_word;
 
 pub struct Overlays {
     pub(super) kustomizations: Kustomizations,

@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::tree::{ByteRange, TreeNode};
 use super::{ReadError, json, yaml};
 use crate::api::Key;
-use crate::check::path::shorten;
+use crate::schema::shorten;
 
 /// Where a document stands in its file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::{Number, Value};
 
 use crate::api::{FieldPath, Segment};
-use crate::check::path::PathRef;
+use crate::schema::PathRef;
 
 /// Far longer than the path of any real field.
 const LONGEST_PATH: usize = 1000;

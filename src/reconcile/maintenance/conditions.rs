@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::api::{MachineGroup, MaintenanceSpec, Reason, Strategy};
 use crate::facts::inventory::Inventory;
 use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
-use crate::rules::text::listed;
+use crate::text::listed;
 
 pub const DRAINED: &str = "Drained";
 const MAX_NAMED: usize = 5;

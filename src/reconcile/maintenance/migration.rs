@@ -11,8 +11,8 @@ use crate::maintenance::Resident;
 use crate::proxmox::{Mark, Migration, TaskState};
 use crate::reconcile::Context;
 use crate::reconcile::machine::vm;
-use crate::rules::text::listed;
 use crate::sources::InventoryCache;
+use crate::text::listed;
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 /// Copying large local disks takes hours.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::decide::{nodes_dropped, owner_of};
 use crate::facts::inventory::{Inventory, Privilege, Storage};
 use crate::proxmox::{Client, Error};
-use crate::rules::text::listed;
+use crate::text::listed;
 
 pub struct Volumes<'a> {
     pub client: &'a Client,

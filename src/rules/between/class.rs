@@ -10,7 +10,7 @@ const INVALID: Rule = Rule {
     scope: Scope::Neighbours,
     summary: "A topology does not fit its ClusterClass, or one of the class's patches fails.",
     about: "It lacks a required variable, gives one that the class lacks or of the wrong type, or names an unknown worker \
-            class. Or a patch cannot be applied, or writes a field that our kinds do not have. It is only a warning where \
+            class. Or a patch cannot be applied, or writes what the schema of one of our kinds refuses. It is only a warning where \
             an external patch, or a template function that proxgate lacks, could make the difference.",
     bad: "
 kind: ClusterClass

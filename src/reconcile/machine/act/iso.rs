@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use tracing::info;
 
-use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, MachineSpec, Reason, given};
+use crate::api::{BOOTSTRAP_DATA_REMOVED, Condition, MachineSpec, Reason, given, is_safe_path};
 use crate::facts::inventory::{Lookup, Storage};
 use crate::proxmox::{Error, OwnedVm};
 use crate::reconcile::Context;
@@ -14,7 +14,6 @@ use crate::reconcile::machine::outcome::NotReady;
 use crate::reconcile::machine::scope::MachineScope;
 use crate::reconcile::machine::state::PassState;
 use crate::reconcile::machine::vm;
-use crate::rules::access::is_safe_path;
 
 /// Creates the machine's `snippetStorage`, if it is absent. It is never removed with a machine.
 pub async fn create_snippet_storage(

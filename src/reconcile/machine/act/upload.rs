@@ -21,7 +21,7 @@ use crate::reconcile::machine::outcome::{NotReady, StepError};
 use crate::reconcile::machine::scope::MachineScope;
 use crate::reconcile::machine::state::{IsoInputs, PassCache, PassState, Uploads};
 use crate::reconcile::machine::vm::FIRST_POLL;
-use crate::rules::text::shell_word;
+use crate::text::shell_word;
 
 const WAIT_IN_PASS: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use super::step::{LOCK_PAUSE, Step, unlocked};
 use crate::api::{ProxmoxMachine, Reason, given};
 use crate::proxmox::{FetchedVm, Mark, UnverifiedVm};
 use crate::reconcile::machine::outcome::NotReady;
-use crate::rules::text::shell_word;
+use crate::text::shell_word;
 
 pub fn without_vm<'a>(situation: &Situation<'a>) -> Result<Step<'a>, NotReady> {
     let &Situation { machine, observed, restored, .. } = situation;

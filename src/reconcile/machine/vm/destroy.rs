@@ -10,8 +10,8 @@ use super::lookup::find;
 use super::task::{FIRST_POLL, finish, task_result};
 use crate::facts::inventory::Privilege;
 use crate::proxmox::{Client, Error, Mark, OwnedVm, Upid, Vm};
-use crate::rules::text::shell_word;
 use crate::sources::InventoryCache;
+use crate::text::shell_word;
 
 /// Short, so that a pause or an abandonment is not overlooked for long.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(20);

@@ -3,8 +3,8 @@
 use super::task::finish;
 use crate::facts::inventory::Privilege;
 use crate::proxmox::Error;
-use crate::rules::text::shell_word;
 use crate::sources::InventoryCache;
+use crate::text::shell_word;
 
 /// Deletes `STORAGE:iso/NAME` as `node` sees it. It counts as deleted if its storage or its node no longer exists, and
 /// not if they are merely out of reach.

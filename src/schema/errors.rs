@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
+use super::path::{PathRef, shorten};
 use crate::api::FieldPath;
-use crate::check::limits;
-use crate::check::path::{PathRef, shorten};
+
+/// How many are kept of one object.
+pub const MAX_ERRORS: usize = 200;
 
 /// Something that the API server would refuse.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,7 +28,7 @@ pub struct FieldErrors {
 impl FieldErrors {
     /// One more than a report shows is kept, so that it can tell that there are more.
     pub(super) fn is_full(&self) -> bool {
-        self.found.len() > limits::FINDINGS
+        self.found.len() > MAX_ERRORS
     }
 
     pub(super) fn add(&mut self, path: &PathRef, message: impl Into<String>, hint: impl Into<String>) {
@@ -40,7 +42,7 @@ impl FieldErrors {
     }
 
     pub(super) fn give_up_on(&mut self, path: &PathRef) {
-        if self.unusable.len() <= limits::FINDINGS {
+        if self.unusable.len() <= MAX_ERRORS {
             self.unusable.push(path.to_path());
         }
     }

@@ -9,6 +9,8 @@ mod cel;
 mod decode;
 mod errors;
 mod metadata;
+mod ours;
+mod path;
 mod shape;
 mod types;
 mod validate;
@@ -19,9 +21,10 @@ mod tests;
 
 use serde_json::{Value, json};
 
-pub use self::errors::{FieldError, FieldErrors, show};
+pub use self::errors::{FieldError, FieldErrors, MAX_ERRORS, show};
+pub use self::ours::{capmoxs, ours};
+pub use self::path::{PathRef, shorten};
 use self::shape::SchemaNode;
-use super::path::PathRef;
 use crate::api::FieldPath;
 
 /// One version of one kind.

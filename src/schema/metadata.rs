@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::errors::{FieldErrors, show};
+use super::path::PathRef;
 use crate::api::field;
-use crate::check::path::PathRef;
 
 const ANNOTATION_BYTES: usize = 256 << 10;
 const NAME_FORM: &str =

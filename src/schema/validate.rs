@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::errors::{FieldErrors, show};
+use super::path::PathRef;
 use super::shape::{SchemaNode, Uniqueness};
 use super::types::Type;
-use crate::check::path::PathRef;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Validity {

@@ -4,10 +4,10 @@
 use serde_json::{Value, json};
 
 use super::errors::FieldErrors;
+use super::path::PathRef;
 use super::shape::SchemaNode;
 use super::types::Type;
 use super::validate;
-use crate::check::path::PathRef;
 
 /// Does so only where it mends an error, so that what stays wrong is reported as it was written.
 pub(super) fn mend(shape: &SchemaNode, value: &mut Value) {

@@ -8,8 +8,8 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::errors::{FieldErrors, show};
-use crate::check::path::PathRef;
-use crate::rules::text::closest;
+use super::path::PathRef;
+use crate::text::closest;
 
 const KEYWORDS: [&str; 16] = [
     "allOf",

@@ -3,10 +3,10 @@
 use serde_json::{Map, Value};
 
 use super::errors::FieldErrors;
+use super::path::{PathRef, shorten};
 use super::shape::SchemaNode;
 use super::types::Type;
-use crate::check::path::{PathRef, shorten};
-use crate::rules::text::closest;
+use crate::text::closest;
 
 pub struct Decoder<'a> {
     pub(super) root: &'a SchemaNode,

@@ -6,7 +6,7 @@ use kube::core::cel::{self, CompiledSchema, ErrorKind};
 use serde_json::{Value, json};
 
 use super::errors::{FieldErrors, show};
-use crate::check::path::PathRef;
+use super::path::PathRef;
 
 const LONGEST_RULE: usize = 4096;
 /// The API server bounds a rule's cost, and our interpreter does not. Each of these may multiply it by the value's size.

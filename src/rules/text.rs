@@ -1,3 +1,0 @@
-//! Pieces of messages.
-
-pub use crate::text::*;
