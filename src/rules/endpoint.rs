@@ -130,7 +130,9 @@ fn bare_host(text: &str) -> Option<&str> {
     let authority = text.trim().rsplit("://").next()?.split('/').next()?;
     let without_port = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
     let candidates = [authority, without_port].map(|host| host.trim_matches(['[', ']']));
-    candidates.into_iter().find(|host| host.parse::<IpAddr>().is_ok() || is_dns_name(host))
+    candidates
+        .into_iter()
+        .find(|host| host.parse().map_or(is_dns_name(host), |it| Span::single(it).unusable().is_none()))
 }
 
 const IN_POOL: Rule = Rule {
@@ -162,7 +164,11 @@ fn in_pool(review: &Review, report: &mut Reporter) {
         let mut rest = AddressSet::of(declared.family, [entry]);
         rest.remove(Span::single(address));
         let field = declared.addresses_field().index(index);
-        let change = if rest.is_empty() { format!("remove {field}") } else { format!("replace {field} with {rest}") };
+        let change = match rest.is_empty() {
+            _ if pool.allocatable.count() == 1 => "give the pool other addresses".to_owned(),
+            true => format!("remove {field}"),
+            false => format!("replace {field} with {rest}"),
+        };
         let external = cluster.external_managed_control_plane;
         let (outcome, hint) = match external {
             true => ("it is kept from new machines, but one may have it already", change),

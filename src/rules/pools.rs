@@ -53,15 +53,20 @@ fn address_invalid(review: &Review, report: &mut Reporter) {
         let (problem, hint) = match entry.span.map(|span| span.unusable()) {
             Ok(None) => continue,
             Ok(Some(what)) => (format!("includes {what}"), "use addresses of the machines' own network".to_owned()),
-            Err(error) => (error.to_string(), advice_on(entry.text, entry.pool.family)),
+            Err(error) => (error.to_string(), advice_on(entry.text, entry.pool.family, entry.pool.config.prefix)),
         };
         report.fault(entry.field(), entry.text, format!("{} {problem}", quoted(entry.text))).hint(hint);
     }
 }
 
-fn advice_on(entry: &str, family: Family) -> String {
-    match (repaired(entry), family) {
-        (Some(span), _) => format!("write {span}"),
+/// A repair is offered only if it would pass.
+fn advice_on(entry: &str, family: Family, prefix: i32) -> String {
+    let is_in_one_subnet = |span: Span| {
+        family.prefix(prefix).is_none_or(|prefix| Span::subnet(span.first_address(), prefix).covers(&span))
+    };
+    match (repaired(entry).filter(|span| span.family == family && span.unusable().is_none()), family) {
+        (Some(span), _) if is_in_one_subnet(span) => format!("write {span}"),
+        (Some(_), _) => format!("correct the mistyped end: both must lie in one /{prefix} subnet, the lower one first"),
         _ if entry.contains(',') => "give each address or range a list item of its own".to_owned(),
         (None, Family::V4) => "write it like 10.0.0.5, 10.0.0.10-10.0.0.50 or 10.0.0.64/27".to_owned(),
         (None, Family::V6) => "write it like 2001:db8::5, 2001:db8::10-2001:db8::50 or 2001:db8::/64".to_owned(),
@@ -170,18 +175,23 @@ fn intended_subnet(pool: &DeclaredPool, read: &Pool) -> Option<Span> {
 
 fn outside_subnet(review: &Review, report: &mut Reporter) {
     for (pool, read) in review.pools() {
-        let Some(subnet) = intended_subnet(pool, read) else { continue };
+        let spans = || read.entries.iter().flatten().filter(|span| span.family == pool.family);
+        let Some(subnet) = intended_subnet(pool, read).filter(|it| !spans().all(|span| it.covers(span))) else {
+            continue;
+        };
+        let differing = spans().fold(0, |bits, span| bits | (subnet.first ^ span.first) | (subnet.first ^ span.last));
+        let hint = match differing.leading_zeros() - (128 - u32::from(pool.family.bits())) {
+            // No network is wider than a /8.
+            wider @ 8.. => format!("keep within {subnet}; or, if the network really is that wide, set prefix: {wider}"),
+            _ => format!("keep within {subnet}"),
+        };
         for (index, (text, span)) in pool.config.addresses.iter().zip(&read.entries).enumerate() {
-            let Some(span) = span.ok().filter(|span| span.family == pool.family && !subnet.covers(span)) else {
+            if !span.is_ok_and(|span| span.family == pool.family && !subnet.covers(&span)) {
                 continue;
-            };
+            }
             let cidr = format!("{}/{}", subnet.first_address(), pool.config.prefix);
-            let differing = (subnet.first ^ span.first) | (subnet.first ^ span.last);
-            let wider = differing.leading_zeros() - (128 - u32::from(span.family.bits()));
             let message = format!("{} leaves {cidr}, and a pool has only one subnet", quoted(text));
-            report
-                .fault(pool.addresses_field().index(index), text, message)
-                .hint(format!("keep within {subnet}; or, if the network really is that wide, set prefix: {wider}"));
+            report.fault(pool.addresses_field().index(index), text, message).hint(&hint);
         }
     }
 }
@@ -209,6 +219,7 @@ fn gateway_invalid(review: &Review, report: &mut Reporter) {
         let gateway = &pool.config.gateway;
         if !gateway.is_empty() && gateway.parse::<IpAddr>().is_err() {
             let hint = address_in(gateway)
+                .filter(|it| Family::of(*it) == pool.family)
                 .map_or("write the IP address of the subnet's router".into(), |it| format!("write just {it}"));
             let message = format!("{} is not a bare IP address", quoted(gateway));
             report.fault(pool.field().child("gateway"), gateway, message).hint(hint);
@@ -316,7 +327,7 @@ fn empty(review: &Review, report: &mut Reporter) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::examples::found;
+    use crate::rules::examples::{findings_of, found};
 
     #[test]
     fn a_slip_in_an_entry_comes_with_its_repair() {
@@ -327,10 +338,26 @@ mod tests {
             "10.0.0.20\u{2013}10.0.0.60",
             "10.0.0.20-10.0.0.60/24",
         ] {
-            assert_eq!(advice_on(slip, Family::V4), "write 10.0.0.20-10.0.0.60", "{slip}");
+            assert_eq!(advice_on(slip, Family::V4, 24), "write 10.0.0.20-10.0.0.60", "{slip}");
         }
-        assert_eq!(advice_on("2001:db8::20-ff", Family::V6), "write 2001:db8::20-2001:db8::ff");
+        assert_eq!(advice_on("2001:db8::20-ff", Family::V6, 64), "write 2001:db8::20-2001:db8::ff");
         assert!(["-", "é-", "banana", "10.0.0.300"].iter().all(|junk| repaired(junk).is_none()));
+    }
+
+    #[test]
+    fn no_repair_is_offered_that_would_be_denied_in_turn() {
+        let hint = |rule, addresses: &str, gateway: &str| {
+            let pool = format!("{{addresses: [{addresses}], prefix: 24, gateway: '{gateway}'}}");
+            let cluster =
+                format!("kind: ProxmoxCluster\nspec: {{controlPlaneEndpoint: {{host: 10.0.0.9}}, ipv4Config: {pool}}}");
+            findings_of(rule, &cluster).remove(0).hint
+        };
+        assert!(hint("pool-address-invalid", "10.10.0.20-10.9.0.120", "").starts_with("correct the mistyped end"));
+        assert!(hint("pool-address-invalid", "127.0.0.9-127.0.0.2", "").starts_with("write it like"));
+        assert!(hint("pool-outside-subnet", "10.0.0.5, 10.0.1.5, 10.0.3.5", "").ends_with("prefix: 22"));
+        assert!(!hint("pool-outside-subnet", "10.0.0.5, 192.168.0.5", "").contains("prefix"));
+        assert!(!hint("pool-gateway-invalid", "10.0.0.5", "fe80::1/64").contains("fe80"));
+        assert!(!hint("endpoint-in-pool", "10.0.0.9", "").contains("remove"));
     }
 
     #[test]
