@@ -66,10 +66,7 @@ impl Known {
     }
 
     fn given_inventory(&self, source: &CredentialSource) -> Option<&Arc<Inventory>> {
-        let name = match source {
-            CredentialSource::Region(name) | CredentialSource::Secret(Key { name, .. }) => name,
-            CredentialSource::Process => "",
-        };
+        let name = inventory_name(source);
         let Some(named) = self.inventories.get(name) else { return self.inventories.get("") };
         self.consulted.borrow_mut().insert(name.to_owned());
         Some(named)
@@ -81,6 +78,13 @@ impl Known {
             .keys()
             .map(String::as_str)
             .filter(|name| !name.is_empty() && !self.consulted.borrow().contains(*name))
+    }
+}
+
+fn inventory_name(source: &CredentialSource) -> &str {
+    match source {
+        CredentialSource::Region(name) | CredentialSource::Secret(Key { name, .. }) => name,
+        CredentialSource::Process => "",
     }
 }
 
@@ -105,6 +109,11 @@ impl Remote for CachedRemote<'_> {
 
     fn is_from_files(&self) -> bool {
         true
+    }
+
+    fn has_common_inventory(&self, source: &CredentialSource) -> bool {
+        let inventories = &self.known.inventories;
+        inventories.contains_key("") && !inventories.contains_key(inventory_name(source))
     }
 
     fn secrets_besides(&self, secret: &Key) -> Vec<Key> {

@@ -6,8 +6,9 @@ use super::{Objects, Origin, Version};
 use crate::api::foreign::{
     BootstrapConfig, BootstrapProvider, ConfigTemplate, ControlPlane, MachineDeployment, Reference,
 };
-use crate::api::{AnyObject, FieldPath, Kind, MachineSpec, Meta, ProxmoxMachineTemplate, field, given};
+use crate::api::{AnyObject, FieldPath, Kind, MachineSpec, Meta, ProxmoxCluster, ProxmoxMachineTemplate, field, given};
 use crate::facts::Domain;
+use crate::scheduler::{SameProxmox, Target, targets_in};
 
 pub struct Group<'a> {
     /// Of the control plane or the MachineDeployment.
@@ -85,6 +86,12 @@ impl<'a> Group<'a> {
 
     pub fn machine(&self) -> Option<&'a MachineSpec> {
         Some(&self.template?.spec.template.spec)
+    }
+
+    /// Every place that its machines may land in. Empty while its machine template or its zone is not known.
+    pub fn targets(&self, cluster: &'a ProxmoxCluster, same_proxmox: SameProxmox) -> Vec<Target<'a>> {
+        let of_spec = |spec| targets_in(&self.meta.namespace, spec, cluster, self.domain, same_proxmox);
+        self.machine().map(of_spec).unwrap_or_default()
     }
 
     pub fn replicas_origin(&self) -> Origin {

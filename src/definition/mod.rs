@@ -2,12 +2,14 @@
 //!
 //! The rules read [`Group`]s, and do not know the kinds behind them. Each value can tell its [`Origin`].
 
+mod attachments;
 mod group;
 mod links;
 mod objects;
 mod pools;
 mod version;
 
+pub use attachments::{Attachment, Vlan, attachments};
 pub use group::Group;
 pub use links::{Expected, Link, is_used, links_of};
 pub use objects::Objects;

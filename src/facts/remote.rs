@@ -50,6 +50,11 @@ pub trait Remote {
         false
     }
 
+    /// Whether the source's inventory is the one that was given for all.
+    fn has_common_inventory(&self, _source: &CredentialSource) -> bool {
+        false
+    }
+
     /// If those files lack this Secret: the ones in its namespace that could hold Proxmox credentials.
     fn secrets_besides(&self, _secret: &Key) -> Vec<Key> {
         Vec::new()

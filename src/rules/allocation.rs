@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::inventory::capmox::runs_talos;
 use super::network::MAX_NICS;
 use super::text::{listed, quoted};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
@@ -158,9 +159,10 @@ const DEFAULT_ROUTE_CONFLICT: Rule = Rule {
     name: "default-route-conflict",
     level: Level::Warn,
     scope: Scope::Neighbours,
-    summary: "Two of a machine's pools give default routes of one family and metric.",
+    summary: "Two of a machine's pools give default routes of one family and metric, or a second NIC's pool takes the default route from the first.",
     about: "Every pool with a gateway gives a default route. Between two of equal metric, chance decides which way traffic \
-            leaves. NICs in different VRFs do not conflict.",
+            leaves. An IPv4 pool with no `metric` annotation gives a route of metric 0, which wins over the cluster's 100; \
+            one that is annotated with a lower metric is taken to be meant so. NICs in different VRFs do not conflict.",
     bad: "
 kind: ProxmoxCluster
 spec: {ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1, metric: 100}}
@@ -200,12 +202,16 @@ fn default_route_conflict(review: &Review, report: &mut Reporter) {
     };
     // By table, family and metric: the pool that gave the first such route.
     let mut routes = BTreeMap::new();
+    let mut first_route = None;
     for target in review.targets() {
         for family in Family::BOTH {
             let pool = target.cluster.and_then(|cluster| cluster.spec.default_pool(target.zone_name(), family));
             if let Some((pool, nic)) =
                 pool.filter(|pool| !pool.config.gateway.is_empty()).zip(network.default_nic(family))
             {
+                if family == Family::V4 && pool.config.metric != Some(0) {
+                    first_route = Some((nic, &pool.config.gateway));
+                }
                 routes.insert(
                     (table(nic), family, pool.config.metric.or(Some(DEFAULT_METRIC))),
                     format!("the cluster's {}", pool.field()),
@@ -214,24 +220,35 @@ fn default_route_conflict(review: &Review, report: &mut Reporter) {
         }
     }
     for (index, nic) in network.devices.iter().enumerate().take(MAX_NICS) {
-        let table = table(&nic.name);
         for (place, reference) in nic.ip_pool_ref.iter().enumerate() {
             let Some((kind, key)) = reference.resolve(&review.meta().namespace) else { continue };
             let Some(pool) = review.store.get::<IpPool>(&key) else { continue };
             let Ok(gateway) = pool.spec.gateway.parse() else { continue };
-            let Some(first) =
-                routes.insert((table, Family::of(gateway), pool.metric()), format!("the pool {}", quoted(&key.name)))
-            else {
-                continue;
+            let (family, table_of_nic) = (Family::of(gateway), table(&nic.name));
+            let outranked = first_route.filter(|(first, first_gateway)| {
+                let is_rival =
+                    *first != nic.name && table(first) == table_of_nic && **first_gateway != pool.spec.gateway;
+                // Talos gives such a route the metric 1024.
+                is_rival
+                    && family == Family::V4
+                    && pool.metric().is_none()
+                    && !runs_talos(review.object, review.siblings)
+            });
+            let name = format!("the pool {}", quoted(&key.name));
+            let message = match (routes.insert((table_of_nic, family, pool.metric()), name), outranked) {
+                (Some(first), _) => format!("this pool gives a default route with the same metric as {first}"),
+                (None, Some((first, _))) => format!(
+                    "this pool has a gateway and no metric, so {} would take the default route from {}",
+                    quoted(&nic.name),
+                    quoted(first)
+                ),
+                (None, None) => continue,
             };
+            let highest = routes.keys().filter_map(|(_, _, metric)| *metric).max().unwrap_or(DEFAULT_METRIC);
             report
-                .fault(
-                    field!(network.networkDevices[index].ipPoolRef[place]),
-                    &key,
-                    format!("this pool gives a default route with the same metric as {first}"),
-                )
+                .fault(field!(network.networkDevices[index].ipPoolRef[place]), &key, message)
                 .related(kind, &key, "spec.gateway")
-                .hint("annotate it with another `metric`, such as \"200\", or remove its gateway");
+                .hint(format!("annotate it with `metric: \"{}\"`, or remove its gateway", highest.saturating_add(100)));
         }
     }
 }

@@ -46,7 +46,7 @@ pub use between::references::REFERENCE_BROKEN;
 pub use catalogue::{advice_on, all, find};
 pub use finding::{Finding, Level, Reporter};
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
-pub use precedence::{has_pool, validate_new_addresses};
+pub use precedence::{has_pool, is_surplus, validate_new_addresses};
 pub use review::{Occasion, Review};
 pub use rule::{Rule, Scope};
 pub use validate::{validate, validate_in};

@@ -1,10 +1,13 @@
-//! A machine's NICs and routing, from the machine alone.
+//! A machine's NICs and routing.
 
 use std::collections::HashSet;
 
+use super::inventory::capmox::runs_talos;
 use super::text::{listed, quoted};
-use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{FieldPath, Nic, NicModel, PolicyRule, Route, field, given};
+use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
+use crate::api::foreign::BootstrapProvider;
+use crate::api::{FieldPath, Kind, MachineSpec, Nic, NicModel, PolicyRule, Route, field, given};
+use crate::definition::Group;
 use crate::net::Family;
 use crate::net::route::{self, RouteError, RouteField};
 
@@ -173,7 +176,8 @@ const ROUTE_INVALID: Rule = Rule {
     scope: Scope::Object,
     summary: "A route or policy rule does not parse, mixes families, lacks a destination, family or table, or names a table other than its VRF's.",
     about: "`to` and `from` take a CIDR, an address, `default` or `all`; `via` takes an address. The last two words need \
-            another address beside them, or `is6`, to tell their family. A table or a metric must fit in 32 bits.",
+            another address beside them, or `is6`, to tell their family. A table or a metric must fit in 32 bits. Talos \
+            drops its whole network configuration for a NIC's route without `via`.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -190,12 +194,49 @@ spec:
 };
 
 fn route_invalid(review: &Review, report: &mut Reporter) {
+    route_without_hop(review, report);
     let Some(machine) = review.machine() else { return };
     for (index, nic) in nics(review) {
         routing(report, &|| field!(network.networkDevices[index]), &nic.routes, &nic.routing_policy, None);
     }
     for (index, vrf) in machine.network.vrfs.iter().enumerate() {
         routing(report, &|| field!(network.vrfs[index]), &vrf.routes, &vrf.routing_policy, Some(vrf.table));
+    }
+}
+
+/// The `via` fields that a machine's NICs leave out, each with its route's destination.
+fn missing_hops(machine: &MachineSpec) -> impl Iterator<Item = (FieldPath, &str)> {
+    machine.network.devices.iter().enumerate().flat_map(|(index, nic)| {
+        let direct = nic.routes.iter().enumerate().filter(|(_, route)| given(&route.via).is_none());
+        direct.filter_map(move |(at, route)| {
+            Some((field!(network.networkDevices[index].routes[at].via), given(&route.to)?))
+        })
+    })
+}
+
+fn route_without_hop(review: &Review, report: &mut Reporter) {
+    const HINT: &str = "set via to the next hop, or move the route to the Talos configuration";
+    let message = |to| {
+        format!("the route to {} has no via, for which Talos drops the machine's network configuration", quoted(to))
+    };
+    if let Some(machine) = review.machine().filter(|it| missing_hops(it).next().is_some() && !it.has_vm())
+        && runs_talos(review.object, review.siblings)
+    {
+        for (field, to) in missing_hops(machine).take(MAX_FAULTS) {
+            report.fault(field, format_args!("no via {to}"), message(to)).hint(HINT);
+        }
+    }
+    // At apply the template usually comes first, before anything shows what it is for.
+    if !review.sees_all()
+        && let Some(group) = Group::of(review.object, review.objects())
+        && group.provider == Some(BootstrapProvider::Talos)
+        && let Some(template) = group.template
+        && let Some((field, to)) = missing_hops(&template.spec.template.spec).next()
+    {
+        report
+            .fault_from_root(group.template_origin().field, format_args!("no via {to}"), message(to))
+            .related(Kind::ProxmoxMachineTemplate, &template.metadata.key(), field!(spec.template.spec).join(field))
+            .hint(HINT);
     }
 }
 

@@ -5,8 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Side, owned_pools, share_proxmox, still_allocated};
-
+use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Proximity, Usage, owned_pools, still_allocated, waiver_advice};
 use super::{Finding, Level, Occasion, Policy, Reporter, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, names};
@@ -61,6 +60,27 @@ pub(super) fn comes_first(review: &Review, cluster: &ProxmoxCluster, rival: &Arc
     is_waived_by(review, rival, rule) || rank(cluster, rival) < rank(rival, cluster)
 }
 
+/// Whether a declared pool must go without its InClusterIPPool: no machine draws from it, which is why the rules let it
+/// share addresses, and it does share some. So no two pools that could serve one network are ever written.
+pub fn is_surplus(cluster: &Arc<ProxmoxCluster>, declared: &DeclaredPool, facts: Facts, policy: &Policy) -> bool {
+    let (store, object) = (facts.store, AnyObject::ProxmoxCluster(cluster.clone()));
+    let review = Review::new(&object, Occasion::Audit, facts, policy);
+    if !Usage::of(&review, cluster).is_idle(declared) {
+        return false;
+    }
+    let (ours, own_pool) = (declared.read().allocatable, pool_key(cluster, declared));
+    let is_other = |(kind, key): (Kind, &Key)| match kind {
+        Kind::ProxmoxCluster => *key != cluster.metadata.key(),
+        _ => {
+            *key != own_pool
+                && store.get::<IpPool>(key).is_some_and(|it| it.metadata.owner(Kind::ProxmoxCluster).is_some())
+        }
+    };
+    let mut siblings = cluster.spec.pools().filter(|other| other.field() != declared.field());
+    siblings.any(|other| !ours.intersection(&other.read().allocatable).is_empty())
+        || ours.spans().flat_map(|span| store.holders(span)).any(is_other)
+}
+
 /// The denial, if any, that keeps a cluster from adding these addresses to one of its pools. Every cluster that holds
 /// any of them is looked at, also one whose spec has moved on while its pool has not.
 pub fn validate_new_addresses(
@@ -89,7 +109,7 @@ pub fn validate_new_addresses(
         let mut findings = Vec::new();
         let mut report = Reporter { rule, kind: Kind::ProxmoxCluster, findings: &mut findings };
         let finding = report.fault(declared.addresses_field(), value, message);
-        finding.hint(format!("take that out of this pool, or waive {} if the networks are separate", rule.name));
+        finding.hint(format!("take that out of this pool{}", waiver_advice(rule)));
         if let Some(rival) = rival {
             review.disclose(finding.related(Kind::ProxmoxCluster, &rival.metadata.key(), "spec"));
         }
@@ -126,23 +146,24 @@ pub fn validate_new_addresses(
             return deny(&POOL_OVERLAP, shared.to_string(), message, None);
         }
     }
+    let usage = Usage::of(&review, cluster);
     for rival in rivals.iter().filter_map(|key| store.get::<ProxmoxCluster>(key)) {
-        let denies = |rule, theirs| {
+        // An idle pool counts for as long as it is written, since a machine may come to draw from it.
+        let their_usage = Usage::of(&review, rival);
+        let denies = |rule, theirs: Option<&DeclaredPool>| {
             is_enforced(rule)
                 && !is_waived_by(&review, rival, rule)
-                && share_proxmox(&review, Side::of(cluster, declared), theirs)
+                && usage.proximity(Some(declared), &their_usage, theirs) == Proximity::SameProxmox
         };
         for theirs in rival.spec.pools() {
-            if let Some(shared) =
-                shared_with(rival, &theirs).filter(|_| denies(&POOL_OVERLAP, Side::of(rival, &theirs)))
-            {
+            if let Some(shared) = shared_with(rival, &theirs).filter(|_| denies(&POOL_OVERLAP, Some(&theirs))) {
                 let message = format!("{shared} is handed out by the pool of another cluster on the same Proxmox");
                 return deny(&POOL_OVERLAP, shared.to_string(), message, Some(rival));
             }
         }
         if let Some(address) = rival.spec.control_plane_endpoint.address().filter(|it| added.contains(*it))
             && has_pool(store, rival)
-            && denies(&ENDPOINT_TAKEN, Side::whole(rival))
+            && denies(&ENDPOINT_TAKEN, None)
         {
             let message = format!("{address} is the endpoint of another cluster on the same Proxmox");
             return deny(&ENDPOINT_TAKEN, address.to_string(), message, Some(rival));

@@ -28,7 +28,7 @@ pub struct Target<'a> {
 }
 
 /// Whether two sources lead to one Proxmox. None if that cannot be told.
-type SameProxmox<'f> = &'f dyn Fn(&CredentialSource, &CredentialSource) -> Option<bool>;
+pub type SameProxmox<'f> = &'f dyn Fn(&CredentialSource, &CredentialSource) -> Option<bool>;
 
 impl<'a> Target<'a> {
     /// What holds for a machine of `namespace` in one zone of a cluster, or outside all zones.
@@ -134,21 +134,17 @@ pub fn targets_with<'a>(
 
     let mut targets: Vec<Target<'a>> = Vec::new();
     let mut add = |cluster: &'a ProxmoxCluster, domain, certain| {
+        let is_known = |zone: Option<&str>, known: &Target| {
+            known.cluster.is_some_and(|other| std::ptr::eq(other, cluster)) && known.zone_name() == zone
+        };
         for (zone, is_guessed) in zones(spec, cluster, domain) {
-            let same = |target: &Target| {
-                target.cluster.is_some_and(|other| std::ptr::eq(other, cluster))
-                    && target.zone_name() == zone.map(|zone| zone.zone.as_str())
-            };
-            if targets.len() < MAX_TARGETS && !targets.iter().any(same) {
-                let mut target = Target::new(namespace, spec, Some(cluster), zone);
-                let domain_source = target.domain_source(namespace);
-                target.leaves_domain |=
-                    domain_source.is_some_and(|it| same_proxmox(&it, &target.source) == Some(false));
+            let name = zone.map(|zone| zone.zone.as_str());
+            if targets.len() < MAX_TARGETS && !targets.iter().any(|known| is_known(name, known)) {
+                let target = target_in(namespace, spec, cluster, zone, same_proxmox);
                 // Nothing shows that a machine with a region would be given the failure domain of another.
-                if is_guessed && target.leaves_domain {
-                    continue;
+                if !(is_guessed && target.leaves_domain) {
+                    targets.push(Target { certain: certain || given(&spec.region).is_some(), ..target });
                 }
-                targets.push(Target { certain: certain || given(&spec.region).is_some(), ..target });
             }
         }
     };
@@ -185,6 +181,31 @@ pub fn targets_with<'a>(
         targets.push(Target { certain: pinned, ..Target::new(namespace, spec, None, None) });
     }
     targets
+}
+
+/// Every place that the machines of one control plane or MachineDeployment may land in.
+pub fn targets_in<'a>(
+    namespace: &str,
+    spec: &'a MachineSpec,
+    cluster: &'a ProxmoxCluster,
+    domain: Domain<'a>,
+    same_proxmox: SameProxmox,
+) -> Vec<Target<'a>> {
+    let zones = zones(spec, cluster, domain).into_iter().take(MAX_TARGETS);
+    zones.map(|(zone, _)| target_in(namespace, spec, cluster, zone, same_proxmox)).collect()
+}
+
+fn target_in<'a>(
+    namespace: &str,
+    spec: &'a MachineSpec,
+    cluster: &'a ProxmoxCluster,
+    zone: Option<&'a Zone>,
+    same_proxmox: SameProxmox,
+) -> Target<'a> {
+    let mut target = Target::new(namespace, spec, Some(cluster), zone);
+    let domain_source = target.domain_source(namespace);
+    target.leaves_domain |= domain_source.is_some_and(|it| same_proxmox(&it, &target.source) == Some(false));
+    target
 }
 
 /// The zones that a new VM may go to, where `None` is the cluster outside its zones. If the cluster has none of them,

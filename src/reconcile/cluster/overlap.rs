@@ -60,6 +60,12 @@ async fn catch_up(context: &Context, key: &Key) -> Result<(), KubeError> {
     timeout(WATCH_PATIENCE, seen).await.map_err(|_| KubeError::Unanswered("its watch of pools is behind".into()))
 }
 
+/// Whether a cluster's pool is unused, and in another's way.
+pub fn is_surplus(context: &Context, cluster: &Arc<ProxmoxCluster>, declared: &DeclaredPool) -> bool {
+    let remote = CachedCredentials { proxmoxes: &context.proxmoxes, unread: RefCell::default() };
+    rules::is_surplus(cluster, declared, Facts { store: &context.kube.store.read(), remote: &remote }, context.policy())
+}
+
 /// What keeps these addresses out of a cluster's pool. Ask under the [`PoolLock`].
 pub async fn blocker(
     context: &Context,

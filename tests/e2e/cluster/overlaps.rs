@@ -183,3 +183,23 @@ fn the_pool_of_a_dropped_zone_keeps_the_addresses_that_are_in_use() {
     w.kube.purge(&address);
     w.kube.wait_provisioned(&rival);
 }
+
+#[test]
+fn a_range_that_no_machine_draws_from_gives_way_and_stays_unwritten() {
+    let w = support::workload();
+    let first = w.provision_cluster(spec(&w, 10, 20, 29));
+    let rival = called(&w.cluster(spec(&w, 11, 20, 29)), "b");
+    w.kube.dry_run().create(&rival).denied("pool-overlap", "spec.ipv4Config.addresses");
+
+    let shared = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "shared"});
+    let nic = json!({"name": "net0", "bridge": "vmbr0", "defaultIPv4": false, "ipPoolRef": [shared]});
+    w.create_control_plane(0, json!({"network": {"networkDevices": [nic]}}));
+    wait_until("the rival to pass", || w.kube.dry_run().create(&rival).is_ok());
+    w.kube.wait_provisioned(&w.kube.create(&owned(&w, "b", spec(&w, 11, 20, 29))).ok());
+    let pools = || w.list("InClusterIPPool").iter().map(|it| name(it).to_owned()).collect::<Vec<_>>();
+    assert_eq!(pools(), ["b-v4-icip"]);
+
+    w.create_deployment("workers", 0, json!({}));
+    w.kube.wait_condition(&first, "PoolsReady", "PoolRefused");
+    assert_eq!(pools(), ["b-v4-icip"]);
+}

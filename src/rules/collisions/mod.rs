@@ -1,0 +1,20 @@
+//! Addresses that two parties would both use.
+
+mod endpoints;
+mod findings;
+mod ipam;
+mod leftovers;
+mod neighbours;
+mod overlap;
+mod side;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+pub(super) use endpoints::ENDPOINT_TAKEN;
+pub(super) use findings::{Proximity, waiver_advice, without};
+pub(super) use leftovers::{owned_pools, still_allocated};
+pub(super) use overlap::POOL_OVERLAP;
+pub(super) use usage::Usage;
+
+pub const RULES: &[super::Rule] = &[POOL_OVERLAP, ENDPOINT_TAKEN];

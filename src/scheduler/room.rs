@@ -1,0 +1,88 @@
+//! What one more VM takes of the things that run out, and how much of each is left.
+
+use super::{Candidate, Evaluation, vmid_range};
+use crate::facts::inventory::Storage;
+
+const GIB: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    /// In MiB.
+    Memory {
+        node: String,
+    },
+    /// In GiB. A shared one has no node.
+    Storage {
+        id: String,
+        node: Option<String>,
+    },
+    Vmids {
+        start: u32,
+        end: u32,
+    },
+}
+
+impl Resource {
+    /// Whether what is taken of it is taken of the other too.
+    pub fn is_part_of(&self, other: &Resource) -> bool {
+        match (self, other) {
+            (Resource::Vmids { start, end }, Resource::Vmids { start: from, end: to }) => from <= start && end <= to,
+            _ => self == other,
+        }
+    }
+}
+
+pub struct Need {
+    pub resource: Resource,
+    pub amount: u64,
+    pub left: u64,
+}
+
+/// Each gives none where nothing limits the number of VMs, or the token cannot tell.
+impl Evaluation<'_> {
+    pub fn memory_need(&self, at: &Candidate) -> Option<Need> {
+        let (target, node, amount) = (self.request.target, at.node?, at.size.memory_mib);
+        let adjustment = target.memory_adjustment();
+        let left = match target.may_overcommit() {
+            true => node.allocatable_mib(adjustment)?,
+            false => node.free_mib(adjustment)?.saturating_sub(at.load.reserved.memory_mib),
+        };
+        let resource = Resource::Memory { node: at.name.into() };
+        (adjustment > 0 && amount > 0).then_some(Need { resource, amount, left })
+    }
+
+    /// Of the storage that gets its largest disk. A thin one is a limit only for a disk that it could never hold.
+    pub fn storage_need(&self, at: &Candidate) -> Option<Need> {
+        let (target, inventory) = (self.request.target, self.request.inventory);
+        let boot = target.spec.disks.boot_volume.as_ref();
+        let asked = boot.and_then(|it| u64::try_from(it.size_gb).ok()).unwrap_or(0);
+        let cloned = at.hardware.into_iter().flat_map(|it| &it.disks).filter(|(_, disk)| !disk.cdrom);
+        let sized = cloned.filter_map(|(slot, disk)| {
+            let grown = if boot.is_some_and(|it| it.disk == *slot) { asked } else { 0 };
+            Some((grown.max(disk.bytes.unwrap_or(0) / GIB), target.disk_storage().or(disk.storage())?))
+        });
+        let disks: Vec<_> = sized.collect();
+        let (largest, id) = disks.iter().copied().max().or_else(|| Some((asked, target.disk_storage()?)))?;
+        let (storage, space) = (inventory.storages.get(id)?, inventory.usage.storages.get(id)?.get(at.name)?);
+        let left = space.total.saturating_sub(space.used) / GIB;
+        let amount = match is_thick(storage) {
+            true => disks.iter().filter(|disk| disk.1 == id).map(|disk| disk.0).sum::<u64>().max(largest),
+            false if largest > left => largest,
+            false => 0,
+        };
+        let resource = Resource::Storage { id: id.into(), node: (!storage.shared).then(|| at.name.into()) };
+        (amount > 0 && space.total > 0).then_some(Need { resource, amount, left })
+    }
+
+    pub fn vmid_need(&self) -> Option<Need> {
+        let range = vmid_range(&self.request.target.spec).filter(|range| !range.is_empty())?;
+        let (start, end) = (*range.start(), *range.end());
+        let left = u64::from(end - start) + 1 - self.request.inventory.guests.range(range).count() as u64;
+        Some(Need { resource: Resource::Vmids { start, end }, amount: 1, left })
+    }
+}
+
+/// Whether a disk certainly takes its whole size at once. On ZFS that depends on an option which is not read.
+fn is_thick(storage: &Storage) -> bool {
+    storage.kind == "lvm"
+}
