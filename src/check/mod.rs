@@ -8,6 +8,8 @@ mod applied;
 mod classes;
 mod copies;
 mod crd;
+#[cfg(test)]
+mod fit_tests;
 mod foreign;
 mod inputs;
 mod json_schema;

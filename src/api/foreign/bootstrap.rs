@@ -93,6 +93,9 @@ pub struct KubeadmPhase {
     pub provider_id: Option<String>,
     /// It names a provider ID or a cloud provider, in any way.
     pub mentions_provider_id: bool,
+    /// Its `ignorePreflightErrors` cover the number of CPUs.
+    pub ignores_cpus: bool,
+    pub ignores_memory: bool,
 }
 
 impl BootstrapConfig {
@@ -107,8 +110,12 @@ impl BootstrapConfig {
             read.gather(part, &mut text);
             text.make_ascii_lowercase();
             let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
-            let phase =
-                || KubeadmPhase { provider_id: provider_id(part), mentions_provider_id: mentions(&PROVIDER_ID) };
+            let phase = || KubeadmPhase {
+                provider_id: provider_id(part),
+                mentions_provider_id: mentions(&PROVIDER_ID),
+                ignores_cpus: ignores(part, "NumCPU"),
+                ignores_memory: ignores(part, "Mem"),
+            };
             match name.as_str() {
                 Self::INIT => read.init = phase(),
                 Self::JOIN => read.join = phase(),
@@ -164,6 +171,11 @@ pub(super) fn file_content(file: &Value) -> Option<Cow<'_, str>> {
         }
         _ => None,
     }
+}
+
+fn ignores(phase: &Value, check: &str) -> bool {
+    let ignored = phase["nodeRegistration"]["ignorePreflightErrors"].as_array().into_iter().flatten();
+    ignored.filter_map(Value::as_str).any(|it| it.eq_ignore_ascii_case(check) || it.eq_ignore_ascii_case("all"))
 }
 
 /// The arguments are a list in v1beta2, and a map in v1beta1.

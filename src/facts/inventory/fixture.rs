@@ -41,6 +41,10 @@ pub fn inventory() -> Inventory {
         storage.nodes.extend((id == "fast").then(|| "pve1".into()));
         inventory.storages.insert(id.into(), storage);
     }
+    for id in ["ceph", "san"] {
+        let space = |number| (format!("pve{number}"), Space { total: 1024 << 30, used: 24 << 30 });
+        inventory.usage.storages.insert(id.into(), (1..=3).map(space).collect());
+    }
     add_template(&mut inventory, 9000, "pve1", "ceph", "k8s;v1.34");
     add_template(&mut inventory, 9001, "pve1", "local-lvm", "local;v1.34");
     add_template(&mut inventory, 9002, "pve2", "local-lvm", "local;v1.34");
@@ -65,7 +69,15 @@ fn node(number: u8) -> Node {
     let mut bridges = BTreeMap::from(["vmbr0", "vmbr1"].map(|name| (name.to_owned(), BridgeKind::Bridge)));
     bridges.insert("tenant1".into(), BridgeKind::Vnet);
     bridges.extend((number == 1).then(|| ("vmbr9".into(), BridgeKind::Bridge)));
-    Node { status: NodeStatus::Online, cpus: Some(16), memory_mib: Some(64 * 1024), bridges: Some(bridges), ..known }
+    let bridge_addresses = [("vmbr0".into(), vec![format!("10.10.0.{}/24", 240 + number)])].into();
+    Node {
+        bridge_addresses,
+        status: NodeStatus::Online,
+        cpus: Some(16),
+        memory_mib: Some(64 * 1024),
+        bridges: Some(bridges),
+        ..known
+    }
 }
 
 fn add_template(inventory: &mut Inventory, id: u32, node: &str, storage: &str, tags: &str) {

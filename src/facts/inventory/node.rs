@@ -23,6 +23,8 @@ pub struct Node {
     pub bridges: Option<BTreeMap<String, BridgeKind>>,
     /// Of those bridges and vnets that state any.
     pub bridge_settings: BTreeMap<String, BridgeSettings>,
+    /// The node's own addresses on those bridges that have any, each as `address/prefix`.
+    pub bridge_addresses: BTreeMap<String, Vec<String>>,
     /// Those that are enabled here and do not answer. Empty while the node is offline.
     pub inactive_storages: BTreeSet<String>,
     /// Configured memory of the visible VMs and containers here, stopped ones too.

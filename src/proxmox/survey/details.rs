@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::Resources;
 use crate::facts::inventory::{BridgeKind, BridgeSettings, Hardware, Node, Permissions, Storage};
+use crate::net::Span;
 use crate::proxmox::call::Call;
 use crate::proxmox::wire::Row;
 use crate::proxmox::{Client, Error, Vm};
@@ -92,6 +93,7 @@ impl Details {
             node.addresses.extend(addresses.flatten());
             node.bridges = Some(interfaces.iter().filter_map(bridge).collect());
             node.bridge_settings = interfaces.iter().filter_map(bridge_settings).collect();
+            node.bridge_addresses = interfaces.iter().filter_map(bridge_addresses).collect();
         }
         let hosts: Vec<_> = client.access().urls.iter().filter_map(|url| host(url)).collect();
         let dialled = self.nodes.iter().filter(|(name, node)| hosts.iter().any(|host| is_host_of(host, name, node)));
@@ -195,6 +197,13 @@ fn bridge(row: &Row) -> Option<(String, BridgeKind)> {
         _ => return None,
     };
     Some((row["iface"].some_text()?, kind))
+}
+
+fn bridge_addresses(row: &Row) -> Option<(String, Vec<String>)> {
+    let is_routable = |cidr: &String| cidr.parse::<Span>().is_ok() && !cidr.starts_with("fe80:");
+    let addresses: Vec<_> =
+        ["cidr", "cidr6"].iter().filter_map(|key| row[*key].some_text()).filter(is_routable).collect();
+    Some((bridge(row)?.0, addresses)).filter(|(_, addresses)| !addresses.is_empty())
 }
 
 fn bridge_settings(row: &Row) -> Option<(String, BridgeSettings)> {

@@ -53,6 +53,7 @@ pub fn assemble(resources: Resources, details: &Details) -> Inventory {
             node.fingerprint.clone_from(&known.fingerprint);
             node.bridges.clone_from(&known.bridges);
             node.bridge_settings.clone_from(&known.bridge_settings);
+            node.bridge_addresses.clone_from(&known.bridge_addresses);
         }
     }
     inventory.likely_endpoint_nodes.clone_from(&details.likely_endpoint_nodes);

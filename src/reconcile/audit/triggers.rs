@@ -51,11 +51,11 @@ fn clusters_using(sources: &[CredentialSource], store: &Store) -> BTreeSet<Key> 
     sources.iter().flat_map(users).collect()
 }
 
-/// Guests come and go all day, and no rule on a cluster looks at them.
+/// Guests come and go all day, so what they leave for a cluster is worked out only when something else has changed.
 fn same_hypervisors<'a>(before: &'a Inventory, after: &'a Inventory) -> bool {
     fn nodes(inventory: &Inventory) -> impl Iterator<Item = impl PartialEq> {
         inventory.nodes.iter().map(|(name, node)| {
-            let network = (&node.addresses, &node.bridges, &node.bridge_settings);
+            let network = (&node.addresses, &node.bridges, &node.bridge_settings, &node.bridge_addresses);
             (name, node.status, node.maintenance, network, &node.inactive_storages)
         })
     }

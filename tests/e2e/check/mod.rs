@@ -256,3 +256,19 @@ fn editors_get_schemas_and_shells_get_completions() {
     let ask = "COMP_WORDS=(proxgate check --str); COMP_CWORD=2; _proxgate proxgate --str check; echo $COMPREPLY";
     assert_eq!(Run::command(&mut Command::new("bash"), format!("{script}\n{ask}").as_bytes()).stdout, "--strict\n");
 }
+
+#[test]
+fn an_upgrade_that_keeps_its_vm_template_is_warned_about_live_and_at_apply() {
+    let w = support::workload();
+    w.pve.state().vm(9000).config.remove("tags");
+    w.create_cluster(json!({}));
+    w.create_deployment("workers", 0, json!({}));
+    let with_version = |version| json!({"replicas": 0, "template": {"spec": {"version": version}}});
+    let stored = w.kube.patch(&w.named("MachineDeployment", "workers"), json!({"spec": with_version("v1.20.0")})).ok();
+
+    let text = w.deployment("workers", with_version("v1.21.0")).to_string();
+    let (_, findings) = live(&["check", "--live", "-o", "json"], &text).verdict();
+    let said: Vec<_> = findings.iter().filter(|it| it.contains("image-mismatch")).collect();
+    assert_eq!(said, ["warn image-mismatch spec.template.spec.version"]);
+    w.kube.patch(&stored, json!({"spec": with_version("v1.21.0")})).warned("image-mismatch");
+}
