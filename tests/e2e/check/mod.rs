@@ -272,3 +272,12 @@ fn an_upgrade_that_keeps_its_vm_template_is_warned_about_live_and_at_apply() {
     assert_eq!(said, ["warn image-mismatch spec.template.spec.version"]);
     w.kube.patch(&stored, json!({"spec": with_version("v1.21.0")})).warned("image-mismatch");
 }
+
+#[test]
+fn a_pool_is_held_against_the_subnet_that_proxmox_has_on_the_bridge() {
+    let w = support::workload();
+    w.create_cluster(json!({}));
+    w.kube.create(&w.template("workers", json!({"network": {"networkDevices": [{"bridge": "vmbr1"}]}}))).ok();
+    let told = w.kube.create(&w.deployment("workers", json!({"replicas": 0}))).warned("subnet-misplaced");
+    assert!(told.contains("192.0.2.11/24"), "{told}");
+}

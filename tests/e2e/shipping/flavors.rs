@@ -46,6 +46,7 @@ fn apply(workload: &Workload, flavor: &str, more: &[(String, String)]) -> Vec<Va
         ("IP_PREFIX", "24"),
         ("GATEWAY", &workload.ip(1)),
         ("DNS_SERVERS", "[192.0.2.53,192.0.2.54]"),
+        ("ALLOWED_NODES", "[pve1,pve2,pve3]"),
         ("PROXMOX_SOURCENODE", "pve1"),
         ("TEMPLATE_VMID", "9000"),
         ("VM_SSH_KEYS", "ssh-ed25519 AAAA one@example.com, ssh-ed25519 BBBB two@example.com"),
@@ -104,7 +105,7 @@ fn a_release_is_a_clusterctl_repository() {
 
 #[test]
 fn the_default_flavor_has_no_health_check() {
-    let objects = apply(&support::workload(), "", &[pair("ALLOWED_NODES", "[pve1,pve2]")]);
+    let objects = apply(&support::workload(), "", &[]);
     assert!(!objects.iter().any(|object| object["kind"] == "MachineHealthCheck"));
     let kubeadm = &of_kind(&objects, "KubeadmControlPlane")["spec"]["kubeadmConfigSpec"];
     assert_eq!(kubeadm["users"][0]["sshAuthorizedKeys"][1], "ssh-ed25519 BBBB two@example.com");

@@ -179,7 +179,8 @@ pub(super) fn network(state: &mut State, request: &Request) -> Answer {
     }
     if matches!(request.get("type"), None | Some("bridge" | "any_bridge" | "any_local_bridge")) {
         rows.extend(node.bridges.iter().filter(is_visible).map(|bridge| {
-            let address = (bridge == "vmbr0").then_some(&node.address);
+            // Not on vmbr0, where each test puts a subnet of its own.
+            let address = (bridge == "vmbr1").then_some(&node.address);
             let cidr = address.map(|address| format!("{address}/24"));
             row(json!({
                 "iface": bridge, "type": "bridge", "active": 1, "autostart": 1, "address": address, "cidr": cidr,
