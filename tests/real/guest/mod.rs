@@ -1,5 +1,10 @@
 //! A real guest, booted under QEMU, and what the guests in namespaces share with it.
 
+mod hosted;
+mod join;
+mod qemu;
+mod running;
+
 use std::path::PathBuf;
 
 use lab::proxmox::Vm;

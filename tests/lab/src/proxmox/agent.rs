@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
+use super::hypervisor::for_agent;
 use super::request::{Answer, Error, Request, fail, refuse};
 use super::state::State;
 use super::vm::{Vm, property};
@@ -65,12 +66,20 @@ fn reach<'a>(state: &'a mut State, request: &Request, privileges: &[&str]) -> Re
 
 pub(super) fn ping(state: &mut State, request: &Request) -> Answer {
     reach(state, request, &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"])?;
+    if state.hypervisor.is_some() {
+        return for_agent(request.vmid(), "guest-ping", json!({}));
+    }
     Ok(json!({"result": {}}))
 }
 
 pub(super) fn exec(state: &mut State, request: &Request) -> Answer {
+    let is_real = state.hypervisor.is_some();
     let vm = reach(state, request, &["VM.GuestAgent.Unrestricted"])?;
     let command: Vec<_> = request.all("command").collect();
+    if is_real {
+        let arguments = json!({"path": command[0], "arg": command[1..], "capture-output": true});
+        return for_agent(request.vmid(), "guest-exec", arguments);
+    }
     // The agent's complaint about a missing program has curly quotes, on which pvedaemon fails.
     let Some((output, code)) = vm.run(&command) else { return refuse(596, "Broken pipe") };
     let (command, ends) = (command.into_iter().map(String::from).collect(), Instant::now() + vm.guest.command_time);
@@ -79,7 +88,11 @@ pub(super) fn exec(state: &mut State, request: &Request) -> Answer {
 }
 
 pub(super) fn exec_status(state: &mut State, request: &Request) -> Answer {
+    let is_real = state.hypervisor.is_some();
     let vm = reach(state, request, &["VM.GuestAgent.Unrestricted"])?;
+    if is_real {
+        return for_agent(request.vmid(), "guest-exec-status", json!({"pid": request.number("pid")}));
+    }
     let index = request.number("pid").and_then(|pid| pid.checked_sub(1));
     let process = index.and_then(|index| vm.executed.get_mut(index as usize));
     let Some(process) = process.filter(|process| !process.is_forgotten) else {

@@ -20,7 +20,7 @@ use super::faults::{Effect, Moment};
 use super::request::{Answer, DROPPED, Error, Request, fail, refuse, row};
 use super::state::{Call, State};
 use super::workers::Workers;
-use super::{routes, upload};
+use super::{hypervisor, routes, upload};
 
 const MAX_BODY: usize = 512 * 1024;
 const IDLE: Duration = Duration::from_secs(5);
@@ -87,6 +87,9 @@ impl Door {
         };
         *self.last_user.lock() = this_thread;
         state.settle();
+        if let Some(hypervisor) = &state.hypervisor {
+            hypervisor.follow(&state.vms);
+        }
         state
     }
 
@@ -151,7 +154,11 @@ impl Door {
                     };
                     routes::dispatch(&mut self.state(), &call.path, request)
                 };
-                self.workers.run(node, handler).await
+                let hypervisor = self.state().hypervisor.clone();
+                match self.workers.run(node, handler).await {
+                    Ok(answer) => hypervisor::relay(hypervisor, answer).await,
+                    refusal => refusal,
+                }
             }
         };
         if let Err(error) = self.strike(&effects, Moment::After, &call).await? {

@@ -1,10 +1,12 @@
 //! Everything that a simulated cluster holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::access::{PRIVILEGES, Token};
 use super::faults::Fault;
+use super::hypervisor::Hypervisor;
 use super::request::{Error, fail};
 use super::tasks::{Job, Task};
 use super::vm::{Guest, Statistics, Vm};
@@ -34,6 +36,8 @@ pub struct State {
     pub tasks: Vec<Task>,
     pub calls: Vec<Call>,
     pub faults: Vec<Fault>,
+    /// With one, real guests answer the agent calls, in place of each VM's [`Guest`].
+    pub hypervisor: Option<Arc<dyn Hypervisor>>,
 
     /// How long a clone takes.
     pub clone_time: Duration,
@@ -237,6 +241,7 @@ impl State {
             tasks: Vec::new(),
             calls: Vec::new(),
             faults: Vec::new(),
+            hypervisor: None,
             clone_time: Duration::from_millis(50),
             task_time: Duration::from_millis(5),
             hold_tasks: false,
