@@ -91,6 +91,26 @@ fn a_miss_needs_an_unused_object_at_hand() {
 }
 
 #[test]
+fn a_reference_may_miss_by_its_kind_its_namespace_or_a_letter() {
+    let sound = MISMATCHED.replace("10.10.0.21", "10.10.0.12");
+    let with = |written: &str, instead: &str| said(&[&sound.replacen(written, instead, 1)]);
+    assert_eq!(
+        with("kind: ProxmoxCluster,", "kind: DockerCluster,"),
+        ["0:8 warn reference-broken spec.infrastructureRef.kind"]
+    );
+    assert_eq!(
+        with("name: red\nspec:\n  replicas", "name: red\n  namespace: other\nspec:\n  replicas"),
+        ["0:7 warn reference-broken spec.controlPlaneRef.name"]
+    );
+    let beside = |class: &str| {
+        let other = tenant("b", 11, "10.10.0.30-10.10.0.39", "").replace("tenant}", class);
+        said(&[CLASS, &tenant("a", 10, "10.10.0.20-10.10.0.29", ""), &other])
+    };
+    assert_eq!(beside("teannt}"), ["2:6 warn reference-broken spec.topology.classRef.name"]);
+    assert_eq!((beside("tenant2}"), beside("tenany}")), (vec![], vec![]));
+}
+
+#[test]
 fn environments_that_share_names_are_each_judged_alone() {
     let found_in = |files: [(&str, String); 2]| {
         let (policy, mut known) = (Policy::default(), Known::default());

@@ -3,7 +3,7 @@
 use crate::api::class::TemplateRef;
 use crate::api::foreign::{Cluster, ControlPlane, MachineDeployment, Reference};
 use crate::api::{AnyObject, FieldPath, Key, Kind, config_template_kind, control_plane_template_kind, field};
-use crate::facts::{Relation, Store, infrastructure_of};
+use crate::facts::{ClassTemplate, Relation, Store, infrastructure_of};
 
 /// What a reference must lead to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,16 +69,21 @@ impl Link {
 pub fn links_of(object: &AnyObject, store: &Store) -> Vec<Link> {
     let meta = object.meta();
     let mut links = Vec::new();
+    let is_ours = |expected, reference: &Reference| {
+        reference.is_for_proxmox() || unused_namesake(store, expected, &meta.sibling(&reference.name)).is_some()
+    };
     if let Some(cluster) = object.get::<Cluster>() {
         let spec = &cluster.spec;
         if let Some((topology, class)) = cluster.topology().zip(cluster.class_key()) {
             links.push(Link::by_name(Expected::Class, Kind::ClusterClass, class, topology.class_field()));
         }
-        if spec.infrastructure_ref.is_for_proxmox() {
+        if is_ours(Expected::InfrastructureCluster, &spec.infrastructure_ref) {
             links.push(Link::new(Expected::InfrastructureCluster, &spec.infrastructure_ref, "spec.infrastructureRef"));
             links.push(Link::new(Expected::ControlPlane, &spec.control_plane_ref, "spec.controlPlaneRef"));
         }
-    } else if let Some(plane) = object.get::<ControlPlane>().filter(|it| it.spec.infrastructure_ref.is_for_proxmox()) {
+    } else if let Some(plane) =
+        object.get::<ControlPlane>().filter(|it| is_ours(Expected::MachineTemplate, &it.spec.infrastructure_ref))
+    {
         let link =
             Link::new(Expected::MachineTemplate, &plane.spec.infrastructure_ref, plane.spec.infrastructure_field);
         links.push(Link { version_counts: plane.spec.kind == Kind::TalosControlPlane, ..link });
@@ -117,8 +122,14 @@ fn of_class(field: FieldPath, template: &TemplateRef) -> Link {
     }
 }
 
-/// Whether any object refers to this one. A Cluster counts as used if it has workers, or a topology to make them.
-pub fn is_used(store: &Store, kind: Kind, key: &Key) -> bool {
+/// An object of an expected kind with this very key, that nothing refers to.
+pub fn unused_namesake<'a>(store: &'a Store, expected: Expected, key: &Key) -> Option<(Kind, &'a Key)> {
+    let find = |kind| store.keys_near(kind, key, 1).find(|it| *it == key && is_unused(store, kind, it));
+    expected.kinds().find_map(|kind| Some((kind, find(kind)?)))
+}
+
+/// A Cluster counts as used if it has workers or a topology to make them, and another provider's class always does.
+pub fn is_unused(store: &Store, kind: Kind, key: &Key) -> bool {
     let any = |from, relation| store.keys_linked(from, relation, key).next().is_some();
     let is_named = |reference: &Reference| reference.to(kind).is_some();
     let directly = match kind {
@@ -126,7 +137,9 @@ pub fn is_used(store: &Store, kind: Kind, key: &Key) -> bool {
             any(Kind::MachineDeployment, Relation::Cluster)
                 || store.get::<Cluster>(key).is_some_and(|it| it.topology().is_some())
         }
-        Kind::ClusterClass => any(Kind::Cluster, Relation::Class),
+        Kind::ClusterClass => {
+            any(Kind::Cluster, Relation::Class) || store.get(key).is_some_and(|it| ClassTemplate::all_of(it).is_empty())
+        }
         Kind::ProxmoxCluster => any(Kind::Cluster, Relation::Infrastructure),
         Kind::ProxmoxMachineTemplate => {
             any(Kind::MachineDeployment, Relation::Infrastructure)
@@ -137,5 +150,5 @@ pub fn is_used(store: &Store, kind: Kind, key: &Key) -> bool {
             .any(|it| is_named(&it.spec.template.spec.bootstrap.config_ref)),
         _ => store.linked::<Cluster>(Relation::ControlPlane, key).any(|it| is_named(&it.spec.control_plane_ref)),
     };
-    directly || (kind.is_for_classes() && !store.classes_naming(kind, key).is_empty())
+    !directly && (!kind.is_for_classes() || store.classes_naming(kind, key).is_empty())
 }

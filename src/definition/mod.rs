@@ -11,7 +11,7 @@ mod version;
 
 pub use attachments::{Attachment, Vlan, attachments};
 pub use group::Group;
-pub use links::{Expected, Link, is_used, links_of};
+pub use links::{Expected, Link, is_unused, links_of, unused_namesake};
 pub use objects::Objects;
 pub use pools::{PoolUse, other_groups_on};
 pub use version::Version;

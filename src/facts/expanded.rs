@@ -18,6 +18,9 @@ use crate::topology::{self, Fault, Generated, Origin, Role};
 /// Stands for what Cluster API adds to the name of a topology's ProxmoxCluster.
 pub(super) const RANDOM_SUFFIX: &str = "-xxxxx";
 
+/// As many as a review shows.
+const MAX_FAULTS: usize = 20;
+
 pub struct ExpandedCluster {
     pub cluster: Arc<Cluster>,
     /// The generated objects, and a Cluster that refers to them.
@@ -73,7 +76,12 @@ impl ExpandedCluster {
                 "spec": json::encode(&generated.object["spec"]),
             });
             let refused = admit(kind, version, &mut written);
-            faults.extend(refused.found.iter().filter_map(|error| patch_fault(&generated, kind, error)));
+            let room = MAX_FAULTS.saturating_sub(faults.len());
+            for fault in refused.found.iter().take(room).filter_map(|error| patch_fault(&generated, kind, error)) {
+                if !faults.contains(&fault) {
+                    faults.push(fault);
+                }
+            }
             let Ok(mut object) = Entry::read(kind, written).as_ref().map(Entry::object) else { continue };
             if let AnyObject::ProxmoxCluster(infrastructure) = &mut object {
                 identify(Arc::make_mut(infrastructure), cluster, store);

@@ -1,10 +1,9 @@
 //! References that lead nowhere, or to the wrong thing.
 
-use crate::api::class::ClusterClass;
 use crate::api::foreign::MachineDeployment;
 use crate::api::{Key, Kind, ProxmoxCluster};
-use crate::definition::{Expected, Link, is_used, links_of};
-use crate::facts::{ClassTemplate, Coverage, CredentialSource, Credentials, Relation};
+use crate::definition::{Expected, Link, is_unused, links_of, unused_namesake};
+use crate::facts::{Coverage, CredentialSource, Credentials, Relation};
 use crate::rules::text::{closest, listed, quoted};
 use crate::rules::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope};
 
@@ -12,7 +11,7 @@ pub const RULES: &[Rule] = &[REFERENCE_BROKEN];
 
 /// How many objects on each side of a name are looked at for the one that was meant.
 const MAX_NEAR: usize = 32;
-/// Where an object from a file is taken to be if it names no namespace, so that its real one may be any.
+/// Where an object from a file is taken to be if it names no namespace. A reference may well name its real one.
 const UNSTATED: &str = "default";
 
 pub const REFERENCE_BROKEN: Rule = Rule {
@@ -22,7 +21,8 @@ pub const REFERENCE_BROKEN: Rule = Rule {
     summary: "A reference has the wrong kind, group or version, or misses its object.",
     about: "Cluster API would wait for ever. The version counts only in a ClusterClass and a TalosControlPlane. At apply a \
             miss is the normal order of things, and the audit reports one that lasts. `check` reports a miss only if the \
-            files hold an object of that kind which nothing uses, or a Secret of a similar name.",
+            files hold an object of that kind which nothing uses or whose name is a letter away, or a Secret of a similar \
+            name.",
     bad: "
 kind: MachineDeployment
 spec:
@@ -39,7 +39,7 @@ fn broken(review: &Review, report: &mut Reporter) {
         return;
     }
     for link in links_of(review.object, review.store).iter().take(MAX_FAULTS) {
-        if let Some(kind) = right_kind(link, report) {
+        if let Some(kind) = right_kind(review, link, report) {
             group_and_version(link, kind, report);
             miss(review, link, kind, report);
         }
@@ -53,7 +53,7 @@ fn broken(review: &Review, report: &mut Reporter) {
 }
 
 /// The kind, if it is a right one that we know. Another provider's is left alone.
-fn right_kind(link: &Link, report: &mut Reporter) -> Option<Kind> {
+fn right_kind(review: &Review, link: &Link, report: &mut Reporter) -> Option<Kind> {
     let (written, kinds) = (link.reference.kind.as_str(), link.expected.kinds());
     if let Some(kind) = kinds.clone().find(|kind| kind.name() == written) {
         return Some(kind);
@@ -64,7 +64,9 @@ fn right_kind(link: &Link, report: &mut Reporter) -> Option<Kind> {
     };
     let is_for_ours = |kind: &Kind| kind.is_ours() && link.reference.is_for_proxmox();
     let meant = kinds.clone().find(|kind| stem(kind.name()) == stem(written) || is_for_ours(kind));
-    let hint = match meant {
+    // Another provider's kind is a leftover if the object of that name is one of ours, and has no other user.
+    let namesake = || unused_namesake(review.store, link.expected, &review.meta().sibling(&link.reference.name));
+    let hint = match meant.or_else(|| Some(namesake().filter(|_| review.sees_all())?.0)) {
         Some(kind) => format!("write {kind}"),
         None if link.reference.known_kind().is_some() => format!("write one of {}", listed(kinds.map(Kind::name))),
         None if written.ends_with("Template") == link.expected.is_template() => return None,
@@ -121,48 +123,57 @@ fn miss(review: &Review, link: &Link, kind: Kind, report: &mut Reporter) {
             message += &format!(" in the namespace {}", quoted(&key.namespace));
             match found.namespace == own.namespace && kind != Kind::ClusterClass {
                 true => ("namespace", format!("write {}", quoted(&own.namespace))),
-                false => ("name", format!("the one in {} must be in that namespace too", quoted(&found.namespace))),
+                false => (
+                    "name",
+                    format!(
+                        "put the one in {} into the same namespace, or give `check` the right one with -n",
+                        quoted(&found.namespace)
+                    ),
+                ),
             }
         }
-        Some((_, found)) if found.name.starts_with(&key.name) || found.name.ends_with(&key.name) => (
+        Some((_, found)) if is_affixed(&found.name, &key.name) && !is_slip(&key.name, &found.name) => (
             "name",
             format!(
                 "did you mean {}? kustomize changes only the references in its nameReference list",
                 quoted(&found.name)
             ),
         ),
-        Some((_, found)) => ("name", format!("did you mean {}, which nothing else uses?", quoted(&found.name))),
+        Some((_, found)) => ("name", format!("did you mean {}?", quoted(&found.name))),
     };
     report.fault_from_root(link.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
 }
 
-/// The unused object that a reference to `key` was most likely meant for.
+/// The object that a reference to `key` was most likely meant for.
 fn meant<'a>(review: &Review<'a>, expected: Expected, kind: Kind, key: &Key) -> Option<(Kind, &'a Key)> {
     let (store, own) = (review.store, &review.meta().namespace);
-    let is_free = |kind, key: &Key| {
-        let is_ours = |class: &ClusterClass| !ClassTemplate::all_of(class).is_empty();
-        !is_used(store, kind, key) && (kind != Kind::ClusterClass || store.get(key).is_some_and(|it| is_ours(it)))
-    };
-    let namesake =
-        |kind, key: &Key| Some((kind, store.keys_near(kind, key, 1).find(|it| *it == key && is_free(kind, it))?));
-    let in_own_namespace = || namesake(kind, &Key::new(own, &key.name));
+    let near = || store.keys_near(kind, key, MAX_NEAR);
     // Only the files can show another namespace: the audit's findings are read by tenants.
-    let elsewhere = || {
-        let all = store.keys_near(kind, key, MAX_NEAR).filter(|_| review.facts.remote.is_from_files());
-        let mut stated = all.filter(|it| it.namespace != UNSTATED && key.namespace != UNSTATED);
-        stated.find(|it| it.name == key.name && is_free(kind, it)).map(|it| (kind, it))
-    };
+    let is_visible = |it: &&Key| it.namespace == *own || review.facts.remote.is_from_files();
+    let elsewhere = || near().filter(is_visible).find(|it| it.name == key.name && is_unused(store, kind, it));
     let by_name = || {
-        let near =
-            store.keys_near(kind, key, MAX_NEAR).filter(|it| it.namespace == *own && it.namespace == key.namespace);
-        let unused = near.filter(|it| is_free(kind, it));
-        let likeness = |it: &&Key| {
-            let is_affixed = it.name.starts_with(&key.name) || it.name.ends_with(&key.name);
-            (is_affixed, (strsim::jaro(&it.name, &key.name) * 1000.0) as u32)
-        };
-        unused.max_by_key(likeness).map(|it| (kind, it))
+        let likeness =
+            |it: &&Key| (is_affixed(&it.name, &key.name), (strsim::jaro(&it.name, &key.name) * 1000.0) as u32);
+        let here = near().filter(is_visible).filter(|it| it.namespace == key.namespace);
+        here.filter(|it| is_slip(&key.name, &it.name) || is_unused(store, kind, it)).max_by_key(likeness)
     };
-    expected.kinds().find_map(|kind| namesake(kind, key)).or_else(in_own_namespace).or_else(elsewhere).or_else(by_name)
+    let in_own_namespace = || unused_namesake(store, expected, &Key::new(own, &key.name));
+    let namesake = unused_namesake(store, expected, key).filter(|(_, it)| is_visible(it));
+    namesake.or_else(in_own_namespace).or_else(|| Some((kind, elsewhere().or_else(by_name)?)))
+}
+
+fn is_affixed(name: &str, stem: &str) -> bool {
+    name.starts_with(stem) || name.ends_with(stem)
+}
+
+/// Whether one letter is left out, doubled or swapped with the next. Names that differ on purpose seldom differ like that.
+fn is_slip(written: &str, name: &str) -> bool {
+    let is_swap = || strsim::levenshtein(written, name) == 2;
+    let digits = |text: &str| text.replace(|it: char| !it.is_ascii_digit(), "");
+    written.len().abs_diff(name.len()) <= 1
+        && strsim::osa_distance(written, name) == 1
+        && (written.len() != name.len() || is_swap())
+        && digits(written) == digits(name)
 }
 
 fn two_clusters(deployment: &MachineDeployment, report: &mut Reporter) {
