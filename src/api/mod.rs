@@ -36,7 +36,7 @@ pub use meta::*;
 pub use network::*;
 pub use reason::Reason;
 
-/// A Kubernetes timestamp in seconds since 1970, or 0 if it is none.
-pub fn seconds(time: &str) -> i64 {
-    time.parse::<k8s_openapi::jiff::Timestamp>().map_or(0, |it| it.as_second())
+/// A Kubernetes timestamp in seconds since 1970.
+pub fn seconds(time: &str) -> Option<i64> {
+    time.parse::<k8s_openapi::jiff::Timestamp>().ok().map(|it| it.as_second())
 }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use crate::facts::inventory::{
     BridgeKind, Inventory, Node, NodeStatus, Privilege, RequiredPrivileges, Storage, Template,
 };
+use crate::text::shell_word;
 
 const UNKNOWN: &str = "?";
 const SEEING: [Privilege; 5] =
@@ -121,13 +122,11 @@ fn grant<'a>(
     privileges: BTreeSet<Privilege>,
     paths: impl Iterator<Item = &'a str>,
 ) {
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    let (user, token) = (quoted(token.rsplit_once('!').map_or(token, |(user, _)| user)), quoted(token));
+    let (user, token) = (shell_word(token.rsplit_once('!').map_or(token, |(user, _)| user)), shell_word(token));
     let _ = writeln!(out, "\nTo grant them, as root on a Proxmox node:");
     let _ = writeln!(out, "  pveum role add {role} --privs {}", list(privileges));
     for path in paths.collect::<BTreeSet<_>>() {
-        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
-        let path = if is_plain { path.into() } else { printable(&quoted(path)) };
+        let path = printable(&shell_word(path));
         let _ = writeln!(out, "  pveum acl modify {path} --roles {role} --users {user} --tokens {token}");
     }
     let _ = writeln!(

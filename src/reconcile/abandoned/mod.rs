@@ -110,7 +110,7 @@ impl AbandonedReconciler {
         }
         let node = host.or(given(&placement.node)).unwrap_or_default();
         let Destruction::Done(left) =
-            vm::destroy(&cache, &mark, node, seconds(given(&meta.creation_timestamp).unwrap_or_default())).await?
+            vm::destroy(&cache, &mark, node, given(&meta.creation_timestamp).and_then(seconds).unwrap_or(0)).await?
         else {
             return Err(Error::LockTimeout("too many other VMs are being destroyed".into()));
         };

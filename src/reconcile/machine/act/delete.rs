@@ -102,7 +102,7 @@ async fn clean_up(context: &Context, state: &mut PassState<'_>, connection: &Con
 }
 
 fn deleted_at(scope: &MachineScope) -> i64 {
-    seconds(given(&scope.machine.metadata.deletion_timestamp).unwrap_or_default())
+    given(&scope.machine.metadata.deletion_timestamp).and_then(seconds).unwrap_or(0)
 }
 
 async fn discard_iso(

@@ -1,8 +1,6 @@
 //! Gathering the evidence on whether a VM without our mark may be adopted.
 
-use k8s_openapi::jiff::Timestamp;
-
-use crate::api::{ProxmoxMachine, given};
+use crate::api::{ProxmoxMachine, given, seconds};
 use crate::facts::Store;
 use crate::proxmox::{Client, Error, UnverifiedVm, Upid};
 use crate::reconcile::machine::connection::Connection;
@@ -41,11 +39,11 @@ fn has_rival(machine: &ProxmoxMachine, store: &Store) -> bool {
 /// CAPMOX learns the uuid only after the clone. Until then the one proof is its task: ours, younger than the machine,
 /// whose creation time nobody can forge, and about this VMID by Proxmox's own log.
 async fn clone_is_logged(machine: &ProxmoxMachine, vm: &UnverifiedVm, client: &Client) -> Result<bool, Error> {
-    let created = machine.metadata.creation_timestamp.as_deref().and_then(|text| text.parse::<Timestamp>().ok());
+    let created = given(&machine.metadata.creation_timestamp).and_then(seconds);
     let is_fit = |task: &Upid| {
         task.kind == "qmclone"
             && task.user == client.access().token_id()
-            && created.is_some_and(|created| task.began_since(created.as_second()))
+            && created.is_some_and(|created| task.began_since(created))
     };
     let Some(task) = given(&machine.status.task_ref).and_then(Upid::parse).filter(is_fit) else { return Ok(false) };
     let log = match client.task_log(&task).await {

@@ -22,7 +22,8 @@ pub fn recall(shared: &SharedState, state: &mut PassState<'_>, inventory: &Inven
     let is_marked = status.conditions.get(BOOTSTRAP_DATA_REMOVED).is_some() && Mark::of(machine).is_some();
     let listed = ListedVm::of(inventory, vmid, &meta.name);
     let ready = status.conditions.get(READY).filter(|ready| is_marked && ready.holds());
-    let has_restarted = ready.is_some_and(|ready| listed.booted_after(seconds(&ready.last_transition_time)));
+    let has_restarted =
+        ready.is_some_and(|ready| listed.booted_after(seconds(&ready.last_transition_time).unwrap_or(0)));
     let check = retry.check.as_ref().filter(|it| it.outcome.tells_health() && it.generation == meta.generation);
     // The inventory's row of the old VMID says nothing about the one that was asked for.
     let check = check.filter(|it| it.outcome == Outcome::Ready || restore::requested_vmid(machine).is_none());
