@@ -67,6 +67,26 @@ fn allowed_zones_are_filled_evenly_and_a_hanging_one_delays_nobody() {
 }
 
 #[test]
+fn a_waived_fault_counts_against_a_zone_more_than_siblings_and_less_than_a_failure() {
+    let w = support::workload();
+    let [(a, pve_a), (b, pve_b)] = ["a", "b"].map(|label| w.create_region(label));
+    let zone = |name, region| json!({"zone": name, "region": region, "dnsServers": [w.ip(2)]});
+    let flawed = merged(&zone("a", &a), json!({"machineOverrides": {"bridge": "absent"}}));
+    let waived = |object: Value| support::annotated(&object, "proxgate.cluster.x-k8s.io/waive", "bridge-not-found");
+    w.kube.create(&w.capi_cluster(json!({}))).ok();
+    w.kube.create(&waived(w.cluster(json!({"zoneConfig": [flawed, zone("b", &b)]})))).ok();
+    w.kube.create(&waived(w.template("pool", json!({"allowedZones": ["a", "b"]})))).ok();
+    let deployment = w.kube.create(&w.deployment("pool", json!({"replicas": 2}))).ok();
+    w.wait_machines(2);
+    assert_eq!([&pve_a, &pve_b].map(|pve| pve.state().clones().len()), [0, 2]);
+
+    pve_b.inject(Fault::on("POST /clone", Effect::fails(500, "no space left on device")).always());
+    w.kube.patch(&deployment, json!({"spec": {"replicas": 3}})).ok();
+    wait_until("the third to go to a", || pve_a.state().clones().len() == 1);
+    assert!(pve_b.calls_to("POST /clone").len() > 2, "b was not tried first");
+}
+
+#[test]
 fn when_no_zone_answers_each_says_why() {
     let w = support::workload();
     let [(a, pve_a), (b, pve_b)] = ["a", "b"].map(|label| w.create_region(label));
