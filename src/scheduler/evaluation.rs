@@ -77,7 +77,7 @@ pub fn evaluate<'a>(request: Request<'a>, loads: &NodeLoads) -> Evaluation<'a> {
         None => with_foreign_copy(&request, name, &foreign, loads),
     };
     let mut candidates: Vec<_> = nodes.iter().map(place).collect();
-    FILTERS.iter().for_each(|filter| filter.compare_nodes(&mut candidates));
+    FILTERS.iter().for_each(|filter| filter.compare_nodes(&request, &mut candidates));
     if candidates.iter().all(|candidate| candidate.node.is_none()) {
         // No node shows what is wrong with the template, and it is still worth saying.
         let of_copy = copies.first().into_iter().flat_map(|(_, unfit)| unfit);
@@ -122,10 +122,7 @@ fn with_foreign_copy<'a>(
         let other = candidate(request, name, Some(copy), loads);
         best = std::cmp::min_by_key(best, other, |it| severity(request, &it.unfit));
     }
-    let is_final = |unfit: &Unfit| {
-        request.waivers.enforcement(unfit) == Enforcement::Required
-            && unfit.cause().permanence() == Permanence::Permanent
-    };
+    let is_final = |unfit: &Unfit| request.is_final(unfit);
     // The copies are sorted, so if the next is of no use anywhere, neither are the rest.
     let is_cut_short = copies.get(MAX_FOREIGN_COPIES).is_some_and(|(_, unfit)| !unfit.iter().any(is_final));
     if is_cut_short && best.node.is_some() && best.unfit.iter().any(is_final) {

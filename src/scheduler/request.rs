@@ -1,6 +1,7 @@
 //! What the scheduler is asked.
 
-use super::{Cordon, Size, Target, Waivers};
+use super::unfit::Enforcement;
+use super::{Cordon, Permanence, Size, Target, Unfit, Waivers};
 use crate::api::{MachineSpec, given};
 use crate::facts::Store;
 use crate::facts::inventory::{Disk, Hardware, Inventory, Lookup, OnDoubt, Template, VmDetails};
@@ -55,6 +56,11 @@ impl<'a> CloneSource<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// Whether a reason rules a node out for good.
+    pub(super) fn is_final(&self, unfit: &Unfit) -> bool {
+        self.waivers.enforcement(unfit) == Enforcement::Required && unfit.cause().permanence() == Permanence::Permanent
+    }
+
     pub(super) fn spec(&self) -> &'a MachineSpec {
         &self.target.spec
     }

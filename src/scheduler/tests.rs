@@ -226,6 +226,15 @@ fn a_waiver_puts_a_machine_on_too_small_a_node_only_if_none_is_large_enough() {
 }
 
 #[test]
+fn a_large_node_that_can_never_take_the_machine_is_not_waited_for() {
+    let waivers = Waivers::new(|unfit| matches!(unfit, Unfit::Capacity(_)));
+    let mut case = Case { waivers, ..Case::on(&["pve1", "pve2"]) };
+    case.inventory.nodes.get_mut("pve1").unwrap().memory_mib = Some(8192);
+    let spec = json!({"memoryMiB": 16384, "network": {"networkDevices": [{"bridge": "vmbr9"}]}});
+    assert_eq!(case.node(spec), "pve1", "pve2 lacks the bridge");
+}
+
+#[test]
 fn no_waiver_migrates_a_vm_to_too_small_a_node() {
     let case = Case::waived(&["pve2"]);
     let fits = |memory_mib, cpus| {

@@ -49,12 +49,15 @@ impl Filter for CapacityFilter {
         unfit.extend(memory(request, at, node).map(Unfit::Capacity));
     }
 
-    /// A node that is large enough is waited for, even if it is full or offline.
-    fn compare_nodes(&self, candidates: &mut [Candidate]) {
+    /// A node that is large enough is waited for, even if it is full or offline, unless it can never take the VM.
+    fn compare_nodes(&self, request: &Request, candidates: &mut [Candidate]) {
         let is_too_small = |unfit: &Unfit| {
             matches!(unfit, Unfit::Capacity(CapacityUnfit::TooManyCpus { .. } | CapacityUnfit::TooMuchMemory { .. }))
         };
-        if candidates.iter().all(|it| it.node.is_none() || it.unfit.iter().any(is_too_small)) {
+        if candidates
+            .iter()
+            .all(|it| it.node.is_none() || it.unfit.iter().any(|it| is_too_small(it) || request.is_final(it)))
+        {
             return;
         }
         for unfit in candidates.iter_mut().flat_map(|it| &mut it.unfit) {

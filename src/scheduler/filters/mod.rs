@@ -47,7 +47,7 @@ pub(super) trait Filter {
     fn check_node<'a>(&self, _: &Request<'a>, _: &Candidate<'a>, _: &'a Node, _: &mut Vec<Unfit<'a>>) {}
 
     /// For what one node's reasons owe to the other nodes. It runs once, when all have been checked.
-    fn compare_nodes(&self, _: &mut [Candidate]) {}
+    fn compare_nodes(&self, _: &Request, _: &mut [Candidate]) {}
 }
 
 /// For what rests on a template's hardware, which may have been different when its snapshot was taken.
