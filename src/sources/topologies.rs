@@ -4,11 +4,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
+use tokio::time::sleep;
 use tracing::debug;
 
 use super::{Kube, Listener, Trigger};
@@ -17,6 +19,8 @@ use crate::api::{Key, Kind};
 use crate::facts::{Change, ClassTemplate, ExpandedCluster, Relation, Store};
 
 const AT_ONCE: usize = 4;
+/// For a template that exists but could not be read, as while its conversion webhook is starting.
+const RETRY: Duration = Duration::from_secs(10);
 
 /// What has changed since the last round.
 #[derive(Default)]
@@ -59,15 +63,23 @@ pub(super) fn run(kube: Kube) -> impl Future<Output = ()> {
     kube.store.listeners.listen(&listener);
     async move {
         let _listening = listener;
+        let mut unread = BTreeSet::new();
         loop {
-            changed.notified().await;
+            tokio::select! {
+                () = changed.notified() => {}
+                () = sleep(RETRY), if !unread.is_empty() => stale.lock().classes.append(&mut unread),
+            }
             let Stale { classes, mut clusters } = std::mem::take(&mut *stale.lock());
             if !classes.is_empty() {
                 kube.store.change_topologies(Store::prune_templates);
             }
             for class in &classes {
                 copy_templates(&kube, class).await;
-                clusters.extend(kube.store.read().keys_linked(Kind::Cluster, Relation::Class, class).cloned());
+                let store = kube.store.read();
+                clusters.extend(store.keys_linked(Kind::Cluster, Relation::Class, class).cloned());
+                if store.missing_templates(class).iter().any(|it| store.entry(it.kind, &it.key).is_some()) {
+                    unread.insert(class.clone());
+                }
             }
             for cluster in &clusters {
                 expand(&kube, cluster);
