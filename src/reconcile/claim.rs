@@ -104,7 +104,7 @@ impl ClaimReconciler {
         let Some((kind, user)) = self.user_of(claim).await? else {
             return Ok(context.set_finalizer(Kind::IPAddressClaim, claim, ADDRESS_FINALIZER, false).await?);
         };
-        if !user.is_deleting() && self.reported.lock().insert((claim.key(), kind)) {
+        if !user.is_deleting() && !is_being_moved(claim) && self.reported.lock().insert((claim.key(), kind)) {
             let remedy = if kind == Kind::ProxmoxAbandonedVM {
                 format!("If the VM is gone for good, run `kubectl delete proxmoxabandonedvm {}`.", user.name)
             } else {

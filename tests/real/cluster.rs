@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lab::proxmox::Vm;
-use lab::{Proxmox, Workload, condition, items, name, poll, text};
+use lab::{Kube, Proxmox, Workload, condition, items, name, poll, text};
 use serde_json::{Value, json};
 
 use crate::management::Management;
@@ -63,6 +63,10 @@ impl<'a> Cluster<'a> {
         self.w.kube.patch(&self.w.named(kind, name), json!({"spec": spec})).ok();
     }
 
+    pub fn proxmox(&self, region: &str) -> Proxmox {
+        self.proxmoxes.iter().find(|pve| pve.state().name == region).expect("a region").clone()
+    }
+
     /// The VMs that proxgate has made.
     pub fn vms(&self) -> Vec<Vm> {
         self.proxmoxes.iter().flat_map(|pve| pve.state().clones().into_values()).collect()
@@ -111,8 +115,7 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub fn delete(self) {
         let Self { management, w, proxmoxes, .. } = &self;
-        w.kube.delete(&self.object()).ok();
-        w.kube.wait_gone(&w.named("Cluster", Workload::CLUSTER));
+        remove(&w.kube, &w.named("Cluster", Workload::CLUSTER));
         for pve in proxmoxes {
             assert_eq!(pve.state().clones().into_keys().collect::<Vec<_>>(), [0; 0], "VMs were left");
             assert_eq!(pve.state().files.iter().map(|file| &*file.volume).collect::<Vec<_>>(), [""; 0]);
@@ -124,16 +127,13 @@ impl<'a> Cluster<'a> {
         for region in
             w.list("ProxmoxRegion").iter().filter(|it| it["spec"]["credentialsRef"]["namespace"] == w.namespace)
         {
-            w.kube.delete(region).ok();
-            w.kube.wait_gone(region);
+            remove(&w.kube, region);
         }
         poll("the Secrets to be let go", || {
             let held = w.list("Secret").into_iter().find(|secret| secret["metadata"]["finalizers"].is_array());
             held.map_or(Ok(()), |secret| Err(secret["metadata"].to_string()))
         });
-        let namespace = w.named("Namespace", &w.namespace);
-        w.kube.delete(&namespace).ok();
-        w.kube.wait_gone(&namespace);
+        remove(&w.kube, &w.named("Namespace", &w.namespace));
         management.assert_clean_logs();
     }
 }
@@ -145,11 +145,18 @@ impl Drop for Cluster<'_> {
     }
 }
 
+/// Deletes the object, and waits until it is gone.
+#[track_caller]
+pub fn remove(kube: &Kube, object: &Value) {
+    kube.delete(object).ok();
+    kube.wait_gone(object);
+}
+
 pub fn is_control_plane(machine: &Value) -> bool {
     machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_string()
 }
 
-pub fn internal_ip(machine: &Value) -> &str {
+fn internal_ip(machine: &Value) -> &str {
     let mut addresses = items(&machine["status"]["addresses"]).iter();
     text(&addresses.find(|address| address["type"] == "InternalIP").expect("an InternalIP")["address"])
 }

@@ -72,15 +72,18 @@ fn multi_region_spreads_its_control_plane_and_replaces_a_region() {
     let cluster = Cluster::generate_in_regions(shared(), "regions", &[("CONTROL_PLANE_MACHINE_COUNT", "3")]);
     let w = &cluster.w;
     let machines = cluster.wait_available(4);
-    for (region, pve) in ["regions-a", "regions-b", "regions-c"].iter().zip(&cluster.proxmoxes[1..]) {
-        let member = machines.iter().find(|it| is_control_plane(it) && it["spec"]["failureDomain"] == *region);
+    for region in ["regions-a", "regions-b", "regions-c"] {
+        let member = machines.iter().find(|it| is_control_plane(it) && it["spec"]["failureDomain"] == region);
         let member = member.unwrap_or_else(|| panic!("no control plane machine in {region}"));
-        assert!(pve.state().clones().values().any(|vm| vm.name() == name(member)), "{region} lacks its VM");
+        assert!(
+            cluster.proxmox(region).state().clones().values().any(|vm| vm.name() == name(member)),
+            "{region} lacks its VM"
+        );
     }
 
     // The worker's region, so that both kinds of machine are replaced.
     let region = text(&machines.iter().find(|machine| !is_control_plane(machine)).unwrap()["status"]["failureDomain"]);
-    let emptied = cluster.proxmoxes.iter().find(|pve| pve.state().name == region).unwrap();
+    let emptied = cluster.proxmox(region);
     let maintenance = w.object("ProxmoxMaintenance", "regions", json!({"region": region, "strategy": "Replace"}));
     w.kube.create(&maintenance).ok();
     lab::poll("the region to be drained", || {

@@ -6,6 +6,7 @@ mod cluster;
 mod flavors;
 mod guest;
 mod management;
+mod moves;
 mod network;
 mod nodes;
 mod programs;
