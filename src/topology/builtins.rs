@@ -8,6 +8,8 @@ use crate::api::json::encode;
 use crate::api::{Meta, names};
 
 pub const OWNED: &str = "topology.cluster.x-k8s.io/owned";
+/// The topology controller puts it on every Cluster.
+const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
 const HIDDEN: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "cluster.x-k8s.io/conversion-data"];
 
 /// Stands in for what is random, or not yet decided.
@@ -24,6 +26,7 @@ pub fn cluster(cluster: &Meta, topology: &Topology, network: &Value) -> Value {
     let annotations = annotations.map(|(key, value)| (key.clone(), value.clone())).collect();
     let mut own = Metadata { labels: cluster.labels.clone(), annotations };
     own.labels.extend([(names::CLUSTER_NAME.into(), cluster.name.clone()), (OWNED.into(), String::new())]);
+    own.annotations.entry(UPGRADE_STEP.into()).or_default();
     let class = topology.class_key(&cluster.namespace);
     let mut builtin = encode(&json!({
         "name": cluster.name,
@@ -49,12 +52,12 @@ pub fn cluster(cluster: &Meta, topology: &Topology, network: &Value) -> Value {
     builtin
 }
 
-pub fn control_plane(topology: &Topology, own: &Metadata, name: &str, has_machines: bool) -> Value {
+pub fn control_plane(topology: &Topology, metadata: Value, name: &str, has_machines: bool) -> Value {
     encode(&json!({
         "name": guess(name),
         "version": topology.version(),
         "replicas": topology.control_plane.replicas,
-        "metadata": metadata(own),
+        "metadata": metadata,
         "machineTemplate": {"infrastructureRef": {"name": has_machines.then(|| guess(name))}},
     }))
 }

@@ -18,6 +18,7 @@ use crate::api::json::encode;
 use crate::api::{FieldPath, Meta, convert, field, names};
 use crate::text::quoted;
 
+const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
 
 /// `network` is the Cluster's `spec.clusterNetwork`, and `template` gives a whole object as it was written.
@@ -113,10 +114,13 @@ impl<'e> Expander<'e, '_> {
                 Err(_) => writes.push(Write::doubt("")),
             }
         }
+        let metadata = template.as_ref().map_or(Value::Null, |it| it["spec"]["template"]["metadata"].clone());
         let (class_field, faults, budget) = (self.topology.class_field(), &mut self.faults, &mut self.budget);
         let mut patcher = Patcher { reference, used, scope, class_field, template, writes, faults, budget };
         patcher.apply(self.parsed);
         let Some(mut object) = patcher.template else { return Ok(None) };
+        // Cluster API takes only the spec from a patched template.
+        *place(&mut object, "/spec/template/metadata") = metadata;
         drop_nulls(&mut object);
         if role.is_instance() {
             let mut inner =
@@ -141,16 +145,8 @@ impl<'e> Expander<'e, '_> {
     fn add(&mut self, made: Option<Generated>, name: &str, own: &Metadata) {
         let Some(mut made) = made else { return };
         let metadata = place(&mut made.object, "/metadata");
-        let mut merged = |key, own: &std::collections::BTreeMap<String, String>| {
-            let mut all = std::mem::take(fields(place(metadata, key)));
-            all.extend(own.iter().map(|(key, value)| (key.clone(), value.as_str().into())));
-            all
-        };
-        let (labels, annotations) = (merged("/labels", &own.labels), merged("/annotations", &own.annotations));
-        *metadata = json!({"name": name, "namespace": self.cluster.namespace, "labels": labels});
-        if !annotations.is_empty() {
-            metadata["annotations"] = annotations.into();
-        }
+        *metadata = overlaid(metadata.take(), own);
+        (metadata["name"], metadata["namespace"]) = (name.into(), self.cluster.namespace.as_str().into());
         self.objects.push(made);
     }
 
@@ -165,7 +161,8 @@ impl<'e> Expander<'e, '_> {
             variables.overridden(self.parsed, &given.variables.overrides, &list, &mut self.faults, &mut self.budget)?;
         let (own, machines) =
             (self.labelled([&class.metadata, &given.metadata]), class.machine_infrastructure.template());
-        let builtin = builtins::control_plane(self.topology, &own, &name, machines.is_some());
+        let metadata = self.control_plane_metadata(&own);
+        let builtin = builtins::control_plane(self.topology, metadata, &name, machines.is_some());
         let builtin = self.builtin_with(Some(("controlPlane", builtin)))?;
         let scope = Scope::new(&variables, &builtin);
         let made = self.patched(Role::ControlPlane, class.template(), Use::ControlPlane, &scope)?;
@@ -173,6 +170,17 @@ impl<'e> Expander<'e, '_> {
         let made = self.patched(Role::ControlPlaneMachineTemplate, machines, Use::ControlPlane, &scope)?;
         self.add(made, &name, &self.labelled([]));
         Ok(())
+    }
+
+    /// As the control plane has it when the patches are applied.
+    fn control_plane_metadata(&self, own: &Metadata) -> Value {
+        let Some(reference) = self.class.control_plane.template() else { return overlaid(Value::Null, own) };
+        let template = (self.template)(reference).map_or(Value::Null, |it| it["spec"]["template"]["metadata"].clone());
+        let (mut metadata, group) =
+            (overlaid(template, own), reference.api_version.split('/').next().unwrap_or_default());
+        metadata["annotations"][names::CLONED_FROM] = reference.name.as_str().into();
+        metadata["annotations"][CLONED_FROM_KIND] = format!("{}.{group}", reference.kind).into();
+        metadata
     }
 
     /// Sets the fields that no patch can change.
@@ -197,6 +205,11 @@ impl<'e> Expander<'e, '_> {
         if let Some(machines) = machines {
             let (pointer, by_group) = machine_reference(&made.object);
             set(&mut made, pointer, object_reference(machines, &name, by_group), None);
+            if pointer.starts_with("/spec/machineTemplate/") {
+                let unpatched = (self.template)(reference).map(|it| &it["spec"]["template"]["spec"]["machineTemplate"]);
+                let metadata = overlaid(unpatched.map_or(Value::Null, |it| it["metadata"].clone()), own);
+                set(&mut made, "/spec/machineTemplate/metadata", metadata, None);
+            }
         }
         self.add(Some(made), &name, own);
     }
@@ -227,7 +240,8 @@ impl<'e> Expander<'e, '_> {
         let own = self.labelled([class.metadata(), &worker.metadata, &named]);
         let builtin = builtins::machine_deployment(self.topology, worker, &own, &name);
         let builtin = self.builtin_with(Some(("machineDeployment", builtin)))?;
-        let deployment = self.machine_deployment(index, worker, class, &name)?;
+        let mut deployment = self.machine_deployment(index, worker, class, &name)?;
+        deployment.object["spec"]["template"]["metadata"] = overlaid(Value::Null, &own);
         self.add(Some(deployment), &name, &own);
         let scope = Scope::new(&variables, &builtin);
         for (role, holder) in [
@@ -256,7 +270,7 @@ impl<'e> Expander<'e, '_> {
             "spec": {
                 "clusterName": cluster,
                 "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": {"clusterName": cluster}},
+                "template": {"spec": {"clusterName": cluster}},
             },
         });
         let mut made = Generated {
@@ -291,6 +305,16 @@ impl<'e> Expander<'e, '_> {
         }
         self.budget.walk(&made.object).map(|()| made)
     }
+}
+
+/// The labels and annotations of `base`, with `own` over them.
+fn overlaid(mut base: Value, own: &Metadata) -> Value {
+    let both = [("labels", &own.labels), ("annotations", &own.annotations)].map(|(name, own)| {
+        let mut all = std::mem::take(fields(place(&mut base, &format!("/{name}"))));
+        all.extend(own.iter().map(|(key, value)| (key.clone(), value.as_str().into())));
+        (name, all)
+    });
+    both.into_iter().filter(|(_, all)| !all.is_empty()).collect()
 }
 
 /// The `apiVersion` and `kind` of what is made from a template.
@@ -340,7 +364,7 @@ fn fields(value: &mut Value) -> &mut Map<String, Value> {
     }
 }
 
-/// The API server drops them. A template that prints nothing gives one.
+/// The API server drops those of a template that it stores. One that a patch writes has been reported.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|_, field| {

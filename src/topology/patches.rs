@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::budget::Budget;
 use super::class::{InlinePatch, Operation, ParsedClass, Use, selects};
-use super::error::{Error, Result};
+use super::error::{Error, Result, fails};
 use super::expansion::{Cause, Fault, Faults, Write};
 use super::pointer::{Absent, Applied, Op, Pointer, below};
 use super::scope::{Evaluated, Scope};
@@ -87,6 +87,12 @@ impl Patcher<'_> {
             }
             match self.scope.evaluate(source, self.budget) {
                 Evaluated { value: Ok(value), cause, certain: is_sure } => {
+                    // Not certain, since the field may have a default, and a later patch may overwrite it.
+                    if *op != Op::Remove && holds_null(&value) {
+                        let value = fails("gives a null, which the API server refuses from Cluster API");
+                        let null = Evaluated { value, cause: cause.clone(), certain: false };
+                        self.report(patch, &format!("its value for {}", shown(&pointer.text)), &null, false);
+                    }
                     let write = Write {
                         pointer: pointer.text.clone(),
                         patch: Some(patch.name.clone()),
@@ -209,6 +215,15 @@ impl Patcher<'_> {
             hint: Some(hint.into()),
             certain,
         });
+    }
+}
+
+/// A template that prints nothing gives one, and a server-side apply does not drop it.
+fn holds_null(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(holds_null),
+        Value::Array(items) => items.iter().any(holds_null),
+        other => other.is_null(),
     }
 }
 

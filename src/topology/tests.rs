@@ -101,6 +101,38 @@ fn each_value_is_traced_to_its_variable_override_or_default() {
 }
 
 #[test]
+fn machines_get_the_labels_and_annotations_of_their_class_and_topology() {
+    let all = with(&[
+        ("{replicas: 3}", "{replicas: 3, metadata: {annotations: {note: plane}}}"),
+        ("failureDomain: north", "metadata: {labels: {tier: work, from: class}}"),
+        ("name: pool", "name: pool, metadata: {labels: {from: topology}}"),
+    ]);
+    let plane = &made(&all, Role::ControlPlane).object["spec"]["machineTemplate"]["metadata"];
+    assert_eq!([&plane["annotations"]["note"], &plane["labels"]["cluster.x-k8s.io/cluster-name"]], ["plane", "amber"]);
+    let labels = &made(&all, Role::MachineDeployment(0)).object["spec"]["template"]["metadata"]["labels"];
+    assert_eq!([&labels["tier"], &labels["from"]], ["work", "topology"]);
+}
+
+#[test]
+fn a_patch_that_writes_a_null_is_a_likely_fault() {
+    for template in ["{{ if .off }}first{{ end }}", "key: {{ if .off }}first{{ end }}"] {
+        let faults = with(&[("value: first", &format!("valueFrom: {{template: '{template}'}}"))]).faults;
+        assert!(!faults.is_empty(), "{template}");
+        assert!(faults.iter().all(|it| !it.certain && it.message.contains("gives a null")), "{faults:?}");
+    }
+}
+
+#[test]
+fn a_patch_of_a_templates_metadata_has_no_effect() {
+    let all = with(&[(
+        "path: /spec/template/spec/tags/0, value: first",
+        "path: /spec/template/metadata, value: {labels: {a: b}}",
+    )]);
+    let template = &made(&all, Role::MachineTemplate(0)).object["spec"]["template"];
+    assert_eq!((template.get("metadata"), &template["spec"]["numCores"]), (None, &json!(8)));
+}
+
+#[test]
 fn a_control_plane_without_its_template_holds_what_the_topology_says() {
     let all = with(&[]);
     let plane = made(&all, Role::ControlPlane);

@@ -3,6 +3,7 @@
 //! All are ignored, since they need what `tests/real/run` installs and the network namespace that it enters.
 
 mod cluster;
+mod expansion;
 mod flavors;
 mod guest;
 mod management;
