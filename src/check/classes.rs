@@ -28,8 +28,7 @@ impl Known {
     /// Those in the files, and those in the cluster whose objects are yet to be made.
     pub(super) fn expand_topologies(&mut self, manifests: &Manifests) {
         let is_wanted = |it: &&Arc<Cluster>| {
-            it.spec.infrastructure_ref.name.is_empty()
-                || manifests.index.contains_key(&(Kind::Cluster, it.metadata.key()))
+            it.awaits_its_objects() || manifests.index.contains_key(&(Kind::Cluster, it.metadata.key()))
         };
         let clusters = self.store.all::<Cluster>().filter(|it| it.topology().is_some()).filter(is_wanted);
         for cluster in clusters.map(|it| it.metadata.key()).collect::<Vec<Key>>() {

@@ -78,6 +78,25 @@ fn a_variable_is_held_to_the_bounds_of_the_field_that_it_fills() {
 }
 
 #[test]
+fn what_cluster_api_has_made_or_tried_to_make_replaces_the_expansion() {
+    let made = |name: &str| {
+        format!(
+            "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
+kind: ProxmoxCluster
+metadata: {{name: {name}, labels: {{cluster.x-k8s.io/cluster-name: a, topology.cluster.x-k8s.io/owned: ''}}}}
+spec:
+  controlPlaneEndpoint: {{host: 10.10.0.10, port: 6443}}
+  dnsServers: [10.10.0.2]
+  ipv4Config: {{addresses: [10.10.0.20-10.10.0.29], prefix: 24, gateway: 10.10.0.1}}"
+        )
+    };
+    assert_eq!(
+        said(&[CLASS, &tenant("a", 10, "10.10.0.20-10.10.0.29", ""), &made("a-b7x2k"), &made("a-q9d4f")]),
+        [""; 0]
+    );
+}
+
+#[test]
 fn a_miss_needs_an_unused_object_at_hand() {
     let sound = MISMATCHED.replace("10.10.0.21", "10.10.0.12");
     assert_eq!(said(&[&sound]), [""; 0]);

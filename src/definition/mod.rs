@@ -4,16 +4,16 @@
 
 mod attachments;
 mod group;
-mod links;
 mod objects;
 mod pools;
+mod references;
 mod version;
 
 pub use attachments::{Attachment, Vlan, attachments};
 pub use group::Group;
-pub use links::{Expected, Link, is_unused, links_of, unused_namesake};
 pub use objects::Objects;
 pub use pools::{PoolUse, other_groups_on};
+pub use references::{Expected, ReferenceField, is_unused, references_of, unused_namesake};
 pub use version::Version;
 
 use crate::api::foreign::{Cluster, ControlPlane, MachineDeployment};

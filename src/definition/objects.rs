@@ -6,9 +6,6 @@ use crate::api::foreign::MachineDeployment;
 use crate::api::{AnyObject, Key, Kind, Variant};
 use crate::facts::{Relation, Store};
 
-/// It bounds the work that the review of a shared template can cause.
-const MAX_CLUSTERS: usize = 8;
-
 /// What is stored, with the object under review in place of its stored version.
 #[derive(Clone, Copy)]
 pub struct Objects<'a> {
@@ -50,7 +47,7 @@ impl<'a> Objects<'a> {
             AnyObject::ProxmoxMachineTemplate(_) => store.clusters_using(meta),
             AnyObject::ConfigTemplate(_) => {
                 let users = store.linked::<MachineDeployment>(Relation::Bootstrap, &meta.key());
-                users.take(MAX_CLUSTERS).map(|it| meta.sibling(&it.spec.cluster_name)).collect()
+                users.map(|it| meta.sibling(&it.spec.cluster_name)).collect()
             }
             AnyObject::ProxmoxClusterTemplate(_)
             | AnyObject::ProxmoxMachine(_)
@@ -68,7 +65,6 @@ impl<'a> Objects<'a> {
         };
         clusters.sort();
         clusters.dedup();
-        clusters.truncate(MAX_CLUSTERS);
         clusters
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::topologies::is_for_proxmox;
+use super::topologies::is_proxmox_class;
 use super::{ClassTemplate, Entry, Relation, Store};
 use crate::api::class::{ClusterClass, TemplateRef};
 use crate::api::foreign::{Cluster, Reference};
@@ -115,7 +115,7 @@ impl ExpandedCluster {
 
 /// The objects as JSON.
 pub fn expand(cluster: &Cluster, store: &Store) -> Option<topology::Expansion> {
-    let class = store.get::<ClusterClass>(&cluster.class_key()?).filter(|class| is_for_proxmox(class))?;
+    let class = store.get::<ClusterClass>(&cluster.class_key()?).filter(|class| is_proxmox_class(class))?;
     let template = |reference: &TemplateRef| store.class_template(&ClassTemplate::of(class, reference)?);
     let network = json::encode(&cluster.spec.cluster_network);
     Some(topology::expand(&cluster.metadata, cluster.topology()?, &network, class, &template))

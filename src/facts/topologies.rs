@@ -30,12 +30,12 @@ impl ClassTemplate {
 
     /// Those of a class for Proxmox. Another provider's class is not looked into.
     pub fn all_of(class: &ClusterClass) -> BTreeSet<ClassTemplate> {
-        let references = if is_for_proxmox(class) { class.spec.template_refs() } else { Vec::new() };
+        let references = if is_proxmox_class(class) { class.spec.template_refs() } else { Vec::new() };
         references.into_iter().filter_map(|(_, reference)| ClassTemplate::of(class, reference)).collect()
     }
 }
 
-pub(super) fn is_for_proxmox(class: &ClusterClass) -> bool {
+pub(super) fn is_proxmox_class(class: &ClusterClass) -> bool {
     class.spec.infrastructure.template().is_some_and(|it| it.kind == Kind::ProxmoxClusterTemplate.name())
 }
 

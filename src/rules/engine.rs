@@ -1,6 +1,6 @@
 //! Runs the rules, and decides which faults deny.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::arrival::is_arriving;
 use super::inputs::{has_certain_addresses, has_certain_proxmox};
@@ -138,10 +138,9 @@ fn spare_the_first(review: &Review, findings: &mut [Finding]) {
 
 fn trim(findings: &mut Vec<Finding>) {
     findings.sort_by_key(|finding| finding.level);
-    let mut run = ("", 0);
+    let mut counts = HashMap::new();
     findings.retain(|finding| {
-        run = (finding.rule.name, if run.0 == finding.rule.name { run.1 + 1 } else { 1 });
-        run.1 <= MAX_FINDINGS
+        *counts.entry(finding.rule.name).and_modify(|count| *count += 1).or_insert(1) <= MAX_FINDINGS
     });
 }
 

@@ -5,10 +5,10 @@ use std::mem::{Discriminant, discriminant};
 
 use super::inputs::{has_certain_proxmox, inputs};
 use super::text::quoted;
-use super::{Batch, Finding, Level, Occasion, Review, Scope, engine};
+use super::{Batch, Finding, Level, Occasion, Review, Scope, engine, waivers};
 use crate::api::class::Topology;
 use crate::api::foreign::Cluster;
-use crate::api::{AnyObject, FieldPath, field};
+use crate::api::{AnyObject, FieldPath, Kind, field};
 use crate::facts::{ExpandedCluster, GeneratedObject};
 use crate::topology::Role;
 
@@ -17,6 +17,9 @@ pub(super) fn findings(review: &Review) -> Vec<Finding> {
     else {
         return Vec::new();
     };
+    if review.is_dry_run() && borrows_secret(review, expanded) {
+        return Vec::new();
+    }
     let before = match review.old() {
         Some(AnyObject::Cluster(old)) => ExpandedCluster::of(old, review.store),
         _ => None,
@@ -28,11 +31,17 @@ pub(super) fn findings(review: &Review) -> Vec<Finding> {
     let old_objects: HashMap<_, _> = old_objects.collect();
     let old_siblings = before.as_ref().map_or(&expanded.store, |before| &before.store);
 
-    let is_spared = engine::is_spared(review);
+    // Without the old class, no fault can be told to be new.
+    let has_lost_class =
+        before.is_none() && review.old().is_some_and(|old| old.get().and_then(Cluster::topology).is_some());
+    let is_spared = has_lost_class || engine::is_spared(review);
     let mut objects: Vec<AnyObject> = expanded.objects.iter().map(|it| it.object.clone()).collect();
     objects.push(review.object.clone());
     let mut batch = Batch::new(&expanded.store, &objects, &|_| true, review.facts, review.policy);
     let mut findings = batch.take(review.object);
+    if review.old().is_some() || findings.iter().any(|it| waivers::in_force(review).contains(&it.rule.name)) {
+        findings = as_warnings(findings);
+    }
     let mut said = HashSet::new();
     for generated in &expanded.objects {
         let occasion = match (review.occasion, old_objects.get(&identity(generated.role(), topology))) {
@@ -44,16 +53,42 @@ pub(super) fn findings(review: &Review) -> Vec<Finding> {
         let own = own.among(&expanded.store, old_siblings).with_definitions(Vec::new());
         let between = batch.take(&generated.object);
         let found = if engine::is_unchanged(&own) { as_warnings(between) } else { engine::judge(&own, between) };
+        let refused =
+            found.iter().any(Finding::denies).then(|| denials_as_update(review, expanded, generated)).flatten();
         for mut finding in found.into_iter().filter(|it| generated.is_usable(&it.field)) {
-            finding.warn_if(!is_certain(expanded, generated, &finding));
-            let cause = (finding.rule.name, finding.level, finding.message.clone());
-            let finding = on_cluster(expanded, topology, generated, finding);
-            if said.insert((cause, finding.field.clone())) {
-                findings.push(finding);
+            let would_pass = refused.as_ref().is_some_and(|rules| !rules.contains(&finding.rule.name));
+            finding.warn_if(would_pass || !is_certain(expanded, generated, &finding));
+            // A template that many groups share is faulted once.
+            let cause = generated.origin(&finding.field).field;
+            if said.insert((finding.rule.name, finding.level, finding.message.clone(), cause)) {
+                findings.push(on_cluster(expanded, topology, generated, finding));
             }
         }
     }
     if is_spared { as_warnings(findings) } else { findings }
+}
+
+/// Whether its findings would show a Proxmox to someone who may not read its Secret. Cluster API lends it to a Cluster
+/// that is stored, but a dry run leaves no trace.
+fn borrows_secret(review: &Review, expanded: &ExpandedCluster) -> bool {
+    let namespace = &review.meta().namespace;
+    let secret = expanded.infrastructure().and_then(|it| it.object.cluster_spec()?.named_secret(namespace));
+    secret.is_some_and(|it| it.namespace != *namespace && !review.facts.remote.may_read(Kind::Secret, &it))
+}
+
+/// The rules that would deny the generated ProxmoxCluster as an update of the stored one. That may differ from what the
+/// old topology expands to, as when an edit that never took effect is undone.
+fn denials_as_update(
+    review: &Review,
+    expanded: &ExpandedCluster,
+    generated: &GeneratedObject,
+) -> Option<Vec<&'static str>> {
+    let is_update = generated.role() == Role::InfrastructureCluster && review.old().is_some();
+    let old = &AnyObject::ProxmoxCluster(review.store.made_for(&expanded.cluster).filter(|_| is_update)?.clone());
+    let occasion = Occasion::Update { old, dry_run: false, in_v1alpha1: false };
+    let own = Review::new(&generated.object, occasion, review.facts, review.policy);
+    let own = own.among(&expanded.store, &expanded.store).with_definitions(Vec::new());
+    Some(engine::judge(&own, Vec::new()).into_iter().filter(Finding::denies).map(|it| it.rule.name).collect())
 }
 
 fn as_warnings(findings: Vec<Finding>) -> Vec<Finding> {

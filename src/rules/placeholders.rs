@@ -14,6 +14,8 @@ pub(super) fn pass_over(review: &Review, findings: &mut Vec<Finding>) {
         return;
     }
     let key = review.meta().key();
+    // Its class may have been applied a moment ago.
+    review.facts.remote.relies_on(Kind::ClusterClass, &key.sibling(""));
     let is_used_as_it_is = store.keys_linked(Kind::MachineDeployment, Relation::Infrastructure, &key).next().is_some()
         || store.control_planes_linked(Relation::Infrastructure, &key).next().is_some();
     if is_used_as_it_is && review.machine().is_some() {

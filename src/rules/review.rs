@@ -6,11 +6,13 @@ use std::sync::Arc;
 use super::permit::permit;
 use super::{Finding, Policy};
 use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Variant};
-use crate::definition::{Definition, Link, Objects, links_of};
+use crate::definition::{Definition, Objects, ReferenceField, references_of};
 use crate::facts::{self, CredentialSource, Credentials, ExpandedCluster, Facts, InventoryState, Store};
 use crate::net::Pool;
 use crate::scheduler::{self, Target};
 
+/// It bounds the work that the review of a shared template can cause.
+const MAX_CLUSTERS: usize = 8;
 /// More references than any object but a class has.
 const MAX_AWAITED: usize = 8;
 
@@ -121,10 +123,10 @@ impl<'a> Review<'a> {
         if self.kind().is_ours() || !matches!(self.occasion, Occasion::Create { .. }) {
             return;
         }
-        let own = links_of(self.object, self.store);
+        let own = references_of(self.object, self.store);
         let clusters = definitions.iter().filter_map(|it| self.store.entry(Kind::Cluster, &it.key));
-        let links: Vec<_> = clusters.flat_map(|it| links_of(&it.object(), self.store)).collect();
-        for Link { reference, .. } in own.iter().chain(&links).take(MAX_AWAITED) {
+        let fields: Vec<_> = clusters.flat_map(|it| references_of(&it.object(), self.store)).collect();
+        for ReferenceField { reference, .. } in own.iter().chain(&fields).take(MAX_AWAITED) {
             if let Some(kind) = reference.known_kind() {
                 self.lacks(kind, &self.meta().sibling(&reference.name));
             }
@@ -237,5 +239,5 @@ impl<'a> Review<'a> {
 
 fn definitions_in(objects: Objects<'_>) -> Vec<Definition<'_>> {
     let clusters = objects.reviewed.into_iter().flat_map(|object| objects.clusters_of(object));
-    clusters.filter_map(|key| Definition::resolve(key, objects)).collect()
+    clusters.take(MAX_CLUSTERS).filter_map(|key| Definition::resolve(key, objects)).collect()
 }

@@ -37,6 +37,10 @@ impl Stale {
             Kind::Cluster if !change.linked(Relation::Class).is_empty() && change.is_edit() => {
                 self.clusters.insert(change.key.clone());
             }
+            // An expansion takes the name of the ProxmoxCluster that was made from it.
+            Kind::ProxmoxCluster if change.sides().count() == 1 => {
+                self.clusters.extend(change.sides().filter_map(|side| side.object().meta().topology_owner()));
+            }
             Kind::ClusterClass if change.is_edit() => drop(self.classes.insert(change.key.clone())),
             kind if kind.is_for_classes() => {
                 self.classes.extend(store.keys_linked(Kind::ClusterClass, Relation::Template, &change.key).cloned());
@@ -70,6 +74,8 @@ pub(super) fn run(kube: Kube) -> impl Future<Output = ()> {
                 () = sleep(RETRY), if !unread.is_empty() => stale.lock().classes.append(&mut unread),
             }
             let Stale { classes, mut clusters } = std::mem::take(&mut *stale.lock());
+            // These first, so that no slow template holds them up.
+            expand_all(&kube, std::mem::take(&mut clusters)).await;
             if !classes.is_empty() {
                 kube.store.change_topologies(Store::prune_templates);
             }
@@ -81,22 +87,22 @@ pub(super) fn run(kube: Kube) -> impl Future<Output = ()> {
                     unread.insert(class.clone());
                 }
             }
-            for cluster in &clusters {
-                expand(&kube, cluster);
-                // The watches and the reconcilers share this thread.
-                tokio::task::yield_now().await;
-            }
+            expand_all(&kube, clusters).await;
         }
     }
 }
 
-fn expand(kube: &Kube, key: &Key) {
-    let expanded = {
-        let store = kube.store.read();
-        let is_waiting = |it: &&Arc<Cluster>| it.spec.infrastructure_ref.name.is_empty() && !it.metadata.is_deleting();
-        store.get::<Cluster>(key).filter(is_waiting).and_then(|cluster| ExpandedCluster::of(cluster, &store))
-    };
-    kube.store.change_topologies(|store| store.topologies.set_expanded(key, expanded));
+async fn expand_all(kube: &Kube, clusters: BTreeSet<Key>) {
+    for key in &clusters {
+        let expanded = {
+            let store = kube.store.read();
+            let cluster = store.get::<Cluster>(key).filter(|cluster| cluster.awaits_its_objects());
+            cluster.and_then(|cluster| ExpandedCluster::of(cluster, &store))
+        };
+        kube.store.change_topologies(|store| store.topologies.set_expanded(key, expanded));
+        // The watches and the reconcilers share this thread.
+        tokio::task::yield_now().await;
+    }
 }
 
 /// Fetches the templates of a class that the store has no copy of.

@@ -281,7 +281,15 @@ impl Remote for View<'_> {
     }
 
     fn missed_templates(&self, class: &Key) {
-        self.ask(Want::Templates(class.clone()));
+        let store = self.validator.kube.store.read();
+        // One that the store lacks may have been created a moment ago.
+        let may_exist = store.missing_templates(class).iter().any(|it| {
+            !store.is_absent(it.kind, &it.key)
+                || (matches!(self.reader, Reader::Requester(_)) && self.validator.is_new_miss(it.kind, &it.key))
+        });
+        if may_exist {
+            self.ask(Want::Templates(class.clone()));
+        }
     }
 
     fn doubt(&self, source: &CredentialSource, acl_path: &str) {

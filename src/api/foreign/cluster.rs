@@ -61,6 +61,11 @@ impl Cluster {
         self.spec.topology.as_deref().filter(|topology| topology.is_given())
     }
 
+    /// Whether Cluster API has yet to make the objects of its topology.
+    pub fn awaits_its_objects(&self) -> bool {
+        self.topology().is_some() && self.spec.infrastructure_ref.name.is_empty() && !self.metadata.is_deleting()
+    }
+
     pub fn class_key(&self) -> Option<Key> {
         Some(self.topology()?.class_key(&self.metadata.namespace))
     }

@@ -90,7 +90,15 @@ pub fn control_plane_kinds() -> impl Iterator<Item = Kind> {
 pub fn control_plane_fields() -> Vec<&'static str> {
     let places = LAYOUTS.iter().flat_map(|it| it.infrastructure_ref.iter().chain(it.rollout).chain([&it.config]));
     // RKE2's configuration is spread over its spec.
-    let more = ["spec.replicas", "spec.version", "spec.files", "spec.preRKE2Commands", "spec.postRKE2Commands"];
+    let more = [
+        "spec.replicas",
+        "spec.version",
+        "spec.files",
+        "spec.preRKE2Commands",
+        "spec.postRKE2Commands",
+        "spec.agentConfig",
+        "spec.serverConfig",
+    ];
     let mut fields: Vec<_> = places.copied().filter(|field| *field != "spec").chain(more).collect();
     fields.sort_unstable();
     fields.dedup();

@@ -55,7 +55,8 @@ pub(super) struct Found {
 }
 
 pub(super) fn find(provider: BootstrapProvider, config: &Value, field: &FieldPath) -> Found {
-    let mut search = Search { provider, found: Found::default(), parsed: 0, path: field.segments().to_vec() };
+    let mut search =
+        Search { provider, found: Found::default(), parsed: 0, kube_vips: 0, path: field.segments().to_vec() };
     search.walk(config, Within::default());
     search.found
 }
@@ -64,6 +65,8 @@ struct Search {
     provider: BootstrapProvider,
     found: Found,
     parsed: usize,
+    /// How many containers of kube-vip were read, whatever they serve.
+    kube_vips: usize,
     /// The way to the value at hand, as far as that is not inside a text.
     path: Vec<Segment>,
 }
@@ -95,7 +98,7 @@ impl Search {
                     self.below(
                         || Segment::Child(name.clone().into()),
                         within,
-                        |search| match file_content(value).filter(|_| name == "content") {
+                        |search| match (name == "content").then(|| file_content(value)).flatten() {
                             Some(text) => search.read_text(&text, within),
                             None => search.walk(field, within),
                         },
@@ -143,6 +146,7 @@ impl Search {
 
     fn add(&mut self, announcer: Announcer, address: &Value, is_on_link: bool) -> Option<&mut Vip> {
         let address = address.as_str().and_then(|text| text.split('/').next()?.trim().parse().ok());
+        let address = address.filter(|it: &IpAddr| !it.is_unspecified());
         let field = FieldPath::from(&self.path[..]);
         let vip =
             Vip { announcer, field, address, port: None, balancer_port: None, is_on_link, mounts_admin_conf: false };
@@ -155,7 +159,8 @@ impl Search {
             |name: &str| variables.iter().rfind(|it| it["name"] == name).map_or(&Value::Null, |it| &it["value"]);
         let is_on =
             |name| variable(name) == true || variable(name).as_str().is_some_and(|it| it.eq_ignore_ascii_case("true"));
-        // Without it, kube-vip only serves Services. Its settings may also be in a file or a ConfigMap.
+        self.kube_vips += 1;
+        // Without it, kube-vip only serves Services.
         if !is_on("cp_enable") {
             return;
         }
@@ -184,14 +189,14 @@ impl Search {
         if !(has_kube_vip || is_talos_patch) || !text.contains(':') {
             return;
         }
-        let before = self.found.vips.len();
+        let before = (self.found.vips.len(), self.kube_vips);
         self.parsed += text.len();
         let documents = (within.texts < MAX_NESTING && self.parsed <= MAX_PARSED).then(|| parse(text)).flatten();
         for document in documents.iter().flatten().filter(|document| !document.is_string()) {
             self.walk(document, Within { texts: within.texts + 1, ..within });
         }
         // A chart's values or a script may set an address that we cannot see.
-        if self.found.vips.len() == before && (has_kube_vip || documents.is_none()) {
+        if (self.found.vips.len(), self.kube_vips) == before && (has_kube_vip || documents.is_none()) {
             self.add(Announcer::KubeVip, &Value::Null, false);
         }
     }
@@ -290,10 +295,10 @@ mod tests {
         let bomb = (0..9).fold("cp_enable: &a0 [x, x]\n".to_owned(), |text, level| {
             text + &format!("k{level}: &a{} [{}]\n", level + 1, format!("*a{level},").repeat(9))
         });
-        for content in [kube_vip("Pod", &ON.replace("10.0.0.9", "VIP")), "env: {cp_enable: 'true'".into(), bomb] {
+        for content in [kube_vip("Pod", &ON.replace("10.0.0.9", "0.0.0.0")), "env: {cp_enable: 'true'".into(), bomb] {
             assert_eq!(addresses(Kubeadm, json!({"content": content})), ["spec.content ?"]);
         }
-        let for_services = kube_vip("Pod", "{name: svc_enable, value: 'true'}, {name: address, value: 10.0.0.9}");
+        let for_services = kube_vip("Pod", "{name: cp_enable, value: 'false'}, {name: address, value: 10.0.0.9}");
         assert_eq!(addresses(Kubeadm, json!({"content": for_services})), [""; 0]);
     }
 }

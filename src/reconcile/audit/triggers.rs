@@ -98,7 +98,10 @@ fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
     match change.kind {
         Kind::ProxmoxCluster | Kind::InClusterIPPool | Kind::GlobalInClusterIPPool => {
             let holders = change.sides().flat_map(Entry::address_spans).flat_map(|span| store.holders(span));
-            holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone()).collect()
+            let holders = holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone());
+            let templates = store.linked::<ProxmoxMachineTemplate>(Relation::Pool, &change.key);
+            let users = templates.flat_map(|it| store.clusters_using(&it.metadata));
+            holders.chain(users.filter_map(|key| Some(infrastructure_of(store, &key)?.metadata.key()))).collect()
         }
         Kind::Cluster => change.linked(Relation::Infrastructure).into_iter().chain(defined_by(change, store)).collect(),
         Kind::ProxmoxMachineTemplate | definition_kind!() => defined_by(change, store),

@@ -74,11 +74,11 @@ fn compare(
     if !u128::try_from(machines.saturating_add(surge)).is_ok_and(|needed| needed > size) {
         return;
     }
-    let whose = if others.is_empty() { "" } else { " of this and other clusters" };
-    let message = format!(
-        "the pool {} has {size} addresses, for {machines} machines{whose} and {surge} more in a rollout",
-        quoted(&pool.key.name)
-    );
+    // How many machines other tenants have is not told.
+    let own = groups.iter().fold(0_i64, |sum, group| sum.saturating_add(group.replicas));
+    let more = if others.is_empty() { format!(" and {surge}") } else { ", those of other clusters, and".into() };
+    let message =
+        format!("the pool {} has {size} addresses, for {own} machines{more} more in a rollout", quoted(&pool.key.name));
     let own = pool.declared.map(|declared| Origin::in_infrastructure(cluster, declared.addresses_field()));
     let named = review.store.get::<IpPool>(&pool.key).map(|it| Origin::new(it.kind(), &it.metadata, "spec.addresses"));
     let replicas = groups.iter().map(|group| group.replicas_origin());

@@ -52,11 +52,16 @@ fn missing_in_kubeadm(review: &Review, definition: &Definition, group: &Group, r
     let lacking: Vec<_> = lacking.map(|(name, _)| name).collect();
     let Some(first) = lacking.first() else { return };
     let argument = right_argument(definition.infrastructure.map(|it| it.spec.provider_id_format).unwrap_or_default());
+    let whose = match (group.is_control_plane(), &lacking[..]) {
+        (true, [BootstrapConfig::JOIN]) => "the Nodes that join the control plane, as in an upgrade,".into(),
+        (true, [BootstrapConfig::INIT]) => "the control plane's first Node".into(),
+        _ => format!("the Nodes of {group}"),
+    };
     report
         .fault_between(
             group.config_origins(config.field.clone().child(first)),
             &group.meta.name,
-            format!("nothing gives the Nodes of {group} a provider ID, so their Machines would never find them"),
+            format!("nothing gives {whose} a provider ID, by which a Machine finds its Node"),
         )
         .hint(format!(
             "in {}, give the kubelet the argument provider-id: \"{argument}\", or cloud-provider: external if a cloud \

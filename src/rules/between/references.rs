@@ -2,7 +2,7 @@
 
 use crate::api::foreign::MachineDeployment;
 use crate::api::{Key, Kind, ProxmoxCluster};
-use crate::definition::{Expected, Link, is_unused, links_of, unused_namesake};
+use crate::definition::{Expected, ReferenceField, is_unused, references_of, unused_namesake};
 use crate::facts::{Coverage, CredentialSource, Credentials, Relation};
 use crate::rules::text::{closest, listed, quoted};
 use crate::rules::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope};
@@ -38,10 +38,10 @@ fn broken(review: &Review, report: &mut Reporter) {
     if review.is_generated() {
         return;
     }
-    for link in links_of(review.object, review.store).iter().take(MAX_FAULTS) {
-        if let Some(kind) = right_kind(review, link, report) {
-            group_and_version(link, kind, report);
-            miss(review, link, kind, report);
+    for given in references_of(review.object, review.store).iter().take(MAX_FAULTS) {
+        if let Some(kind) = right_kind(review, given, report) {
+            group_and_version(given, kind, report);
+            miss(review, given, kind, report);
         }
     }
     if let Some(deployment) = review.get::<MachineDeployment>() {
@@ -53,8 +53,8 @@ fn broken(review: &Review, report: &mut Reporter) {
 }
 
 /// The kind, if it is a right one that we know. Another provider's is left alone.
-fn right_kind(review: &Review, link: &Link, report: &mut Reporter) -> Option<Kind> {
-    let (written, kinds) = (link.reference.kind.as_str(), link.expected.kinds());
+fn right_kind(review: &Review, given: &ReferenceField, report: &mut Reporter) -> Option<Kind> {
+    let (written, kinds) = (given.reference.kind.as_str(), given.expected.kinds());
     if let Some(kind) = kinds.clone().find(|kind| kind.name() == written) {
         return Some(kind);
     }
@@ -62,24 +62,24 @@ fn right_kind(review: &Review, link: &Link, report: &mut Reporter) -> Option<Kin
         let name = name.to_ascii_lowercase();
         name.trim_end_matches('s').trim_end_matches("template").to_owned()
     };
-    let is_for_ours = |kind: &Kind| kind.is_ours() && link.reference.is_for_proxmox();
+    let is_for_ours = |kind: &Kind| kind.is_ours() && given.reference.is_for_proxmox();
     let meant = kinds.clone().find(|kind| stem(kind.name()) == stem(written) || is_for_ours(kind));
     // Another provider's kind is a leftover if the object of that name is one of ours, and has no other user.
-    let namesake = || unused_namesake(review.store, link.expected, &review.meta().sibling(&link.reference.name));
+    let namesake = || unused_namesake(review.store, given.expected, &review.meta().sibling(&given.reference.name));
     let hint = match meant.or_else(|| Some(namesake().filter(|_| review.sees_all())?.0)) {
         Some(kind) => format!("write {kind}"),
-        None if link.reference.known_kind().is_some() => format!("write one of {}", listed(kinds.map(Kind::name))),
-        None if written.ends_with("Template") == link.expected.is_template() => return None,
-        None if link.expected.is_template() => "name a template, from which each object is then made".into(),
+        None if given.reference.known_kind().is_some() => format!("write one of {}", listed(kinds.map(Kind::name))),
+        None if written.ends_with("Template") == given.expected.is_template() => return None,
+        None if given.expected.is_template() => "name a template, from which each object is then made".into(),
         None => "name the object itself, and not a template".into(),
     };
     let message = format!("the kind {} cannot stand here", quoted(written));
-    report.fault_from_root(link.field_of("kind"), written, message).hint(hint);
+    report.fault_from_root(given.field_of("kind"), written, message).hint(hint);
     None
 }
 
-fn group_and_version(link: &Link, kind: Kind, report: &mut Reporter) {
-    let reference = &link.reference;
+fn group_and_version(given: &ReferenceField, kind: Kind, report: &mut Reporter) {
+    let reference = &given.reference;
     let (group, has_group) = (reference.group(), !reference.api_group.is_empty());
     let version = reference.api_version.split_once('/').map(|(_, version)| version);
     let served = version.filter(|it| kind.versions().contains(it));
@@ -89,18 +89,18 @@ fn group_and_version(link: &Link, kind: Kind, report: &mut Reporter) {
             false => ("apiVersion", kind.api_version(served.unwrap_or(kind.versions()[0]))),
         };
         let message = format!("the group {} has no {kind}", quoted(group));
-        report.fault_from_root(link.field_of(part), group, message).hint(format!("write {right}"));
-    } else if let Some(version) = version.filter(|_| link.version_counts && kind.is_ours() && served.is_none()) {
+        report.fault_from_root(given.field_of(part), group, message).hint(format!("write {right}"));
+    } else if let Some(version) = version.filter(|_| given.version_counts && kind.is_ours() && served.is_none()) {
         let versions: Vec<_> = kind.versions().iter().map(|it| kind.api_version(it)).collect();
         let message = format!("{kind} is not served as {}", quoted(version));
         report
-            .fault_from_root(link.field_of("apiVersion"), version, message)
+            .fault_from_root(given.field_of("apiVersion"), version, message)
             .hint(format!("write {}", versions.join(" or ")));
     }
 }
 
-fn miss(review: &Review, link: &Link, kind: Kind, report: &mut Reporter) {
-    let (store, own, reference) = (review.store, review.meta(), &link.reference);
+fn miss(review: &Review, given: &ReferenceField, kind: Kind, report: &mut Reporter) {
+    let (store, own, reference) = (review.store, review.meta(), &given.reference);
     let is_audit = matches!(review.occasion, Occasion::Audit) && !review.facts.remote.is_from_files();
     let is_stated = !reference.namespace.is_empty() && (is_audit || own.namespace != UNSTATED);
     let key = Key::new(
@@ -110,7 +110,7 @@ fn miss(review: &Review, link: &Link, kind: Kind, report: &mut Reporter) {
     if !review.sees_all() || store.entry(kind, &key).is_some() || store.unreadable(kind, &key).is_some() {
         return;
     }
-    let meant = meant(review, link.expected, kind, &key);
+    let meant = meant(review, given.expected, kind, &key);
     let is_certain = store.coverage(kind) == Coverage::Complete && store.is_absent(kind, &key);
     if !(if is_audit { is_certain } else { meant.is_some() }) {
         return;
@@ -141,7 +141,7 @@ fn miss(review: &Review, link: &Link, kind: Kind, report: &mut Reporter) {
         ),
         Some((_, found)) => ("name", format!("did you mean {}?", quoted(&found.name))),
     };
-    report.fault_from_root(link.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
+    report.fault_from_root(given.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
 }
 
 /// The object that a reference to `key` was most likely meant for.

@@ -126,7 +126,11 @@ fn a_pool_counts_every_control_plane_and_every_cluster_that_names_it() {
                     spec: {template: {spec: {network: {networkDevices: [{name: net0, ipPoolRef: [{kind: InClusterIPPool, name: demo}]}]}}}}";
     let with = |theirs| yaml(&[pool, template, &deployment("a", "other", theirs), &deployment("b", "demo", 2)]);
     assert_eq!(found("pool-too-small", &with(2)), [""; 0]);
-    assert!(findings_of("pool-too-small", &with(3))[0].message.contains("5 machines of this and other clusters"));
+    assert!(
+        findings_of("pool-too-small", &with(3))[0]
+            .message
+            .contains("for 2 machines, those of other clusters, and more")
+    );
 }
 
 #[test]
@@ -189,4 +193,25 @@ fn a_selector_is_judged_after_cluster_apis_defaults() {
         found_with("matchExpressions: [{key: a, operator: Exists}]", ""),
         ["warn spec.selector.matchExpressions[0]"]
     );
+}
+
+#[test]
+fn a_file_from_a_secret_may_announce_the_endpoint() {
+    let plane = kube_vip("address=10.0.0.11", "").replace("files: [", "files: [{contentFrom: {secret: {name: a}}}, ");
+    assert_eq!(found("vip-mismatch", &yaml(&[&infrastructure("", ENDPOINT), &plane])), [""; 0]);
+}
+
+#[test]
+fn a_topology_edit_that_never_took_effect_can_be_undone() {
+    let examples = include_str!("../../../examples/manifests/class.yaml");
+    let cluster = |host: u8| {
+        let variables =
+            format!("[{{name: endpoint, value: 10.10.0.{host}}}, {{name: range, value: 10.10.0.20-10.10.0.29}}]");
+        format!("kind: Cluster\nspec: {{topology: {{classRef: {{name: tenant}}, variables: {variables}}}}}")
+    };
+    let stored = "kind: ProxmoxCluster\nmetadata: {labels: {topology.cluster.x-k8s.io/owned: ''}}\n\
+                  spec: {controlPlaneEndpoint: {host: 10.10.0.10, port: 6443}}\nstatus: {initialization: {provisioned: true}}";
+    let edit = |from, to| found("endpoint-changed", &yaml(&[examples, stored, &cluster(from), &cluster(to)]));
+    assert_eq!(edit(10, 11), ["deny spec.topology.variables[0].value"]);
+    assert_eq!(edit(11, 10), ["warn spec.topology.variables[0].value"]);
 }

@@ -69,7 +69,8 @@ fn mismatch(review: &Review, report: &mut Reporter) {
             let mut origins = at(vip, "port");
             origins.reverse();
             report.fault_between(origins, endpoint.port, message).hint(hint);
-        } else if config.vips.iter().all(|vip| vip.address.is_some())
+        } else if !config.is_partial
+            && config.vips.iter().all(|vip| vip.address.is_some())
             && let Some((vip, announced)) = config.vips.iter().find_map(|vip| Some((vip, vip.address?)))
         {
             let message = format!("{} announces {announced}, but the endpoint is {address}", vip.announcer.name());

@@ -31,7 +31,13 @@ pub fn neighbours<'a>(
         clusters.into_iter().filter_map(|key| store.get(key).map(AsRef::as_ref)).collect();
     let topologies = spans.iter().flat_map(|span| store.topologies_holding(*span));
     let mut topologies: BTreeMap<_, _> = topologies.map(|it| (it.cluster.metadata.key(), it)).collect();
-    meta.topology_owner().and_then(|own| topologies.remove(&own));
+    if let Some(own) = meta.topology_owner() {
+        topologies.remove(&own);
+        // Cluster API tries again under a new name, and may leave the last try behind.
+        clusters.retain(|it| {
+            it.metadata.owner(Kind::Cluster).is_some() || it.metadata.topology_owner().as_ref() != Some(&own)
+        });
+    }
     clusters.extend(topologies.into_values().filter_map(|it| it.infrastructure()?.object.get::<ProxmoxCluster>()));
     if clusters.len() > MAX_NEIGHBOURS {
         // Many clusters may share a range, each on its own Proxmox.

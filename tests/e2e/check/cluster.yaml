@@ -100,6 +100,8 @@ spec:
               - name: kubeconfig
                 hostPath:
                   path: /etc/kubernetes/admin.conf
+    preKubeadmCommands:
+      - test ! -f /run/kubeadm/kubeadm.yaml || sed -i '$s/admin.conf/super-admin.conf/' /etc/kubernetes/manifests/kube-vip.yaml
     initConfiguration: &node
       nodeRegistration:
         kubeletExtraArgs:
@@ -180,7 +182,6 @@ spec:
         networkDevices:
           - name: net0
             bridge: vmbr0
-            vlan: 20
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate

@@ -38,7 +38,7 @@ impl Expected {
     }
 }
 
-pub struct Link {
+pub struct ReferenceField {
     pub expected: Expected,
     pub reference: Reference,
     /// Of the reference, from the object's root. A Cluster or a class is given by a name alone, and this is that name's.
@@ -47,15 +47,15 @@ pub struct Link {
     pub version_counts: bool,
 }
 
-impl Link {
-    fn new(expected: Expected, reference: &Reference, field: impl Into<FieldPath>) -> Link {
-        Link { expected, reference: reference.clone(), field: field.into(), version_counts: false }
+impl ReferenceField {
+    fn new(expected: Expected, reference: &Reference, field: impl Into<FieldPath>) -> ReferenceField {
+        ReferenceField { expected, reference: reference.clone(), field: field.into(), version_counts: false }
     }
 
-    fn by_name(expected: Expected, kind: Kind, key: Key, field: FieldPath) -> Link {
+    fn by_name(expected: Expected, kind: Kind, key: Key, field: FieldPath) -> ReferenceField {
         let reference =
             Reference { kind: kind.name().into(), namespace: key.namespace, name: key.name, ..Reference::default() };
-        Link { expected, reference, field, version_counts: false }
+        ReferenceField { expected, reference, field, version_counts: false }
     }
 
     /// The field of one part of the reference.
@@ -66,46 +66,61 @@ impl Link {
 }
 
 /// The references of an object that has to do with Proxmox, less those that are left out.
-pub fn links_of(object: &AnyObject, store: &Store) -> Vec<Link> {
+pub fn references_of(object: &AnyObject, store: &Store) -> Vec<ReferenceField> {
     let meta = object.meta();
-    let mut links = Vec::new();
+    let mut fields = Vec::new();
     let is_ours = |expected, reference: &Reference| {
         reference.is_for_proxmox() || unused_namesake(store, expected, &meta.sibling(&reference.name)).is_some()
     };
     if let Some(cluster) = object.get::<Cluster>() {
         let spec = &cluster.spec;
         if let Some((topology, class)) = cluster.topology().zip(cluster.class_key()) {
-            links.push(Link::by_name(Expected::Class, Kind::ClusterClass, class, topology.class_field()));
+            fields.push(ReferenceField::by_name(Expected::Class, Kind::ClusterClass, class, topology.class_field()));
         }
         if is_ours(Expected::InfrastructureCluster, &spec.infrastructure_ref) {
-            links.push(Link::new(Expected::InfrastructureCluster, &spec.infrastructure_ref, "spec.infrastructureRef"));
-            links.push(Link::new(Expected::ControlPlane, &spec.control_plane_ref, "spec.controlPlaneRef"));
+            fields.push(ReferenceField::new(
+                Expected::InfrastructureCluster,
+                &spec.infrastructure_ref,
+                "spec.infrastructureRef",
+            ));
+            fields.push(ReferenceField::new(Expected::ControlPlane, &spec.control_plane_ref, "spec.controlPlaneRef"));
         }
     } else if let Some(plane) =
         object.get::<ControlPlane>().filter(|it| is_ours(Expected::MachineTemplate, &it.spec.infrastructure_ref))
     {
-        let link =
-            Link::new(Expected::MachineTemplate, &plane.spec.infrastructure_ref, plane.spec.infrastructure_field);
-        links.push(Link { version_counts: plane.spec.kind == Kind::TalosControlPlane, ..link });
+        let given = ReferenceField::new(
+            Expected::MachineTemplate,
+            &plane.spec.infrastructure_ref,
+            plane.spec.infrastructure_field,
+        );
+        fields.push(ReferenceField { version_counts: plane.spec.kind == Kind::TalosControlPlane, ..given });
     } else if let Some(deployment) = object.get::<MachineDeployment>() {
         let (machine, cluster) = (&deployment.spec.template.spec, meta.sibling(&deployment.spec.cluster_name));
         if machine.infrastructure_ref.is_for_proxmox() || infrastructure_of(store, &cluster).is_some() {
             let (infrastructure, config) = (&machine.infrastructure_ref, &machine.bootstrap.config_ref);
-            links.push(Link::by_name(Expected::Cluster, Kind::Cluster, cluster, field!(spec.clusterName)));
-            links.push(Link::new(Expected::MachineTemplate, infrastructure, "spec.template.spec.infrastructureRef"));
-            links.push(Link::new(Expected::ConfigTemplate, config, "spec.template.spec.bootstrap.configRef"));
+            fields.push(ReferenceField::by_name(Expected::Cluster, Kind::Cluster, cluster, field!(spec.clusterName)));
+            fields.push(ReferenceField::new(
+                Expected::MachineTemplate,
+                infrastructure,
+                "spec.template.spec.infrastructureRef",
+            ));
+            fields.push(ReferenceField::new(
+                Expected::ConfigTemplate,
+                config,
+                "spec.template.spec.bootstrap.configRef",
+            ));
         }
     } else if let AnyObject::ClusterClass(class) = object {
-        links.extend(class.spec.template_refs().into_iter().map(|(field, it)| of_class(field, it)));
-        if !links.iter().any(|link| link.reference.is_for_proxmox()) {
-            links.clear();
+        fields.extend(class.spec.template_refs().into_iter().map(|(field, it)| of_class(field, it)));
+        if !fields.iter().any(|given| given.reference.is_for_proxmox()) {
+            fields.clear();
         }
     }
-    links.retain(|link| !link.reference.name.is_empty() && !link.reference.kind.is_empty());
-    links
+    fields.retain(|given| !given.reference.name.is_empty() && !given.reference.kind.is_empty());
+    fields
 }
 
-fn of_class(field: FieldPath, template: &TemplateRef) -> Link {
+fn of_class(field: FieldPath, template: &TemplateRef) -> ReferenceField {
     let names: Vec<_> = field.segments().iter().filter_map(|segment| segment.name()).collect();
     let expected = match names[..] {
         ["spec", "infrastructure", _] => Expected::InfrastructureClusterTemplate,
@@ -114,7 +129,7 @@ fn of_class(field: FieldPath, template: &TemplateRef) -> Link {
         _ => Expected::MachineTemplate,
     };
     let TemplateRef { api_version, kind, name } = template.clone();
-    Link {
+    ReferenceField {
         expected,
         reference: Reference { api_version, kind, name, ..Reference::default() },
         field,
