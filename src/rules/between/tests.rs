@@ -209,9 +209,14 @@ fn a_topology_edit_that_never_took_effect_can_be_undone() {
             format!("[{{name: endpoint, value: 10.10.0.{host}}}, {{name: range, value: 10.10.0.20-10.10.0.29}}]");
         format!("kind: Cluster\nspec: {{topology: {{classRef: {{name: tenant}}, variables: {variables}}}}}")
     };
-    let stored = "kind: ProxmoxCluster\nmetadata: {labels: {topology.cluster.x-k8s.io/owned: ''}}\n\
-                  spec: {controlPlaneEndpoint: {host: 10.10.0.10, port: 6443}}\nstatus: {initialization: {provisioned: true}}";
-    let edit = |from, to| found("endpoint-changed", &yaml(&[examples, stored, &cluster(from), &cluster(to)]));
-    assert_eq!(edit(10, 11), ["deny spec.topology.variables[0].value"]);
-    assert_eq!(edit(11, 10), ["warn spec.topology.variables[0].value"]);
+    let edit = |stored: u8| {
+        let stored = format!(
+            "kind: ProxmoxCluster\nmetadata: {{labels: {{topology.cluster.x-k8s.io/owned: ''}}}}\nspec:\n  \
+             controlPlaneEndpoint: {{host: 10.10.0.{stored}, port: 6443}}\n  \
+             ipv4Config: {{addresses: [10.10.0.20-10.10.0.29], prefix: 24, gateway: 10.10.0.1}}"
+        );
+        found("endpoint-in-pool", &yaml(&[examples, &stored, &cluster(10), &cluster(25)]))
+    };
+    assert_eq!(edit(10), ["deny spec.topology.variables[0].value"]);
+    assert_eq!(edit(25), ["warn spec.topology.variables[0].value"]);
 }

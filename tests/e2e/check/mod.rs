@@ -91,10 +91,8 @@ fn a_folder_is_judged_as_a_whole_whatever_its_encodings_and_despite_a_broken_fil
     let write = |name: &str, content: &[u8]| fs::write(folder.path().join(name), content).unwrap();
     write("a.yaml", cluster("a", "10.0.0").as_bytes());
     write("b.yaml", b"apiVersion: cluster.x-k8s.io/v1beta2\nbroken: [\n  1\n  }\n");
-    let from_powershell = format!(
-        "\u{FEFF}{}",
-        cluster("c", "10.0.0").replace("host: 10.0.0.10", "host: 10.0.0.11").replace('\n', "\r\n")
-    );
+    let from_powershell =
+        format!("\u{FEFF}{}", cluster("c", "10.0.0").replace("10.0.0.10", "10.0.0.11").replace('\n', "\r\n"));
     write("c.yml", &from_powershell.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
 
     let run = Run::of(&["check", ".", "gone.yaml"], folder.path(), b"");

@@ -134,7 +134,7 @@ fn a_cluster_of_another_name_does_not_get_the_address_of_an_abandoned_vm() {
     let again = w.cluster(json!({"credentialsRef": null, "region": region}));
     let again = lab::merged(&again, json!({"metadata": {"name": "demo-x7k2p"}}));
     let refusal = w.kube.dry_run().create(&again).denied("pool-overlap", "spec.ipv4Config.addresses");
-    assert!(refusal.contains(&format!("{} is kept for an abandoned VM", w.ip(20))), "{refusal}");
+    assert!(refusal.contains(&format!("{} is kept for a VM of a deleted cluster", w.ip(20))), "{refusal}");
 
     // With a Cluster as its owner it passes the webhook, and the reconciler has to hold it back.
     let owner = w.kube.create(&w.capi_cluster(json!({"infrastructureRef": {"name": "demo-x7k2p"}}))).ok();
