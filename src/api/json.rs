@@ -108,6 +108,27 @@ fn prune(value: &mut Value) {
     }
 }
 
+/// The API server takes a field with no value, as templates leave them, for an absent one.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// One token of a JSON pointer as the key that it stands for.
+pub fn unescape(token: &str) -> String {
+    token.replace("~1", "/").replace("~0", "~")
+}
+
+pub fn step<'v>(value: &'v Value, segment: &Segment) -> Option<&'v Value> {
+    if let Segment::Index(index) = segment { value.get(index) } else { value.get(segment.name()?) }
+}
+
 /// Objects as a YAML stream for kubectl, which reads YAML 1.1.
 pub fn to_yaml(objects: &[Value]) -> anyhow::Result<String> {
     objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?))).collect()

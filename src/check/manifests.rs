@@ -11,6 +11,7 @@ use super::read::{ByteRange, DocumentReader, Item, ReadError, Text};
 use super::report::{Diagnostic, Location, PassedOver, SkipReason, UNREADABLE};
 use super::secrets::Secret;
 use super::{foreign, limits, sealed, sops, unrendered};
+use crate::api::json::drop_nulls;
 use crate::api::{FieldPath, Key, Kind};
 use crate::defaults;
 use crate::facts::Entry;
@@ -171,6 +172,7 @@ impl<'a> Manifests<'a> {
             hint: error.hint.unwrap_or_default().into(),
             location: Location::new(name, text, ByteRange { start: error.at, end: error.at }, showable),
             other_end: None,
+            other_field: None,
         };
         self.denials += 1;
         self.unreadable.push((self.files.len(), finding));
@@ -194,8 +196,13 @@ impl<'a> Manifests<'a> {
         within_limits(item)?;
         allowance.spend(item)?;
         if item.kind != Kind::Secret.name() && sops::hides_values(item) {
-            let note = || format!("{file} has encrypted Proxmox objects; pipe `sops decrypt` into `proxgate check -`");
-            self.passed_over.notes.extend(identity.is_ours().then(note));
+            let whose = match identity {
+                _ if identity.is_ours() => "Proxmox",
+                Identity::Known(kind, _) if kind.group().ends_with(foreign::CLUSTER_API) => "Cluster API",
+                _ => return Ok(()),
+            };
+            let note = format!("{file} has encrypted {whose} objects; pipe `sops decrypt` into `proxgate check -`");
+            self.passed_over.notes.insert(note);
             return Ok(());
         }
         let (errors, slips, unrendered) = Default::default();
@@ -299,18 +306,6 @@ impl<'a> Manifests<'a> {
             }
             Err(_) => {}
         }
-    }
-}
-
-/// The API server takes a field with no value, as templates leave them, for an absent one.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -10,7 +10,7 @@ use super::known::{CachedRemote, Known};
 use super::manifests::{Manifests, Subject};
 use super::position::InputFile;
 use super::read::Item;
-use super::report::{Diagnostic, Location, Report, SCHEMA, UNRENDERED};
+use super::report::{Diagnostic, Location, ObjectField, Report, SCHEMA, UNRENDERED};
 use super::{applied, foreign, limits, private, unrendered};
 use crate::api::FieldPath;
 use crate::api::convert::{V1ALPHA1, v1alpha1_field};
@@ -139,6 +139,7 @@ impl Written<'_> {
             name: self.subject.key.name.clone(),
             location: self.location(&fault.field, fault.at_key),
             other_end: None,
+            other_field: None,
             field: fault.field,
             message: fault.message,
             hint: fault.hint,
@@ -222,6 +223,8 @@ fn locate_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {
     waiting.sort_by_key(|((subject, _), _)| *subject);
     let waiting = waiting.into_iter().map(|((subject, field), finding)| (subject, (field, finding)));
     revisit(manifests, waiting, |_, (field, finding), written| {
-        finding.other_end = Some(written.location(&written.respell(&field), false));
+        let (field, name) = (written.respell(&field), written.subject.key.name.clone());
+        finding.other_end = Some(written.location(&field, false));
+        finding.other_field = Some(Box::new(ObjectField { kind: written.item.kind.into(), name, field }));
     });
 }

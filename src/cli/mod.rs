@@ -17,6 +17,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::process::{block_on, print};
+use crate::check::inert;
 
 /// A Cluster API provider for Proxmox VE that refuses mistakes at `kubectl apply`.
 #[derive(Parser)]
@@ -59,9 +60,16 @@ pub fn definition() -> clap::Command {
 /// Runs the `proxgate` command with the process's arguments, and returns its exit status.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("proxgate: {error:#}");
+        eprintln!("proxgate: {}", printable(&error));
         ExitCode::from(2)
     })
+}
+
+/// An error may quote a file's name or a line of it. GitHub's runner obeys a line that begins with `::`.
+fn printable(error: &anyhow::Error) -> String {
+    let line =
+        |raw: &str| format!("{}{}", if raw.trim_start().starts_with("::") { "\\" } else { "" }, inert::text(raw));
+    format!("{error:#}").lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -84,4 +92,13 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "proxgate", &mut script);
     print(&String::from_utf8(script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_fatal_error_acts_on_no_terminal_and_no_runner() {
+        let error = anyhow::anyhow!("bad\n::error::x").context("\x1b[2J.yaml");
+        assert_eq!(super::printable(&error), "\\u{1b}[2J.yaml: bad\n\\::error::x");
+    }
 }

@@ -1,6 +1,6 @@
 //! Which fields a finding rests on. It means little if a ClusterClass may yet change one of them.
 
-use super::{Finding, Scope};
+use super::{Finding, Rule, Scope};
 use crate::api::{FieldPath, Kind, field};
 use crate::facts::ExpandedCluster;
 
@@ -13,9 +13,14 @@ const PLACE: [&str; 5] = ["credentialsRef", "region", "zoneConfig", "allowedNode
 
 /// Each from the root of the object, which is of this kind.
 pub(super) fn inputs(kind: Kind, finding: &Finding) -> Vec<FieldPath> {
+    inputs_of(kind, finding.rule, &finding.field)
+}
+
+/// The same, for a rule's finding at this field.
+pub fn inputs_of(kind: Kind, rule: &Rule, field: &FieldPath) -> Vec<FieldPath> {
     let below_spec = |name: &'static str| FieldPath::from(kind.spec_path()).child(name);
-    let is_among = |names: &[&'static str]| names.iter().any(|name| finding.field.starts_with(&below_spec(name)));
-    let asks_proxmox = matches!(finding.rule.scope, Scope::Inventory | Scope::Guard);
+    let is_among = |names: &[&'static str]| names.iter().any(|name| field.starts_with(&below_spec(name)));
+    let asks_proxmox = matches!(rule.scope, Scope::Inventory | Scope::Guard);
     let mut names = Vec::new();
     if is_among(&ADDRESSES) {
         names.extend(ADDRESSES.into_iter().chain(["dnsServers"]));
@@ -26,7 +31,7 @@ pub(super) fn inputs(kind: Kind, finding: &Finding) -> Vec<FieldPath> {
     if asks_proxmox {
         names.extend(PLACE);
     }
-    names.into_iter().map(below_spec).chain([finding.field.clone()]).collect()
+    names.into_iter().map(below_spec).chain([field.clone()]).collect()
 }
 
 /// Whether it is known which Proxmox, and which of its nodes, a topology will use.

@@ -45,6 +45,7 @@ pub use batch::Batch;
 pub use between::references::REFERENCE_BROKEN;
 pub use catalogue::{advice_on, all, find};
 pub use finding::{Finding, Level, Reporter};
+pub use inputs::inputs_of;
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};
 pub use precedence::{has_pool, is_surplus, validate_new_addresses};
 pub use review::{Occasion, Review};

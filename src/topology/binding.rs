@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::pointer::step;
+use crate::api::json::step;
 use crate::api::{FieldPath, Segment};
 
 #[derive(Debug, PartialEq)]

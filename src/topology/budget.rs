@@ -24,6 +24,10 @@ impl Default for Budget {
 }
 
 impl Budget {
+    pub fn of(units: usize) -> Budget {
+        Budget { left: units }
+    }
+
     pub fn spend(&mut self, units: usize) -> Result<()> {
         let left = self.left.checked_sub(units);
         self.left = left.unwrap_or(0);

@@ -12,6 +12,9 @@ use super::template::Template;
 use crate::api::FieldPath;
 use crate::api::class::{ClassSpec, JsonPatch, PatchSelector, TemplateRef};
 
+/// For all the templates of one class, whose trees stay in memory with it. Those past it are not evaluated.
+const MAX_NODES: usize = 30_000;
+
 pub struct ParsedClass {
     pub variables: BTreeMap<String, Definition>,
     pub patches: Vec<InlinePatch>,
@@ -59,20 +62,17 @@ impl ParsedClass {
     }
 
     fn new(class: &ClassSpec) -> ParsedClass {
-        let mut patterns_left = MAX_PATTERNS;
+        let (mut patterns_left, mut nodes_left) = (MAX_PATTERNS, MAX_NODES);
         let variables = class.variables.iter().map(|variable| {
             let schema = Schema::new(&variable.schema.open_api.0, &mut patterns_left);
             (variable.name.clone(), Definition { required: variable.required, schema })
         });
         let patches = class.patches.iter().map(|patch| InlinePatch {
             name: patch.name.as_str().into(),
-            enabled_if: (!patch.enabled_if.is_empty()).then(|| Template::new(&patch.enabled_if)),
-            definitions: Vec::from_iter(
-                patch
-                    .definitions
-                    .iter()
-                    .map(|it| (it.selector.clone(), it.json_patches.iter().map(operation).collect())),
-            ),
+            enabled_if: (!patch.enabled_if.is_empty()).then(|| Template::new(&patch.enabled_if, &mut nodes_left)),
+            definitions: Vec::from_iter(patch.definitions.iter().map(|it| {
+                (it.selector.clone(), it.json_patches.iter().map(|it| operation(it, &mut nodes_left)).collect())
+            })),
         });
         let externals = || class.patches.iter().map(|patch| &patch.external);
         ParsedClass {
@@ -84,7 +84,7 @@ impl ParsedClass {
     }
 }
 
-fn operation(patch: &JsonPatch) -> Operation {
+fn operation(patch: &JsonPatch, nodes_left: &mut usize) -> Operation {
     let op = match patch.op.as_str() {
         "add" => Some(Op::Add),
         "replace" => Some(Op::Replace),
@@ -96,7 +96,7 @@ fn operation(patch: &JsonPatch) -> Operation {
         (Some(value), "", "") => Source::Value(value.0.clone()),
         (None, "", "") => Source::Unknown,
         (None, variable, "") => variable_path(variable).map_or(Source::Unknown, Source::Variable),
-        (None, "", template) => Source::Template(Template::new(template)),
+        (None, "", template) => Source::Template(Template::new(template, nodes_left)),
         _ => Source::Unknown,
     };
     Operation { action: op.zip(Pointer::parse(&patch.path)), source }

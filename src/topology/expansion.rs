@@ -5,11 +5,16 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::binding::Read;
-use super::pointer::{Op, below, overlap, segment, step, unescape};
+use super::budget::Budget;
+use super::pointer::{Op, below, overlap, segment};
 use crate::api::class::TemplateRef;
+use crate::api::json::{step, unescape};
 use crate::api::{FieldPath, Segment};
 
 const MAX_FAULTS: usize = 100;
+/// An origin is sought after the expansion's budget has ended, so only among the last writes, and only by small values.
+const MAX_TRACED: usize = 32;
+const MAX_COMPARED: usize = 2048;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expansion {
@@ -165,7 +170,7 @@ impl Generated {
         let whole = writes.iter().rposition(|it| is_whole(it) && (it.certain || !matches!(it.cause, Cause::Class)));
         let writes = &writes[whole.unwrap_or(0)..];
         let certain = writes.iter().all(|write| write.certain) && (self.complete || whole.is_some());
-        let origins = writes.iter().map(|write| {
+        let origins = writes[writes.len().saturating_sub(MAX_TRACED)..].iter().map(|write| {
             let inner = below(&asked, &write.pointer).unwrap_or_default();
             let (variable, field) = trace(&write.cause, inner, self.object.pointer(pointer));
             Origin { field, variable, patch: write.patch.as_deref().map(String::from), certain }
@@ -193,15 +198,17 @@ fn trace(cause: &Cause, inner: &str, value: Option<&Value>) -> (Option<String>, 
         }
         Cause::Rendered(reads) => {
             // Of all that a template read, what shows in the value is the likeliest cause.
-            let text = value.map(plain).unwrap_or_default();
-            let likeness = |read: &Read| match read.value().map(plain).filter(|own| !own.is_empty()) {
-                Some(own) if own == text => 3,
-                Some(own) if text.contains(&own) => 2,
-                Some(own) if value.is_some() && own.contains(&text) => 1,
+            let text = value.and_then(plain);
+            let likeness = |read: &Read| match (read.value().and_then(plain).filter(|own| !own.is_empty()), &text) {
+                (Some(own), Some(text)) if own == *text => 3,
+                (Some(own), Some(text)) if text.contains(&own) => 2,
+                (Some(own), Some(text)) if own.contains(text) => 1,
                 _ => 0,
             };
-            let most = reads.iter().map(likeness).max();
-            let likely: Vec<&Read> = reads.iter().filter(|read| Some(likeness(read)) == most).collect();
+            let scores: Vec<_> = reads.iter().map(likeness).collect();
+            let most = scores.iter().max();
+            let likely: Vec<&Read> =
+                reads.iter().zip(&scores).filter(|(_, score)| Some(*score) == most).map(|(read, _)| read).collect();
             let Some(first) = likely.iter().find(|read| read.field().is_some()).or(likely.first()) else {
                 return (None, None);
             };
@@ -214,6 +221,22 @@ fn trace(cause: &Cause, inner: &str, value: Option<&Value>) -> (Option<String>, 
     }
 }
 
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+/// None for a value that is too large to compare.
+fn plain(value: &Value) -> Option<String> {
+    Budget::of(MAX_COMPARED).walk(value).ok()?;
+    Some(value.as_str().map_or_else(|| value.to_string(), String::from))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_small_values_are_compared() {
+        assert_eq!(plain(&json!({"a": [1]})).unwrap(), r#"{"a":[1]}"#);
+        assert_eq!(plain(&json!({"a": "v".repeat(MAX_COMPARED)})), None);
+        assert_eq!(plain(&json!(vec![0; MAX_COMPARED])), None);
+    }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::api::Segment;
+use crate::api::json::unescape;
 
 /// With the depth of a value, this bounds how deep patches can make an object.
 const MAX_TOKENS: usize = 32;
@@ -92,10 +93,6 @@ fn index(token: &str, places: usize) -> Option<usize> {
     usize::try_from(index).ok().or(places.checked_add_signed(index)).filter(|index| *index < places)
 }
 
-pub fn unescape(token: &str) -> String {
-    token.replace("~1", "/").replace("~0", "~")
-}
-
 /// The rest of `pointer`, if it is `outer` or lies in it.
 pub fn below<'a>(pointer: &'a str, outer: &str) -> Option<&'a str> {
     pointer.strip_prefix(outer).filter(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -108,8 +105,4 @@ pub fn overlap(one: &str, other: &str) -> bool {
 /// A key that a user chose, as a part of a field's path.
 pub fn segment(key: &str) -> Segment {
     if key.contains('.') { Segment::Key(key.into()) } else { Segment::Child(key.to_owned().into()) }
-}
-
-pub fn step<'v>(value: &'v Value, segment: &Segment) -> Option<&'v Value> {
-    if let Segment::Index(index) = segment { value.get(index) } else { value.get(segment.name()?) }
 }

@@ -7,10 +7,10 @@ use super::budget::Budget;
 use super::class::Source;
 use super::error::{Error, Result, fails};
 use super::expansion::Cause;
-use super::pointer::step;
 use super::template::{GUESS, Template};
 use super::variables::Variables;
 use super::yaml;
+use crate::api::json::step;
 use crate::api::{FieldPath, Segment};
 use crate::text::quoted;
 

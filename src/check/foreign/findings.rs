@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::crd::{Definition, GroupKind};
 use super::index::{Index, kind_to_validate};
 use super::{CLUSTER_API, defaults, references};
-use crate::api::{FieldPath, Segment};
+use crate::api::json::step;
 use crate::check::position::InputFile;
 use crate::check::read::Item;
 use crate::check::report::{Diagnostic, SCHEMA, UNRENDERED};
@@ -27,7 +27,7 @@ pub fn findings(index: &Index, files: &[InputFile], namespace: &str, most: usize
                 return;
             }
             let (object, key) = (item.node.to_json(), item.key(namespace));
-            let worded = errors.found.iter().filter_map(|error| word(error, &errors, &kind, &object));
+            let worded = errors.found.iter().filter_map(|error| word(error, &errors, &kind, item, &object));
             found.extend(worded.take(limits::FINDINGS).map(|(rule, error)| {
                 let diagnostic = Diagnostic {
                     rule,
@@ -37,6 +37,7 @@ pub fn findings(index: &Index, files: &[InputFile], namespace: &str, most: usize
                     name: key.name.clone(),
                     location: private::location(&files[file], item, &error.field, error.at_key),
                     other_end: None,
+                    other_field: None,
                     field: error.field,
                     message: error.message,
                     hint: error.hint,
@@ -110,15 +111,25 @@ fn not_served(definition: &Definition, item: &Item, kind: &GroupKind) -> FieldEr
 }
 
 /// The rule and the words for an error. None if it may be gone once the variables are replaced, and is not ours to report.
-fn word(error: &FieldError, all: &FieldErrors, kind: &GroupKind, object: &Value) -> Option<(&'static str, FieldError)> {
+fn word(
+    error: &FieldError,
+    all: &FieldErrors,
+    kind: &GroupKind,
+    item: &Item,
+    object: &Value,
+) -> Option<(&'static str, FieldError)> {
     let mut error = error.clone();
-    let Some(value) = value_at(object, &error.field).filter(|_| !error.at_key) else { return Some((SCHEMA, error)) };
+    let value = error.field.segments().iter().try_fold(object, step);
+    let Some(value) = value.filter(|_| !error.at_key) else { return Some((SCHEMA, error)) };
     let Value::String(text) = value else {
         // A rule about a whole map or list cannot be told before its variables are.
         let is_doubtful = !all.unusable.contains(&error.field) && value.to_string().contains("${");
+        if value.is_number() && !private::is_showable(item.node, &error.field, &show(value)) {
+            error.message = without_number(&error.message, &show(value));
+        }
         return (!is_doubtful).then_some((SCHEMA, error));
     };
-    let is_showable = private::is_showable(&error.field, text);
+    let is_showable = private::is_showable(item.node, &error.field, text);
     if let Some(variable) = unrendered::variable(text).filter(|it| is_showable || it.len() == text.len()) {
         // Flux fills in variables as it applies, and other applications' are no concern of ours.
         kind.group.ends_with(CLUSTER_API).then_some(())?;
@@ -135,9 +146,10 @@ fn word(error: &FieldError, all: &FieldErrors, kind: &GroupKind, object: &Value)
     Some((SCHEMA, error))
 }
 
-fn value_at<'v>(object: &'v Value, field: &FieldPath) -> Option<&'v Value> {
-    field.segments().iter().try_fold(object, |value, segment| match segment {
-        Segment::Index(index) => value.get(index),
-        named => value.get(named.name()?),
-    })
+/// Replaces whole words only, so that hiding 1 leaves a limit of 10 as it is.
+fn without_number(message: &str, number: &str) -> String {
+    let hide = |word: &str| {
+        if word.trim_end_matches([':', ',']) == number { word.replace(number, "a number") } else { word.into() }
+    };
+    message.split(' ').map(hide).collect::<Vec<_>>().join(" ")
 }

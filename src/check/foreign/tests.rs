@@ -190,3 +190,16 @@ fn with_a_crd_a_misshapen_reference_is_said_once_with_its_fix() {
     let takes_anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     assert!(said(&[&cluster, &crd(NEW, "Cluster", takes_anything)]).is_empty());
 }
+
+#[test]
+fn neither_a_private_number_nor_the_value_of_a_private_variable_is_shown() {
+    let short = json!({"type": "string", "maxLength": 5});
+    let variables = json!({"type": "array", "items": fields(json!({"name": {"type": "string"}, "value": short}), &[])});
+    let crd = crd(WIDGETS, "Widget", fields(json!({"token": short, "variables": variables}), &[]));
+    let spec = "{token: 8675309, variables: [{name: password, value: hunter2}, {name: host, value: visible}]}";
+    let (report, mut out) = (report(&[&crd, &widget(spec)]), Vec::new());
+    report.write(Format::Text, false, &mut out).unwrap();
+    let out = String::from_utf8(out).unwrap();
+    assert_eq!(report.findings.len(), 3, "{out}");
+    assert!(out.contains("visible") && !out.contains("8675309") && !out.contains("hunter2"), "{out}");
+}

@@ -21,6 +21,8 @@ struct Kustomization {
     patches: Vec<Value>,
     replacements: Vec<Value>,
     components: Vec<PathBuf>,
+    name_prefix: String,
+    name_suffix: String,
 }
 
 /// All paths are canonical, and a kustomization goes by its folder.
@@ -64,14 +66,38 @@ impl Kustomizations {
         Some(self.components.get(folder).unwrap_or(folder))
     }
 
-    /// Those that build on a file, directly or not, each with the fields that it and its components write.
-    pub fn building_on(&self, file: &Path) -> Vec<(&Path, Vec<PatchedField>)> {
-        let users = reachable(file, |path| self.users.get(path));
-        let fields = |user| {
-            let components = reachable(user, |path| self.all.get(path).map(|it| &it.components));
-            components.into_iter().chain([user]).flat_map(|folder| self.written_by(folder)).collect()
-        };
-        users.into_iter().map(|user| (user, fields(user))).collect()
+    /// The first that `patches` an object on each way from its file to a kustomization that no other lists. Empty if
+    /// some way has none, since that one ships the object as it is. `patches` is given the object's names so far.
+    pub fn patching<'a>(
+        &'a self,
+        file: &'a Path,
+        name: &str,
+        mut patches: impl FnMut(&'a Path, &[String]) -> bool,
+    ) -> Vec<&'a Path> {
+        let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![(file, vec![name.to_owned()])]);
+        while let Some((path, names)) = pending.pop() {
+            let Some(users) = self.users.get(path) else { return Vec::new() };
+            for user in users.iter().map(PathBuf::as_path).filter(|user| seen.insert(*user)) {
+                let mut names = names.clone();
+                for Kustomization { name_prefix, name_suffix, .. } in self.parts(user).filter_map(|it| self.all.get(it))
+                {
+                    names.push(format!("{name_prefix}{}{name_suffix}", names[names.len() - 1]));
+                }
+                names.dedup();
+                if patches(user, &names) { found.push(user) } else { pending.push((user, names)) }
+            }
+        }
+        found
+    }
+
+    /// The fields that a kustomization and its components write.
+    pub fn written_with(&self, folder: &Path) -> Vec<PatchedField> {
+        self.parts(folder).flat_map(|part| self.written_by(part)).collect()
+    }
+
+    /// Its components, and then itself.
+    fn parts<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
+        reachable(folder, |path| self.all.get(path).map(|it| &it.components)).into_iter().chain([folder])
     }
 
     fn written_by(&self, folder: &Path) -> Vec<PatchedField> {
@@ -110,8 +136,11 @@ impl Kustomizations {
         for component in &components {
             self.components.entry(component.clone()).or_insert_with(|| folder.to_owned());
         }
+        let [name_prefix, name_suffix] =
+            ["namePrefix", "nameSuffix"].map(|key| written[key].as_str().unwrap_or_default().to_owned());
+        let replacements = entries("replacements");
         self.all
-            .insert(folder.to_owned(), Kustomization { patches, replacements: entries("replacements"), components });
+            .insert(folder.to_owned(), Kustomization { patches, replacements, components, name_prefix, name_suffix });
     }
 }
 

@@ -16,6 +16,7 @@ use crate::api::Kind;
 use crate::check::read::files;
 use crate::check::report::SkipReason;
 use crate::check::{Manifests, foreign, limits};
+use crate::text::shell_word;
 
 pub struct Selection<'a> {
     /// Files and folders. `-` is standard input.
@@ -99,11 +100,39 @@ fn find(given: &Path, working_folder: &Path, ignores: &mut Ignores, manifests: &
         listing = walk(None)?;
     }
     let Listing { files, unreadable, ignored } = listing;
-    (0..ignored).for_each(|_| manifests.passed_over.count(SkipReason::Ignored));
     let as_given = |path: &Path| given.join(path.strip_prefix(&start).unwrap_or(path));
+    for path in ignored {
+        manifests.passed_over.count(SkipReason::Ignored);
+        let is_by_git = !ignores.covers(&path, path.is_dir(), &start, None)?;
+        if is_by_git && holds_ours(&path, ignores) {
+            let name = shell_word(&as_given(&path).to_string_lossy());
+            let note =
+                format!("Git ignores {name}, which holds Proxmox objects; check it with `proxgate check {name}`");
+            manifests.passed_over.notes.insert(note);
+        }
+    }
     let files = files.into_iter().map(|path| input(&as_given(&path), Source::File { path, is_named: false }));
     let unreadable = unreadable.into_iter().map(|(path, error)| input(&as_given(&path), Source::Unreadable(error)));
     Ok(files.chain(unreadable).collect())
+}
+
+/// Of a file, or of the first files in a folder.
+fn holds_ours(path: &Path, ignores: &mut Ignores) -> bool {
+    let walk = Walk { ignores: Some(ignores), git_top: None, most_entries: limits::SEARCHED_ENTRIES };
+    let found = if path.is_dir() { walk.below(path).unwrap_or_default().files } else { vec![path.to_owned()] };
+    found.iter().filter_map(|file| files::read_path(file).ok()).any(|content| {
+        let text = searchable(&content);
+        text.contains(foreign::CLUSTER_API) && makes_ours(&text)
+    })
+}
+
+fn names_ours(text: &str) -> bool {
+    Kind::ALL.iter().any(|kind| kind.is_ours() && text.contains(kind.name()))
+}
+
+/// A Cluster with a topology stands for the Proxmox objects that its class makes.
+fn makes_ours(text: &str) -> bool {
+    names_ours(text) || text.contains(foreign::CLUSTER_API) && text.contains("topology")
 }
 
 /// A link to a file stays as it is: what counts is where it lies, and `/dev/stdin` leads to no path.
@@ -136,7 +165,6 @@ fn take(name: String, path: &Path, must_parse: bool, overlays: &Overlays, manife
         Err(error) => return manifests.add(name, Err(error)),
     };
     let text = searchable(&content);
-    let names_ours = || Kind::ALL.iter().any(|kind| kind.is_ours() && text.contains(kind.name()));
     let (reason, note) = if let Some(chart) = templates::chart_of(path).map(|chart| overlays.argument(chart)) {
         let command = format!("helm template {chart} | proxgate check -");
         (SkipReason::ChartTemplate, format!("the chart {chart} makes Proxmox objects; check them with `{command}`"))
@@ -149,15 +177,14 @@ fn take(name: String, path: &Path, must_parse: bool, overlays: &Overlays, manife
             return manifests.add(name, Ok(content));
         }
         (SkipReason::Template, format!("{name} makes Proxmox objects; render it and pipe that into `proxgate check -`"))
-    } else if text.contains("apiVersion") || names_ours() {
+    } else if text.contains("apiVersion") || names_ours(&text) {
         return manifests.add_unrelated(name, content);
     } else {
         // It holds no object, so a lock file of any size is not parsed.
         return manifests.passed_over.count(SkipReason::Unrelated);
     };
     manifests.passed_over.count(reason);
-    // A Cluster with a topology stands for the Proxmox objects that its class makes.
-    if names_ours() || text.contains(foreign::CLUSTER_API) && text.contains("topology") {
+    if makes_ours(&text) {
         manifests.passed_over.notes.insert(note);
     }
 }

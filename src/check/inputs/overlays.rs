@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::kustomization::Kustomizations;
+use crate::api::{FieldPath, Kind};
 use crate::check::Report;
+use crate::check::report::{Diagnostic, SCHEMA, UNRENDERED};
+use crate::rules;
 use crate::text::shell_word;
 
 pub struct Overlays {
@@ -15,9 +18,9 @@ pub struct Overlays {
 }
 
 impl Overlays {
-    /// Replaces the findings at fields that a kustomization patches with a note on how to check the result.
-    pub fn leave_out_patched(&self, report: &mut Report) {
-        let mut by_file = HashMap::new();
+    /// Replaces the findings that every overlay may mend with a note on how to check the result.
+    pub fn leave_out_patched<'a>(&'a self, report: &mut Report) {
+        let mut written = HashMap::new();
         report.findings.retain(|finding| {
             let Some(file) = self.files.get(&finding.location.file) else { return true };
             if let Some(folder) = self.kustomizations.broken_above(file).map(|folder| self.argument(folder)) {
@@ -25,10 +28,19 @@ impl Overlays {
                     format!("the kustomization in {folder} cannot be read, so its patches are taken for objects");
                 report.passed_over.notes.insert(note);
             }
-            let overlays = by_file.entry(file).or_insert_with(|| self.kustomizations.building_on(file));
-            let patching = overlays.iter().find(|(_, fields)| fields.iter().any(|field| field.concerns(finding)));
-            report.passed_over.notes.extend(patching.map(|(folder, _)| self.how_to_check(folder)));
-            patching.is_none()
+            let mut patching = |file: &'a PathBuf, kind: &str, name: &str, fields: &[FieldPath]| {
+                self.kustomizations.patching(file, name, |folder, names| {
+                    let patched = written.entry(folder).or_insert_with(|| self.kustomizations.written_with(folder));
+                    patched.iter().any(|it| fields.iter().any(|field| it.concerns(kind, names, field)))
+                })
+            };
+            let mut folders = patching(file, &finding.kind, &finding.name, &rests_on(finding));
+            let other_file = finding.other_end.as_ref().and_then(|end| self.files.get(&end.file));
+            if let Some((file, other)) = other_file.zip(finding.other_field.as_ref()) {
+                folders.extend(patching(file, &other.kind, &other.name, std::slice::from_ref(&other.field)));
+            }
+            report.passed_over.notes.extend(folders.iter().map(|folder| self.how_to_check(folder)));
+            folders.is_empty()
         });
     }
 
@@ -43,5 +55,14 @@ impl Overlays {
             relative if relative == Path::new("") => ".".into(),
             relative => shell_word(&Path::new(".").join(relative).to_string_lossy()),
         }
+    }
+}
+
+/// The fields of its own object whose change may mend a finding.
+fn rests_on(finding: &Diagnostic) -> Vec<FieldPath> {
+    let rule = rules::find(finding.rule).filter(|rule| ![SCHEMA, UNRENDERED].contains(&rule.name));
+    match rule.zip(Kind::named(&finding.kind).filter(|kind| kind.is_ours())) {
+        Some((rule, kind)) => rules::inputs_of(kind, rule, &finding.field),
+        None => vec![finding.field.clone()],
     }
 }

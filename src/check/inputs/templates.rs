@@ -15,13 +15,28 @@ pub fn chart_of(file: &Path) -> Option<&Path> {
 
 /// A file with nothing but variables is not one: it can be read as it is, and `unrendered` says where they stand.
 pub fn is_template(text: &str) -> bool {
-    let lines = || text.lines().map(str::trim_start);
     // ytt's directives are comments, so its templates parse, but without their values.
     let is_ytt = || text.lines().any(|line| line.starts_with("#@ load(") || line.starts_with("#@data/values"));
-    // Bootstrap text may hold Jinja for cloud-init, and then the file parses.
-    let has_statements = || {
-        lines().any(|line| STATEMENTS.iter().any(|start| line.starts_with(start)))
-            && DocumentReader::new(text).any(|(_, tree)| tree.is_err())
-    };
-    is_ytt() || has_statements()
+    let mut broken = DocumentReader::new(text).filter(|(_, tree)| tree.is_err()).map(|(document, _)| document.span);
+    is_ytt() || has_statement(text) && broken.any(|span| has_statement(&text[span.start..span.end]))
+}
+
+/// One in a block scalar does not count: it is for cloud-init, or for a ClusterClass's patch.
+fn has_statement(text: &str) -> bool {
+    let mut block = None;
+    text.lines().filter(|line| !line.trim().is_empty()).any(|line| {
+        let content = line.trim_start();
+        if block.is_some_and(|column| line.len() - content.len() > column) {
+            return false;
+        }
+        block = block_scalar_owner(line);
+        STATEMENTS.iter().any(|start| content.starts_with(start))
+    })
+}
+
+/// If the line opens a block scalar, the column of the key or the dash whose value that is.
+fn block_scalar_owner(line: &str) -> Option<usize> {
+    let (before, header) = line.split(" #").next()?.trim_end().rsplit_once(' ')?;
+    header.strip_prefix(['|', '>']).filter(|rest| rest.chars().all(|it| "+-123456789".contains(it)))?;
+    before.find(|it| it != ' ' && it != '-').or(before.rfind('-'))
 }

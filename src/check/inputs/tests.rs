@@ -204,3 +204,82 @@ fn a_gitignore_above_the_repository_does_not_count() {
     let repository = Repository::new(&[(".gitignore", "*"), ("inner/.git/HEAD", ""), ("inner/a.yaml", PARTIAL)]);
     assert_eq!(faulty(&repository.check(&["inner"])), ["inner/a.yaml"]);
 }
+
+#[test]
+fn a_statement_in_a_block_scalar_or_in_a_sound_document_makes_no_template() {
+    for rest in ["a:\n- b: |\n    {% if x %}\n\n    {{- end }}\n c: d\n", "a:\n- >- # b\n  {% if x %}\n---\n]\n"] {
+        let report = Repository::new(&[("a.yaml", &format!("{PARTIAL}{rest}"))]).check(&["."]);
+        assert!(report.findings.iter().any(|finding| finding.rule == "unreadable"), "{rest}");
+    }
+    assert!(templates::is_template("a:\n- b: |\n    text\n  {% if x %}\n  c: d\n"));
+}
+
+fn cluster(name: &str, host: &str, pool: &str, nodes: &str) -> String {
+    format!(
+        "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2\nkind: ProxmoxCluster\nmetadata: {{name: {name}}}\nspec: \
+         {{allowedNodes: {nodes}, controlPlaneEndpoint: {{host: {host}, port: 6443}}, dnsServers: [10.0.0.2], \
+         ipv4Config: {{addresses: [{pool}], gateway: 10.0.0.1, prefix: 24}}}}\n"
+    )
+}
+
+/// The rules that deny a base with the prefix `x-`. Each overlay is a target's name, an operation and a path.
+fn denied_below(base: &str, overlays: &[(&str, &str, &str)]) -> Vec<&'static str> {
+    let repository =
+        Repository::new(&[("base/c.yaml", base), ("base/kustomization.yaml", "{resources: [c.yaml], namePrefix: x-}")]);
+    for (index, (name, op, path)) in overlays.iter().enumerate() {
+        let patch = format!("{{target: {{name: {name}}}, patch: '[{{op: {op}, path: /spec/{path}}}]'}}");
+        let text = format!("resources: [../base]\npatches: [{patch}]");
+        repository.write(&format!("{index}/kustomization.yaml"), text.as_bytes());
+    }
+    let denials = repository.check(&["."]).findings.into_iter().filter(|it| it.level == crate::rules::Level::Deny);
+    denials.map(|finding| finding.rule).collect()
+}
+
+#[test]
+fn a_finding_gives_way_only_if_every_overlay_patches_that_entry_of_that_object() {
+    let base = cluster("a", "10.0.0.9", "10.0.0.20-10.0.0.30", "[pve1, 2]");
+    let (mending, other) = (("a", "replace", "allowedNodes/1"), ("a", "replace", "allowedNodes/0"));
+    for overlays in
+        [&[mending, mending][..], &[("x-a", "replace", "allowedNodes/1")], &[("a", "remove", "allowedNodes/0")]]
+    {
+        assert_eq!(denied_below(&base, overlays), [""; 0], "{overlays:?}");
+    }
+    for overlays in
+        [&[other][..], &[mending, other], &[("a-2", "replace", "allowedNodes/1")], &[("a", "add", "allowedNodes/-")]]
+    {
+        assert_eq!(denied_below(&base, overlays), ["schema"], "{overlays:?}");
+    }
+}
+
+#[test]
+fn a_finding_gives_way_to_a_patch_of_what_it_rests_on_or_of_its_other_end() {
+    let (pool, unrelated) = ("10.0.0.20-10.0.0.30", [("a", "replace", "allowedNodes")]);
+    let in_pool = cluster("a", "10.0.0.20", pool, "[pve1]");
+    let twins = [("a", "10.0.0.8"), ("b", "10.0.0.9")].map(|(name, host)| cluster(name, host, pool, "[pve1]"));
+    for (base, rule) in [(in_pool, "endpoint-in-pool"), (twins.join("---\n"), "pool-overlap")] {
+        assert_eq!(denied_below(&base, &unrelated), [rule]);
+        assert_eq!(denied_below(&base, &[("a", "replace", "ipv4Config/addresses")]), [""; 0], "{rule}");
+    }
+}
+
+#[test]
+fn what_git_ignores_and_an_encrypted_cluster_get_a_note() {
+    let encrypted = "apiVersion: cluster.x-k8s.io/v1beta2\nkind: Cluster\nspec: {a: 'ENC[x]'}\nsops: {mac: x}\n";
+    let repository = Repository::new(&[
+        (".gitignore", "*.out.yaml\nout/\n"),
+        (".proxgateignore", "old.out.yaml\n"),
+        ("a.out.yaml", PARTIAL),
+        ("old.out.yaml", PARTIAL),
+        ("other.out.yaml", NOT_YAML),
+        ("out/b.yaml", PARTIAL),
+        ("c.yaml", encrypted),
+    ]);
+    assert_eq!(
+        Vec::from_iter(repository.check(&["."]).passed_over.notes),
+        [
+            "Git ignores ./a.out.yaml, which holds Proxmox objects; check it with `proxgate check ./a.out.yaml`",
+            "Git ignores ./out, which holds Proxmox objects; check it with `proxgate check ./out`",
+            "c.yaml has encrypted Cluster API objects; pipe `sops decrypt` into `proxgate check -`",
+        ]
+    );
+}

@@ -13,8 +13,8 @@ use super::ignores::Ignores;
 pub struct Listing {
     pub files: Vec<PathBuf>,
     pub unreadable: Vec<(PathBuf, io::Error)>,
-    /// How many files and folders were left out by the ignores.
-    pub ignored: usize,
+    /// The files and folders that the ignores left out.
+    pub ignored: Vec<PathBuf>,
 }
 
 pub struct Walk<'a> {
@@ -36,7 +36,7 @@ impl Walk<'_> {
             if let Some(ignores) = self.ignores.as_mut().filter(|_| path != start)
                 && ignores.covers(&path, is_folder, start, self.git_top)?
             {
-                listing.ignored += 1;
+                listing.ignored.push(path);
             } else if !is_folder {
                 listing.files.push(path);
             } else {

@@ -29,6 +29,16 @@ pub struct Diagnostic {
     /// The other end of a conflict.
     #[serde(skip)]
     pub other_end: Option<Location>,
+    #[serde(skip)]
+    pub other_field: Option<Box<ObjectField>>,
+}
+
+/// A field of an object, in that object's own API version.
+#[derive(Debug, Clone)]
+pub struct ObjectField {
+    pub kind: String,
+    pub name: String,
+    pub field: FieldPath,
 }
 
 fn serialize_level<S: serde::Serializer>(level: &Level, serializer: S) -> Result<S::Ok, S::Error> {

@@ -12,7 +12,7 @@ mod text;
 #[cfg(test)]
 mod tests;
 
-pub use self::diagnostic::{Diagnostic, Report, SCHEMA, UNREADABLE, UNRENDERED};
+pub use self::diagnostic::{Diagnostic, ObjectField, Report, SCHEMA, UNREADABLE, UNRENDERED};
 pub use self::format::Format;
 pub use self::location::Location;
 pub use self::passed_over::{PassedOver, SkipReason};

@@ -41,6 +41,7 @@ pub fn call<'a>(heap: &mut Heap<'a, '_>, name: &str, arguments: &[Value<'a>]) ->
         }
         ("has" | "mustHas", [_, list]) if list.is_nil() => return Ok(Value::Bool(false)),
         ("has" | "mustHas", [item, list]) => {
+            let list = heap.in_any_order(list.list()?)?;
             let items = heap.items(list.list()?)?;
             return contains(heap, &items, item).map(Value::Bool);
         }
@@ -55,8 +56,9 @@ pub fn call<'a>(heap: &mut Heap<'a, '_>, name: &str, arguments: &[Value<'a>]) ->
         }
         ("keys" | "values", [map]) => {
             let entries = entries(heap, map)?;
-            // Go gives them in a random order. That is nearly always followed by `sortAlpha`, or does not matter.
-            entries.into_iter().map(|(key, value)| if name == "keys" { Value::String(key) } else { value }).collect()
+            let go_type = if entries.len() > 1 { GoType::Unordered } else { GoType::Plain };
+            let items = entries.into_iter().map(|(key, value)| if name == "keys" { Value::String(key) } else { value });
+            return heap.new_list(items.collect()).map(|list| heap.with_type(list, go_type));
         }
         ("pluck", [key, maps @ ..]) => {
             let found = maps.iter().map(|map| get(heap, map, key)).collect::<Result<Vec<_>>>()?;

@@ -20,6 +20,8 @@ use crate::topology::pointer::segment;
 
 /// Only so many are remembered. They say where to report a finding, and decide nothing else.
 const MAX_READS: usize = 64;
+/// The path of a read ends before a longer key. No variable has so long a name.
+const MAX_READ_KEY: usize = 512;
 
 #[derive(Clone)]
 pub enum Value<'a> {
@@ -67,6 +69,8 @@ pub enum GoType {
     NilSlice,
     /// A map in which `index` finds an empty string under any other key.
     StringMap,
+    /// A list whose order is random in Go, so that whatever looks at its items is a guess.
+    Unordered,
 }
 
 struct Slot<'a> {
@@ -165,6 +169,7 @@ impl<'a, 'b> Heap<'a, 'b> {
     }
 
     fn list(&mut self, id: usize) -> Result<Rc<[Value<'a>]>> {
+        self.guessed |= self.go_type(id) == GoType::Unordered;
         if let Content::List(items) = self.open(id)? { Ok(items.clone()) } else { Err(Error::Unknown) }
     }
 
@@ -172,6 +177,14 @@ impl<'a, 'b> Heap<'a, 'b> {
     pub fn items(&mut self, id: usize) -> Result<Rc<[Value<'a>]>> {
         let items = self.list(id)?;
         self.budget.steps(items.len()).map(|()| items)
+    }
+
+    /// A plain copy of a list, for a function whose result does not depend on the order.
+    pub fn in_any_order(&mut self, id: usize) -> Result<Value<'a>> {
+        let guessed = self.guessed;
+        let items = self.items(id)?;
+        self.guessed = guessed;
+        self.new_list(items.to_vec())
     }
 
     /// In the order of their keys. Pays for one pass over them.
@@ -232,17 +245,24 @@ impl<'a, 'b> Heap<'a, 'b> {
         }
     }
 
-    pub fn reads(&self) -> Vec<FieldPath> {
-        let path = |place| {
+    /// Pays for the copies.
+    pub fn reads(&mut self) -> Result<Vec<FieldPath>> {
+        let mut paths = Vec::new();
+        for read in &self.reads {
             let places: Vec<&Place> =
-                std::iter::successors(Some(place), |(id, _): &&Place| self.slots[*id].place.as_ref()).collect();
-            let segments = places.iter().rev().map(|(_, step)| match step {
-                Step::Key(key) => segment(key),
-                Step::Index(index) => Segment::Index(*index),
-            });
-            segments.fold(FieldPath::default(), FieldPath::with)
-        };
-        self.reads.iter().map(path).collect()
+                std::iter::successors(Some(read), |(id, _): &&Place| self.slots[*id].place.as_ref()).collect();
+            let mut path = FieldPath::default();
+            for (_, step) in places.into_iter().rev() {
+                path = path.with(match step {
+                    Step::Key(key) if key.len() > MAX_READ_KEY => break,
+                    Step::Key(key) => self.budget.spend(key.len()).map(|()| segment(key))?,
+                    Step::Index(index) => Segment::Index(*index),
+                });
+                self.budget.steps(1)?;
+            }
+            paths.push(path);
+        }
+        Ok(paths)
     }
 }
 

@@ -19,9 +19,7 @@ mod tests;
 use serde_json::Value;
 
 use super::budget::Budget;
-#[cfg(doc)]
-use super::error::Error;
-use super::error::Result;
+use super::error::{Error, Result};
 use crate::api::FieldPath;
 
 /// Begins a string of the data that stands in for one which cannot be known. The mark itself is never seen.
@@ -33,19 +31,20 @@ pub struct Rendered {
     pub output: Result<String>,
     /// The places in the data that it asked for, whether or not they hold anything.
     pub reads: Vec<FieldPath>,
-    /// It read a [`GUESS`].
+    /// It read a [`GUESS`], or relied on an order that is random in Go.
     pub guessed: bool,
 }
 
 impl Template {
-    /// A mistake in the text comes out when it is rendered.
-    pub fn new(text: &str) -> Template {
-        Template(parse::parse(text))
+    /// A mistake in the text comes out when it is rendered. So does a tree of more than `nodes_left`, as unknown.
+    pub fn new(text: &str, nodes_left: &mut usize) -> Template {
+        Template(parse::parse(text, nodes_left))
     }
 
     pub fn render<'a>(&'a self, data: &[(&'a str, &'a Value)], budget: &mut Budget) -> Rendered {
         let mut heap = heap::Heap::new(budget);
         let output = self.0.as_ref().map_err(Clone::clone).and_then(|tree| run::run(tree, data, &mut heap));
-        Rendered { output, reads: heap.reads(), guessed: heap.guessed }
+        let (output, reads) = heap.reads().map_or((Err(Error::Unknown), Vec::new()), |reads| (output, reads));
+        Rendered { output, reads, guessed: heap.guessed }
     }
 }

@@ -67,8 +67,8 @@ pub enum Term {
 
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
-pub fn parse(text: &str) -> Result<Tree> {
-    let mut parser = Parser { rest: text, depth: 0, defined: BTreeMap::new() };
+pub fn parse(text: &str, nodes_left: &mut usize) -> Result<Tree> {
+    let mut parser = Parser { rest: text, depth: 0, defined: BTreeMap::new(), nodes_left };
     match parser.list()? {
         (body, Ending::Text) => Ok(Tree { body, defined: parser.defined }),
         _ => fails("it has an {{ end }} or {{ else }} too many"),
@@ -87,9 +87,15 @@ struct Parser<'t> {
     rest: &'t str,
     depth: usize,
     defined: BTreeMap<String, Vec<Node>>,
+    nodes_left: &'t mut usize,
 }
 
 impl<'t> Parser<'t> {
+    fn count_node(&mut self) -> Result<()> {
+        *self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Error::Unknown)?;
+        Ok(())
+    }
+
     fn eat(&mut self, prefix: &str) -> bool {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
@@ -146,6 +152,7 @@ impl<'t> Parser<'t> {
     fn list(&mut self) -> Result<(Vec<Node>, Ending)> {
         let mut nodes = Vec::new();
         loop {
+            self.count_node()?;
             let (mut text, rest) = self.rest.split_at(self.rest.find("{{").unwrap_or(self.rest.len()));
             self.rest = rest;
             let opens = self.eat("{{");
@@ -272,8 +279,10 @@ impl<'t> Parser<'t> {
     }
 
     fn operand(&mut self) -> Result<Operand> {
+        self.count_node()?;
         let mut operand = Operand { term: if self.at_field() { Term::Dot } else { self.term()? }, fields: Vec::new() };
         while self.at_field() && self.eat(".") {
+            self.count_node()?;
             operand.fields.push(self.word().into());
         }
         if self.rest.starts_with('-') && !operand.fields.is_empty() {

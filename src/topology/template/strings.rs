@@ -66,8 +66,9 @@ pub fn call<'a>(heap: &mut Heap<'a, '_>, name: &str, arguments: &[Value<'a>]) ->
             heap.budget.spend(between.len().saturating_mul(words.len()))?;
             words.join(between)
         }
-        ("toStrings" | "sortAlpha", [list @ Value::List(_)]) => {
-            let mut words = words(heap, list)?;
+        ("toStrings" | "sortAlpha", [list @ Value::List(id)]) => {
+            let list = if name == "sortAlpha" { heap.in_any_order(*id)? } else { list.clone() };
+            let mut words = words(heap, &list)?;
             if name == "sortAlpha" {
                 words.sort();
             }

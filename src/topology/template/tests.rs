@@ -12,7 +12,7 @@ fn cases() -> (Value, Vec<(String, Option<String>)>) {
 
 fn render(text: &str, data: &Value) -> Rendered {
     let data: Vec<_> = data.as_object().unwrap().iter().map(|(name, value)| (name.as_str(), value)).collect();
-    Budget::default().for_template(|budget| Template::new(text).render(&data, budget))
+    Budget::default().for_template(|budget| Template::new(text, &mut 1_000_000).render(&data, budget))
 }
 
 #[test]
@@ -76,4 +76,29 @@ fn no_splice_of_two_templates_panics_or_shows_a_value_in_its_failure() {
         }
     }
     assert!((500..4500).contains(&failures), "{failures}");
+}
+
+#[test]
+fn the_order_of_keys_and_values_is_a_guess_where_it_can_show() {
+    let guessed = |text| render(text, &json!({"m": {"a": 1, "b": 2}, "one": {"a": 1}})).guessed;
+    for text in ["{{values .m | first}}", "{{keys .m}}", "{{range keys .m}}{{.}}{{end}}", "{{keys .m | toJson}}"] {
+        assert!(guessed(text), "{text}");
+    }
+    for text in ["{{keys .m | sortAlpha}}", "{{keys .m | len}}", r#"{{keys .m | has "a"}}"#, "{{keys .one}}"] {
+        assert!(!guessed(text), "{text}");
+    }
+}
+
+#[test]
+fn a_long_key_is_not_copied_into_what_was_read() {
+    let read = render("{{range .big}}{{.a}}{{end}}", &json!({"big": {"k".repeat(9999): {"a": 1}}}));
+    assert_eq!(read.output.unwrap(), "1");
+    assert!(!read.reads.is_empty() && read.reads.iter().all(|path| *path == "big"));
+}
+
+#[test]
+fn templates_share_an_allowance_of_nodes() {
+    let (text, mut nodes_left) = ("{{1}}".repeat(20), 100);
+    let known = [(); 9].map(|()| Template::new(&text, &mut nodes_left).0.map(drop));
+    assert_eq!((&known[0], &known[8]), (&Ok(()), &Err(Error::Unknown)));
 }
