@@ -164,7 +164,6 @@ fn patch_fault(generated: &Generated, kind: Kind, error: &FieldError) -> Option<
     let place = shorten(&error.field.to_string(), 120).escape_debug().to_string();
     Some(Fault {
         field: field.unwrap_or_else(|| field!(spec.topology)),
-        value: None,
         message: format!("the class's patch {} writes {place} of a {kind}{from}: {}", quoted(&patch?), error.message),
         hint: Some(error.hint.clone()).filter(|hint| !hint.is_empty()),
         certain,

@@ -63,8 +63,6 @@ pub struct Origin {
 pub struct Fault {
     /// In the Cluster, from its root.
     pub field: FieldPath,
-    /// Only ever a scalar.
-    pub value: Option<Value>,
     pub message: String,
     pub hint: Option<String>,
     pub certain: bool,

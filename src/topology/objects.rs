@@ -14,7 +14,7 @@ use super::variables::Variables;
 use crate::api::class::{
     ClassSpec, ClusterClass, DeploymentClass, DeploymentTopology, Metadata, TemplateRef, Topology,
 };
-use crate::api::json::encode;
+use crate::api::json::{drop_nulls, encode};
 use crate::api::{FieldPath, Meta, convert, field, names};
 use crate::text::quoted;
 
@@ -229,8 +229,7 @@ impl<'e> Expander<'e, '_> {
         let Some(class) = classes.iter().find(|class| class.class == worker.class) else {
             let hint = hint(&worker.class, classes.iter().map(|class| class.class.as_str()), &mut self.budget)?;
             let message = format!("the class has no MachineDeployment class {}", quoted(&worker.class));
-            let value = Some(worker.class.as_str().into());
-            self.faults.add(Fault { field: entry.child("class"), value, message, hint, certain: true });
+            self.faults.add(Fault { field: entry.child("class"), message, hint, certain: true });
             return Ok(());
         };
         // Or its machine template would have the name of the control plane's.
@@ -361,17 +360,5 @@ fn fields(value: &mut Value) -> &mut Map<String, Value> {
             *other = json!({});
             fields(other)
         }
-    }
-}
-
-/// The API server drops those of a template that it stores. One that a patch writes has been reported.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => fields.retain(|_, field| {
-            drop_nulls(field);
-            !field.is_null()
-        }),
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }

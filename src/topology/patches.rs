@@ -181,13 +181,7 @@ impl Patcher<'_> {
             }
         };
         let message = format!("the class's patch {} fails in {part}: {why}", quoted(&patch.name));
-        self.faults.add(Fault {
-            field,
-            value: None,
-            message,
-            hint: Some(hint.into()),
-            certain: certain && failed.certain,
-        });
+        self.faults.add(Fault { field, message, hint: Some(hint.into()), certain: certain && failed.certain });
     }
 
     fn report_absent(&mut self, patch: &InlinePatch, op: Op, pointer: &Pointer, absent: &Absent, is_stored: bool) {
@@ -208,13 +202,7 @@ impl Patcher<'_> {
             shown(absent.pointer),
         );
         let certain = is_stored || is_ours || is_list || !absent.is_field;
-        self.faults.add(Fault {
-            field: self.class_field.clone(),
-            value: None,
-            message,
-            hint: Some(hint.into()),
-            certain,
-        });
+        self.faults.add(Fault { field: self.class_field.clone(), message, hint: Some(hint.into()), certain });
     }
 }
 

@@ -115,10 +115,9 @@ impl Check<'_> {
         self.budget.steps(16 + self.path.iter().map(|it| 1 + it.name().map_or(0, str::len) / 32).sum::<usize>())?;
         // Tools on the way to the API server may drop a null.
         let certain = !value.is_some_and(Value::is_null);
-        let value = value.filter(|it| certain && !it.is_object() && !it.is_array() && !self.is_trial);
         if self.faults.len() < MAX_FAULTS {
             let field = FieldPath::from(&self.path[..]);
-            self.faults.push(Fault { field, value: value.cloned(), message: message.into(), hint, certain });
+            self.faults.push(Fault { field, message: message.into(), hint, certain });
         }
         Ok(())
     }

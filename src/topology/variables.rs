@@ -42,7 +42,7 @@ impl<'c> Variables<'c> {
                 lacking.insert(name.as_str());
                 let message = format!("the class requires the variable {}", quoted(name));
                 let hint = format!("add an entry with the name {} and its value", quoted(name));
-                faults.add(Fault { field: list.clone(), value: None, message, hint: Some(hint), certain: true });
+                faults.add(Fault { field: list.clone(), message, hint: Some(hint), certain: true });
             }
         }
         Ok(Variables { bound, lacking: lacking.into() })
@@ -75,8 +75,7 @@ impl<'c> Variables<'c> {
                     hint(name, class.variables.keys().map(String::as_str), budget)?,
                 ),
             };
-            let value = Some(name.as_str().into());
-            faults.add(Fault { field: entry.child("name"), value, message, hint, certain: true });
+            faults.add(Fault { field: entry.child("name"), message, hint, certain: true });
         }
         Ok(variables)
     }

@@ -27,6 +27,7 @@ fn report(message: &str, location: Location, other_end: Option<Location>) -> Rep
         hint: "use less".into(),
         location,
         other_end,
+        other_field: None,
     };
     Report { findings: vec![finding], files: 2, objects: 1, ..Report::default() }
 }

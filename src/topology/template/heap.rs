@@ -253,11 +253,12 @@ impl<'a, 'b> Heap<'a, 'b> {
                 std::iter::successors(Some(read), |(id, _): &&Place| self.slots[*id].place.as_ref()).collect();
             let mut path = FieldPath::default();
             for (_, step) in places.into_iter().rev() {
-                path = path.with(match step {
+                let segment = match step {
                     Step::Key(key) if key.len() > MAX_READ_KEY => break,
                     Step::Key(key) => self.budget.spend(key.len()).map(|()| segment(key))?,
                     Step::Index(index) => Segment::Index(*index),
-                });
+                };
+                path = path.with(segment);
                 self.budget.steps(1)?;
             }
             paths.push(path);
