@@ -149,7 +149,9 @@ fn word(
 /// Replaces whole words only, so that hiding 1 leaves a limit of 10 as it is.
 fn without_number(message: &str, number: &str) -> String {
     let hide = |word: &str| {
-        if word.trim_end_matches([':', ',']) == number { word.replace(number, "a number") } else { word.into() }
+        // It is in quotes once it has been taken for the string that the schema wants.
+        let is_it = word.trim_end_matches([':', ',']).trim_matches('"') == number;
+        if is_it { word.replace('"', "").replace(number, "a number") } else { word.into() }
     };
     message.split(' ').map(hide).collect::<Vec<_>>().join(" ")
 }

@@ -200,6 +200,6 @@ fn neither_a_private_number_nor_the_value_of_a_private_variable_is_shown() {
     let (report, mut out) = (report(&[&crd, &widget(spec)]), Vec::new());
     report.write(Format::Text, false, &mut out).unwrap();
     let out = String::from_utf8(out).unwrap();
-    assert_eq!(report.findings.len(), 3, "{out}");
+    assert_eq!(report.findings.len(), 4, "{out}");
     assert!(out.contains("visible") && !out.contains("8675309") && !out.contains("hunter2"), "{out}");
 }
