@@ -64,8 +64,7 @@ rules:
       - talosconfigtemplates
     verbs: [get, list, watch]
 
-  # Addresses. `delete` is for an unused pool that overlaps another, and for owning a restored one again, as with
-  # Secrets below.
+  # Addresses. Pools are never deleted; `delete` is for owning a restored one again, as with Secrets below.
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [inclusterippools]
     verbs: [get, list, watch, create, patch, delete]

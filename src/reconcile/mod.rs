@@ -5,6 +5,7 @@
 
 mod abandoned;
 mod audit;
+mod cached_facts;
 mod claim;
 mod cluster;
 mod context;

@@ -6,7 +6,7 @@ use super::inventory::capmox::runs_talos;
 use super::text::{listed, quoted};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::foreign::BootstrapProvider;
-use crate::api::{FieldPath, Kind, MachineSpec, Nic, NicModel, PolicyRule, Route, field, given};
+use crate::api::{FieldPath, Kind, MachineSpec, Nic, NicModel, PolicyRule, Route, field, given, names};
 use crate::definition::Group;
 use crate::net::Family;
 use crate::net::route::{self, RouteError, RouteField};
@@ -177,7 +177,8 @@ const ROUTE_INVALID: Rule = Rule {
     summary: "A route or policy rule does not parse, mixes families, lacks a destination, family or table, or names a table other than its VRF's.",
     about: "`to` and `from` take a CIDR, an address, `default` or `all`; `via` takes an address. The last two words need \
             another address beside them, or `is6`, to tell their family. A table or a metric must fit in 32 bits. Talos \
-            drops its whole network configuration for a NIC's route without `via`.",
+            drops its whole network configuration for a NIC's route without `via`. That only warns on a machine that \
+            was cloned from a template.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -222,8 +223,10 @@ fn route_without_hop(review: &Review, report: &mut Reporter) {
     if let Some(machine) = review.machine().filter(|it| missing_hops(it).next().is_some() && !it.has_vm())
         && runs_talos(review.object, review.siblings)
     {
+        // A stored template may have the fault, and its group must still be able to grow and heal.
+        let is_clone = review.kind() == Kind::ProxmoxMachine && review.meta().annotation(names::CLONED_FROM).is_some();
         for (field, to) in missing_hops(machine).take(MAX_FAULTS) {
-            report.fault(field, format_args!("no via {to}"), message(to)).hint(HINT);
+            report.fault(field, format_args!("no via {to}"), message(to)).hint(HINT).warn_if(is_clone);
         }
     }
     // At apply the template usually comes first, before anything shows what it is for.

@@ -60,27 +60,6 @@ pub(super) fn comes_first(review: &Review, cluster: &ProxmoxCluster, rival: &Arc
     is_waived_by(review, rival, rule) || rank(cluster, rival) < rank(rival, cluster)
 }
 
-/// Whether a declared pool must go without its InClusterIPPool: no machine draws from it, which is why the rules let it
-/// share addresses, and it does share some. So no two pools that could serve one network are ever written.
-pub fn is_surplus(cluster: &Arc<ProxmoxCluster>, declared: &DeclaredPool, facts: Facts, policy: &Policy) -> bool {
-    let (store, object) = (facts.store, AnyObject::ProxmoxCluster(cluster.clone()));
-    let review = Review::new(&object, Occasion::Audit, facts, policy);
-    if !Usage::of(&review, cluster).is_idle(declared) {
-        return false;
-    }
-    let (ours, own_pool) = (declared.read().allocatable, pool_key(cluster, declared));
-    let is_other = |(kind, key): (Kind, &Key)| match kind {
-        Kind::ProxmoxCluster => *key != cluster.metadata.key(),
-        _ => {
-            *key != own_pool
-                && store.get::<IpPool>(key).is_some_and(|it| it.metadata.owner(Kind::ProxmoxCluster).is_some())
-        }
-    };
-    let mut siblings = cluster.spec.pools().filter(|other| other.field() != declared.field());
-    siblings.any(|other| !ours.intersection(&other.read().allocatable).is_empty())
-        || ours.spans().flat_map(|span| store.holders(span)).any(is_other)
-}
-
 /// The denial, if any, that keeps a cluster from adding these addresses to one of its pools. Every cluster that holds
 /// any of them is looked at, also one whose spec has moved on while its pool has not.
 pub fn validate_new_addresses(
@@ -92,6 +71,11 @@ pub fn validate_new_addresses(
 ) -> Option<Finding> {
     let (store, object) = (facts.store, AnyObject::ProxmoxCluster(cluster.clone()));
     let review = Review::new(&object, Occasion::Audit, facts, policy);
+    let usage = Usage::of(&review, cluster);
+    // Should a machine come to draw from an idle pool, it is held back if its own address is a duplicate.
+    if usage.is_idle(declared) {
+        return None;
+    }
     let waived = waivers::in_force(&review);
     let is_enforced = |rule: &Rule| policy.level(rule) == Some(Level::Deny) && !waived.contains(&rule.name);
     let holders = added.spans().flat_map(|span| store.holders(span)).filter_map(|(kind, key)| {
@@ -118,7 +102,7 @@ pub fn validate_new_addresses(
 
     let others = cluster.spec.pools().filter(|other| other.field() != declared.field() && is_enforced(&POOL_OVERLAP));
     for other in others {
-        let Some(shared) = shared_with(cluster, &other) else { continue };
+        let Some(shared) = shared_with(cluster, &other).filter(|_| !usage.is_idle(&other)) else { continue };
         // IPAM cannot refuse the edit of an unused pool, so two of those may trade ranges.
         let is_unused = store.keys_linked(Kind::IPAddress, Relation::Pool, &pool_key(cluster, &other)).next().is_none();
         if !is_unused || !shared.intersection(&other.read().allocatable).is_empty() {
@@ -146,9 +130,7 @@ pub fn validate_new_addresses(
             return deny(&POOL_OVERLAP, shared.to_string(), message, None);
         }
     }
-    let usage = Usage::of(&review, cluster);
     for rival in rivals.iter().filter_map(|key| store.get::<ProxmoxCluster>(key)) {
-        // An idle pool counts for as long as it is written, since a machine may come to draw from it.
         let their_usage = Usage::of(&review, rival);
         let denies = |rule, theirs: Option<&DeclaredPool>| {
             is_enforced(rule)

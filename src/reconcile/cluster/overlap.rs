@@ -3,23 +3,21 @@
 //! Reviews and audits run side by side, so two clusters can each be found free of the other. Pools are therefore written
 //! one at a time, each checked against all that were written before it.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
 use super::readiness::Blocker;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster};
-use crate::facts::{CredentialSource, Credentials, Facts, InventoryState, Remote};
+use crate::facts::Facts;
 use crate::net::AddressSet;
 use crate::reconcile::Context;
 use crate::reconcile::audit::Verdict;
-use crate::rules::{self, Occasion, Scope};
-use crate::sources::{KubeError, Proxmoxes};
+use crate::reconcile::cached_facts::find_conflict;
+use crate::rules::{self, Occasion, Policy, Scope};
+use crate::sources::KubeError;
 
 /// For the watch to bring back the last write.
 const WATCH_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,12 +58,6 @@ async fn catch_up(context: &Context, key: &Key) -> Result<(), KubeError> {
     timeout(WATCH_PATIENCE, seen).await.map_err(|_| KubeError::Unanswered("its watch of pools is behind".into()))
 }
 
-/// Whether a cluster's pool is unused, and in another's way.
-pub fn is_surplus(context: &Context, cluster: &Arc<ProxmoxCluster>, declared: &DeclaredPool) -> bool {
-    let remote = CachedCredentials { proxmoxes: &context.proxmoxes, unread: RefCell::default() };
-    rules::is_surplus(cluster, declared, Facts { store: &context.kube.store.read(), remote: &remote }, context.policy())
-}
-
 /// What keeps these addresses out of a cluster's pool. Ask under the [`PoolLock`].
 pub async fn blocker(
     context: &Context,
@@ -73,61 +65,27 @@ pub async fn blocker(
     declared: &DeclaredPool<'_>,
     added: &AddressSet,
 ) -> Option<Blocker> {
-    let (blocker, unread) = find_blocker(context, cluster, declared, added);
-    if blocker.is_some() || unread.is_empty() {
-        return blocker;
-    }
-    join_all(unread.iter().map(|source| context.proxmoxes.fetch_credentials(source))).await;
-    let (blocker, unread) = find_blocker(context, cluster, declared, added);
     let doubt =
         "the credentials that tell whether another cluster has these addresses could not be read; it is tried again";
-    blocker.or_else(|| (!unread.is_empty()).then(|| Blocker::PoolRefused(doubt.into())))
+    let search = |facts: Facts| find_blocker(cluster, declared, added, facts, context.policy());
+    find_conflict(context, search, || Blocker::PoolRefused(doubt.into())).await
 }
 
-/// Also returns the sources whose credentials were needed but not cached.
 fn find_blocker(
-    context: &Context,
     cluster: &Arc<ProxmoxCluster>,
     declared: &DeclaredPool,
     added: &AddressSet,
-) -> (Option<Blocker>, BTreeSet<CredentialSource>) {
-    let remote = CachedCredentials { proxmoxes: &context.proxmoxes, unread: RefCell::default() };
-    let (store, policy) = (context.kube.store.read(), context.policy());
-    let facts = Facts { store: &store, remote: &remote };
-
+    facts: Facts,
+    policy: &Policy,
+) -> Option<Blocker> {
     // The first pool decides between two new clusters, also where they share only an endpoint.
     let mut findings = Vec::new();
-    if !store.is_provisioned(cluster) && !rules::has_pool(&store, cluster) {
+    if !facts.store.is_provisioned(cluster) && !rules::has_pool(facts.store, cluster) {
         findings = rules::validate(&AnyObject::ProxmoxCluster(cluster.clone()), Occasion::Audit, facts, policy);
         findings.retain(|finding| finding.rule.scope == Scope::Neighbours);
     }
-    let blocker = Verdict::new(findings).denial().map(Blocker::Invalid).or_else(|| {
+    Verdict::new(findings).denial().map(Blocker::Invalid).or_else(|| {
         let finding = rules::validate_new_addresses(cluster, declared, added, facts, policy)?;
         Verdict::new(vec![finding]).denial().map(Blocker::PoolRefused)
-    });
-    (blocker, remote.unread.take())
-}
-
-/// Shows the rules no inventory, and notes the credentials that are not known.
-struct CachedCredentials<'a> {
-    proxmoxes: &'a Proxmoxes,
-    unread: RefCell<BTreeSet<CredentialSource>>,
-}
-
-impl Remote for CachedCredentials<'_> {
-    fn may_read(&self, _: Kind, _: &Key) -> bool {
-        false
-    }
-
-    fn credentials(&self, source: &CredentialSource) -> Credentials {
-        let credentials = Remote::credentials(self.proxmoxes, source);
-        if credentials == Credentials::Unknown {
-            self.unread.borrow_mut().insert(source.clone());
-        }
-        credentials
-    }
-
-    fn inventory_state(&self, _: &CredentialSource) -> InventoryState {
-        InventoryState::Unknown
-    }
+    })
 }

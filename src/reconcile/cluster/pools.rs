@@ -38,13 +38,6 @@ pub async fn ensure(
                 blocker = blocker.or(Some(Blocker::PoolRefused(why)));
                 continue;
             }
-            _ if overlap::is_surplus(context, cluster, &declared) => {
-                // IPAM keeps a pool from which an address was drawn meanwhile, and others wait until it has gone.
-                if let Some(pool) = existing.as_ref().filter(|pool| !pool.metadata.is_deleting()) {
-                    context.kube.delete(Kind::InClusterIPPool, &key, &pool.metadata.uid).await?;
-                }
-                continue;
-            }
             Some(pool) if pool.metadata.is_owned_by(&cluster.metadata.uid) && is_as_wanted(pool, &wanted) => continue,
             _ => {}
         }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use crate::definition::Definition;
-use crate::facts::Store;
+use crate::facts::Facts;
 use crate::facts::inventory::{GuestKind, Inventory};
 
-/// For each group, in order. Files hold no machines, so VMs that are named as Cluster API names them count too.
+/// For each group, in order. Files hold no machines, so there VMs that are named as Cluster API names them count too.
+/// Anywhere else that would let a tenant count the VMs of others.
 pub fn built_machines<'a>(
     definition: &Definition,
-    store: &Store,
+    facts: Facts,
     inventories: impl Iterator<Item = &'a Inventory>,
 ) -> Vec<u64> {
     let groups = || definition.groups.iter().enumerate();
@@ -26,11 +27,15 @@ pub fn built_machines<'a>(
     };
 
     let mut counts = vec![[0_u64; 2]; definition.groups.len()];
-    let machines = store.machines_of(&definition.key).filter(|it| it.has_provider_id || it.known_vmid().is_some());
+    let machines =
+        facts.store.machines_of(&definition.key).filter(|it| it.has_provider_id || it.known_vmid().is_some());
     let of_machines =
         machines.filter_map(|it| if it.control_plane { control_plane } else { group_of(it.deployment.as_deref()?) });
     of_machines.for_each(|index| counts[index][0] += 1);
-    let vms = inventories.flat_map(|it| it.guests.values()).filter(|it| it.kind == GuestKind::Vm);
+    let vms = inventories
+        .filter(|_| facts.remote.is_from_files())
+        .flat_map(|it| it.guests.values())
+        .filter(|it| it.kind == GuestKind::Vm);
     vms.filter_map(|vm| group_of(vm.name.rsplit_once('-')?.0)).for_each(|index| counts[index][1] += 1);
     counts.into_iter().map(|[machines, vms]| machines.max(vms)).collect()
 }

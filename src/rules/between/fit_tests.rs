@@ -196,6 +196,8 @@ fn a_pool_is_held_against_a_bridge_that_has_an_address_of_its_family() {
     let warns = |pool: &str, nic| !found("subnet-misplaced", &(cluster(pool) + &group("a", 1, &on(nic)))).is_empty();
     let other = POOL.replace("10.10.", "10.77.");
     assert!(warns(&other, "bridge: vmbr0") && !warns(&other, "bridge: vmbr1") && !warns(POOL, "bridge: vmbr0"));
+    let said = messages("subnet-misplaced", &(cluster(&other) + &group("a", 1, &on("bridge: vmbr0"))));
+    assert!(!said[0].contains('/'), "no node's own address: {said:?}");
     assert!(!warns("ipv6Config: {addresses: ['2001:db8::/64'], prefix: 64}", "bridge: vmbr0"));
 }
 
@@ -247,6 +249,16 @@ fn talos_needs_a_next_hop_for_every_route() {
     let via = "deny spec.template.spec.network.networkDevices[0].routes[0].via";
     assert_eq!(found("route-invalid", &(user("Talos") + &direct)), [via]);
     assert_eq!(found("route-invalid", &(user("Kubeadm") + &direct)), NONE);
+    let machine = |annotations| {
+        let meta = format!("labels: {{cluster.x-k8s.io/deployment-name: a}}, annotations: {{{annotations}}}");
+        let spec = on("routes: [{to: 10.50.0.0/16}]");
+        found(
+            "route-invalid",
+            &format!("{}kind: ProxmoxMachine\nmetadata: {{{meta}}}\nspec: {{{spec}}}", user("Talos")),
+        )
+    };
+    assert_eq!(machine(""), ["deny spec.network.networkDevices[0].routes[0].via"]);
+    assert_eq!(machine("cluster.x-k8s.io/cloned-from-name: a"), ["warn spec.network.networkDevices[0].routes[0].via"]);
     assert_eq!(found("route-invalid", &(direct + &user("Talos"))), ["warn spec.template.spec.infrastructureRef.name"]);
 }
 

@@ -92,7 +92,7 @@ fn does_not_fit(review: &Review, report: &mut Reporter) {
         if by_kind.iter().all(|demands| shortages(demands, &anew).is_empty()) {
             continue;
         }
-        let built = built_machines(definition, review.store, inventories.values().map(AsRef::as_ref));
+        let built = built_machines(definition, review.facts, inventories.values().map(AsRef::as_ref));
         let pending: Vec<_> = definition.groups.iter().zip(built).map(|(it, built)| Pending::of(it, built)).collect();
         for shortage in by_kind.iter().flat_map(|demands| shortages(demands, &pending)) {
             say(definition, cluster, &shortage, &pending, report);

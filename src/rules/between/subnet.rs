@@ -126,26 +126,26 @@ fn outside_bridge(review: &Review, cluster: &ProxmoxCluster, seats: &[Seat], rep
     let attachment = &seats[0].attachment;
     let pool = attachment.declared.map(|it| it.read()).or_else(|| review.store.get::<IpPool>(&attachment.pool)?.read());
     let Some(subnet) = pool.and_then(|pool| pool.subnet) else { return false };
-    let mut by_bridge: BTreeMap<_, (Vec<Origin>, BTreeSet<&str>)> = BTreeMap::new();
+    let mut by_bridge: BTreeMap<_, (Vec<Origin>, BTreeSet<String>)> = BTreeMap::new();
     for seat in seats.iter().filter(|seat| seat.vlan.tag.is_none()) {
         let nodes = seat.place.inventory.iter().flat_map(|inventory| inventory.nodes.values());
         let of_bridge = nodes.filter_map(|node| node.bridge_addresses.get(&seat.vlan.bridge)).flatten();
-        let subnets = of_bridge.filter_map(|text| Some((text.as_str(), text.parse::<Span>().ok()?)));
-        let subnets: Vec<_> = subnets.filter(|(_, it)| it.family == subnet.family).collect();
-        if !subnets.is_empty() && subnets.iter().all(|(_, it)| it.intersection(&subnet).is_none()) {
-            let (origins, addresses) = by_bridge.entry(&seat.vlan.bridge).or_default();
+        let subnets = of_bridge.filter_map(|text| text.parse::<Span>().ok());
+        let subnets: Vec<_> = subnets.filter(|it| it.family == subnet.family).collect();
+        if !subnets.is_empty() && subnets.iter().all(|it| it.intersection(&subnet).is_none()) {
+            let (origins, shown) = by_bridge.entry(&seat.vlan.bridge).or_default();
             origins.extend(seat.origins());
-            addresses.extend(subnets.iter().map(|(text, _)| *text));
+            shown.extend(subnets.iter().map(Span::to_string));
         }
     }
     let has_found = !by_bridge.is_empty();
-    for (bridge, (mut origins, addresses)) in by_bridge {
+    for (bridge, (mut origins, subnets)) in by_bridge {
         origins.extend(pool_origin(review, cluster, attachment));
         let message = format!(
-            "the pool {} lies in {subnet}, but its machines are untagged on {}, where the nodes have {}",
+            "the pool {} lies in {subnet}, but its machines are untagged on {}, where the nodes are in {}",
             quoted(&attachment.pool.name),
             quoted(bridge),
-            listed(addresses)
+            listed(subnets.iter().map(String::as_str))
         );
         report
             .fault_between(origins, format_args!("{} {bridge}", attachment.pool), message)

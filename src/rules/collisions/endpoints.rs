@@ -71,7 +71,7 @@ fn endpoint_taken(review: &Review, report: &mut Reporter) {
                 .warn_if(!is_certain);
         }
     }
-    name_waiver(report);
+    name_waiver(report, || usage.groups_advice());
 }
 
 fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, usage: &Usage, address: IpAddr, report: &mut Reporter) {
@@ -84,7 +84,7 @@ fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, usage: &Usage, addres
     let (clusters, pools) = neighbours(review, std::iter::once(Span::single(address)));
     for other in clusters {
         let (theirs, their_usage) = (&other.spec.control_plane_endpoint, Usage::of(review, other));
-        let holds = |pool: &DeclaredPool| pool.read().allocatable.contains(address) && !their_usage.is_idle(pool);
+        let holds = |pool: &DeclaredPool| pool.read().allocatable.contains(address) && !their_usage.is_ignored(pool);
         let holders = || other.spec.pools().filter(holds);
         let is_near = |pool: &DeclaredPool| usage.proximity(None, &their_usage, Some(pool)) == Proximity::SameProxmox;
         let (what, pool, field) = match holders().take(MAX_PAIRS).find(is_near).or_else(|| holders().next()) {

@@ -14,6 +14,8 @@ pub const MAX_PAIRS: usize = 1024;
 pub enum Proximity {
     SameProxmox,
     OtherVlan,
+    /// No machine draws from one of the pools.
+    Idle,
     MaybeElsewhere,
 }
 
@@ -22,6 +24,7 @@ pub fn whose(proximity: Proximity) -> &'static str {
     match proximity {
         Proximity::SameProxmox => "another cluster on the same Proxmox",
         Proximity::OtherVlan => "a cluster on another VLAN, which is fine only if nothing routes between the two",
+        Proximity::Idle => "another cluster, which is fine only while no machine draws from the unused range",
         Proximity::MaybeElsewhere => {
             "a cluster that may be on another Proxmox, which is fine only if their networks are separate"
         }
@@ -32,11 +35,12 @@ pub fn waiver_advice(rule: &Rule) -> String {
     format!("; or, if the networks are separate, add the annotation {}: {}", names::WAIVE, rule.name)
 }
 
-/// Ends the hint of each of the rule's denials with the way out.
-pub fn name_waiver(report: &mut Reporter) {
+/// Ends the hint of each of the rule's denials with the ways out, of which the waiver is the last.
+pub fn name_waiver(report: &mut Reporter, other_way: impl Fn() -> &'static str) {
     let rule = report.rule;
     let own = report.findings.iter_mut().rev().take_while(|finding| finding.rule.name == rule.name);
-    own.filter(|finding| finding.denies()).for_each(|finding| finding.hint += &waiver_advice(rule));
+    own.filter(|finding| finding.denies())
+        .for_each(|finding| finding.hint += &format!("{}{}", other_way(), waiver_advice(rule)));
 }
 
 /// Up to `most` of the overlaps that deny and as many of the rest, so that warnings cannot crowd out a denial. Each comes

@@ -18,13 +18,16 @@ use crate::scheduler::{Target, targets_in};
 
 pub fn overlap_of_pool(review: &Review, pool: &IpPool, report: &mut Reporter) {
     let Some((ours, clusters)) = clusters_around(review, pool) else { return };
-    for (cluster, theirs) in clusters.iter().flat_map(|cluster| cluster.spec.pools().map(move |pool| (cluster, pool))) {
-        let shared = ours.intersection(&theirs.read().allocatable);
-        if !shared.is_empty() && !Usage::of(review, cluster).is_idle(&theirs) {
-            report
-                .fault("addresses", &shared, format!("{shared} could also be handed out by a cluster's own pool"))
-                .related(Kind::ProxmoxCluster, &cluster.metadata.key(), field!(spec).join(theirs.addresses_field()))
-                .hint("keep the ranges apart, unless machines use only one of the two");
+    for cluster in clusters {
+        let usage = Usage::of(review, cluster);
+        for theirs in cluster.spec.pools() {
+            let shared = ours.intersection(&theirs.read().allocatable);
+            if !shared.is_empty() && !usage.is_ignored(&theirs) {
+                report
+                    .fault("addresses", &shared, format!("{shared} could also be handed out by a cluster's own pool"))
+                    .related(Kind::ProxmoxCluster, &cluster.metadata.key(), field!(spec).join(theirs.addresses_field()))
+                    .hint("keep the ranges apart, unless machines use only one of the two");
+            }
         }
     }
     with_other_pools(

@@ -75,7 +75,7 @@ pub fn still_allocated<'a>(
 }
 
 /// Whether an address is that of a VM on our Proxmox.
-fn is_held_near(review: &Review, address: &IpAddress, ours: Side) -> bool {
+pub fn is_held_near(review: &Review, address: &IpAddress, ours: Side) -> bool {
     let store = review.store;
     let Some(claim) = store.get::<IpAddressClaim>(&address.metadata.sibling(&address.spec.claim_ref.name)) else {
         return false;

@@ -1,5 +1,6 @@
 //! Addresses that two parties would both use.
 
+mod duplicates;
 mod endpoints;
 mod findings;
 mod ipam;
@@ -11,6 +12,7 @@ mod side;
 mod tests;
 mod usage;
 
+pub use duplicates::duplicate_address;
 pub(super) use endpoints::ENDPOINT_TAKEN;
 pub(super) use findings::{Proximity, waiver_advice, without};
 pub(super) use leftovers::{owned_pools, still_allocated};

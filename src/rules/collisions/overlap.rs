@@ -27,8 +27,9 @@ pub const POOL_OVERLAP: Rule = Rule {
             certainly sit on different VLANs, or if the other is somebody's own IPAM pool or one that outlived its \
             cluster. Two IPAM pools are warned about if machines draw from both on one bridge and VLAN.\n\n\
             A cluster's range is no conflict if its control plane and MachineDeployments are known, and each draws \
-            elsewhere: from a zone's pool, or through `ipPoolRef` with `defaultIPv4: false`. Such a range gets no \
-            InClusterIPPool while it overlaps another. Waive the rule for separate networks that it cannot see.",
+            elsewhere: from a zone's pool, or through `ipPoolRef` with `defaultIPv4: false`. In guard mode that is a warning. \
+            In provider mode, a new machine that is given a duplicate address all the same is not started. \
+            Waive the rule for separate networks that it cannot see.",
     bad: "
 kind: ProxmoxCluster
 metadata: {name: first}
@@ -54,26 +55,35 @@ fn pool_overlap(review: &Review, report: &mut Reporter) {
     let cluster = review.get::<ProxmoxCluster>();
     let usage = cluster.map(|cluster| Usage::of(review, cluster));
     overlap_within(review, usage.as_ref(), report);
-    if let Some((cluster, usage)) = cluster.zip(usage) {
-        overlap_of_cluster(review, &usage, report);
-        overlap_with_dropped_pools(review, cluster, &usage, report);
+    if let Some((cluster, usage)) = cluster.zip(usage.as_ref()) {
+        overlap_of_cluster(review, usage, report);
+        overlap_with_dropped_pools(review, cluster, usage, report);
     } else if let Some(pool) = review.get() {
         ipam::overlap_of_pool(review, pool, report);
     } else if review.kind() == Kind::ProxmoxMachineTemplate {
         ipam::overlap_of_template(review, report);
     }
-    name_waiver(report);
+    name_waiver(report, || usage.as_ref().map_or("", Usage::groups_advice));
 }
 
-/// For each address, the place of the first of the reviewed cluster's pools in use that holds it. By family.
+/// The places of the reviewed cluster's pools that count. Idle ones come last, so that they hide no denial.
+fn ranked(review: &Review, usage: Option<&Usage>) -> Vec<usize> {
+    let declared = |index: usize| &review.pools()[index].0;
+    let places = (0..review.pools().len()).filter(|index| !usage.is_some_and(|it| it.is_ignored(declared(*index))));
+    let (idle, in_use): (Vec<_>, Vec<_>) =
+        places.partition(|index| usage.is_some_and(|it| it.is_idle(declared(*index))));
+    [in_use, idle].concat()
+}
+
+/// For each address, the place of the first of the ranked pools that holds it. By family.
 struct OwnPools([RangeInclusiveMap<u128, usize>; 2]);
 
 impl OwnPools {
-    fn of(review: &Review, usage: Option<&Usage>) -> OwnPools {
+    fn of(review: &Review, ranked: &[usize]) -> OwnPools {
         let mut first = [RangeInclusiveMap::new(), RangeInclusiveMap::new()];
-        let pools = review.pools().iter().enumerate().rev();
-        for (index, (_, pool)) in pools.filter(|(_, (declared, _))| !usage.is_some_and(|it| it.is_idle(declared))) {
-            pool.allocatable.spans().for_each(|span| first[span.family as usize].insert(span.range(), index));
+        for &index in ranked.iter().rev() {
+            let spans = review.pools()[index].1.allocatable.spans();
+            spans.for_each(|span| first[span.family as usize].insert(span.range(), index));
         }
         OwnPools(first)
     }
@@ -89,11 +99,11 @@ fn overlap_within(review: &Review, usage: Option<&Usage>, report: &mut Reporter)
     if pools.iter().all(|(declared, _)| declared.zone.is_none()) {
         return;
     }
-    let own = OwnPools::of(review, usage);
-    let in_use = pools.iter().enumerate().filter(|(_, (declared, _))| !usage.is_some_and(|it| it.is_idle(declared)));
-    let pairs = in_use.flat_map(|(index, later)| {
-        let earlier = own.holding(&later.1.allocatable).into_iter().take_while(move |first| *first < index);
-        earlier.map(move |first| (later, &pools[first]))
+    let ranked = ranked(review, usage);
+    let own = OwnPools::of(review, &ranked);
+    let pairs = ranked.iter().flat_map(|&index| {
+        let earlier = own.holding(&pools[index].1.allocatable).into_iter().filter(move |first| *first != index);
+        earlier.map(move |first| (&pools[index], &pools[first]))
     });
     let before = pools_before(review);
     let overlaps = pairs.map(|((declared, pool), (other, theirs))| {
@@ -101,7 +111,8 @@ fn overlap_within(review: &Review, usage: Option<&Usage>, report: &mut Reporter)
     });
     let chosen = to_report(overlaps, MAX_FAULTS, |(declared, _, other, shared)| {
         let held = |pool: &DeclaredPool| holders(&before, shared).any(|old| old.zone_name() == pool.zone_name());
-        !(held(declared) && held(other))
+        let is_old = held(declared) && held(other);
+        !is_old && !usage.is_some_and(|it| it.is_idle(declared))
     });
     for ((declared, ours, other, shared), denies) in chosen {
         let message = format!("{shared} could also be handed out by {}", other.field());
@@ -114,7 +125,7 @@ fn overlap_of_cluster(review: &Review, usage: &Usage, report: &mut Reporter) {
     if clusters.is_empty() && pools.is_empty() {
         return;
     }
-    let (own, before) = (OwnPools::of(review, Some(usage)), pools_before(review));
+    let (own, before) = (OwnPools::of(review, &ranked(review, Some(usage))), pools_before(review));
     // Each of our pools that shares addresses with this set, and those addresses.
     let overlaps = |theirs: AddressSet| {
         own.holding(&theirs).into_iter().map(move |index| {
@@ -125,7 +136,7 @@ fn overlap_of_cluster(review: &Review, usage: &Usage, report: &mut Reporter) {
 
     for other in clusters {
         let their_usage = Usage::of(review, other);
-        let in_use = other.spec.pools().filter(|it| !their_usage.is_idle(it));
+        let in_use = other.spec.pools().filter(|it| !their_usage.is_ignored(it));
         let pairs = in_use.flat_map(|it| overlaps(it.read().allocatable).map(move |found| (it, found)));
         let proximity =
             |ours: &DeclaredPool, theirs: &DeclaredPool| usage.proximity(Some(ours), &their_usage, Some(theirs));
@@ -174,7 +185,7 @@ fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, usage: 
                 .fault(declared.addresses_field(), &found.addresses, found.message())
                 .hint(without(&pool.allocatable, &found.addresses))
                 // A stored cluster is held back where its pool is written, and goes on once the addresses are free.
-                .warn_if(matches!(review.occasion, Occasion::Audit));
+                .warn_if(matches!(review.occasion, Occasion::Audit) || usage.is_idle(declared));
         }
     }
 }

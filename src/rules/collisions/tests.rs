@@ -1,4 +1,5 @@
-use crate::rules::examples::{findings_of, found};
+use crate::rules::examples::{findings_of, found, validate_under};
+use crate::rules::{DEFAULT_STORAGE_ROOT, Level, Mode, Policy};
 
 fn cluster(meta: &str, range: &str, more: &str) -> String {
     format!(
@@ -135,4 +136,25 @@ fn two_clusters_with_many_zones_are_compared_only_so_far() {
         (found.len(), &*found[0]),
         (super::findings::MAX_OVERLAPS, "deny spec.zoneConfig[0].ipv4Config.addresses")
     );
+}
+
+#[test]
+fn an_overlap_with_an_idle_range_is_a_warning_in_guard_mode_alone() {
+    let zone = "{zone: z, ipv4Config: {addresses: [10.0.1.5], prefix: 24}}";
+    let groups = "kind: MachineDeployment\n\
+        spec: {clusterName: demo, template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}}}}\n---\n\
+        kind: ProxmoxMachineTemplate\nspec: {template: {spec: {network: {zone: z}}}}\n---\n\
+        kind: Cluster\nspec: {infrastructureRef: {kind: ProxmoxCluster, name: demo}}\n---\n";
+    let overlaps = |mode, groups: &str, range| {
+        let ours = cluster("", range, &format!("externalManagedControlPlane: true, zoneConfig: [{zone}]"));
+        let manifests = cluster("name: first", "10.0.0.5", "") + groups + &ours;
+        let findings = validate_under(&Policy::new(mode, DEFAULT_STORAGE_ROOT, "{}").unwrap(), &manifests);
+        let findings = findings.iter().filter(|it| it.rule.name == "pool-overlap");
+        findings.map(|it| (it.level, it.hint.contains("templates first"))).collect::<Vec<_>>()
+    };
+    for range in ["10.0.0.5", "10.0.1.5"] {
+        assert_eq!(overlaps(Mode::Provider, "", range), [(Level::Deny, true)], "{range}");
+        assert_eq!(overlaps(Mode::Provider, groups, range), [], "{range}");
+        assert_eq!(overlaps(Mode::Guard, groups, range), [(Level::Warn, false)], "{range}");
+    }
 }

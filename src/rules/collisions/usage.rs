@@ -36,9 +36,23 @@ impl<'r, 'a> Usage<'r, 'a> {
         })
     }
 
-    /// The reviewed cluster's pools that are not idle.
+    /// Whether its overlaps go unreported. Beside CAPMOX nothing would hold back a machine that came to draw from it.
+    pub fn is_ignored(&self, pool: &DeclaredPool) -> bool {
+        self.review.policy.mode == Mode::Provider && self.is_idle(pool)
+    }
+
+    /// For the hint of a denial that the cluster's groups might lift, if they were known.
+    pub fn groups_advice(&self) -> &'static str {
+        if self.review.is_generated() || self.vlans().is_some() {
+            return "";
+        }
+        "; or, if its machines use another VLAN or pool, apply its Cluster, control plane, MachineDeployments and their \
+         templates first"
+    }
+
+    /// The reviewed cluster's pools that are not ignored.
     pub fn pools_in_use(&self) -> impl Iterator<Item = &'r (DeclaredPool<'r>, Pool)> {
-        self.review.pools().iter().filter(|(declared, _)| !self.is_idle(declared))
+        self.review.pools().iter().filter(|(declared, _)| !self.is_ignored(declared))
     }
 
     /// All that those could hand out.
@@ -53,6 +67,9 @@ impl<'r, 'a> Usage<'r, 'a> {
         if !share_proxmox(self.review, own_side, their_side) {
             return Proximity::MaybeElsewhere;
         }
+        if ours.is_some_and(|it| self.is_idle(it)) || theirs.is_some_and(|it| other.is_idle(it)) {
+            return Proximity::Idle;
+        }
         let is_apart = self.vlans_of(ours).is_some_and(|ours| {
             let theirs = other.vlans_of(theirs);
             theirs.is_some_and(|theirs| ours.iter().all(|own| theirs.iter().all(|it| own.is_apart_from(it))))
@@ -65,7 +82,7 @@ impl<'r, 'a> Usage<'r, 'a> {
     }
 
     /// None if any is unknown, or there is none.
-    fn vlans_of(&self, pool: Option<&DeclaredPool>) -> Option<Vec<&Vlan>> {
+    pub fn vlans_of(&self, pool: Option<&DeclaredPool>) -> Option<Vec<&Vlan>> {
         let all = self.vlans()?;
         let vlans: Option<Vec<_>> = match pool {
             Some(pool) => all.get(&self.key(pool))?.iter().map(Option::as_ref).collect(),

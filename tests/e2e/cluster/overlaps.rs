@@ -185,7 +185,7 @@ fn the_pool_of_a_dropped_zone_keeps_the_addresses_that_are_in_use() {
 }
 
 #[test]
-fn a_range_that_no_machine_draws_from_gives_way_and_stays_unwritten() {
+fn a_range_that_no_machine_draws_from_may_be_shared_and_keeps_its_pool() {
     let w = support::workload();
     let first = w.provision_cluster(spec(&w, 10, 20, 29));
     let rival = called(&w.cluster(spec(&w, 11, 20, 29)), "b");
@@ -196,10 +196,53 @@ fn a_range_that_no_machine_draws_from_gives_way_and_stays_unwritten() {
     w.create_control_plane(0, json!({"network": {"networkDevices": [nic]}}));
     wait_until("the rival to pass", || w.kube.dry_run().create(&rival).is_ok());
     w.kube.wait_provisioned(&w.kube.create(&owned(&w, "b", spec(&w, 11, 20, 29))).ok());
-    let pools = || w.list("InClusterIPPool").iter().map(|it| name(it).to_owned()).collect::<Vec<_>>();
-    assert_eq!(pools(), ["b-v4-icip"]);
+    assert_eq!([written(&w, "b"), written(&w, "demo")], [w.range(20, 29), w.range(20, 29)]);
+    assert_eq!(pools_reason(&w, &first), "Provisioned");
+}
 
-    w.create_deployment("workers", 0, json!({}));
-    w.kube.wait_condition(&first, "PoolsReady", "PoolRefused");
-    assert_eq!(pools(), ["b-v4-icip"]);
+#[test]
+fn a_machine_that_comes_on_a_neighbours_vlan_gets_no_iso_with_a_duplicate_address() {
+    let w = support::workload();
+    let on = |vlan: u16| json!({"network": {"networkDevices": [{"name": "net0", "bridge": "vmbr0", "vlan": vlan}]}});
+    let in_b = json!({"labels": {"cluster.x-k8s.io/cluster-name": "b"}});
+    let of_b = |object: Value| merged(&object, json!({"metadata": in_b}));
+    // Each cluster has one group, on a VLAN of its own. The first one's pool skips its endpoint, and the second's does not.
+    let hosted = |endpoint| merged(&spec(&w, endpoint, 20, 29), json!({"externalManagedControlPlane": true}));
+    let first = annotated(&owned(&w, "demo", hosted(21)), WAIVE, "endpoint-in-pool");
+    let first = w.kube.wait_provisioned(&w.kube.create(&first).ok());
+    w.create_deployment("workers", 0, on(10));
+    let second = owned(&w, "b", hosted(11));
+    w.kube.create(&of_b(w.template("theirs", on(20)))).ok();
+    let group =
+        json!({"clusterName": "b", "replicas": 0, "template": {"metadata": in_b, "spec": {"clusterName": "b"}}});
+    w.kube.create(&of_b(w.deployment("theirs", group))).ok();
+    w.kube.wait_provisioned(&w.kube.create(&second).ok());
+    for name in ["one", "two"] {
+        w.kube.wait_provisioned(&w.create_machine(name, on(10)));
+    }
+
+    let create = |name: &str, vlan| {
+        let machine = w.kube.create(&of_b(w.machine(name, on(vlan)))).ok();
+        w.kube.create(&of_b(w.capi_machine(name, json!({"clusterName": "b"})))).ok();
+        machine
+    };
+    let held = |name: &str, host, rule: &str| {
+        let machine = create(name, 10);
+        let message = |it: &Value| condition(it, "Ready")["message"].to_string();
+        let held = w.kube.wait(&machine, rule, |it| message(it).contains(rule));
+        assert!(message(&held).contains(&w.ip(host)), "{}", message(&held));
+        assert_eq!(condition(&held, "Ready")["reason"], "WaitingForStaticIPAllocation");
+        machine
+    };
+    let apart = w.kube.wait_provisioned(&create("apart", 20));
+    assert!(apart["status"]["addresses"].to_string().contains(&w.ip(20)), "{apart}");
+    let uploads = || w.pve.calls().iter().filter(|call| call.path.ends_with("/upload")).count();
+    let (on_endpoint, on_machine) = (held("vip", 21, "endpoint-taken"), held("stray", 22, "pool-overlap"));
+    assert_eq!(uploads(), 3);
+
+    w.delete_machine("two");
+    w.kube.wait_provisioned(&on_machine);
+    assert_eq!(uploads(), 4);
+    w.kube.patch(&first, annotated(&json!({}), WAIVE, "endpoint-in-pool,endpoint-taken")).ok();
+    w.kube.wait_provisioned(&on_endpoint);
 }

@@ -4,14 +4,20 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::api::{Kind, Reason, names};
+use crate::api::{Kind, ProxmoxMachine, Reason, names};
+use crate::bootstrap::Address;
+use crate::facts::Facts;
 use crate::reconcile::Context;
+use crate::reconcile::cached_facts::find_conflict;
 use crate::reconcile::machine::decide::addresses;
 use crate::reconcile::machine::outcome::NotReady;
 use crate::reconcile::machine::scope::MachineScope;
+use crate::rules;
 
 /// How long the watch gets to show a claim that we created, before it is created again.
 const CLAIM_ECHO: Duration = Duration::from_secs(2);
+/// No watch tells a machine that another cluster has let go of its address.
+const DUPLICATE_PAUSE: Duration = Duration::from_secs(2);
 
 /// Succeeds once every address is there. Only for a VM that has never run, since it gives back what is not wanted.
 pub async fn claim(context: &Context, scope: &MachineScope, claimed_at: &mut Option<Instant>) -> Result<(), NotReady> {
@@ -50,6 +56,22 @@ pub async fn claim(context: &Context, scope: &MachineScope, claimed_at: &mut Opt
             Err(NotReady::working(Reason::Updating, "Giving back unwanted addresses.")
                 .pausing(Duration::from_millis(50)))
         }
+        None => Ok(()),
+    }
+}
+
+/// Holds back a VM that has never run while one of its addresses is somebody else's too.
+pub async fn ensure_unique(context: &Context, scope: &MachineScope, addresses: &[Address]) -> Result<(), NotReady> {
+    let Some(cluster) = &scope.infrastructure else { return Ok(()) };
+    let search = |facts: Facts| {
+        let has_booted = |other: ProxmoxMachine| MachineScope::of(facts.store, other).has_booted();
+        addresses.iter().find_map(|it| {
+            rules::duplicate_address(&scope.machine, cluster, &it.nic, it.address, &has_booted, facts, context.policy())
+        })
+    };
+    let doubt = "The credentials that tell whether another cluster has the machine's address could not be read.";
+    match find_conflict(context, search, || doubt.to_owned()).await {
+        Some(message) => Err(NotReady::blocked(Reason::WaitingForStaticIPAllocation, message).pausing(DUPLICATE_PAUSE)),
         None => Ok(()),
     }
 }

@@ -104,6 +104,7 @@ async fn take_on_vm(
         }
         Step::Configure { vm, changes } => _ = configure::apply(context, state, client, vm, changes).await?,
         Step::Load { vm, changes } => {
+            claims::ensure_unique(context, scope, addresses).await?;
             upload::upload(context, state, connection, vm, addresses).await?;
             let applied = configure::apply(context, state, client, vm, changes).await;
             // Only a refused tag says nothing about the file, which may be what is wrong.
@@ -114,6 +115,9 @@ async fn take_on_vm(
         }
         Step::Start(vm) | Step::Resume(vm) => {
             let is_off = state.known.power.take() == Some(Power::Off);
+            if is_off {
+                claims::ensure_unique(context, scope, addresses).await?;
+            }
             let task = if is_off { vm.start(client).await } else { vm.resume(client).await };
             finish(client, Some(task?)).await?;
             (state.known.power, state.known.observed) =
