@@ -19,6 +19,7 @@ pub const ADMITTED: &str = "proxgate.cluster.x-k8s.io/admitted";
 /// On a cluster-scoped object: the paused ProxmoxClusters with which it would leave this management cluster.
 pub const MOVES_WITH: &str = "proxgate.cluster.x-k8s.io/moves-with";
 /// On a cluster-scoped object that stays while a namespace moves: `<its UID>/<its Velero restore>`.
+/// On its copy: `elsewhere` or `outdated`.
 pub const STAYS: &str = "proxgate.cluster.x-k8s.io/stays";
 /// On a paused ProxmoxCluster: the cluster-scoped objects that would leave with it, as JSON.
 pub const TAKES_ALONG: &str = "proxgate.cluster.x-k8s.io/takes-along";

@@ -50,6 +50,7 @@ reasons! {
     AddressNotReleased,
     MaintenanceUnderway,
     Pausing,
+    PoolShared,
 
     // A ProxmoxMachine that waits
     Cloning,
@@ -133,6 +134,7 @@ reasons! {
     // Events alone
     AddressTagRefused,
     BootstrapDataLeft,
+    NotTakenOver,
     VMSpared,
     VolumeLeft,
 }

@@ -7,6 +7,7 @@ use super::scope::MaintenanceScope;
 use crate::api::foreign::{ControlPlane, Machine, MachineDeployment};
 use crate::api::{Key, Kind, MachineGroup, names};
 use crate::facts::Relation;
+use crate::text::listed;
 
 /// Cluster API reports some of these, depending on its version and the control plane provider.
 const HEALTH_CONDITIONS: [&str; 4] = ["Available", "Ready", "NodeHealthy", "EtcdMemberHealthy"];
@@ -90,6 +91,19 @@ impl GroupMembers {
         let counts =
             |machine: &&Arc<Machine>| is_healthy(machine) || to_replace.contains(machine.metadata.uid.as_str());
         self.replicas().saturating_sub(self.members.iter().filter(counts).count()).max(self.leaving)
+    }
+
+    pub fn describe_shortfall(&self) -> String {
+        let unhealthy = self.members.iter().filter(|it| !is_healthy(it));
+        let unhealthy = listed(unhealthy.map(|it| it.metadata.name.as_str()));
+        let missing = self.replicas().saturating_sub(self.members.len());
+        let parts = [
+            (!unhealthy.is_empty()).then(|| format!("{unhealthy} not healthy")),
+            (missing > 0).then(|| format!("{missing} of {} Machines missing", self.replicas())),
+            (self.leaving > 0).then(|| format!("{} being deleted", self.leaving)),
+        ];
+        let MachineGroup { kind, namespace, name, .. } = &self.id;
+        format!("{kind} {namespace}/{name}: {}.", Vec::from_iter(parts.into_iter().flatten()).join("; "))
     }
 
     /// Whether any member but this one is coming or going.

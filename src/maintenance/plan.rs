@@ -18,6 +18,8 @@ pub struct DrainPlan {
     pub moves: Vec<MachineMove>,
     /// The groups whose replacement machines have yet to join.
     pub replacing: Vec<MachineGroup>,
+    /// What each of those lacks, as a sentence.
+    pub lacks: Vec<String>,
     /// Those that it began with, and one for each of its moves.
     pub reservations: Reservations,
     /// What may yet keep a machine from its move. Proxmox is asked before each migration, so the move is still tried.

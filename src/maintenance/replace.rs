@@ -34,6 +34,7 @@ pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> DrainP
     }
     let begun = planner.groups.values().filter(|progress| progress.is_begun && progress.shortfall > 0);
     let replacing = begun.clone().map(|progress| progress.group.id.clone()).collect();
+    let lacks = begun.clone().map(|progress| progress.group.describe_shortfall()).collect();
     planner.free_turns = scope.max_unavailable().saturating_sub(begun.map(|progress| progress.shortfall).sum());
 
     let decide = |(resident, machine): (Resident, Option<&Arc<Machine>>)| {
@@ -42,7 +43,7 @@ pub(super) fn plan(scope: &MaintenanceScope, residents: Vec<Resident>) -> DrainP
         MachineMove { resident, step, wait }
     };
     let moves = residents.into_iter().map(decide).collect();
-    DrainPlan { moves, replacing, reservations: planner.reservations, ..DrainPlan::default() }
+    DrainPlan { moves, replacing, lacks, reservations: planner.reservations, ..DrainPlan::default() }
 }
 
 /// A clone lies on its template's node until it is complete, and only then goes to the node chosen for it. It may well

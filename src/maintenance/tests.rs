@@ -275,8 +275,10 @@ fn a_replacement_must_join_before_the_next_machine_goes() {
     assert_eq!(world.steps(replace(1)), ["a-0 underway", "b-0 (replace)", "b-1 (replace)"]);
     world.remove("a-0");
     assert_eq!(summary(&world.plan(replace(1), &begun)), ["b-0 (replace)", "b-1 (replace)"]);
+    assert_eq!(world.plan(replace(1), &begun).lacks, ["MachineDeployment n/a: 1 of 1 Machines missing."]);
     world.machine("MachineSet", "a", names::DEPLOYMENT_NAME, "a-1", "west/pve1");
     world.set_healthy("a-1", false);
+    assert_eq!(world.plan(replace(1), &begun).lacks, ["MachineDeployment n/a: a-1 not healthy."]);
     assert_eq!(world.plan(replace(1), &begun).replacing, begun);
     world.set_healthy("a-1", true);
     let plan = world.plan(replace(1), &begun);

@@ -15,9 +15,16 @@ pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool
     let (kind, meta) = (object.kind(), object.meta());
     if handover::KINDS.contains(&kind) {
         if handover::is_elsewhere(meta, &context.kube.store.read()) {
-            match meta.is_deleting() {
-                true => context.set_finalizer(kind, meta, names::STORAGE_FINALIZER, false).await?,
-                false => set_condition(context, object, handover::condition(kind, meta)).await?,
+            if meta.is_deleting() {
+                context.set_finalizer(kind, meta, names::STORAGE_FINALIZER, false).await?;
+            } else if let Some(annotations) = handover::kept_passive(meta) {
+                // This write wakes the object again.
+                context.annotate(kind, meta, annotations).await?;
+            } else {
+                let moved = handover::condition(kind, meta);
+                set_condition(context, object, moved.clone()).await?;
+                // A paused cluster that is deleted by force looks like a move too.
+                context.announce(kind, meta, &object.conditions().cloned().unwrap_or_default(), &moved, true).await;
             }
             return Ok(false);
         }

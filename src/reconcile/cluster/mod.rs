@@ -99,7 +99,10 @@ impl Reconciler for ClusterReconciler {
                 {
                     self.pass(&cluster).await
                 }
-                _ => {
+                other => {
+                    if let Some(managed) = other {
+                        moving::release(&self.context, managed.meta()).await?;
+                    }
                     self.context.forget_audit(KIND, key);
                     handover::wake(&self.context);
                     self.secrets.release_if_gone(&self.context, key).await?;
@@ -133,7 +136,7 @@ impl ClusterReconciler {
             status.conditions.remove(READY_TO_MOVE);
         }
         // This write wakes the cluster again.
-        if !paused.holds() && moving::resume(context, meta, owner.is_some()).await? {
+        if !may_be_moving && moving::resume(context, meta, owner.is_some()).await? {
             return Ok(Next::OnChange);
         }
 

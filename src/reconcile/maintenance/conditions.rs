@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::api::{MachineGroup, MaintenanceSpec, Reason, Strategy};
+use crate::api::{MaintenanceSpec, Reason, Strategy};
 use crate::facts::inventory::Inventory;
 use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
 use crate::text::listed;
@@ -33,10 +33,13 @@ pub fn drained(
             return (Reason::NodeUnknown, format!("Proxmox has no node {}.", listed(unknown.iter().map(|it| it.1))));
         }
         _ if plan.moves.is_empty() && !plan.replacing.is_empty() => {
-            let name = |it: &MachineGroup| format!("{} {}/{}", it.kind, it.namespace, it.name);
-            let groups: Vec<_> = plan.replacing.iter().map(name).collect();
-            let groups = listed(groups.iter().map(String::as_str));
-            return (Reason::Replacing, format!("No VM of ours is left there, but this is not whole again: {groups}."));
+            let lacks = plan.lacks[..plan.lacks.len().min(MAX_NAMED)].join(" ");
+            let message = format!(
+                "No VM of ours is left there, but each group that gave up a Machine must be at full strength. {lacks} \
+                 If that lasts, `clusterctl describe cluster` tells why: repair or delete an unhealthy Machine, make \
+                 room for a missing one, or lower the group's replicas."
+            );
+            return (Reason::Replacing, message);
         }
         _ if plan.moves.is_empty() => {
             return (Reason::Drained, "No machine of ours is left there.".into());

@@ -92,7 +92,7 @@ impl MaintenanceReconciler {
         let drained = Condition::new(DRAINED, reason == Reason::Drained, reason, message);
         let had_work = object.status.remaining > Some(0) || !object.status.replacing.is_empty();
         // A move deletes the machines here, and their VMs are still on the nodes.
-        if drained.holds() && had_work && handover::is_leaving(meta) {
+        if drained.holds() && had_work && handover::is_leaving(meta, &context.kube.store.read()) {
             return Ok(Next::OnChange);
         }
         let mut status = object.status.clone();

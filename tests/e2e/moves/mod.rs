@@ -1,6 +1,7 @@
 //! `clusterctl move` between two management clusters.
 
 mod clusterctl;
+mod guards;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -25,9 +26,13 @@ struct World {
 
 impl World {
     fn new(test: &str) -> World {
+        World::settling(test, "100")
+    }
+
+    fn settling(test: &str, millis: &str) -> World {
         static TARGET: LazyLock<Site> = LazyLock::new(|| exclusive_site(&["--watch-filter", Site::FILTER]));
         let sites = [site(), &*TARGET];
-        let arguments = ["--watch-filter", test, "--move-settle-millis", "100"];
+        let arguments = ["--watch-filter", test, "--move-settle-millis", millis];
         let gates = sites.map(|site| launch().unregistered().args(&arguments).start(&site.plane));
         let [source, target] = sites.map(|site| site.plane.kube.clone());
         let [a, b] = ["a", "b"].map(|it| Workload::new(&source, &site().stand_ins, &format!("{test}-{it}"), test));

@@ -1,8 +1,11 @@
 //! What in a namespace would make `clusterctl move` stop halfway, or lose something.
 
-use crate::api::foreign::{IpAddress, IpAddressClaim, Machine};
-use crate::api::{Kind, Meta, Reason, names};
-use crate::facts::Store;
+use std::collections::BTreeSet;
+
+use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool, Machine};
+use crate::api::{Kind, Meta, OwnerReference, Reason, names};
+use crate::facts::{Relation, Store};
+use crate::text::quoted;
 
 /// Those that [`find`] looks at.
 pub const KINDS: [Kind; 6] =
@@ -26,6 +29,24 @@ pub fn find(store: &Store, namespace: &str) -> Option<MoveBlocker> {
         .or_else(|| deleting(store))
         .or_else(|| store.in_namespace::<Machine>(namespace).find_map(|machine| joining(machine)))
         .or_else(|| addresses().find_map(|address| left_behind(address, store)))
+}
+
+/// clusterctl copies a global pool with the addresses of one namespace, so both sides would allocate from its range.
+/// `store` holds all namespaces.
+pub fn shared_pool(store: &Store, namespace: &str) -> Option<MoveBlocker> {
+    let key = store.keys(Kind::GlobalInClusterIPPool).find(|key| {
+        let users = |kind| store.keys_linked(kind, Relation::Pool, key);
+        users(Kind::IPAddressClaim).chain(users(Kind::ProxmoxMachineTemplate)).any(|it| it.namespace == namespace)
+            && users(Kind::IPAddressClaim).any(|it| it.namespace != namespace)
+            && store.get::<IpPool>(key).is_some_and(|pool| pool.metadata.annotation(names::PAUSED).is_none())
+    })?;
+    let (name, paused) = (&key.name, names::PAUSED);
+    let message = format!(
+        "the GlobalInClusterIPPool {name} has claims in other namespaces, so both sides would hand out the same \
+         addresses. Pause it with `kubectl annotate globalinclusterippool {name} {paused}=`, move every namespace that \
+         uses it, and then unpause it on the target with `kubectl annotate globalinclusterippool {name} {paused}-`"
+    );
+    blocker(Reason::PoolShared, message)
 }
 
 /// clusterctl leaves in place whatever a cluster-scoped object owns.
@@ -61,7 +82,6 @@ fn left_behind(address: &IpAddress, store: &Store) -> Option<MoveBlocker> {
     let claim = store.get::<IpAddressClaim>(&meta.sibling(name)).map(|claim| &claim.metadata);
     let machine = claim.and_then(|claim| claim.owner(Kind::ProxmoxMachine));
     let is_orphan = machine.is_some_and(|it| store.machine(&meta.sibling(&it.name)).is_none());
-    let is_labelled = |claim: &Meta| [names::MOVE, names::MOVE_HIERARCHY].iter().any(|it| claim.label(it).is_some());
     match claim {
         Some(claim) if claim.is_deleting() && machine.is_some() && !is_orphan => blocker(
             Reason::AddressKept,
@@ -79,12 +99,51 @@ fn left_behind(address: &IpAddress, store: &Store) -> Option<MoveBlocker> {
                 names::MOVE_HIERARCHY
             ),
         ),
+        Some(claim) => {
+            let owner = staying_owner(claim, store)?;
+            let message = format!(
+                "the IPAddressClaim {name} depends on the {} {}, which belongs to no Cluster, so {ip} would stay \
+                 behind. Delete the claim, or remove its ownerReferences and run `kubectl label -n {namespace} \
+                 ipaddressclaim {name} {}=`",
+                owner.kind,
+                quoted(&owner.name),
+                names::MOVE_HIERARCHY
+            );
+            blocker(Reason::AddressNotMovable, message)
+        }
         None if !meta.owner_references.iter().all(|owner| owner.is(Kind::InClusterIPPool)) => blocker(
             Reason::AddressNotMovable,
             format!("the IPAddress {} has lost its claim, so {ip} would stay behind. Delete it", meta.name),
         ),
-        _ => None,
+        None => None,
     }
+}
+
+fn is_labelled(meta: &Meta) -> bool {
+    [names::MOVE, names::MOVE_HIERARCHY].iter().any(|it| meta.label(it).is_some())
+}
+
+/// An owner, direct or not, that leads to no Cluster. clusterctl takes an object only after all its owners. One of a
+/// kind that we do not read is taken to move if it is Cluster API's or a provider's.
+fn staying_owner(claim: &Meta, store: &Store) -> Option<OwnerReference> {
+    let (mut left, mut seen) = (claim.owner_references.clone(), BTreeSet::new());
+    while let Some(owner) = left.pop() {
+        let Some(kind) = KINDS.into_iter().find(|kind| owner.is(*kind)) else {
+            if !owner.api_version.contains("cluster.x-k8s.io/") {
+                return Some(owner);
+            }
+            continue;
+        };
+        if kind == Kind::Cluster || !seen.insert((kind.name(), owner.name.clone())) {
+            continue;
+        }
+        let object = store.entry(kind, &claim.sibling(&owner.name)).map(|entry| entry.object());
+        match object.as_ref().map(|it| it.meta()).filter(|it| !it.owner_references.is_empty() || is_labelled(it)) {
+            Some(meta) => left.extend(meta.owner_references.iter().cloned()),
+            None => return Some(owner),
+        }
+    }
+    None
 }
 
 /// clusterctl undoes nothing when it gives up, and refuses to start while a Cluster or a ClusterClass is paused.
@@ -115,8 +174,11 @@ mod tests {
         let infrastructure = json!({"infrastructureRef": {"kind": "ProxmoxMachine", "name": "a"}});
         let address = json!({"address": "10.0.0.5", "claimRef": {"name": "a"}, "poolRef": pool});
         let objects = [
-            (Kind::Machine, json!({"spec": infrastructure, "status": {"nodeRef": {"name": "a"}}})),
-            (Kind::ProxmoxMachine, json!({})),
+            (
+                Kind::Machine,
+                json!({"metadata": owned_by(Kind::Cluster), "spec": infrastructure, "status": {"nodeRef": {"name": "a"}}}),
+            ),
+            (Kind::ProxmoxMachine, json!({"metadata": owned_by(Kind::Machine)})),
             (Kind::IPAddressClaim, json!({"metadata": owned_by(Kind::ProxmoxMachine)})),
             (Kind::IPAddress, json!({"metadata": owned_by(Kind::IPAddressClaim), "spec": address})),
         ];
@@ -138,7 +200,12 @@ mod tests {
         let ownerless = (claim, json!({"metadata": {"ownerReferences": null}}));
         let labelled = (claim, json!({"metadata": {"labels": {names::MOVE_HIERARCHY: ""}}}));
         let global = (Kind::IPAddress, json!({"spec": {"poolRef": {"kind": "GlobalInClusterIPPool"}}}));
+        let owner = |version: &str, kind: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": version, "kind": kind, "name": "a"}]}});
         let cases = [
+            (vec![(claim, owner("v1", "Service"))], Some(Reason::AddressNotMovable)),
+            (vec![(claim, owner("v1", "Service")), labelled.clone()], Some(Reason::AddressNotMovable)),
+            (vec![(machine, ownerless.1.clone())], Some(Reason::AddressNotMovable)),
+            (vec![(Kind::Machine, owner("cluster.x-k8s.io/v1beta2", "MachineSet"))], None),
             (vec![], None),
             (vec![(Kind::Machine, deleting.clone())], Some(Reason::Deleting)),
             (vec![(machine, deleting.clone())], Some(Reason::Deleting)),
@@ -155,5 +222,24 @@ mod tests {
         for (patches, expected) in cases {
             assert_eq!(reason(&patches), expected, "{patches:?}");
         }
+    }
+
+    #[test]
+    fn a_global_pool_holds_a_move_while_it_is_shared_and_not_paused() {
+        let reason = |namespaces: &[&str], annotations: Value| {
+            let mut store = Store::default();
+            let pool = json!({"metadata": {"name": "all", "annotations": annotations}});
+            store.put(Entry::read(Kind::GlobalInClusterIPPool, pool).unwrap());
+            for namespace in namespaces {
+                let pool = json!({"apiGroup": names::IPAM_GROUP, "kind": "GlobalInClusterIPPool", "name": "all"});
+                let claim = json!({"metadata": {"namespace": namespace, "name": "a"}, "spec": {"poolRef": pool}});
+                store.put(Entry::read(Kind::IPAddressClaim, claim).unwrap());
+            }
+            shared_pool(&store, "n").map(|blocker| blocker.reason)
+        };
+        assert_eq!(reason(&["n", "other"], json!({})), Some(Reason::PoolShared));
+        assert_eq!(reason(&["n", "other"], json!({names::PAUSED: ""})), None);
+        assert_eq!(reason(&["n"], json!({})), None);
+        assert_eq!(reason(&["other"], json!({})), None);
     }
 }

@@ -1,13 +1,14 @@
 //! Holds `clusterctl move` until it is certain to complete.
 //!
 //! clusterctl notes which objects have `block-move`, then pauses the Clusters, and then waits for those objects alone. An
-//! annotation that is set on seeing trouble would come too late. So a ProxmoxCluster has it whenever it is not paused,
-//! and loses it once its whole namespace has come to rest and nothing is in the way.
+//! annotation that is set on seeing trouble would come too late. So a ProxmoxCluster has it whenever its Cluster is not
+//! paused, and loses it once its whole namespace has come to rest and nothing is in the way.
 
 mod blockers;
 mod cluster_scoped;
+mod takeover;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -38,6 +39,10 @@ struct Pause {
     /// The UID and generation of each.
     clusters: Vec<(String, i64)>,
     since: Instant,
+    /// Whether this process saw no other pause before it, so that a stored hold may belong to this one.
+    is_first: bool,
+    /// The UIDs of the cluster-scoped objects at its start. Later ones are not on clusterctl's list.
+    listed: BTreeSet<String>,
     is_checked: bool,
     /// Kept until the pause ends. What clears a blocker also outdates clusterctl's list of objects.
     blocker: Option<MoveBlocker>,
@@ -52,7 +57,7 @@ pub fn woken_by(change: &Change, store: &Store) -> Vec<Key> {
     store.in_namespace::<ProxmoxCluster>(&change.key.namespace).map(|it| it.metadata.key()).collect()
 }
 
-/// For a cluster that is not paused: ends a move, and guards against the next. Tells whether that changed the cluster.
+/// For a cluster whose Cluster is not paused: ends a move, and guards against the next. Tells whether that changed it.
 pub async fn resume(context: &Context, cluster: &Meta, has_owner: bool) -> Result<bool> {
     let mut annotations = json!({});
     if cluster_scoped::settle(context, cluster, has_owner).await? {
@@ -69,6 +74,14 @@ pub async fn resume(context: &Context, cluster: &Meta, has_owner: bool) -> Resul
     Ok(true)
 }
 
+/// For a cluster that something else manages. Nobody would ever lift our hold on it.
+pub async fn release(context: &Context, cluster: &Meta) -> Result<()> {
+    cluster_scoped::settle(context, cluster, false).await?;
+    let block = cluster.annotation(names::BLOCK_MOVE).filter(|it| *it != OURS);
+    let annotations = json!({names::TAKES_ALONG: null, names::BLOCK_MOVE: block});
+    Ok(context.annotate(Kind::ProxmoxCluster, cluster, annotations).await?)
+}
+
 impl MoveGate {
     /// For a cluster whose Cluster is paused: lets a move go on, or says in the status why not.
     pub async fn pass(&self, context: &Context, cluster: &Meta, status: &mut ClusterStatus) -> Result<Next> {
@@ -77,6 +90,8 @@ impl MoveGate {
             return Ok(Next::OnChange);
         }
         let namespace = &cluster.namespace;
+        let was_held =
+            status.conditions.get(READY_TO_MOVE).is_some_and(|it| !it.holds() && !it.has_reason(Reason::Pausing));
         let mut show = |holds, reason, message: &str| {
             status.conditions.set(Condition::new(READY_TO_MOVE, holds, reason, message), cluster.generation);
         };
@@ -91,16 +106,22 @@ impl MoveGate {
         }
 
         let clusters: Vec<_> = owners.iter().map(|it| (it.metadata.uid.clone(), it.metadata.generation)).collect();
+        let is_first = !pauses.contains_key(namespace);
         pauses.retain(|other, pause| match other == namespace {
             true => pause.clusters == clusters,
             false => context.kube.store.read().in_namespace::<Cluster>(other).any(|it| it.spec.paused),
         });
-        let pause = pauses.entry(namespace.clone()).or_insert(Pause {
+        let pause = pauses.entry(namespace.clone()).or_insert_with(|| Pause {
             clusters,
             since: Instant::now(),
+            is_first,
+            listed: cluster_scoped::uids(&context.kube.store.read()),
             is_checked: false,
             blocker: None,
         });
+        if was_held && pause.is_first {
+            return Ok(Next::OnChange);
+        }
         if let Some(rest) = context.settings.move_settle.checked_sub(pause.since.elapsed()) {
             return Ok(Next::After(rest));
         }
@@ -113,11 +134,13 @@ impl MoveGate {
                 );
                 return Ok(Next::After(LOOK_AGAIN));
             }
-            pause.blocker = blockers::find(&read_namespace(context, namespace).await?, namespace);
+            let own = read_namespace(context, namespace).await?;
+            pause.blocker = blockers::shared_pool(&context.kube.store.read(), namespace)
+                .or_else(|| blockers::find(&own, namespace));
             pause.is_checked = true;
         }
 
-        match pause.blocker.clone().map_or_else(|| cluster_scoped::divide(context, namespace), Err) {
+        match pause.blocker.clone().map_or_else(|| cluster_scoped::divide(context, namespace, &pause.listed), Err) {
             Ok(division) => {
                 cluster_scoped::prepare(context, cluster, division).await?;
                 if block == Some(OURS) {
