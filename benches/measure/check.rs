@@ -63,6 +63,8 @@ spec:
     controlPlane: {{replicas: 3}}
     workers: {{machineDeployments: [{{class: worker, name: workers, replicas: 3}}]}}
     variables:
+      - {{name: credentialsSecret, value: proxmox}}
+      - {{name: sshAuthorizedKeys, value: [ssh-ed25519 AAAA]}}
       - {{name: controlPlaneEndpoint, value: {{host: {subnet}.10}}}}
       - {{name: ipv4Config, value: {{addresses: [{subnet}.20-{subnet}.60], prefix: 24, gateway: {subnet}.1}}}}
       - {{name: dnsServers, value: [{subnet}.2]}}
