@@ -32,6 +32,12 @@ macro_rules! any_object {
         impl AnyObject {
             /// See [`json::parse_exact`].
             pub fn parse_exact(kind: Kind, text: &str) -> Result<AnyObject, DecodeError> {
+                // Tracking the path to a possible error slows the decoding, and this is the commonest review.
+                if kind == Kind::ProxmoxMachine
+                    && let Ok(machine) = serde_json::from_str(text)
+                {
+                    return Ok(AnyObject::ProxmoxMachine(machine));
+                }
                 match kind {
                     $(Kind::$kind $(| Kind::$also)? => json::parse_exact(text).map(|object| AnyObject::$kind(Arc::new(object))),)*
                     $($kinds => with_spec(kind, text, $read).map(AnyObject::$sort),)*

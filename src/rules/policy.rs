@@ -69,6 +69,11 @@ impl Policy {
         Ok(Policy { mode, storage_root: storage_root.trim_end_matches('/').to_owned(), config })
     }
 
+    /// Whether the configuration gives any rule a level of its own.
+    pub(super) fn has_levels(&self) -> bool {
+        self.config.rules.is_some()
+    }
+
     /// The level of a rule's findings; none if it is off.
     pub fn level(&self, rule: &Rule) -> Option<Level> {
         match self.config.rules.as_ref().and_then(|rules| rules.get(rule.name)) {

@@ -57,8 +57,10 @@ pub fn scheduler_waivers(machine: &ProxmoxMachine, facts: Facts, policy: &Policy
 
 /// A rule that is waived, off or turned down to a warning rules no node out. The nodes that it faults are the last resort.
 pub(super) fn for_scheduler(mut waived: Vec<&'static str>, policy: &Policy) -> Waivers {
-    let denying = super::all().filter(|rule| (rule.scope, rule.level) == (Scope::Inventory, Level::Deny));
-    waived.extend(denying.filter(|rule| policy.level(rule) != Some(Level::Deny)).map(|rule| rule.name));
+    if policy.has_levels() {
+        let denying = super::all().filter(|rule| (rule.scope, rule.level) == (Scope::Inventory, Level::Deny));
+        waived.extend(denying.filter(|rule| policy.level(rule) != Some(Level::Deny)).map(|rule| rule.name));
+    }
     if waived.is_empty() {
         return Waivers::default();
     }

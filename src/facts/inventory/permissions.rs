@@ -97,13 +97,24 @@ impl Permissions {
     }
 
     pub fn holds(&self, path: &str, privilege: Privilege) -> bool {
+        self.held_on(path)(privilege)
+    }
+
+    /// [`Self::holds`] for several privileges, at the cost of one.
+    pub fn held_on(&self, path: &str) -> impl Fn(Privilege) -> bool + use<> {
         let held = self.paths.get(path).map_or_else(|| self.handed_down(parent(path)), |grant| grant.held);
-        held & privilege.bit() != 0
+        move |privilege| held & privilege.bit() != 0
     }
 
     /// Whether something new under `path`, with no entry of its own, would inherit the privilege.
     pub fn holds_below(&self, path: &str, privilege: Privilege) -> bool {
-        self.handed_down(Some(path)) & privilege.bit() != 0
+        self.held_below(path)(privilege)
+    }
+
+    /// [`Self::holds_below`] for several privileges, at the cost of one.
+    pub fn held_below(&self, path: &str) -> impl Fn(Privilege) -> bool + use<> {
+        let held = self.handed_down(Some(path));
+        move |privilege| held & privilege.bit() != 0
     }
 
     /// Like [`Self::holds_below`], and no deeper entry takes the privilege away again.

@@ -133,14 +133,19 @@ struct PrivilegeCheck<'a> {
 }
 
 impl PrivilegeCheck<'_> {
-    fn holds(&mut self, path: Arguments, privilege: Privilege) -> bool {
+    fn held_on(&mut self, path: Arguments) -> impl Fn(Privilege) -> bool + use<> {
         self.path.clear();
         let _ = self.path.write_fmt(path);
-        self.place.inventory.permissions.holds(&self.path, privilege)
+        self.place.inventory.permissions.held_on(&self.path)
+    }
+
+    fn holds(&mut self, path: Arguments, privilege: Privilege) -> bool {
+        self.held_on(path)(privilege)
     }
 
     fn require(&mut self, field: Field, path: Arguments, privileges: &[Privilege], purpose: &str) {
-        let lacking: Vec<_> = privileges.iter().copied().filter(|&privilege| !self.holds(path, privilege)).collect();
+        let is_held = self.held_on(path);
+        let lacking: Vec<_> = privileges.iter().copied().filter(|&privilege| !is_held(privilege)).collect();
         self.note(field, path, &lacking, purpose);
     }
 
@@ -213,9 +218,9 @@ impl PrivilegeCheck<'_> {
         let optional = [(migrates, VmMigrate), (has_cloud_init, VmConfigCloudinit)];
         let optional = optional.iter().filter(|(is_needed, it)| *is_needed && inventory.records(*it));
         let pool = given(&spec.pool);
-        let mut lacking = Vec::new();
+        let (mut lacking, is_held_on_vms) = (Vec::new(), inventory.permissions.held_below("/vms"));
         for &privilege in MACHINE_PRIVILEGES.iter().chain(agent).chain(optional.map(|(_, privilege)| privilege)) {
-            let held = inventory.permissions.holds_below("/vms", privilege)
+            let held = is_held_on_vms(privilege)
                 || pool.is_some_and(|pool| self.holds(format_args!("/pool/{pool}"), privilege));
             if !(held || agent.contains(&privilege) && capmox::runs_talos(place.object, place.siblings)) {
                 lacking.push(privilege);
@@ -270,8 +275,7 @@ impl PrivilegeCheck<'_> {
             .iter()
             .filter(|(_, storage)| storage.holds("iso") && !storage.disabled)
             .map(|(id, _)| id);
-        let mut is_open =
-            |id| ISO_PRIVILEGES.iter().all(|&privilege| self.holds(format_args!("/storage/{id}"), privilege));
+        let mut is_open = |id| ISO_PRIVILEGES.iter().copied().all(self.held_on(format_args!("/storage/{id}")));
         match (takers.clone().any(&mut is_open), takers.clone().next()) {
             (false, Some(id)) => self.require(Field::Spec, format_args!("/storage/{id}"), ISO_PRIVILEGES, purpose),
             (false, None) if !inventory.sees_all_storages() => {
