@@ -6,15 +6,15 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::leftovers::{is_held_near, owned_pools};
+use super::leftovers::is_held_near;
 use super::side::{Side, proxmoxes};
 use super::usage::Usage;
 use super::{ENDPOINT_TAKEN, POOL_OVERLAP};
-use crate::api::foreign::{IpAddress, IpAddressClaim};
+use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim, IpPool};
 use crate::api::{AnyObject, Key, Kind, ProxmoxCluster, ProxmoxMachine, names};
 use crate::definition::{Attachment, Vlan, attachments};
 use crate::facts::{CredentialSource, Facts, Relation, Store};
-use crate::net::{AddressSet, Span};
+use crate::net::Span;
 use crate::rules::{Level, Occasion, Policy, Review, Rule, has_pool, waivers};
 use crate::scheduler::Target;
 
@@ -31,7 +31,7 @@ pub fn duplicate_address(
     let (store, span, meta) = (facts.store, Span::single(address), &cluster.metadata);
     let others = store.holders(span).filter(|(kind, key)| *kind == Kind::ProxmoxCluster && **key != meta.key());
     let others: Vec<_> = others.filter_map(|(_, key)| store.get::<ProxmoxCluster>(key)).collect();
-    let pools = owned_pools(store, &AddressSet::of(span.family, [span]));
+    let pools: BTreeSet<_> = store.holders(span).filter(|it| it.0 != Kind::ProxmoxCluster).map(|it| it.1).collect();
     if others.is_empty() && pools.len() < 2 {
         return None;
     }
@@ -45,10 +45,12 @@ pub fn duplicate_address(
     let review = Review::new(&object, Occasion::Audit, facts, policy);
     let ours = Drawn { review: &review, cluster, machine, attachment, record, address };
 
-    let mut other_pools = pools.iter().filter(|(pool, _)| pool.metadata.key() != ours.attachment.pool);
+    let owner =
+        |pool: &Key| store.get(&pool.sibling(&store.get::<IpPool>(pool)?.metadata.owner(Kind::ProxmoxCluster)?.name));
+    let mut other_pools = pools.into_iter().filter(|pool| **pool != ours.attachment.pool);
     let (rule, what) = if others.iter().any(|other| ours.is_endpoint_of(other)) {
         (&ENDPOINT_TAKEN, "is the endpoint of another cluster")
-    } else if other_pools.any(|(pool, owner)| ours.is_taken_from(&pool.metadata.key(), store.get(owner), has_booted)) {
+    } else if other_pools.any(|pool| ours.is_taken_from(pool, owner(pool), has_booted)) {
         (&POOL_OVERLAP, "was also given by an overlapping pool to another machine")
     } else {
         return None;
@@ -87,7 +89,10 @@ struct Drawn<'r, 'a> {
 impl Drawn<'_, '_> {
     fn is_endpoint_of(&self, other: &Arc<ProxmoxCluster>) -> bool {
         let (store, usage) = (self.review.store, Usage::of(self.review, other));
-        other.spec.control_plane_endpoint.address() == Some(self.address)
+        // A hosted control plane's provider may write the endpoint to the Cluster alone.
+        let owner = store.cluster_of(Kind::ProxmoxCluster, &other.metadata).and_then(|key| store.get::<Cluster>(&key));
+        let endpoints = [Some(&other.spec.control_plane_endpoint), owner.map(|it| &it.spec.control_plane_endpoint)];
+        endpoints.into_iter().flatten().any(|it| it.address() == Some(self.address))
             && (has_pool(store, other) || store.is_provisioned(other))
             && self.is_enforced(&ENDPOINT_TAKEN, Some(other))
             && !usage.vlans_of(None).is_some_and(|all| all.iter().all(|it| self.is_apart_from(it)))
@@ -103,7 +108,9 @@ impl Drawn<'_, '_> {
     ) -> bool {
         let store = self.review.store;
         let held = allocated(store, pool, self.address).filter(|_| self.is_enforced(&POOL_OVERLAP, owner));
-        let Some((record, claim)) = held else { return false };
+        let Some((record, claim)) = held.filter(|it| claimant(it.1) != Some(self.machine.metadata.key())) else {
+            return false;
+        };
         let Some(other) = claimant(claim).and_then(|key| store.machine(&key)).map(|it| it.object()) else {
             // An abandoned VM has it, or a machine that a restore has yet to link to its claim. Its VLAN is unknown.
             let side = Side(self.cluster, self.attachment.declared.and_then(|it| Some(it.zone?.1)));
@@ -115,8 +122,9 @@ impl Drawn<'_, '_> {
         let age = |it: &IpAddress| {
             (it.metadata.creation_timestamp.clone(), it.metadata.resource_version.parse::<u64>().unwrap_or(0))
         };
-        let target = Target::placed(&pool.namespace, &other.spec, owner.map(AsRef::as_ref));
-        let nics: Vec<_> = attachments(&pool.namespace, &target).into_iter().filter(|it| it.pool == *pool).collect();
+        let namespace = &other.metadata.namespace;
+        let target = Target::placed(namespace, &other.spec, owner.map(AsRef::as_ref));
+        let nics: Vec<_> = attachments(namespace, &target).into_iter().filter(|it| it.pool == *pool).collect();
         let is_apart =
             !nics.is_empty() && nics.iter().all(|it| it.vlan.as_ref().is_some_and(|it| self.is_apart_from(it)));
         let placements = self.machine.spec.placement.as_ref().zip(other.spec.placement.as_ref());
