@@ -121,6 +121,9 @@ fn a_reference_may_miss_by_its_kind_its_namespace_or_a_letter() {
         with("name: red\nspec:\n  replicas", "name: red\n  namespace: other\nspec:\n  replicas"),
         ["0:7 warn reference-broken spec.controlPlaneRef.name"]
     );
+    let in_its_own_namespace =
+        tenant("a", 10, "10.10.0.20-10.10.0.29", "").replace("tenant}", "tenant, namespace: classes}");
+    assert_eq!(said(&[CLASS, &in_its_own_namespace]), [""; 0]);
     let beside = |class: &str| {
         let other = tenant("b", 11, "10.10.0.30-10.10.0.39", "").replace("tenant}", class);
         said(&[CLASS, &tenant("a", 10, "10.10.0.20-10.10.0.29", ""), &other])

@@ -46,7 +46,9 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
                 ),
             }
         });
-        findings.retain(|finding| !mixes_copies(manifests, index, finding));
+        findings.retain(|finding| {
+            !mixes_copies(manifests, index, finding) && !guesses_namespace(manifests, index, finding)
+        });
         tally.truncated |= subject.errors.found.len() > limits::FINDINGS;
         let is_clean = findings.is_empty()
             && subject.errors.found.is_empty()
@@ -215,6 +217,19 @@ fn say_conflicts_once(drafts: &mut Vec<Draft>, is_stored: impl Fn(usize) -> bool
     let is_said_later =
         |(rule, own, other)| own < other && conflicts.contains(&(rule, other, own)) && !is_stored(other);
     drafts.retain(|draft| !conflict(draft).is_some_and(is_said_later));
+}
+
+/// A reference that misses only by the namespace, while the other end is in another file and either may be given one by
+/// a kustomization or by `kubectl -n`.
+fn guesses_namespace(manifests: &Manifests, index: usize, finding: &rules::Finding) -> bool {
+    let own = &manifests.subjects[index];
+    let end = finding.related.as_ref().filter(|_| finding.rule.name == rules::REFERENCE_BROKEN.name);
+    let other =
+        end.and_then(|end| manifests.index.get(&(end.kind, end.key.clone()))).map(|it| &manifests.subjects[*it]);
+    other.is_some_and(|other| {
+        other.position.file != own.position.file
+            && [own, other].iter().any(|it| it.key.namespace == manifests.namespace)
+    })
 }
 
 fn locate_other_ends(manifests: &Manifests, drafts: &mut [Draft]) {

@@ -141,7 +141,10 @@ fn miss(review: &Review, given: &ReferenceField, kind: Kind, report: &mut Report
         ),
         Some((_, found)) => ("name", format!("did you mean {}?", quoted(&found.name))),
     };
-    report.fault_from_root(given.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
+    let finding = report.fault_from_root(given.field_of(part), format_args!("{kind} {key}"), message).hint(hint);
+    if let Some((kind, found)) = meant.filter(|(_, found)| found.namespace != key.namespace) {
+        finding.related(kind, found, "metadata.name");
+    }
 }
 
 /// The object that a reference to `key` was most likely meant for.
@@ -166,11 +169,13 @@ fn is_affixed(name: &str, stem: &str) -> bool {
     name.starts_with(stem) || name.ends_with(stem)
 }
 
-/// Whether one letter is left out, doubled or swapped with the next. Names that differ on purpose seldom differ like that.
+/// Whether one letter is left out, added or swapped with the next. Names that differ on purpose seldom differ like that.
 fn is_slip(written: &str, name: &str) -> bool {
     let is_swap = || strsim::levenshtein(written, name) == 2;
     let digits = |text: &str| text.replace(|it: char| !it.is_ascii_digit(), "");
-    written.len().abs_diff(name.len()) <= 1
+    // Short words, such as sizes, do differ by a letter.
+    let mut words = written.split('-').zip(name.split('-'));
+    words.all(|(one, other)| one == other || one.len().min(other.len()) >= 4)
         && strsim::osa_distance(written, name) == 1
         && (written.len() != name.len() || is_swap())
         && digits(written) == digits(name)
