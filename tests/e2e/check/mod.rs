@@ -55,7 +55,7 @@ fn cluster(name: &str, subnet: &str) -> String {
 }
 
 fn endpoint_in_pool() -> String {
-    cluster("a", "10.0.0").replace("host: 10.0.0.10", "host: 10.0.0.30")
+    cluster("a", "10.0.0").replace("10.0.0.10", "10.0.0.30")
 }
 
 fn verdict(status: i32, findings: &[&str]) -> (i32, Vec<String>) {
@@ -277,5 +277,5 @@ fn a_pool_is_held_against_the_subnet_that_proxmox_has_on_the_bridge() {
     w.create_cluster(json!({}));
     w.kube.create(&w.template("workers", json!({"network": {"networkDevices": [{"bridge": "vmbr1"}]}}))).ok();
     let told = w.kube.create(&w.deployment("workers", json!({"replicas": 0}))).warned("subnet-misplaced");
-    assert!(told.contains("192.0.2.11/24"), "{told}");
+    assert!(told.contains("192.0.2.0-192.0.2.255") && !told.contains("192.0.2.11"), "{told}");
 }

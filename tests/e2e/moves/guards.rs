@@ -89,7 +89,7 @@ fn a_hold_outlasts_a_restart() {
     let world = World::new("restart");
     let w = &world.a;
     world.cluster(w, &[]);
-    let mut machine = w.object("ProxmoxMachine", "going", json!({"sourceNode": "pve1", "templateID": 100}));
+    let mut machine = w.machine("going", json!({}));
     machine["metadata"]["finalizers"] = json!(["example.com/hold"]);
     machine["metadata"]["labels"] = json!({"cluster.x-k8s.io/watch-filter": "nobody", "velero.io/restore-name": "r"});
     let machine = w.kube.create(&machine).ok();
