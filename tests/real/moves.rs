@@ -169,7 +169,9 @@ fn an_abandoned_vm_holds_one_and_regions_storages_and_maintenances_go_along() {
         let (source, target) = (&source.plane.kube, &target.plane.kube);
         for object in [&abandon, &cordon, &storage] {
             source.wait_condition(object, "Paused", "Moved");
-            target.wait(object, "no pause", |it| condition(it, "Paused")["status"] != "True");
+            target.wait(object, "conditions, and no pause", |it| {
+                it["status"]["conditions"].is_array() && condition(it, "Paused")["status"] != "True"
+            });
         }
         assert_eq!(target.wait_condition(&cordon, "Drained", "Cordoned")["status"]["remaining"], remaining);
 
