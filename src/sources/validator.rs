@@ -72,6 +72,9 @@ impl Validator {
 
     pub async fn validate(&self, object: &AnyObject, occasion: Occasion<'_>, reader: Reader<'_>) -> Vec<Finding> {
         let start = Instant::now();
+        if matches!(reader, Reader::Requester(_)) {
+            self.forget_miss(object);
+        }
         // Each want that was tried, and whether it was met.
         let mut tried: Vec<(Want, bool)> = Vec::new();
         let vms = Vms::default();
@@ -185,6 +188,14 @@ impl Validator {
         answer
             .inspect_err(|error| warn!(%error, "cannot ask what a requester may read"))
             .is_ok_and(|it| it["status"]["allowed"] == true)
+    }
+
+    /// An object under review is about to exist, and the next of the same `kubectl apply` may come before the watch.
+    fn forget_miss(&self, object: &AnyObject) {
+        let mut misses = self.misses.lock();
+        if !misses.is_empty() {
+            misses.remove(&(object.kind(), object.meta().key()));
+        }
     }
 
     /// Whether to ask the API server for a missing object. Reviews that keep missing it cost one request a second.
