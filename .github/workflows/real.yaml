@@ -22,6 +22,8 @@ jobs:
       - uses: actions/setup-go@v6
         with: {go-version: "1.26", cache: false}
       - name: Run the tests
+        # Before the job's own limit, which would leave no logs.
+        timeout-minutes: 80
         # As root, which building the guest takes. The runner's own conda installs Kubernetes.
         run: |
           mkdir /tmp/lab

@@ -38,7 +38,8 @@ pub fn run(command: &mut Command) -> Output {
 #[test]
 #[ignore = "run it with tests/real/run"]
 fn are_installed() {
-    let advice = "install conda-forge's etcd and kubernetes-server, and name their bin folder in KUBEBUILDER_ASSETS";
+    let advice = "envtest's programs are not enough. Unset KUBEBUILDER_ASSETS, and remove proxgate-lab/kubernetes-* \
+                  from the cache, so that conda-forge's are installed";
     assert!(lab::tools::kube_controller_manager().is_some(), "no kube-controller-manager: {advice}");
     assert!(beside_etcd("etcdctl").is_file(), "no etcdctl: {advice}");
     assert_eq!(run(clusterctl().args(["version", "--output=short"])).ok().trim(), cluster_api_version());

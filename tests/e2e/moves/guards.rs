@@ -122,3 +122,22 @@ fn the_guard_is_on_a_cluster_that_is_paused_by_annotation_and_not_on_one_managed
     annotate(&w.kube, &cluster, "cluster.x-k8s.io/managed-by", json!("other"));
     w.kube.wait(&cluster, "no block-move", |it| !is_guarded(it));
 }
+
+#[test]
+fn one_paused_cluster_of_two_is_not_ready_to_move() {
+    let world = World::new("pair");
+    let w = &world.a;
+    world.cluster(w, &[]);
+    let mut other = w.capi_cluster(json!({"infrastructureRef": {"name": "other"}}));
+    other["metadata"]["name"] = "other".into();
+    let other = w.kube.create(&other).ok();
+    let cluster = w.named("ProxmoxCluster", Workload::CLUSTER);
+
+    w.kube.patch(&w.named("Cluster", Workload::CLUSTER), json!({"spec": {"paused": true}})).ok();
+    let waiting = w.kube.wait_condition(&cluster, "ReadyToMove", "Pausing");
+    assert!(condition(&waiting, "ReadyToMove")["message"].to_string().contains("the Cluster other is not paused"));
+    assert!(waiting["metadata"]["annotations"][BLOCK_MOVE].is_string());
+
+    w.kube.patch(&other, json!({"spec": {"paused": true}})).ok();
+    assert!(w.kube.wait_condition(&cluster, "ReadyToMove", "True")["metadata"]["annotations"][BLOCK_MOVE].is_null());
+}

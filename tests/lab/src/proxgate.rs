@@ -97,7 +97,8 @@ impl Launch {
 
     /// Applies the shipped RBAC for the chosen mode, and gives a kubeconfig.
     fn service_account(&self, plane: &ControlPlane) -> PathBuf {
-        let is_guard = self.arguments.iter().any(|argument| argument == "guard" || argument == "--mode=guard");
+        let is_guard = self.arguments.windows(2).any(|pair| pair == ["--mode", "guard"])
+            || self.arguments.iter().any(|argument| argument == "--mode=guard");
         let role = if is_guard { "guard/rbac.yaml" } else { "provider/rbac.yaml" };
         for file in ["base/namespace.yaml", "base/rbac.yaml", role, "register.yaml"] {
             let path = crate::project_root().join("manifests").join(file);

@@ -74,7 +74,10 @@ fn a_worker_joins_loses_its_iso_and_comes_back_from_a_reboot() {
 
     w.kube.delete(&w.named("Cluster", Workload::CLUSTER)).ok();
     w.kube.wait_gone(&w.named("Cluster", Workload::CLUSTER));
-    assert_eq!(w.pve.state().clones().len(), 0);
+    assert_eq!((w.pve.state().clones().len(), w.pve.state().files.len()), (0, 0));
+    for kind in ["Machine", "ProxmoxMachine", "ProxmoxCluster", "IPAddressClaim", "IPAddress"] {
+        w.wait_all(kind, 0, &|_| true);
+    }
     management.assert_clean_logs();
 }
 

@@ -31,8 +31,9 @@ pub fn uids(store: &Store) -> BTreeSet<String> {
 pub fn divide(context: &Context, namespace: &str, listed: &BTreeSet<String>) -> Result<Division, MoveBlocker> {
     let store = &*context.kube.store.read();
     let is_active = |meta: &Meta| context.is_mine(meta) && !handover::is_elsewhere(meta, store);
+    let hands_over = |cluster: &Meta| context.is_mine(cluster) && cluster.annotation(names::MANAGED_BY).is_none();
     let is_last =
-        store.all::<ProxmoxCluster>().all(|it| it.metadata.namespace == namespace || !context.is_mine(&it.metadata));
+        store.all::<ProxmoxCluster>().all(|it| it.metadata.namespace == namespace || !hands_over(&it.metadata));
     // What no machine ties to a namespace goes with the last one that uses its region, or else with the last of all.
     let goes_with_region = |region: &str| {
         let users = region_users(store, region);
@@ -120,6 +121,12 @@ pub async fn settle(context: &Context, cluster: &Meta, has_owner: bool) -> Resul
             takeover::take_over(context, cluster, list.objects).await?;
         }
         return Ok(has_owner);
+    }
+    // A watch that lags can show the Cluster gone, and so not paused, before it shows that a move took this one too.
+    let Some(live) = context.kube.get(Kind::ProxmoxCluster, &cluster.key()).await? else { return Ok(false) };
+    let live: Meta = api::json::decode(&live["metadata"])?;
+    if live.uid != cluster.uid || live.annotation(names::DELETE_FOR_MOVE).is_some() {
+        return Ok(false);
     }
     for kind in handover::KINDS {
         // Straight from the API server, since nothing would make up for one that the watch has yet to show.

@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::api::foreign::IpAddressClaim;
-use crate::api::{self, AnyObject, Key, Kind, Meta, Reason};
+use crate::api::{self, AnyObject, Key, Kind, Meta, ProxmoxCluster, Reason, names};
 use crate::facts::{CredentialSource, Facts, Relation, Store};
 use crate::maintenance;
 use crate::reconcile::handover::Taken;
@@ -30,9 +30,11 @@ pub fn may_use(context: &Context, store: &Store, namespace: &str, region: &str) 
     access::permit(&CredentialSource::Region(region.to_owned()), namespace, store, context.policy()).is_ok()
 }
 
-/// The namespaces with a cluster or a machine in the region.
+/// The namespaces with a cluster or a machine in the region. A cluster that another manages hands nothing over.
 pub fn region_users<'a>(store: &'a Store, region: &str) -> BTreeSet<&'a str> {
-    let clusters = store.keys_linked(Kind::ProxmoxCluster, Relation::Region, &Key::global(region));
+    let clusters = store.keys_linked(Kind::ProxmoxCluster, Relation::Region, &Key::global(region)).filter(|key| {
+        store.get::<ProxmoxCluster>(key).is_none_or(|it| it.metadata.annotation(names::MANAGED_BY).is_none())
+    });
     let machines = store.machines().filter(|it| it.placed_region() == Some(region)).map(|it| &it.key);
     clusters.chain(machines).map(|key| key.namespace.as_str()).collect()
 }
