@@ -107,6 +107,14 @@ impl State {
         refuse(403, format!("Permission check failed ({path}, {})", privileges.join("|")))
     }
 
+    /// For a VM that is being created, the privilege may also be held on the pool that it is to join.
+    pub(super) fn need_on_vm(&self, request: &Request, privilege: &str) -> Result<(), Error> {
+        match request.get("pool") {
+            Some(pool) if self.may(request, &format!("/pool/{pool}"), &[privilege]) => Ok(()),
+            _ => self.need(request, &request.vm_path(), &[privilege]),
+        }
+    }
+
     pub(super) fn bridge_path(&self, bridge: &str) -> String {
         format!("/sdn/zones/{}/{bridge}", self.vnets.get(bridge).map_or("localnetwork", String::as_str))
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::hypervisor::for_agent;
+use super::interfaces::report;
 use super::request::{Answer, Error, Request, fail, refuse};
 use super::state::State;
 use super::vm::{Vm, property};
@@ -70,6 +71,15 @@ pub(super) fn ping(state: &mut State, request: &Request) -> Answer {
         return for_agent(request.vmid(), "guest-ping", json!({}));
     }
     Ok(json!({"result": {}}))
+}
+
+pub(super) fn interfaces(state: &mut State, request: &Request) -> Answer {
+    let is_real = state.hypervisor.is_some();
+    let vm = reach(state, request, &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"])?;
+    if is_real {
+        return for_agent(request.vmid(), "guest-network-get-interfaces", json!({}));
+    }
+    Ok(json!({"result": vm.guest.interfaces.clone().unwrap_or_else(|| report(request.vmid(), vm))}))
 }
 
 pub(super) fn exec(state: &mut State, request: &Request) -> Answer {

@@ -1,11 +1,12 @@
 //! Cloning, with its refusals, and the half-made VM that exists while the task runs.
 
 use super::config::with_new_mac;
+use super::cpu;
 use super::faults::Effect;
 use super::request::{Answer, Error, Request, fail, invalid, refuse};
 use super::state::State;
 use super::tasks::{Spec, sabotaged};
-use super::vm::{Drive, Vm, is_slot, new_uuid, property, with_property};
+use super::vm::{Drive, Vm, is_slot, is_unused, new_uuid, property, with_property};
 
 pub(super) fn start(state: &mut State, request: &Request) -> Answer {
     let id = request.number("newid").unwrap_or_default();
@@ -118,8 +119,7 @@ fn need_devices(state: &State, request: &Request, source: &Vm) -> Result<(), Err
             None => return fail(format!("only root can set '{slot}' config for {raw} devices")),
         }
     }
-    let model = source.get("cpu").split(',').next().unwrap_or_default().trim_start_matches("cputype=");
-    match model.strip_prefix("custom-").filter(|_| !state.is_before_9_2()) {
+    match cpu::model(source.get("cpu")).strip_prefix("custom-").filter(|_| !state.is_before_9_2()) {
         Some(name) => state.need(request, &format!("/mapping/cpu/{name}"), &["Mapping.Use"]),
         None => Ok(()),
     }
@@ -135,7 +135,7 @@ fn build(state: &State, request: &Request, source: &Vm, id: u32) -> Result<Vm, E
         cloned_from: Some(request.vmid()),
         ..Vm::default()
     };
-    vm.config.remove("template");
+    vm.config.retain(|key, _| key != "template" && !is_unused(key));
     for (key, value) in &mut vm.config {
         match key.as_str() {
             "vmgenid" => *value = new_uuid(),
@@ -159,7 +159,7 @@ fn copy(state: &State, request: &Request, full: bool, drive: &Drive, id: u32, nu
     let storage_id = request.get("storage").unwrap_or(&drive.storage);
     let storage = state.activate(request.node(), storage_id)?;
     let name = if drive.is_cloud_init { format!("vm-{id}-cloudinit") } else { format!("vm-{id}-disk-{number}") };
-    let file = |format: &str| if storage.is_file_based() { format!("{id}/{name}.{format}") } else { name.clone() };
+    let file = |format: &str| storage.volume_name(id, &name, format);
     if full || drive.is_cloud_init {
         // A format that the storage cannot hold is not an error.
         let wanted = request.get("format").or(drive.volume.rsplit('.').next());

@@ -4,40 +4,25 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::request::{Answer, Error, Request, fail, invalid, refuse, row};
+use super::disks;
+use super::request::{Answer, Error, Request, fail, invalid, row};
 use super::routes::{check_format, unknown};
+use super::settings::{self, MODELS};
 use super::state::{State, joined, set};
-use super::vm::{Drive, Vm, format_size, is_drive, is_slot, new_mac, parse_size, property, with_property};
+use super::tasks::lock_timed_out;
+use super::vm::{Drive, Vm, format_size, is_cdrom, is_drive, is_slot, is_unused, new_mac, parse_size, with_property};
 
-const MODELS: [&str; 6] = ["virtio", "e1000", "e1000e", "rtl8139", "vmxnet3", "ne2k_pci"];
-const NIC_OPTIONS: [&str; 10] =
-    ["model", "macaddr", "bridge", "tag", "mtu", "queues", "firewall", "rate", "trunks", "link_down"];
-
-/// The format of a key's value and the privilege that it takes, for the keys that a token may set.
-fn describe(key: &str, value: &str) -> Option<(&'static str, &'static str)> {
-    Some(match key {
-        "cores" | "sockets" | "vcpus" | "cpuunits" => ("int", "VM.Config.CPU"),
-        "cpu" | "cpulimit" | "numa" => ("", "VM.Config.CPU"),
-        "memory" | "balloon" | "shares" => ("int", "VM.Config.Memory"),
-        "boot" | "bootdisk" => ("", "VM.Config.Disk"),
-        "name" => ("dns", "VM.Config.Options"),
-        "onboot" | "protection" | "template" => ("bool", "VM.Config.Options"),
-        "description" | "tags" | "agent" | "ostype" | "startup" | "bios" => ("", "VM.Config.Options"),
-        "smbios1" | "machine" | "scsihw" | "vga" | "hotplug" | "serial0" => ("", "VM.Config.HWType"),
-        "cicustom" | "citype" | "ciuser" | "cipassword" | "sshkeys" | "nameserver" | "searchdomain" => {
-            ("", "VM.Config.Cloudinit")
-        }
-        _ if is_slot(key, "ipconfig", 32) => ("", "VM.Config.Cloudinit"),
-        _ if is_slot(key, "net", 32) => ("", "VM.Config.Network"),
-        _ if is_drive(key) && is_cdrom(value) => ("", "VM.Config.CDROM"),
-        _ if is_drive(key) => ("", "VM.Config.Disk"),
-        _ => return None,
-    })
-}
-
-fn is_cdrom(drive: &str) -> bool {
-    property(drive, "media") == Some("cdrom")
-}
+/// A token with none of these may not even ask.
+const ANY_WRITE: &[&str] = &[
+    "VM.Config.Disk",
+    "VM.Config.CDROM",
+    "VM.Config.CPU",
+    "VM.Config.Memory",
+    "VM.Config.Network",
+    "VM.Config.HWType",
+    "VM.Config.Options",
+    "VM.Config.Cloudinit",
+];
 
 pub(super) fn read(state: &mut State, request: &Request) -> Answer {
     state.need(request, &request.vm_path(), &["VM.Audit"])?;
@@ -48,7 +33,9 @@ pub(super) fn read(state: &mut State, request: &Request) -> Answer {
     let config = if request.flag("current") { vm.config.clone() } else { vm.with_pending() };
     let typed = config.into_iter().map(|(key, value)| match (key.as_str(), value.parse::<u64>()) {
         // `memory` is a property string, so it stays text.
-        ("cores" | "sockets" | "template" | "onboot" | "protection" | "balloon", Ok(number)) => (key, json!(number)),
+        ("cores" | "sockets" | "template" | "onboot" | "protection" | "balloon" | "numa", Ok(number)) => {
+            (key, json!(number))
+        }
         // It is stored as comment lines, each of which comes back with a newline.
         ("description", _) => (key, json!(format!("{}\n", value.trim_end()))),
         _ => (key, json!(value)),
@@ -78,7 +65,7 @@ pub(super) fn pending(state: &mut State, request: &Request) -> Answer {
 /// The keys that a request sets.
 fn settings(request: &Request) -> impl Iterator<Item = (&str, &str)> {
     let all = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    all.filter(|(key, _)| !matches!(*key, "node" | "vmid" | "digest" | "delete" | "background_delay"))
+    all.filter(|(key, _)| !matches!(*key, "node" | "vmid" | "digest" | "delete" | "force" | "background_delay"))
 }
 
 /// PUT writes at once; POST starts a task.
@@ -86,109 +73,67 @@ pub(super) fn write(state: &mut State, request: &Request) -> Answer {
     if request.method == "PUT" && request.get("background_delay").is_some() {
         return unknown("background_delay");
     }
+    request.get("force").map_or(Ok(()), |force| check_format("force", force, "bool"))?;
     for (key, value) in settings(request) {
-        check_setting(state, request, key, value)?;
+        settings::check(state, request, key, value)?;
     }
     for key in set(request.text("delete")) {
-        let old = state.vms.get(&request.vmid()).map_or("", |vm| vm.get(&key));
-        let Some((_, privilege)) = describe(&key, old) else {
-            return invalid("delete", format!("unknown option '{key}'"));
-        };
-        state.need(request, &request.vm_path(), &[privilege])?;
-        need_for_old_value(state, request, &key, "")?;
+        settings::need_for_key(state, request, &key)?;
         if request.get(&key).is_some() {
             return invalid("delete", format!("you can't use '-{key}' and -delete {key}' at the same time"));
         }
     }
+    state.need(request, &request.vm_path(), ANY_WRITE)?;
     if settings(request).next().is_none() && request.get("delete").is_none() {
         return fail("no options specified");
     }
-    state.vm_on(request.node(), request.vmid())?.need_unlocked()?;
     if request.method == "POST" {
-        state.task(request, "qmconfig", apply)
-    } else {
-        apply(state, request).map(|()| Value::Null)
+        writable(state, request)?;
+        return state.task(request, "qmconfig", apply);
     }
+    if state.config_held_until(request.text("vmid")).is_some() {
+        writable(state, request)?;
+        return fail(lock_timed_out(request.text("vmid")));
+    }
+    apply(state, request).map(|()| Value::Null)
 }
 
-fn check_setting(state: &State, request: &Request, key: &str, value: &str) -> Result<(), Error> {
-    let Some((format, privilege)) = describe(key, value) else {
-        let is_roots = matches!(key, "args" | "lock" | "skiplock" | "hookscript" | "vmgenid");
-        return if is_roots { fail(format!("only root can set '{key}' config")) } else { unknown(key) };
-    };
-    check_format(key, value, format)?;
-    if key == "tags" {
-        let is_tag = |tag: &String| {
-            !tag.starts_with(['+', '.', '-']) && tag.chars().all(|c| c.is_ascii_alphanumeric() || "_+.-".contains(c))
-        };
-        if !set(value).iter().all(is_tag) {
-            return invalid(key, "invalid format - invalid characters in tag");
-        }
-    }
-    if is_slot(key, "net", 32) {
-        let names = || value.split(',').map(|entry| entry.split('=').next().unwrap_or_default());
-        if let Some(name) = names().find(|name| !MODELS.contains(name) && !NIC_OPTIONS.contains(name)) {
-            return invalid(
-                key,
-                format!("invalid format - format error\n{key}.{name}: property is not defined in schema"),
-            );
-        }
-        if !names().any(|name| name == "model" || MODELS.contains(&name)) {
-            return invalid(key, format!("invalid format - format error\n{key}.model: property is missing"));
-        }
-        state.need_bridge(request, value)?;
-    }
-    if let Some(drive) = Drive::parse(key, value).filter(|_| is_drive(key)) {
-        let privileges: &[&str] =
-            if drive.is_iso { &["Datastore.Audit", "Datastore.AllocateSpace"] } else { &["Datastore.AllocateSpace"] };
-        state.need(request, &format!("/storage/{}", drive.storage), privileges)?;
-    }
-    state.need(request, &request.vm_path(), &[privilege])?;
-    need_for_old_value(state, request, key, value)
+/// Asked before a task starts, and again in it.
+fn writable<'a>(state: &'a mut State, request: &Request) -> Result<&'a mut Vm, Error> {
+    let vm = state.vm_on(request.node(), request.vmid())?;
+    vm.need_unlocked()?;
+    vm.need_digest(request.get("digest"))?;
+    Ok(vm)
 }
 
-/// What a write replaces or deletes takes privileges too.
-fn need_for_old_value(state: &State, request: &Request, key: &str, new: &str) -> Result<(), Error> {
-    let old = state.vms.get(&request.vmid()).map_or("", |vm| vm.get(key));
-    if key == "tags" && state.only_existing_tags && !state.may(request, "/", &["Sys.Modify"]) {
-        let existing: BTreeSet<_> = state.vms.values().flat_map(|vm| set(vm.get("tags"))).collect();
-        if let Some(tag) = set(new).difference(&existing).next() {
-            return refuse(403, format!("Permission check failed (/, Sys.Modify for modifying tag '{tag}')"));
-        }
+/// The privileges that depend on what is written, replaced or deleted. For a POST, their lack fails the task.
+fn need_for_values(state: &State, request: &Request) -> Result<(), Error> {
+    let old = |key: &str| state.vms.get(&request.vmid()).map_or("", |vm| vm.get(key));
+    for key in set(request.text("delete")) {
+        settings::need_for_value(state, request, &key, old(&key))?;
     }
-    let privileges: &[&str] = match Drive::parse(key, old) {
-        _ if !is_drive(key) || old.is_empty() => &[],
-        Some(drive) if drive.is_cloud_init => &["VM.Config.Cloudinit", "VM.Config.CDROM"],
-        _ if is_cdrom(old) => &["VM.Config.CDROM"],
-        _ => &["VM.Config.Disk"],
-    };
-    privileges.iter().try_for_each(|privilege| state.need(request, &request.vm_path(), &[privilege]))
+    for (key, value) in settings(request) {
+        settings::need_for_value(state, request, key, old(key))?;
+        settings::need_for_value(state, request, key, value)?;
+    }
+    settings::need_for_tags(state, request)
 }
 
 /// Not atomic: keys are written one by one, and an error leaves the earlier ones.
 fn apply(state: &mut State, request: &Request) -> Result<(), Error> {
-    let (node, id) = (request.node(), request.vmid());
+    let id = request.vmid();
+    need_for_values(state, request)?;
     state.need_quorum()?;
-    let vm = state.vm_on(node, id)?;
-    vm.need_unlocked()?;
-    vm.need_digest(request.get("digest"))?;
+    writable(state, request)?;
     for key in set(request.text("delete")) {
-        change(vm, &key, None);
+        delete(state, request, &key)?;
     }
     for (key, value) in settings(request) {
-        let value = match Drive::parse(key, value).filter(|drive| is_drive(key) && drive.is_iso) {
-            Some(iso) => {
-                state.activate(node, &iso.storage)?;
-                let Some(index) = state.file_on(node, &iso.volume) else {
-                    return fail(format!("volume '{}' does not exist", iso.volume));
-                };
-                with_property(value, "size", &format_size(state.files[index].data.len() as u64))
-            }
-            None if key == "tags" => joined(&set(&value.to_lowercase()), ";"),
-            None if is_slot(key, "net", 32) => nic(value, true),
-            None => value.into(),
+        let value = match key {
+            "tags" => joined(&set(&value.to_lowercase()), ";"),
+            _ => stored(state, id, &state.vms[&id], key, value)?,
         };
-        let vm = state.vm_on(node, id)?;
+        let vm = state.vm(id);
         if is_cdrom(&value)
             && !vm.config.contains_key(key)
             && vm.get("boot").starts_with("order=")
@@ -196,17 +141,56 @@ fn apply(state: &mut State, request: &Request) -> Result<(), Error> {
         {
             vm.config.insert("boot".into(), format!("{};{key}", vm.get("boot")));
         }
-        change(vm, key, Some(value));
+        change(vm, id, key, Some(value));
     }
     Ok(())
 }
 
-/// Makes one change, or leaves it pending if a running VM cannot take it. Swapping a CD is always possible.
-fn change(vm: &mut Vm, key: &str, value: Option<String>) {
-    let swaps_cd = is_cdrom(vm.get(key)) && value.as_deref().is_some_and(is_cdrom);
-    let is_cold = matches!(key, "cores" | "sockets" | "memory" | "cpu" | "smbios1" | "agent" | "machine" | "bios")
-        || ((is_slot(key, "ide", 4) || is_slot(key, "sata", 6)) && !swaps_cd);
-    vm.pending.remove(key);
+/// A value as it goes into the configuration.
+pub(super) fn stored(state: &State, id: u32, vm: &Vm, key: &str, value: &str) -> Result<String, Error> {
+    match key {
+        _ if is_drive(key) => disks::resolve(state, id, vm, key, value),
+        _ if is_slot(key, "net", 32) => Ok(nic(value, true)),
+        _ => Ok(value.into()),
+    }
+}
+
+/// A disk is only detached. Deleting its `unusedN` frees it, and so does `force`.
+fn delete(state: &mut State, request: &Request, key: &str) -> Result<(), Error> {
+    let (id, vm) = (request.vmid(), &state.vms[&request.vmid()]);
+    let disk = Drive::parse(key, vm.get(key)).filter(|_| (is_drive(key) || is_unused(key)) && !is_cdrom(vm.get(key)));
+    if disk.is_some() && vm.get("protection") == "1" {
+        let what = if is_unused(key) { format!("unused disk '{}'", vm.get(key)) } else { format!("drive '{key}'") };
+        return fail(format!("can't remove {what} - protection mode enabled"));
+    }
+    let freed = disk.filter(|_| is_unused(key) || request.flag("force"));
+    if let Some(disk) = &freed {
+        state.need(request, &format!("/storage/{}", disk.storage), &["Datastore.AllocateSpace"])?;
+    }
+    let vm = state.vm(id);
+    change(vm, id, key, None);
+    if let Some(disk) = freed {
+        vm.config.retain(|key, volume| !is_unused(key) || *volume != disk.volume);
+    }
+    Ok(())
+}
+
+/// Whether a running VM cannot take a change. Swapping a CD is always possible.
+fn is_cold(vm: &Vm, key: &str, value: Option<&str>) -> bool {
+    if !is_drive(key) {
+        let keys =
+            ["cores", "sockets", "memory", "cpu", "numa", "smbios1", "agent", "machine", "bios", "scsihw", "vga"];
+        return keys.contains(&key) || is_slot(key, "hostpci", 16) || is_slot(key, "serial", 4);
+    }
+    let volume = |value: &str| Drive::parse(key, value).map(|drive| drive.volume);
+    let swaps_cd = is_cdrom(vm.get(key)) && value.is_some_and(is_cdrom);
+    let changes_options = value.and_then(volume).is_some_and(|new| Some(new) == volume(vm.get(key)));
+    !swaps_cd && (changes_options || !(key.starts_with("scsi") || key.starts_with("virtio")))
+}
+
+/// Makes one change, or leaves it pending if a running VM cannot take it.
+fn change(vm: &mut Vm, id: u32, key: &str, value: Option<String>) {
+    let superseded = vm.pending.remove(key).flatten();
     if value.is_none()
         && let Some(order) = vm.get("boot").strip_prefix("order=")
     {
@@ -214,11 +198,11 @@ fn change(vm: &mut Vm, key: &str, value: Option<String>) {
         vm.config.insert("boot".into(), format!("order={}", remaining.join(";")));
     }
     match value {
-        _ if vm.config.get(key) == value.as_ref() => None,
-        _ if vm.running && is_cold => vm.pending.insert(key.into(), value).flatten(),
-        Some(value) => vm.config.insert(key.into(), value),
-        None => vm.config.remove(key),
-    };
+        _ if vm.config.get(key) == value.as_ref() => {}
+        _ if vm.running && is_cold(vm, key, value.as_deref()) => drop(vm.pending.insert(key.into(), value)),
+        _ => vm.put(id, key, value),
+    }
+    vm.keep_unused(id, key, &superseded.unwrap_or_default());
 }
 
 pub(super) fn with_new_mac(value: &str) -> String {

@@ -44,7 +44,7 @@ fn check(state: &mut State, request: &Request) -> Result<(), Error> {
 
 fn leave_disks(state: &mut State, vm: &Vm, task: usize) {
     let warns = !state.is_before_9_2();
-    for drive in vm.drives().into_iter().filter(|drive| !drive.is_iso) {
+    for drive in vm.volumes().into_iter().filter(|drive| !drive.is_iso) {
         let (volume, storage, prefix) = (drive.volume, drive.storage, if warns { "WARN: " } else { "" });
         let cause = format!("cfs-lock 'storage-{storage}' error: got lock request timeout");
         state.tasks[task].log.push(format!("{prefix}Could not remove disk '{volume}', check manually: {cause}"));

@@ -28,8 +28,12 @@ pub(super) fn for_agent(id: u32, command: &str, arguments: Value) -> Answer {
 pub(super) async fn relay(hypervisor: Option<Arc<dyn Hypervisor>>, answer: Value) -> Answer {
     let (Some(hypervisor), Some(id)) = (hypervisor, answer["agent of"].as_u64()) else { return Ok(answer) };
     let is_ping = answer["command"]["execute"] == "guest-ping";
+    let is_passed_on = answer["command"]["execute"] == "guest-network-get-interfaces";
     let reply = tokio::task::spawn_blocking(move || hypervisor.ask_agent(id as u32, &answer["command"])).await;
     let Some(reply) = reply.expect("the hypervisor has panicked") else { return fail(SILENT) };
+    if is_passed_on {
+        return Ok(json!({"result": reply.get("return").unwrap_or(&reply)}));
+    }
     let Some(result) = reply["return"].as_object() else {
         return fail(format!("Agent error: {}", text(&reply["error"]["desc"])));
     };

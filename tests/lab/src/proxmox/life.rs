@@ -1,5 +1,6 @@
 //! Power, migration and destruction.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -7,7 +8,8 @@ use serde_json::{Value, json};
 use super::request::{Answer, Error, Request, fail, invalid, row};
 use super::state::State;
 use super::tasks::{Spec, sabotaged};
-use super::vm::{Drive, Vm, property};
+use super::vm::{Drive, Vm, is_unused, property};
+use super::{cpu, pci};
 
 type Work = fn(&mut State, &Request) -> Result<(), Error>;
 
@@ -59,10 +61,10 @@ pub(super) fn start(state: &mut State, request: &Request) -> Answer {
         if vm.running {
             return fail(format!("VM {} already running", request.vmid()));
         }
-        vm.config = vm.with_pending();
-        vm.pending.clear();
-        vm.booted_with = None;
+        vm.apply_pending(request.vmid());
+        vm.earlier_iso = vm.booted_with.take().or(vm.earlier_iso.take());
         can_run(state, &vm, request.node())?;
+        vm.pci = state.assign_pci(request.node(), request.vmid(), &vm)?;
         for iso in vm.drives().iter().filter(|drive| drive.is_iso) {
             let Some(index) = state.file_on(&vm.node, &iso.volume) else {
                 return fail(format!("volume '{}' does not exist", iso.volume));
@@ -82,6 +84,7 @@ pub(super) fn resume(state: &mut State, request: &Request) -> Answer {
 
 fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
     vm.drives().iter().try_for_each(|drive| state.activate(node, &drive.storage).map(drop))?;
+    cpu::need_machine(state, vm, node)?;
     let host = &state.nodes[node];
     if vm.statistics().cpus > host.cpus.into() {
         return fail(format!("MAX {} vcpus allowed per VM on this node", host.cpus));
@@ -96,15 +99,15 @@ fn can_run(state: &State, vm: &Vm, node: &str) -> Result<(), Error> {
     }
 }
 
-fn power_off(vm: &mut Vm) {
+fn power_off(vm: &mut Vm, id: u32) {
     (vm.running, vm.paused) = (false, false);
-    vm.config = vm.with_pending();
-    vm.pending.clear();
+    vm.pci.clear();
+    vm.apply_pending(id);
 }
 
 pub(super) fn stop(state: &mut State, request: &Request) -> Answer {
     state.need(request, &request.vm_path(), &["VM.PowerMgmt"])?;
-    operate(state, request, "stop", |state, request| unlocked(state, request).map(power_off))
+    operate(state, request, "stop", |state, request| unlocked(state, request).map(|vm| power_off(vm, request.vmid())))
 }
 
 pub(super) fn shutdown(state: &mut State, request: &Request) -> Answer {
@@ -114,18 +117,19 @@ pub(super) fn shutdown(state: &mut State, request: &Request) -> Answer {
         if vm.running && !vm.guest.boots && !request.flag("forceStop") {
             return fail("VM quit/powerdown failed - got timeout");
         }
-        power_off(vm);
+        power_off(vm, request.vmid());
         Ok(())
     })
 }
 
 fn local_drives(state: &State, vm: &Vm) -> Vec<Drive> {
-    vm.drives().into_iter().filter(|drive| !state.is_shared(&drive.storage) && !drive.is_cloud_init).collect()
+    vm.volumes().into_iter().filter(|drive| !state.is_shared(&drive.storage) && !drive.is_cloud_init).collect()
 }
 
-/// A mapped device ties only a running VM to its node.
-fn tied_devices(vm: &Vm) -> Vec<&str> {
-    let tied = vm.devices().filter(|(_, device)| vm.running || property(device, "mapping").is_none());
+/// A mapped device ties only a running VM to its node, and not even that if it can migrate live.
+fn tied_devices<'a>(state: &State, vm: &'a Vm) -> Vec<&'a str> {
+    let is_tied = |device| property(device, "mapping").is_none_or(|name| vm.running && !state.migrates_live(name));
+    let tied = vm.devices().filter(|(_, device)| is_tied(*device));
     tied.map(|(slot, _)| slot).collect()
 }
 
@@ -134,20 +138,32 @@ pub(super) fn migration_check(state: &mut State, request: &Request) -> Answer {
     let vm = state.vm_on(request.node(), request.vmid())?.clone();
     let (mut allowed, mut barred) = (Vec::new(), serde_json::Map::new());
     for node in state.nodes.keys().filter(|node| **node != vm.node) {
-        let storages = vm.drives().into_iter().map(|drive| drive.storage);
-        let missing: Vec<_> = storages.filter(|storage| state.storage_on(node, storage).is_err()).collect();
-        if missing.is_empty() {
+        let storages = vm.volumes().into_iter().map(|drive| drive.storage);
+        let missing: BTreeSet<_> = storages.filter(|storage| state.storage_on(node, storage).is_err()).collect();
+        let unmapped = state.unmapped_on(node, &vm);
+        if missing.is_empty() && unmapped.is_empty() {
             allowed.push(node);
         } else {
-            barred.insert(node.clone(), json!({"unavailable_storages": missing}));
+            let reasons = json!({
+                "unavailable_storages": (!missing.is_empty()).then_some(missing),
+                "unavailable-resources": (!unmapped.is_empty()).then_some(unmapped),
+            });
+            barred.insert(node.clone(), row(reasons));
         }
     }
     let disks = local_drives(state, &vm).into_iter().map(|drive| {
-        json!({"volid": drive.volume, "drivename": drive.slot, "size": drive.size, "cdrom": u8::from(drive.is_iso), "is_unused": 0})
+        json!({
+            "volid": drive.volume, "drivename": drive.slot, "size": drive.size, "cdrom": u8::from(drive.is_iso),
+            "is_unused": u8::from(is_unused(&drive.slot)),
+        })
     });
+    let describe = |name| row(json!({"name": name, "live-migration": state.migrates_live(name).then_some(1)}));
+    let mapped: serde_json::Map<_, _> =
+        pci::mapped(&vm).map(|(slot, name)| (slot.to_owned(), describe(name))).collect();
     Ok(json!({
         "running": u8::from(vm.running), "allowed_nodes": allowed, "not_allowed_nodes": barred,
-        "local_disks": disks.collect::<Value>(), "local_resources": tied_devices(&vm), "mapped-resources": [],
+        "local_disks": disks.collect::<Value>(), "local_resources": tied_devices(state, &vm),
+        "mapped-resources": mapped.keys().collect::<Vec<_>>(), "mapped-resource-info": mapped,
     }))
 }
 
@@ -213,8 +229,11 @@ fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> 
     if !state.nodes[target].online {
         return fail("Can't connect to destination address using public key");
     }
-    if let devices @ [_, ..] = &tied_devices(&vm)[..] {
+    if let devices @ [_, ..] = &tied_devices(state, &vm)[..] {
         return fail(format!("can't migrate VM which uses local devices: {}", devices.join(", ")));
+    }
+    if let slots @ [_, ..] = &state.unmapped_on(target, &vm)[..] {
+        return fail(format!("can't migrate to '{target}': missing mapped devices {}", slots.join(", ")));
     }
     for Drive { slot, volume, storage, is_iso, .. } in local_drives(state, &vm) {
         let is_thin = state.storages.get(&storage).is_some_and(|storage| storage.kind == "lvmthin");
@@ -222,18 +241,23 @@ fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> 
             return fail(format!("can't migrate local disk '{volume}': local cdrom image"));
         } else if volume.contains("base-") && volume.contains("/vm-") && !is_thin {
             return fail(format!("can't migrate local disk '{volume}': it's a clone of a base image"));
-        } else if vm.running && !request.flag("with-local-disks") {
+        } else if vm.running && !is_unused(&slot) && !request.flag("with-local-disks") {
             return fail(format!(
                 "can't migrate local disk '{volume}': can't live migrate attached local disks without with-local-disks option"
             ));
         }
         if let Some(new) = request.get("targetstorage").filter(|storage| *storage != "1") {
-            let drive = vm.get(&slot).replacen(&storage, new, 1);
-            vm.config.insert(slot, drive);
+            let moved = volume.replacen(&storage, new, 1);
+            let values = vm.config.get_mut(&slot).into_iter().chain(vm.pending.get_mut(&slot).and_then(Option::as_mut));
+            values.for_each(|drive| *drive = drive.replacen(&volume, &moved, 1));
+            if let Some(size) = vm.unused_sizes.remove(&volume) {
+                vm.unused_sizes.insert(moved, size);
+            }
         }
     }
     if vm.running {
         can_run(state, &vm, target)?;
+        vm.pci = state.assign_pci(target, request.vmid(), &vm)?;
     }
     Ok(Vm { node: target.into(), ..vm })
 }

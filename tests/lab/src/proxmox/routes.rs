@@ -2,7 +2,7 @@
 
 use super::request::{Answer, Error, Request, fail, invalid, refuse};
 use super::state::State;
-use super::{access, agent, clone, config, destroy, inventory, life, storage, tasks, upload};
+use super::{access, agent, clone, config, cpu, destroy, inventory, life, pci, storage, tasks, upload};
 
 type Handler = fn(&mut State, &Request) -> Answer;
 
@@ -16,10 +16,13 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET /cluster/nextid", "vmid:vmid", inventory::next_id),
     ("GET /cluster/ha/status/current", "", inventory::ha_status),
     ("GET /cluster/tasks", "", tasks::recent),
+    ("GET /cluster/mapping/pci", "check-node", pci::list),
     ("GET /pools", "poolid", inventory::pools),
     ("GET /nodes", "", inventory::nodes),
     ("GET /nodes/{node}/status", "", inventory::node_status),
     ("GET /nodes/{node}/network", "type", inventory::network),
+    ("GET /nodes/{node}/capabilities/qemu/cpu", "", cpu::list),
+    ("GET /nodes/{node}/hardware/pci/{pci-id-or-mapping}/mdev", "", pci::mdev),
     ("GET /nodes/{node}/qemu", "full:bool", inventory::node_vms),
     ("GET /nodes/{node}/tasks", "source:archive|active|all vmid:vmid typefilter start:int limit:int", tasks::list),
     ("GET /nodes/{node}/tasks/{upid}/status", "", tasks::status),
@@ -67,6 +70,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET VM/migrate", "target", life::migration_check),
     ("POST VM/migrate", "target! online:bool with-local-disks:bool targetstorage bwlimit:int", life::migrate),
     ("POST VM/agent/ping", "", agent::ping),
+    ("GET VM/agent/network-get-interfaces", "", agent::interfaces),
     ("POST VM/agent/exec", "command! input-data", agent::exec),
     ("GET VM/agent/exec-status", "pid:int!", agent::exec_status),
 ];
@@ -133,6 +137,27 @@ fn check(request: &Request, spec: &str) -> Result<(), Error> {
         .map_or(Ok(()), |(name, _)| unknown(name))
 }
 
+/// Checks a property string against a list of names and formats as in [`ROUTES`]. An entry without a name is `main`.
+pub(super) fn check_properties(key: &str, list: &str, main: &str, spec: &str) -> Result<(), Error> {
+    let mut seen = Vec::new();
+    for entry in list.split(',').filter(|entry| !entry.is_empty()) {
+        let (name, value) = entry.split_once('=').unwrap_or((main, entry));
+        if seen.contains(&name) {
+            return invalid(key, format!("invalid format - duplicate key in comma-separated list property: {name}"));
+        }
+        seen.push(name);
+        let mut known = spec.split_whitespace().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
+        let checked = match known.find(|(known, _)| *known == name) {
+            Some((_, format)) => check_format(name, value, format),
+            None => unknown(name),
+        };
+        if let Some((_, problem)) = checked.err().and_then(|error| error.parameter) {
+            return invalid(key, format!("invalid format - format error\n{key}.{name}: {problem}"));
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn unknown<T>(name: &str) -> Result<T, Error> {
     invalid(name, "property is not defined in schema and the schema does not allow additional properties")
 }
@@ -142,7 +167,18 @@ pub(super) fn check_format(name: &str, value: &str, format: &str) -> Result<(), 
         let is_plain = |c: char| c.is_ascii_alphanumeric();
         word.starts_with(is_plain) && word.ends_with(is_plain) && word.chars().all(|c| is_plain(c) || inner.contains(c))
     };
+    let range = format.split_once("..").and_then(|(low, high)| Some(low.parse::<u32>().ok()?..=high.parse().ok()?));
     let problem = match format {
+        // A boolean inside a property string, where words count too.
+        "switch" if !matches!(value, "0" | "1" | "on" | "off" | "yes" | "no" | "true" | "false") => {
+            format!("type check ('boolean') failed - got '{value}'")
+        }
+        "id" if value.len() < 2
+            || !value.starts_with(|c: char| c.is_ascii_alphabetic())
+            || !value.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) =>
+        {
+            format!("invalid format - invalid configuration ID '{value}'")
+        }
         "bool" if !matches!(value, "0" | "1") => format!("type check ('boolean') failed - got '{value}'"),
         "int" if value.parse::<u32>().is_err() => format!("type check ('integer') failed - got '{value}'"),
         "vmid" if !value.parse().is_ok_and(|id: u32| (100..1_000_000_000).contains(&id)) => {
@@ -156,6 +192,9 @@ pub(super) fn check_format(name: &str, value: &str, format: &str) -> Result<(), 
         }
         _ if format.contains('|') && !format.split('|').any(|choice| choice == value) => {
             format!("value '{value}' does not have a value in the enumeration '{}'", format.replace('|', ", "))
+        }
+        _ if range.is_some_and(|range| !value.parse().is_ok_and(|number: u32| range.contains(&number))) => {
+            format!("value must be between {}", format.replace("..", " and "))
         }
         _ if name == "description" && value.len() > 8192 => "value may only be 8192 characters long".into(),
         _ => return Ok(()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ThreadId;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
@@ -140,6 +140,7 @@ impl Door {
                 refuse(401, "authentication failure")
             }
             Ok(()) => {
+                self.wait_for_config(&call).await;
                 let handler = || {
                     let (parameters, upload) = decoded?;
                     let sabotage = effects.iter().find(|effect| effect.is_about_the_task());
@@ -168,6 +169,16 @@ impl Door {
             logged.status = answer.as_ref().map_or_else(|error| error.status, |_| 200);
         }
         Some(answer).filter(|answer| !answer.as_ref().is_err_and(|error| error.status == DROPPED))
+    }
+
+    /// A write that starts no task waits inside the request while a task has the VM's configuration file.
+    async fn wait_for_config(&self, call: &Call) {
+        let vm = call.path.strip_suffix("/config").filter(|_| call.method == "PUT");
+        let Some((_, id)) = vm.and_then(|vm| vm.rsplit_once('/')) else { return };
+        let deadline = Instant::now() + self.state().lock_timeout;
+        while self.state().config_held_until(id).is_some() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     /// Applies the effects that belong to this moment. `None` drops the connection.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::access::{PRIVILEGES, Token};
 use super::faults::Fault;
 use super::hypervisor::Hypervisor;
+use super::pci::PciMapping;
 use super::request::{Error, fail};
 use super::tasks::{Job, Task};
 use super::vm::{Guest, Statistics, Vm};
@@ -31,6 +32,10 @@ pub struct State {
     /// Those of the vnets that take a NIC with a VLAN.
     pub vlan_aware: BTreeSet<String>,
     pub pools: BTreeSet<String>,
+    /// See [`State::map_pci`].
+    pub pci_mappings: BTreeMap<String, PciMapping>,
+    /// The names of the custom CPU models, without `custom-`.
+    pub custom_cpus: BTreeSet<String>,
     pub vms: BTreeMap<u32, Vm>,
     pub tokens: BTreeMap<String, Token>,
     pub tasks: Vec<Task>,
@@ -43,6 +48,8 @@ pub struct State {
     pub clone_time: Duration,
     /// How long any other task takes, and how long HA takes to act on a request.
     pub task_time: Duration,
+    /// How long a write or a task waits for a VM's configuration file while another task has it.
+    pub lock_timeout: Duration,
     /// While set, tasks start but do not end.
     pub hold_tasks: bool,
     /// With more clones than this in flight to one storage, the next one fails with a lock timeout.
@@ -200,6 +207,11 @@ impl Storage {
         matches!(self.kind.as_str(), "dir" | "nfs" | "cifs" | "cephfs" | "btrfs")
     }
 
+    /// What follows the colon in the ID of a VM's volume.
+    pub(super) fn volume_name(&self, id: u32, name: &str, format: &str) -> String {
+        if self.is_file_based() { format!("{id}/{name}.{format}") } else { name.into() }
+    }
+
     /// The disk formats that it can hold, the default first.
     pub(super) fn formats(&self) -> &'static [&'static str] {
         if matches!(self.kind.as_str(), "dir" | "nfs" | "cifs") { &["raw", "qcow2", "vmdk"] } else { &["raw"] }
@@ -236,6 +248,8 @@ impl State {
             vnets: [("tenants".into(), "lab".into())].into(),
             vlan_aware: set("tenants"),
             pools: set("k8s"),
+            pci_mappings: BTreeMap::new(),
+            custom_cpus: BTreeSet::new(),
             vms: vms.into(),
             tokens: [(TOKEN.into(), Token::new(SECRET).grant("/", PRIVILEGES))].into(),
             tasks: Vec::new(),
@@ -244,6 +258,7 @@ impl State {
             hypervisor: None,
             clone_time: Duration::from_millis(50),
             task_time: Duration::from_millis(5),
+            lock_timeout: Duration::from_secs(10),
             hold_tasks: false,
             clones_per_storage: usize::MAX,
             peak_clones: 0,
@@ -294,13 +309,18 @@ impl State {
         self.statistics = Some(self.vms.iter().map(|(id, vm)| (*id, vm.statistics())).collect());
     }
 
+    pub(super) fn is_before(&self, major: u32, minor: u32) -> bool {
+        let mut numbers = self.version.split(['.', '-']).map(|number| number.parse::<u32>().ok());
+        (numbers.next().flatten(), numbers.next().flatten()) < (Some(major), Some(minor))
+    }
+
     pub(super) fn is_before_9(&self) -> bool {
-        self.version.starts_with(['7', '8'])
+        self.is_before(9, 0)
     }
 
     /// From 9.2 on, a disk that cannot be freed is a warning, and a custom CPU model is a mapping.
     pub(super) fn is_before_9_2(&self) -> bool {
-        self.is_before_9() || self.version.starts_with("9.0") || self.version.starts_with("9.1")
+        self.is_before(9, 2)
     }
 
     /// In seconds, and 0 for a VM that is stopped.

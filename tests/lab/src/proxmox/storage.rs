@@ -28,10 +28,21 @@ impl State {
             Some(Volume { id: file.volume.clone(), content: content.into(), size: file.data.len() as u64, vm: None })
         });
         let disks = self.vms.iter().filter(|(_, vm)| is_seen(&vm.node)).flat_map(|(id, vm)| {
-            let here = vm.drives().into_iter().filter(|drive| drive.storage == storage && !drive.is_iso);
+            let here = vm.volumes().into_iter().filter(|drive| drive.storage == storage && !drive.is_iso);
             here.map(|drive| Volume { id: drive.volume, content: "images".into(), size: drive.size, vm: Some(*id) })
         });
         files.chain(disks).collect()
+    }
+
+    pub(super) fn volume_size(&self, node: &str, volume: &str) -> Option<u64> {
+        match self.file_on(node, volume) {
+            Some(index) => Some(self.files[index].data.len() as u64),
+            None => self
+                .volumes(node, volume.split_once(':')?.0)
+                .iter()
+                .find(|known| known.id == volume)
+                .map(|known| known.size),
+        }
     }
 
     pub(super) fn space_used(&self, node: &str, storage: &str) -> u64 {

@@ -24,6 +24,7 @@ pub struct Task {
     /// The storage that a clone writes to.
     pub(super) storage: Option<String>,
     pub(super) warnings: usize,
+    ends: Instant,
 }
 
 pub(super) struct Job {
@@ -53,14 +54,27 @@ impl State {
         self.jobs.insert(place, Job { due, work: Box::new(work) });
     }
 
-    /// Starts a task on the request's node and VM.
+    /// When the tasks that have a VM's configuration file, or wait for it, will be done. No `lock` key shows them.
+    pub(super) fn config_held_until(&self, id: &str) -> Option<Instant> {
+        let running = self.tasks.iter().filter(|task| task.exit_status.is_none() && task.id == id);
+        running.filter(|task| matches!(task.kind.as_str(), "qmconfig" | "qmtemplate")).map(|task| task.ends).max()
+    }
+
+    /// Starts a task on the request's node and VM. It first waits for the VM's configuration file.
     pub(super) fn task(
         &mut self,
         request: &Request,
         kind: &str,
         work: impl FnOnce(&mut State, &Request) -> Result<(), Error> + Send + 'static,
     ) -> Answer {
-        let spec = Spec { kind, node: request.node(), id: request.text("vmid"), time: self.task_time };
+        let (node, id) = (request.node(), request.text("vmid"));
+        let wait =
+            self.config_held_until(id).map_or(Duration::ZERO, |end| end.saturating_duration_since(Instant::now()));
+        if wait > self.lock_timeout {
+            let message = lock_timed_out(id);
+            return self.start_task(request, Spec { kind, node, id, time: self.lock_timeout }, |_, _| fail(message));
+        }
+        let spec = Spec { kind, node, id, time: wait + self.task_time };
         self.start_task(request, spec, |state, request| sabotaged(request).and_then(|()| work(state, request)))
     }
 
@@ -75,6 +89,7 @@ impl State {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let upid = format!("UPID:{node}:{:08X}:{:09X}:{started:08X}:{kind}:{id}:{token}:", 4096 + index, 1u64 << 32);
         let (node, kind, id) = (node.into(), kind.into(), id.into());
+        let time = if let Some(Effect::TaskTakes(time)) = request.sabotage { time } else { time };
         let task = Task {
             upid: upid.clone(),
             node,
@@ -86,10 +101,10 @@ impl State {
             log: Vec::new(),
             storage: None,
             warnings: 0,
+            ends: Instant::now() + time,
         };
         self.tasks.push(task);
         let request = request.clone();
-        let time = if let Some(Effect::TaskTakes(time)) = request.sabotage { time } else { time };
         self.later(time, move |state| {
             let outcome = work(state, &request);
             let Some(task) = state.tasks.get_mut(index) else { return };
@@ -126,6 +141,10 @@ impl State {
             None => invalid("upid", "no such task"),
         }
     }
+}
+
+pub(super) fn lock_timed_out(id: &str) -> String {
+    format!("can't lock file '/var/lock/qemu-server/lock-{id}.conf' - got timeout")
 }
 
 pub(super) fn sabotaged(request: &Request) -> Result<(), Error> {

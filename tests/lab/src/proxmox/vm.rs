@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aws_lc_rs::digest;
+use serde_json::Value;
 
 use super::agent::Process;
 use super::request::{Error, fail};
@@ -20,6 +21,10 @@ pub struct Vm {
     pub paused: bool,
     /// The real sizes of disks, in bytes, where a resize that timed out has left the configuration behind.
     pub outgrown: BTreeMap<String, u64>,
+    /// The sizes of its `unusedN` volumes, in bytes, which the configuration does not hold.
+    pub unused_sizes: BTreeMap<String, u64>,
+    /// The address of the device that each `hostpciN` got at the start.
+    pub pci: BTreeMap<String, String>,
     pub pool: Option<String>,
     /// Whether it is an HA resource.
     pub ha: bool,
@@ -33,6 +38,8 @@ pub struct Vm {
     pub boots: u32,
     /// The ISO that was attached when it last started.
     pub booted_with: Option<Vec<u8>>,
+    /// The ISO of an earlier start, whose network settings the guest has kept.
+    pub earlier_iso: Option<Vec<u8>>,
     /// Each command run through the agent.
     pub executed: Vec<Process>,
 }
@@ -49,6 +56,10 @@ pub struct Guest {
     pub reads_iso: bool,
     /// How long a command takes.
     pub command_time: Duration,
+    /// Whether DHCP has answered. See [`super::lease`].
+    pub gets_leases: bool,
+    /// The `result` of `network-get-interfaces`, in place of the simulator's own: a list, or `{"error": ...}`.
+    pub interfaces: Option<Value>,
 }
 
 impl Default for Guest {
@@ -59,6 +70,8 @@ impl Default for Guest {
             cloud_init: Some("done".into()),
             reads_iso: true,
             command_time: Duration::ZERO,
+            gets_leases: true,
+            interfaces: None,
         }
     }
 }
@@ -148,6 +161,50 @@ impl Vm {
             .collect()
     }
 
+    /// Its drives, and also the volumes that are unused or wait for the next start.
+    pub(super) fn volumes(&self) -> Vec<Drive> {
+        let unused = self.config.iter().filter(|(key, _)| is_unused(key)).filter_map(|(slot, volume)| {
+            Some(Drive { size: self.unused_sizes.get(volume).copied().unwrap_or(0), ..Drive::parse(slot, volume)? })
+        });
+        let pending = self.pending.iter().filter(|(key, _)| is_drive(key));
+        let pending = pending.filter_map(|(slot, value)| Drive::parse(slot, value.as_ref()?));
+        let mut all = self.drives();
+        for drive in unused.chain(pending.filter(|drive| !drive.is_iso)) {
+            if all.iter().all(|known| known.volume != drive.volume) {
+                all.push(drive);
+            }
+        }
+        all
+    }
+
+    /// Puts a value in force. A disk that this displaces becomes unused, and an unused one that it attaches does not stay so.
+    pub(super) fn put(&mut self, id: u32, key: &str, value: Option<String>) {
+        let old = match value {
+            Some(value) => self.config.insert(key.into(), value),
+            None => self.config.remove(key),
+        };
+        if let Some(new) = Drive::parse(key, self.get(key)).filter(|_| is_drive(key)) {
+            self.config.retain(|key, volume| !is_unused(key) || *volume != new.volume);
+        }
+        self.keep_unused(id, key, &old.unwrap_or_default());
+    }
+
+    /// Lists a former drive's volume as unused, if it is the VM's own and nothing else refers to it.
+    pub(super) fn keep_unused(&mut self, id: u32, key: &str, old: &str) {
+        let Some(drive) = Drive::parse(key, old).filter(|_| is_drive(key) && !is_cdrom(old)) else { return };
+        if owner(&drive.volume) == Some(id) && self.volumes().iter().all(|known| known.volume != drive.volume) {
+            let free = (0..=u8::MAX).map(|number| format!("unused{number}")).find(|key| !self.config.contains_key(key));
+            self.unused_sizes.insert(drive.volume.clone(), drive.size);
+            self.config.extend(free.map(|key| (key, drive.volume)));
+        }
+    }
+
+    pub(super) fn apply_pending(&mut self, id: u32) {
+        for (key, change) in std::mem::take(&mut self.pending) {
+            self.put(id, &key, change);
+        }
+    }
+
     /// The values of its `netN` keys.
     pub(super) fn nics(&self) -> impl Iterator<Item = &str> {
         self.config.iter().filter(|(key, _)| is_slot(key, "net", 32)).map(|(_, value)| value.as_str())
@@ -196,7 +253,7 @@ impl Vm {
 
 impl Drive {
     pub(super) fn parse(slot: &str, value: &str) -> Option<Self> {
-        let volume = property(value, "file").or(value.split(',').next())?;
+        let volume = main_property(value, "file")?;
         let is_cloud_init = volume.contains("cloudinit");
         Some(Self {
             slot: slot.into(),
@@ -217,6 +274,25 @@ pub(super) fn is_slot(key: &str, bus: &str, count: u8) -> bool {
 pub(super) fn is_drive(key: &str) -> bool {
     let buses = [("ide", 4), ("sata", 6), ("scsi", 31), ("virtio", 16), ("efidisk", 1), ("tpmstate", 1)];
     buses.iter().any(|(bus, count)| is_slot(key, bus, *count))
+}
+
+pub(super) fn is_unused(key: &str) -> bool {
+    is_slot(key, "unused", u8::MAX)
+}
+
+pub(super) fn is_cdrom(drive: &str) -> bool {
+    property(drive, "media") == Some("cdrom")
+}
+
+/// The VM that a volume is named for.
+pub(super) fn owner(volume: &str) -> Option<u32> {
+    let name = volume.rsplit([':', '/']).next()?;
+    name.strip_prefix("vm-").or(name.strip_prefix("base-"))?.split('-').next()?.parse().ok()
+}
+
+/// The value of the one `key` whose name a property string may leave out.
+pub(super) fn main_property<'a>(list: &'a str, key: &str) -> Option<&'a str> {
+    property(list, key).or(list.split(',').find(|entry| !entry.is_empty() && !entry.contains('=')))
 }
 
 /// The value of `key` in `a=1,b=2`.

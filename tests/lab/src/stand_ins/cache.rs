@@ -49,7 +49,9 @@ impl Cache {
                 if self.objects.get(&key(&object)).is_some_and(|known| version(known) <= version(&object)) {
                     self.objects.remove(&key(&object));
                 }
-                namespace(&object).into()
+                // An address of a global pool may be awaited in any namespace.
+                let is_global = object["spec"]["poolRef"]["kind"] == "GlobalInClusterIPPool";
+                if is_global { String::new() } else { namespace(&object).into() }
             }
         }
     }

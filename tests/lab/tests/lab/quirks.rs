@@ -5,17 +5,17 @@ use lab::proxmox::{Effect, Fault, TOKEN, Vm};
 
 use crate::simulator::{CLONE, VM, run};
 
-fn with_vm(vm: Vm) -> Proxmox {
+pub fn with_vm(vm: Vm) -> Proxmox {
     let pve = Proxmox::start("alpha");
     pve.state().vms.insert(200, vm);
     pve
 }
 
-fn plain() -> Vm {
+pub fn plain() -> Vm {
     Vm::new(200, "web", "pve1", "ceph")
 }
 
-fn write(pve: &Proxmox, settings: &[(&str, &str)]) -> u16 {
+pub fn write(pve: &Proxmox, settings: &[(&str, &str)]) -> u16 {
     pve.call("PUT", &format!("{VM}/config"), settings).0
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub const CLONE: &str = "/nodes/pve1/qemu/9000/clone";
 pub const VM: &str = "/nodes/pve1/qemu/200";
 
-fn exit_status(pve: &Proxmox, (code, answer): (u16, Value)) -> String {
+pub fn exit_status(pve: &Proxmox, (code, answer): (u16, Value)) -> String {
     assert_eq!(code, 200, "{answer}");
     let upid = answer["data"].as_str().unwrap();
     let path = format!("/nodes/{}/tasks/{upid}/status", upid.split(':').nth(1).unwrap());

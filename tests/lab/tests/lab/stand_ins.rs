@@ -81,6 +81,50 @@ fn an_address_outlasts_its_claim_by_the_grace_and_a_pause_and_keeps_its_pool() {
     w.kube.wait_gone(&pool);
 }
 
+#[test]
+fn a_global_pool_serves_two_namespaces_until_it_is_exhausted_or_paused() {
+    let (a, b) = (workload("global-a"), workload("global-b"));
+    let spec = json!({"addresses": ["10.0.0.2-10.0.0.3"], "prefix": 24});
+    let pool = a.kube.create(&a.object("GlobalInClusterIPPool", "shared", spec)).ok();
+    let spec = json!({"addresses": ["10.0.1.2-10.0.1.9"], "prefix": 24});
+    b.kube.create(&b.object("InClusterIPPool", "own", spec)).ok();
+    let claim = |w: &Workload, name: &str, kind: &str, pool: &str, owners: Value| {
+        let reference = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": kind, "name": pool});
+        let mut claim = w.object("IPAddressClaim", name, json!({"poolRef": reference}));
+        claim["metadata"]["ownerReferences"] = owners;
+        w.kube.create(&claim).ok()
+    };
+    let shared = |w: &Workload, name: &str, owners: Value| claim(w, name, "GlobalInClusterIPPool", "shared", owners);
+    let address = |w: &Workload, claim: &Value| {
+        w.kube.wait(claim, "an address", |claim| claim["status"]["addressRef"].is_object());
+        w.kube.get(&w.named("IPAddress", name(claim)))["spec"]["address"].clone()
+    };
+    // A later claim's answer shows that a pass has seen the one that waits.
+    let still_waits = |waiting: &Value, witness: &str| {
+        address(&b, &claim(&b, witness, "InClusterIPPool", "own", json!([])));
+        b.kube.get(waiting)["status"]["addressRef"].is_null()
+    };
+
+    b.create_cluster(json!({}));
+    let owner = a.create_cluster(json!({}));
+    let owners = json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "demo", "uid": owner["metadata"]["uid"]}]);
+    assert_eq!(address(&a, &shared(&a, "endpoint", owners)), "10.0.0.2");
+    assert_eq!(address(&b, &shared(&b, "first", json!([]))), "10.0.0.3");
+    let second = shared(&b, "second", json!([]));
+    a.kube.wait(&pool, "exhaustion", |pool| pool["status"]["ipAddresses"]["free"] == 0);
+    assert!(still_waits(&second, "x"));
+    a.kube.delete(&owner).ok();
+    assert_eq!(address(&b, &second), "10.0.0.2");
+
+    let pause = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}, "spec": {"addresses": ["10.0.0.2-10.0.0.4"]}});
+    a.kube.patch(&pool, pause).ok();
+    let third = shared(&b, "third", json!([]));
+    a.kube.wait(&pool, "a free address", |pool| pool["status"]["ipAddresses"]["total"] == 3);
+    assert!(still_waits(&third, "y"));
+    a.kube.patch(&pool, json!({"metadata": {"annotations": null}})).ok();
+    assert_eq!(address(&b, &third), "10.0.0.4");
+}
+
 /// Waits for the one ProxmoxMachine that has no VM, and gives it one.
 fn build_next(w: &Workload, id: u32) -> Value {
     let machine = lab::wait_for("a machine to build", || {
