@@ -20,6 +20,7 @@ pub const PRIVILEGES: &[&str] = &[
     "Pool.Audit",
     "SDN.Audit",
     "SDN.Use",
+    "Sys.AccessNetwork",
     "Sys.Audit",
     "VM.Allocate",
     "VM.Audit",

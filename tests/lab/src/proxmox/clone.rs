@@ -166,8 +166,12 @@ fn copy(state: &State, request: &Request, full: bool, drive: &Drive, id: u32, nu
         let format = wanted.filter(|format| storage.formats().contains(format)).unwrap_or("raw");
         return Ok(format!("{storage_id}:{}", file(format)));
     }
-    if !drive.volume.contains("base-") || matches!(storage.kind.as_str(), "lvm" | "iscsi") {
+    if !drive.volume.contains("base-") || !storage.has_base_images() {
         return fail(format!("Linked clone feature is not supported for '{}' ({})", drive.volume, drive.slot));
+    }
+    // A thin snapshot's name does not say where it came from.
+    if storage.kind == "lvmthin" {
+        return Ok(format!("{storage_id}:{name}"));
     }
     Ok(format!("{}/{}", drive.volume, file("qcow2")))
 }

@@ -15,12 +15,16 @@ pub(super) fn start(state: &mut State, request: &Request) -> Answer {
     let task = state.tasks.len();
     state.task(request, "qmdestroy", move |state, request| {
         check(state, request)?;
+        if let Some(volume) = state.bases_in_use(&state.vms[&request.vmid()]).first() {
+            return fail(format!("base volume '{volume}' is still in use by linked cloned"));
+        }
         let Some(vm) = state.vms.remove(&request.vmid()) else { return Ok(()) };
         if meets_lock {
             leave_disks(state, &vm, task);
         }
         if matches!(request.sabotage, Some(Effect::StubStays)) {
-            let stub = Vm { node: vm.node, pool: vm.pool, cloned_from: vm.cloned_from, ..Vm::default() };
+            let stub =
+                Vm { node: vm.node, pool: vm.pool, cloned_from: vm.cloned_from, created: vm.created, ..Vm::default() };
             state.vms.insert(request.vmid(), stub.with("lock", "destroyed"));
             return fail("access permissions cleanup failed: cfs-lock 'file-user_cfg' error: got lock request timeout");
         }

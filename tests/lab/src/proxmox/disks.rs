@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::download::{Image, extension};
 use super::request::{Error, Request, fail, invalid};
 use super::routes::check_properties;
 use super::state::{GIB, State};
@@ -21,7 +22,7 @@ fn options(slot: &str) -> String {
         "sata" => format!("{COMMON} ssd:switch wwn"),
         _ => format!("{COMMON} ssd:switch wwn model"),
     };
-    format!("file size format:raw|qcow|qed|qcow2|vmdk|cloop {own}")
+    format!("file size import-from format:raw|qcow|qed|qcow2|vmdk|cloop {own}")
 }
 
 /// The bytes that `STORAGE:GIB` asks for. With a unit, it is the name of a volume instead.
@@ -46,6 +47,9 @@ pub(super) fn check(state: &State, request: &Request, slot: &str, value: &str) -
             None => invalid(slot, format!("invalid format - format error\n{slot}.file: property is missing")),
         };
     };
+    if let Some(source) = property(value, "import-from") {
+        check_import(state, request, &drive, source)?;
+    }
     let path = format!("/storage/{}", drive.storage);
     if drive.is_iso {
         return state.need(request, &path, &["Datastore.Audit", "Datastore.AllocateSpace"]);
@@ -71,6 +75,60 @@ pub(super) fn check(state: &State, request: &Request, slot: &str, value: &str) -
     }
 }
 
+/// Of the sources that Proxmox takes, the simulator knows only files of the content type `import`.
+fn check_import(state: &State, request: &Request, drive: &Drive, source: &str) -> Result<(), Error> {
+    if new_size(drive) != Some(0) {
+        return invalid(&drive.slot, "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>");
+    }
+    let Some((storage, name)) = source.split_once(':') else {
+        return fail("Only root can pass arbitrary filesystem paths.");
+    };
+    if !state.storages.contains_key(storage) {
+        return fail(format!("storage '{storage}' does not exist"));
+    }
+    match name.split_once('/') {
+        Some((content @ ("iso" | "vztmpl" | "backup" | "snippets"), _)) => {
+            return invalid(
+                &drive.slot,
+                format!("{source} has wrong type '{content}' - needs to be 'images' or 'import'"),
+            );
+        }
+        Some(("import", file)) if state.check_extension("import", file).is_ok() => {}
+        _ => return fail(format!("unable to parse directory volume name '{name}'")),
+    }
+    let path = format!("/storage/{storage}");
+    if state.may(request, &path, &["Datastore.Allocate"]) {
+        return Ok(());
+    }
+    state.need(request, &path, &["Datastore.AllocateSpace", "Datastore.Audit"])
+}
+
+/// Whether a file's bytes are in the format that its name says. If not, a disk made from it cannot boot.
+pub(super) fn is_named_rightly(state: &State, node: &str, source: &str) -> bool {
+    state.file_on(node, source).is_some_and(|index| Image::of(&state.files[index]).format == extension(source))
+}
+
+/// The new volume and its size. It is a copy, so a format that the storage cannot hold is no error. It is not named as a
+/// template's, even in one.
+fn import(
+    state: &State,
+    id: u32,
+    vm: &Vm,
+    drive: &Drive,
+    source: &str,
+    format: Option<&str>,
+) -> Result<(String, u64), Error> {
+    state.activate(&vm.node, source.split_once(':').unwrap_or_default().0)?;
+    let Some(index) = state.file_on(&vm.node, source) else {
+        return fail(format!("cannot import from '{source}' - could not get size of {source}"));
+    };
+    let image = Image::of(&state.files[index]);
+    let size = if extension(source) == "raw" { image.file_size() } else { image.size };
+    let formats = state.activate(&vm.node, &drive.storage)?.formats();
+    let format = format.or(Some(extension(source))).filter(|format| formats.contains(format));
+    Ok((allocate(state, id, vm, &drive.storage, format)?, size))
+}
+
 /// A drive as it is stored: with a volume that exists, and that volume's size. A new volume exists once this is
 /// in the configuration.
 pub(super) fn resolve(state: &State, id: u32, vm: &Vm, slot: &str, value: &str) -> Result<String, Error> {
@@ -79,6 +137,10 @@ pub(super) fn resolve(state: &State, id: u32, vm: &Vm, slot: &str, value: &str) 
     if drive.volume.ends_with(":cloudinit") {
         let name = storage.volume_name(id, &format!("vm-{id}-cloudinit"), "qcow2");
         return Ok(format!("{}:{name},media=cdrom", drive.storage));
+    }
+    if let Some(source) = property(value, "import-from") {
+        let (volume, size) = import(state, id, vm, &drive, source, property(value, "format"))?;
+        return Ok(stored(&volume, value, size));
     }
     if let Some(size) = new_size(&drive).filter(|_| !is_cdrom(value)) {
         let size = if matches!(slot, "efidisk0" | "tpmstate0") { 4 << 20 } else { size };

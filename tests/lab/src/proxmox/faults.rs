@@ -36,7 +36,9 @@ pub enum Effect {
     DisksStay,
     /// A destroy task frees the disks, and then meets the lock of `user.cfg`. A configuration of `lock: destroyed` stays.
     StubStays,
-    /// A clone is accepted, and then somebody else's VM, named `stranger`, takes its ID.
+    /// A task that makes a template writes the flag, and then meets the storage's lock. The disks keep their names.
+    FlagStays,
+    /// A clone is accepted, and then somebody else's VM, named `stranger`, takes its ID. A create finds it taken.
     IdCollides,
     /// The state changes just before or after it runs.
     Changes(Moment, Arc<dyn Fn(&mut State) + Send + Sync>),
@@ -55,7 +57,10 @@ impl Effect {
 
     pub(super) fn is_about_the_task(&self) -> bool {
         use Effect::*;
-        matches!(self, TaskFails(_) | TaskWarns | TaskEndsUnknown | TaskTakes(_) | DisksStay | StubStays | IdCollides)
+        matches!(
+            self,
+            TaskFails(_) | TaskWarns | TaskEndsUnknown | TaskTakes(_) | DisksStay | StubStays | FlagStays | IdCollides
+        )
     }
 
     /// The task gives up waiting for its storage's lock.

@@ -235,10 +235,13 @@ fn relocated(state: &State, request: &Request, mut vm: Vm) -> Result<Vm, Error> 
     if let slots @ [_, ..] = &state.unmapped_on(target, &vm)[..] {
         return fail(format!("can't migrate to '{target}': missing mapped devices {}", slots.join(", ")));
     }
+    let bases = state.bases_in_use(&vm);
     for Drive { slot, volume, storage, is_iso, .. } in local_drives(state, &vm) {
         let is_thin = state.storages.get(&storage).is_some_and(|storage| storage.kind == "lvmthin");
         if is_iso {
             return fail(format!("can't migrate local disk '{volume}': local cdrom image"));
+        } else if bases.contains(&volume) {
+            return fail(format!("can't migrate local disk '{volume}': referenced by linked clone(s)"));
         } else if volume.contains("base-") && volume.contains("/vm-") && !is_thin {
             return fail(format!("can't migrate local disk '{volume}': it's a clone of a base image"));
         } else if vm.running && !is_unused(&slot) && !request.flag("with-local-disks") {

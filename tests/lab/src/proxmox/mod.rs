@@ -8,8 +8,10 @@ mod agent;
 mod clone;
 mod config;
 mod cpu;
+mod create;
 mod destroy;
 mod disks;
+mod download;
 mod faults;
 mod hypervisor;
 mod interfaces;
@@ -35,6 +37,7 @@ use serde_json::{Value, json};
 
 pub use self::access::{AUDIT, Grant, PRIVILEGES, Token};
 pub use self::agent::Process;
+pub use self::download::{Image, Served};
 pub use self::faults::{Effect, Fault, Freeze, Moment};
 pub use self::hypervisor::Hypervisor;
 pub use self::interfaces::lease;

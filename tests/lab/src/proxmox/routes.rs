@@ -2,7 +2,9 @@
 
 use super::request::{Answer, Error, Request, fail, invalid, refuse};
 use super::state::State;
-use super::{access, agent, clone, config, cpu, destroy, inventory, life, pci, storage, tasks, upload};
+use super::{
+    access, agent, clone, config, cpu, create, destroy, download, inventory, life, pci, storage, tasks, upload,
+};
 
 type Handler = fn(&mut State, &Request) -> Answer;
 
@@ -55,6 +57,14 @@ const ROUTES: &[(&str, &str, Handler)] = &[
         "newid:vmid! name:dns description pool snapname full:bool storage:storage format:raw|qcow2|vmdk target bwlimit:int",
         clone::start,
     ),
+    (
+        "POST ST/download-url",
+        "content:iso|vztmpl|import! filename! url! checksum checksum-algorithm:md5|sha1|sha224|sha256|sha384|sha512 \
+         compression:gz|lzo|zst|bz2 verify-certificates:bool",
+        download::start,
+    ),
+    ("POST /nodes/{node}/qemu", "*", create::start),
+    ("POST VM/template", "disk", create::template),
     ("GET VM/config", "current:bool snapshot", config::read),
     ("GET VM/snapshot", "", config::snapshots),
     ("GET VM/pending", "", config::pending),

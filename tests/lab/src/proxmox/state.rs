@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::access::{PRIVILEGES, Token};
+use super::download::Served;
 use super::faults::Fault;
 use super::hypervisor::Hypervisor;
 use super::pci::PciMapping;
@@ -27,6 +28,10 @@ pub struct State {
     pub files: Vec<File>,
     /// Every file ever uploaded, deleted ones too.
     pub uploads: Vec<File>,
+    /// What the nodes can download. The host of any other URL does not resolve.
+    pub urls: BTreeMap<String, Served>,
+    /// The node and URL of each download that did not find its file there already.
+    pub downloads: Vec<(String, String)>,
     /// SDN vnets, each with its zone.
     pub vnets: BTreeMap<String, String>,
     /// Those of the vnets that take a NIC with a VLAN.
@@ -44,8 +49,11 @@ pub struct State {
     /// With one, real guests answer the agent calls, in place of each VM's [`Guest`].
     pub hypervisor: Option<Arc<dyn Hypervisor>>,
 
-    /// How long a clone takes.
+    /// How long a clone takes, or the creation of a VM.
     pub clone_time: Duration,
+    pub download_time: Duration,
+    /// The most downloads that were ever in flight at once.
+    pub peak_downloads: usize,
     /// How long any other task takes, and how long HA takes to act on a request.
     pub task_time: Duration,
     /// How long a write or a task waits for a VM's configuration file while another task has it.
@@ -207,6 +215,14 @@ impl Storage {
         matches!(self.kind.as_str(), "dir" | "nfs" | "cifs" | "cephfs" | "btrfs")
     }
 
+    pub(super) fn has_base_images(&self) -> bool {
+        !matches!(self.kind.as_str(), "lvm" | "iscsi")
+    }
+
+    pub(super) fn folder(&self, id: &str) -> String {
+        self.options.get("path").cloned().unwrap_or_else(|| format!("/mnt/pve/{id}"))
+    }
+
     /// What follows the colon in the ID of a VM's volume.
     pub(super) fn volume_name(&self, id: u32, name: &str, format: &str) -> String {
         if self.is_file_based() { format!("{id}/{name}.{format}") } else { name.into() }
@@ -245,6 +261,8 @@ impl State {
             storages: storages.into_iter().map(|(id, storage)| (id.into(), storage)).collect(),
             files: Vec::new(),
             uploads: Vec::new(),
+            urls: BTreeMap::new(),
+            downloads: Vec::new(),
             vnets: [("tenants".into(), "lab".into())].into(),
             vlan_aware: set("tenants"),
             pools: set("k8s"),
@@ -257,6 +275,8 @@ impl State {
             faults: Vec::new(),
             hypervisor: None,
             clone_time: Duration::from_millis(50),
+            download_time: Duration::from_millis(50),
+            peak_downloads: 0,
             task_time: Duration::from_millis(5),
             lock_timeout: Duration::from_secs(10),
             hold_tasks: false,
@@ -293,7 +313,12 @@ impl State {
         self.tokens.get_mut(id).unwrap_or_else(|| panic!("the simulator has no token {id}"))
     }
 
-    /// The VMs that were made through the API and still exist.
+    /// The VMs that were created through the API, not cloned, and still exist. Half-made ones count.
+    pub fn created(&self) -> BTreeMap<u32, Vm> {
+        self.vms.iter().filter(|(_, vm)| vm.created).map(|(id, vm)| (*id, vm.clone())).collect()
+    }
+
+    /// The VMs that were cloned through the API and still exist.
     pub fn clones(&self) -> BTreeMap<u32, Vm> {
         self.vms.iter().filter(|(_, vm)| vm.cloned_from.is_some()).map(|(id, vm)| (*id, vm.clone())).collect()
     }
@@ -360,7 +385,7 @@ impl State {
     pub(super) fn activate(&self, node: &str, id: &str) -> Result<&Storage, Error> {
         let storage = self.storage_on(node, id)?;
         if !storage.is_active_on(node) {
-            let path = storage.options.get("path").cloned().unwrap_or_else(|| format!("/mnt/pve/{id}"));
+            let path = storage.folder(id);
             return fail(format!(
                 "unable to activate storage '{id}' - directory '{path}' does not exist or is unreachable"
             ));

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::download::{Image, extension};
 use super::request::{Answer, Error, Request, fail, invalid, row};
 use super::state::{State, Storage, joined, set};
+use super::vm::Vm;
 use crate::json::merged;
 
 const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
@@ -25,7 +27,8 @@ impl State {
         let files = self.files.iter().filter(|file| is_seen(&file.node)).filter_map(|file| {
             let folder = file.volume.strip_prefix(storage)?.strip_prefix(':')?.split('/').next()?;
             let content = if folder.contains(|c: char| c.is_ascii_digit()) { "images" } else { folder };
-            Some(Volume { id: file.volume.clone(), content: content.into(), size: file.data.len() as u64, vm: None })
+            let size = if content == "import" { Image::of(file).file_size() } else { file.data.len() as u64 };
+            Some(Volume { id: file.volume.clone(), content: content.into(), size, vm: None })
         });
         let disks = self.vms.iter().filter(|(_, vm)| is_seen(&vm.node)).flat_map(|(id, vm)| {
             let here = vm.volumes().into_iter().filter(|drive| drive.storage == storage && !drive.is_iso);
@@ -45,6 +48,26 @@ impl State {
         }
     }
 
+    /// Those of a VM's volumes that linked clones are built on.
+    pub(super) fn bases_in_use(&self, vm: &Vm) -> Vec<String> {
+        let bases = vm.drives().into_iter().filter(|drive| drive.volume.contains("base-"));
+        let in_use = bases.filter(|base| {
+            let prefix = format!("{}/", base.volume);
+            self.volumes(&vm.node, &base.storage).iter().any(|volume| volume.id.starts_with(&prefix))
+        });
+        in_use.map(|base| base.volume).collect()
+    }
+
+    /// Before 8.4, only an OVA can be stored for import.
+    pub(super) fn check_extension(&self, content: &str, name: &str) -> Result<(), Error> {
+        match (content, extension(name)) {
+            ("iso", "iso" | "img") | ("import", "ova") | ("vztmpl", _) => Ok(()),
+            ("import", "qcow2" | "raw" | "vmdk") if !self.is_before(8, 4) => Ok(()),
+            ("import", _) => invalid("filename", "invalid filename or wrong extension"),
+            _ => invalid("filename", "wrong file extension"),
+        }
+    }
+
     pub(super) fn space_used(&self, node: &str, storage: &str) -> u64 {
         self.volumes(node, storage).iter().map(|volume| volume.size).sum()
     }
@@ -52,6 +75,12 @@ impl State {
 
 pub(super) fn acl_path(request: &Request) -> String {
     format!("/storage/{}", request.text("storage"))
+}
+
+/// The request's `filename`, as Proxmox rewrites it.
+pub(super) fn file_name(request: &Request) -> String {
+    let base_name = request.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
+    base_name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
 }
 
 fn definition(id: &str, storage: &Storage) -> Value {

@@ -2,9 +2,9 @@
 
 use aws_lc_rs::digest;
 
-use super::request::{Answer, DROPPED, Error, Request, fail, invalid, refuse};
+use super::request::{Answer, DROPPED, Error, Request, fail, refuse};
 use super::state::{File, State};
-use super::storage::acl_path;
+use super::storage::{acl_path, file_name};
 use super::tasks::{Spec, sabotaged};
 use super::vm::hex;
 
@@ -44,14 +44,11 @@ pub(super) fn store(state: &mut State, request: &Request) -> Answer {
     let (id, content) = (request.text("storage"), request.text("content"));
     let storage = state.storage_on(request.node(), id)?;
     let Some(data) = request.upload.clone() else { return fail("missing temporary file name") };
-    let base_name = request.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
-    let name = base_name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
+    let name = file_name(request);
     if !storage.is_file_based() {
         return fail(format!("can't upload to storage type '{}'", storage.kind));
     }
-    if content == "iso" && !name.ends_with(".iso") && !name.ends_with(".img") {
-        return invalid("filename", "wrong file extension");
-    }
+    state.check_extension(content, &name)?;
     if !storage.content.contains(content) {
         return fail(format!("storage '{id}' does not support '{content}' content"));
     }

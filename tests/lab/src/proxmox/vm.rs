@@ -34,6 +34,8 @@ pub struct Vm {
     /// A clone inherits it.
     pub guest: Guest,
     pub cloned_from: Option<u32>,
+    /// Whether the API has created it from nothing.
+    pub created: bool,
     /// How often the API has started it.
     pub boots: u32,
     /// The ISO that was attached when it last started.

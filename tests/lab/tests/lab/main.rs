@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod hardware;
+mod images;
 mod quirks;
 mod simulator;
 mod stand_ins;
