@@ -1,5 +1,6 @@
-//! What a release holds: the installs and the cluster templates.
+//! What a release holds: the installs, the chart and the cluster templates.
 
+mod chart;
 mod flavors;
 mod installs;
 
@@ -55,11 +56,17 @@ pub fn client_configs(object: &mut Value) -> Vec<&mut Value> {
 
 /// Runs `manifests/release.sh`, and gives the folder with the assets.
 fn release(repository: &Path) -> PathBuf {
-    let mut path = vec![lab::tools::kubectl().parent().unwrap().to_owned()];
-    path.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()));
-    let mut script = Command::new(project_root().join("manifests/release.sh"));
-    succeed(script.env("PATH", std::env::join_paths(path).unwrap()).arg("example.com/proxgate:test").arg(repository));
+    succeed(script("release.sh", &lab::tools::kubectl()).arg("example.com/proxgate:test").arg(repository));
     repository.join(concat!("infrastructure-proxgate/v", env!("CARGO_PKG_VERSION")))
+}
+
+/// A script in `manifests`, with the program that it needs on its PATH.
+fn script(name: &str, program: &Path) -> Command {
+    let mut path = vec![program.parent().unwrap().to_owned()];
+    path.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()));
+    let mut script = Command::new(project_root().join("manifests").join(name));
+    script.env("PATH", std::env::join_paths(path).unwrap());
+    script
 }
 
 /// Another project's CRD: the real one if it is at hand, else one that accepts anything.

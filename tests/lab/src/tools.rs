@@ -1,4 +1,4 @@
-//! Finds etcd, kube-apiserver and kubectl, and installs them on first use.
+//! Finds etcd, kube-apiserver, kubectl and helm, and installs them on first use.
 
 use std::env::{self, consts};
 use std::fs::{self, File};
@@ -8,7 +8,17 @@ use std::sync::LazyLock;
 
 const KUBERNETES: &str = "1.34";
 const ENVTEST: &str = "v1.34.1";
-const NAMES: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const HELM: &str = "4.2.0";
+
+/// Programs that are installed together.
+struct Package {
+    /// Its folder in the cache.
+    folder: String,
+    programs: &'static [&'static str],
+    conda: Vec<String>,
+    /// Without conda: an archive, and how many folders deep the programs lie in it.
+    archive: (String, u8),
+}
 
 pub fn etcd() -> PathBuf {
     find("etcd")
@@ -27,6 +37,18 @@ pub fn kubectl() -> PathBuf {
     find("kubectl")
 }
 
+pub fn helm() -> PathBuf {
+    static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
+        cached(&Package {
+            folder: format!("helm-{HELM}"),
+            programs: &["helm"],
+            conda: vec![format!("kubernetes-helm={HELM}")],
+            archive: (format!("https://get.helm.sh/helm-v{HELM}-{}.tar.gz", platform()), 1),
+        })
+    });
+    search("PATH", "helm").unwrap_or_else(|| CACHE.join("helm"))
+}
+
 /// Builds a kustomization, with the kustomize that is part of kubectl.
 #[track_caller]
 pub fn kustomize(folder: &Path) -> String {
@@ -36,7 +58,19 @@ pub fn kustomize(folder: &Path) -> String {
 }
 
 fn find(name: &str) -> PathBuf {
-    static CACHE: LazyLock<PathBuf> = LazyLock::new(cached);
+    static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let release = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
+        cached(&Package {
+            folder: format!("kubernetes-{KUBERNETES}"),
+            programs: &["etcd", "kube-apiserver", "kubectl"],
+            conda: vec![
+                format!("kubernetes-server={KUBERNETES}"),
+                format!("kubernetes-client={KUBERNETES}"),
+                "etcd".into(),
+            ],
+            archive: (format!("{release}/envtest-{ENVTEST}/envtest-{ENVTEST}-{}.tar.gz", platform()), 2),
+        })
+    });
     search("KUBEBUILDER_ASSETS", name).or_else(|| search("PATH", name)).unwrap_or_else(|| CACHE.join(name))
 }
 
@@ -45,14 +79,15 @@ fn search(variable: &str, name: &str) -> Option<PathBuf> {
 }
 
 /// The cache's folder of programs, filled if need be.
-fn cached() -> PathBuf {
+fn cached(package: &Package) -> PathBuf {
     let home = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = home.unwrap_or_else(env::temp_dir).join("proxgate-lab");
-    let installed = cache.join(format!("kubernetes-{KUBERNETES}"));
-    if let Err(reason) = install(&cache, &installed) {
+    let installed = cache.join(&package.folder);
+    if let Err(reason) = install(package, &cache, &installed) {
         panic!(
-            "cannot install etcd, kube-apiserver and kubectl into {}: {reason}\n\
-             Put them on PATH, or in a folder named by KUBEBUILDER_ASSETS.",
+            "cannot install {} into {}: {reason}\n\
+             Put them on PATH. Those of Kubernetes may also be in a folder named by KUBEBUILDER_ASSETS.",
+            package.programs.join(", "),
             cache.display()
         );
     }
@@ -60,8 +95,8 @@ fn cached() -> PathBuf {
 }
 
 /// Installs under another name and then renames, so that an interrupted run leaves nothing that looks complete.
-fn install(cache: &Path, installed: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let missing = |root: &Path| NAMES.into_iter().find(|name| !root.join("bin").join(name).is_file());
+fn install(package: &Package, cache: &Path, installed: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let missing = |root: &Path| package.programs.iter().find(|name| !root.join("bin").join(name).is_file());
     if missing(installed).is_none() {
         return Ok(());
     }
@@ -72,14 +107,14 @@ fn install(cache: &Path, installed: &Path) -> Result<(), Box<dyn std::error::Err
         return Ok(());
     }
 
-    progress(&format!("Installing etcd, kube-apiserver and kubectl {KUBERNETES} into {} (once)", installed.display()));
+    progress(&format!("Installing {} into {} (once)", package.programs.join(", "), installed.display()));
     let staging = cache.join("staging");
     for leftover in [&staging, installed].into_iter().filter(|folder| folder.exists()) {
         fs::remove_dir_all(leftover)?;
     }
     match ["micromamba", "mamba", "conda"].into_iter().find_map(|name| search("PATH", name)) {
-        Some(conda) => from_conda_forge(&conda, &staging)?,
-        None => from_envtest(&staging)?,
+        Some(conda) => from_conda_forge(package, &conda, &staging)?,
+        None => from_archive(package, &staging)?,
     }
     if let Some(name) = missing(&staging) {
         return Err(format!("the download has no {name}").into());
@@ -87,24 +122,26 @@ fn install(cache: &Path, installed: &Path) -> Result<(), Box<dyn std::error::Err
     Ok(fs::rename(staging, installed)?)
 }
 
-fn from_conda_forge(conda: &Path, prefix: &Path) -> Result<(), String> {
+fn from_conda_forge(package: &Package, conda: &Path, prefix: &Path) -> Result<(), String> {
     let mut create = Command::new(conda);
     create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(prefix);
-    run(create.args([&format!("kubernetes-server={KUBERNETES}"), &format!("kubernetes-client={KUBERNETES}"), "etcd"]))
+    run(create.args(&package.conda))
 }
 
-fn from_envtest(prefix: &Path) -> Result<(), String> {
+/// As Go names it, such as `linux-amd64`.
+fn platform() -> String {
     let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
     let architecture = match consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
     };
-    let url = format!(
-        "https://github.com/kubernetes-sigs/controller-tools/releases/download/\
-         envtest-{ENVTEST}/envtest-{ENVTEST}-{os}-{architecture}.tar.gz"
-    );
-    let (archive, bin) = (prefix.join("envtest.tar.gz"), prefix.join("bin"));
+    format!("{os}-{architecture}")
+}
+
+fn from_archive(package: &Package, prefix: &Path) -> Result<(), String> {
+    let (url, depth) = &package.archive;
+    let (archive, bin) = (prefix.join("archive.tar.gz"), prefix.join("bin"));
     fs::create_dir_all(&bin).map_err(|error| error.to_string())?;
     progress(&format!("Downloading {url}"));
     let mut curl = Command::new("curl");
@@ -112,8 +149,7 @@ fn from_envtest(prefix: &Path) -> Result<(), String> {
         .args(["--fail", "--location", "--progress-bar", "--connect-timeout", "30", "--output"])
         .arg(&archive)
         .arg(url))?;
-    // The archive holds controller-tools/envtest/{etcd,kube-apiserver,kubectl}.
-    run(Command::new("tar").args(["--strip-components=2", "-xzf"]).arg(&archive).arg("-C").arg(&bin))?;
+    run(Command::new("tar").arg(format!("--strip-components={depth}")).arg("-xzf").arg(&archive).arg("-C").arg(&bin))?;
     fs::remove_file(archive).map_err(|error| error.to_string())
 }
 
