@@ -1,5 +1,7 @@
 //! `proxgate inventory`: what a token sees of a Proxmox cluster, and which privileges it lacks.
 
+mod env;
+mod proposal;
 mod report;
 
 use anyhow::{Context, Result};
@@ -7,6 +9,7 @@ use anyhow::{Context, Result};
 use super::process::{kubernetes, print};
 use crate::api::{Key, Kind, ProxmoxRegion, json};
 use crate::facts::Store;
+use crate::proxmox::survey::networks::Networks;
 use crate::proxmox::{Access, Client, survey};
 use crate::sources::proxmox::Keyring;
 use crate::sources::{Kube, SharedStore};
@@ -21,7 +24,7 @@ pub struct Args {
     /// Take them from this ProxmoxRegion
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
-    /// `json` is the file that `check --inventory` reads
+    /// `json` is the file that `check --inventory` reads; `env` is the cluster templates' variables, for a shell
     #[arg(long, short, value_enum, default_value_t = Output::Text)]
     output: Output,
 }
@@ -30,6 +33,7 @@ pub struct Args {
 enum Output {
     Text,
     Json,
+    Env,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -39,8 +43,15 @@ pub async fn run(args: Args) -> Result<()> {
     let text = match args.output {
         Output::Text => report::render(&inventory, access.url(), access.token_id()),
         Output::Json => inventory.to_json() + "\n",
+        Output::Env => env::render(&inventory, &Networks::read(&client, &inventory).await, credentials_variable(&args)),
     };
     print(&text)
+}
+
+/// The templates' variable that leads to the same credentials, and its value.
+fn credentials_variable(args: &Args) -> Option<(&'static str, &str)> {
+    let secret = args.secret.as_deref().map(|secret| secret.split_once('/').map_or(secret, |(_, name)| name));
+    secret.map(|name| ("CREDENTIALS_SECRET", name)).or(args.region.as_deref().map(|name| ("REGION", name)))
 }
 
 async fn access(args: &Args) -> Result<Access> {

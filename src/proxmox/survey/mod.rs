@@ -2,6 +2,7 @@
 //! rest. The number of calls grows with the nodes and the templates, and never with the machines.
 
 mod details;
+pub mod networks;
 mod resources;
 mod vm;
 

@@ -3,6 +3,7 @@
 mod chart;
 mod flavors;
 mod installs;
+mod variables;
 
 use std::fs;
 use std::path::{Path, PathBuf};
