@@ -27,6 +27,7 @@ cp "$manifests/metadata.yaml" "$out/"
 components provider >"$out/infrastructure-components.yaml"
 components guard >"$out/guard-components.yaml"
 kubectl kustomize "$manifests/class" >"$out/clusterclass-proxgate-v1.yaml"
+kubectl kustomize "$manifests/class-v2" >"$out/clusterclass-proxgate-v2.yaml"
 for path in "$manifests"/templates/*/; do
   flavor=$(basename "$path")
   suffix=-$flavor

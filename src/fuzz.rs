@@ -12,14 +12,15 @@ use crate::defaults;
 use crate::facts::inventory::{Inventory, fixture};
 use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 use crate::net::{Family, Pool, Span, is_dns_name, route};
+use crate::proxmox::agent::read_interfaces;
 use crate::proxmox::{Upid, VmConfig};
 use crate::rules::{self, Occasion, Policy};
 
 pub type FuzzTarget = fn(&[u8]);
 
 /// Each has its seeds in the folder of its name under `fuzz/seeds`.
-pub const TARGETS: [(&str, FuzzTarget); 4] =
-    [("addresses", addresses), ("manifests", manifests), ("proxmox", proxmox), ("review", review)];
+pub const TARGETS: [(&str, FuzzTarget); 5] =
+    [("addresses", addresses), ("agent", agent), ("manifests", manifests), ("proxmox", proxmox), ("review", review)];
 
 /// Lines: a prefix length, a gateway, and the entries of a pool.
 fn addresses(input: &[u8]) {
@@ -43,6 +44,12 @@ fn addresses(input: &[u8]) {
             assert!(pool.entries.iter().flatten().any(|entry| entry.contains(end)));
         }
     }
+}
+
+/// What a guest's agent answers when it is asked for its interfaces.
+fn agent(input: &[u8]) {
+    let Ok(reply) = serde_json::from_slice::<Value>(input) else { return };
+    assert!(read_interfaces(&reply).into_iter().flatten().all(|it| it.mac.len() == 17));
 }
 
 /// A file, as `proxgate check` reads, validates and reports it.

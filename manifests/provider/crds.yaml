@@ -102,10 +102,10 @@ spec:
                           description: Text for the VM's notes in Proxmox.
                           type: string
                         disks:
-                          description: Changes to the template's disks.
+                          description: The boot disk's size and options, and further disks.
                           properties:
                             bootVolume:
-                              description: Grows the boot disk before the first start.
+                              description: Grows the boot disk, and sets its options, before the first start.
                               properties:
                                 disk:
                                   description: The disk's slot in the template, such as `scsi0` or `virtio0`.
@@ -167,10 +167,12 @@ spec:
                                       cluster's.
                                     properties:
                                       apiGroup:
-                                        description: Always `ipam.cluster.x-k8s.io`.
+                                        description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                         type: string
                                       kind:
-                                        description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                        description: >-
+                                          The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                          `GlobalInClusterIPPool`.
                                         type: string
                                       name:
                                         description: The pool's name.
@@ -191,10 +193,12 @@ spec:
                                       cluster's.
                                     properties:
                                       apiGroup:
-                                        description: Always `ipam.cluster.x-k8s.io`.
+                                        description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                         type: string
                                       kind:
-                                        description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                        description: >-
+                                          The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                          `GlobalInClusterIPPool`.
                                         type: string
                                       name:
                                         description: The pool's name.
@@ -317,10 +321,12 @@ spec:
                                     cluster's.
                                   properties:
                                     apiGroup:
-                                      description: Always `ipam.cluster.x-k8s.io`.
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                       type: string
                                     kind:
-                                      description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
                                       type: string
                                     name:
                                       description: The pool's name.
@@ -341,10 +347,12 @@ spec:
                                     cluster's.
                                   properties:
                                     apiGroup:
-                                      description: Always `ipam.cluster.x-k8s.io`.
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                       type: string
                                     kind:
-                                      description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
                                       type: string
                                     name:
                                       description: The pool's name.
@@ -573,7 +581,7 @@ spec:
                 - machineSpec
                 type: object
               controlPlaneEndpoint:
-                description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set either this or `externalManagedControlPlane`."
+                description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set one of this, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane`."
                 properties:
                   host:
                     description: An IP address or DNS name, with no scheme and no port.
@@ -602,7 +610,9 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               dnsServers:
-                description: The name servers of machines, as IP addresses.
+                description: >-
+                  The name servers of machines, as IP addresses. Required unless every family
+                  uses `dhcp`.
                 items:
                   type: string
                 minItems: 1
@@ -615,7 +625,7 @@ spec:
                 type: boolean
               ipv4Config:
                 description: >-
-                  The IPv4 addresses for machines. It becomes the InClusterIPPool
+                  The IPv4 addresses for machines. A range becomes the InClusterIPPool
                   `<name>-v4-icip`.
                 properties:
                   addresses:
@@ -638,13 +648,15 @@ spec:
                     description: The prefix length of that subnet, such as 24.
                     format: int32
                     type: integer
-                required:
-                - addresses
-                - prefix
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .prefix
+                  message: prefix is required, unless there are no addresses
+                  reason: FieldValueRequired
+                  rule: has(self.prefix) || !has(self.addresses)
               ipv6Config:
                 description: >-
-                  The IPv6 addresses for machines. It becomes the InClusterIPPool
+                  The IPv6 addresses for machines. A range becomes the InClusterIPPool
                   `<name>-v6-icip`.
                 properties:
                   addresses:
@@ -667,10 +679,12 @@ spec:
                     description: The prefix length of that subnet, such as 24.
                     format: int32
                     type: integer
-                required:
-                - addresses
-                - prefix
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .prefix
+                  message: prefix is required, unless there are no addresses
+                  reason: FieldValueRequired
+                  rule: has(self.prefix) || !has(self.addresses)
               schedulerHints:
                 description: Tunes the choice of a node.
                 properties:
@@ -682,12 +696,16 @@ spec:
                     format: int64
                     type: integer
                 type: object
-            required:
-            - dnsServers
             type: object
             x-kubernetes-validations:
-            - message: "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway"
+            - message: "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway, or with poolRef or dhcp"
               rule: has(self.ipv4Config) || has(self.ipv6Config)
+            - fieldPath: .dnsServers
+              message: dnsServers is required, unless no family has addresses
+              reason: FieldValueRequired
+              rule: >-
+                has(self.dnsServers) || !(has(self.ipv4Config) &&
+                has(self.ipv4Config.addresses)) && !(has(self.ipv6Config) && has(self.ipv6Config.addresses))
           status:
             description: What the provider has observed.
             properties:
@@ -839,7 +857,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               controlPlaneEndpoint:
-                description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set either this or `externalManagedControlPlane`."
+                description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set one of this, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane`."
                 properties:
                   host:
                     description: An IP address or DNS name, with no scheme and no port.
@@ -852,6 +870,29 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              controlPlaneEndpointPoolRef:
+                description: >-
+                  The pool from which the endpoint's address is claimed. The address is written
+                  to `controlPlaneEndpoint`, and held until the cluster is gone. Machines may draw
+                  from the same pool.
+                properties:
+                  apiGroup:
+                    description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                    type: string
+                  kind:
+                    description: >-
+                      The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                      `GlobalInClusterIPPool`.
+                    type: string
+                  name:
+                    description: The pool's name.
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+                x-kubernetes-map-type: atomic
               credentialsRef:
                 description: >-
                   The Secret with the URL and API token of Proxmox. With neither this nor
@@ -868,7 +909,9 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               dnsServers:
-                description: The name servers of machines, as IP addresses.
+                description: >-
+                  The name servers of machines, as IP addresses. Required unless every family
+                  uses `dhcp`.
                 items:
                   type: string
                 minItems: 1
@@ -883,7 +926,7 @@ spec:
                 type: boolean
               ipv4Config:
                 description: >-
-                  The IPv4 addresses for machines. It becomes the InClusterIPPool
+                  The IPv4 addresses for machines. A range becomes the InClusterIPPool
                   `<name>-v4-icip`.
                 properties:
                   addresses:
@@ -895,6 +938,11 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
+                  dhcp:
+                    description: >-
+                      Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                      agent tells their addresses.
+                    type: boolean
                   gateway:
                     description: The subnet's router, as a bare address. It is never given to a machine.
                     minLength: 1
@@ -905,19 +953,50 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  poolRef:
+                    description: >-
+                      A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                      Many clusters may share it.
+                    properties:
+                      apiGroup:
+                        description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                        type: string
+                      kind:
+                        description: >-
+                          The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                          `GlobalInClusterIPPool`.
+                        type: string
+                      name:
+                        description: The pool's name.
+                        type: string
+                    required:
+                    - apiGroup
+                    - kind
+                    - name
+                    type: object
+                    x-kubernetes-map-type: atomic
                   prefix:
                     description: The prefix length of that subnet, such as 24.
                     format: int32
                     minimum: 1
                     type: integer
-                required:
-                - addresses
-                - prefix
-                - gateway
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .addresses
+                  message: addresses is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                - fieldPath: .prefix
+                  message: prefix is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                - fieldPath: .gateway
+                  message: gateway is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
               ipv6Config:
                 description: >-
-                  The IPv6 addresses for machines. It becomes the InClusterIPPool
+                  The IPv6 addresses for machines. A range becomes the InClusterIPPool
                   `<name>-v6-icip`.
                 properties:
                   addresses:
@@ -929,6 +1008,11 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
+                  dhcp:
+                    description: >-
+                      Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                      agent tells their addresses.
+                    type: boolean
                   gateway:
                     description: The subnet's router, as a bare address. It is never given to a machine.
                     minLength: 1
@@ -939,16 +1023,47 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  poolRef:
+                    description: >-
+                      A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                      Many clusters may share it.
+                    properties:
+                      apiGroup:
+                        description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                        type: string
+                      kind:
+                        description: >-
+                          The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                          `GlobalInClusterIPPool`.
+                        type: string
+                      name:
+                        description: The pool's name.
+                        type: string
+                    required:
+                    - apiGroup
+                    - kind
+                    - name
+                    type: object
+                    x-kubernetes-map-type: atomic
                   prefix:
                     description: The prefix length of that subnet, such as 24.
                     format: int32
                     minimum: 1
                     type: integer
-                required:
-                - addresses
-                - prefix
-                - gateway
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .addresses
+                  message: addresses is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                - fieldPath: .prefix
+                  message: prefix is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                - fieldPath: .gateway
+                  message: gateway is required, unless poolRef or dhcp is set
+                  reason: FieldValueRequired
+                  rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
               providerIDFormat:
                 description: "The form of new machines' `providerID`. `UUID`, the default: `proxmox://<SMBIOS uuid>`. `Region`: `proxmox://<region>/<VMID>`, as the Proxmox cloud controller manager writes it; this rules out going back to CAPMOX."
                 enum:
@@ -961,6 +1076,13 @@ spec:
               schedulerHints:
                 description: Tunes the choice of a node.
                 properties:
+                  cpuAdjustment:
+                    description: >-
+                      The vCPUs that a node's guests may be given, in percent of its CPUs. 400 allows
+                      four vCPUs for each CPU. Unset or 0 is no limit.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   memoryAdjustment:
                     description: >-
                       The share of a node's memory, in percent, that its guests may be given. 300
@@ -978,7 +1100,9 @@ spec:
                       description: Whether the failure domain takes control plane machines. Unset means true.
                       type: boolean
                     dnsServers:
-                      description: The name servers of machines in this zone, as IP addresses.
+                      description: >-
+                        The name servers of machines in this zone, as IP addresses. Required with a
+                        range or a `poolRef`. Unset takes the cluster's.
                       items:
                         type: string
                       minItems: 1
@@ -998,6 +1122,11 @@ spec:
                             type: string
                           type: array
                           x-kubernetes-list-type: set
+                        dhcp:
+                          description: >-
+                            Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                            agent tells their addresses.
+                          type: boolean
                         gateway:
                           description: The subnet's router, as a bare address. It is never given to a machine.
                           minLength: 1
@@ -1008,16 +1137,47 @@ spec:
                           format: int64
                           minimum: 0
                           type: integer
+                        poolRef:
+                          description: >-
+                            A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                            Many clusters may share it.
+                          properties:
+                            apiGroup:
+                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                              type: string
+                            kind:
+                              description: >-
+                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                `GlobalInClusterIPPool`.
+                              type: string
+                            name:
+                              description: The pool's name.
+                              type: string
+                          required:
+                          - apiGroup
+                          - kind
+                          - name
+                          type: object
+                          x-kubernetes-map-type: atomic
                         prefix:
                           description: The prefix length of that subnet, such as 24.
                           format: int32
                           minimum: 1
                           type: integer
-                      required:
-                      - addresses
-                      - prefix
-                      - gateway
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .addresses
+                        message: addresses is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                      - fieldPath: .prefix
+                        message: prefix is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                      - fieldPath: .gateway
+                        message: gateway is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                     ipv6Config:
                       description: The zone's IPv6 addresses.
                       properties:
@@ -1030,6 +1190,11 @@ spec:
                             type: string
                           type: array
                           x-kubernetes-list-type: set
+                        dhcp:
+                          description: >-
+                            Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                            agent tells their addresses.
+                          type: boolean
                         gateway:
                           description: The subnet's router, as a bare address. It is never given to a machine.
                           minLength: 1
@@ -1040,16 +1205,47 @@ spec:
                           format: int64
                           minimum: 0
                           type: integer
+                        poolRef:
+                          description: >-
+                            A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                            Many clusters may share it.
+                          properties:
+                            apiGroup:
+                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                              type: string
+                            kind:
+                              description: >-
+                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                `GlobalInClusterIPPool`.
+                              type: string
+                            name:
+                              description: The pool's name.
+                              type: string
+                          required:
+                          - apiGroup
+                          - kind
+                          - name
+                          type: object
+                          x-kubernetes-map-type: atomic
                         prefix:
                           description: The prefix length of that subnet, such as 24.
                           format: int32
                           minimum: 1
                           type: integer
-                      required:
-                      - addresses
-                      - prefix
-                      - gateway
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .addresses
+                        message: addresses is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                      - fieldPath: .prefix
+                        message: prefix is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                      - fieldPath: .gateway
+                        message: gateway is required, unless poolRef or dhcp is set
+                        reason: FieldValueRequired
+                        rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                     machineOverrides:
                       description: What differs for machines in this zone, whatever their own spec says.
                       properties:
@@ -1118,17 +1314,29 @@ spec:
                       type: string
                   required:
                   - zone
-                  - dnsServers
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .dnsServers
+                    message: dnsServers is required, unless every family uses dhcp
+                    reason: FieldValueRequired
+                    rule: >-
+                      has(self.dnsServers) || (!has(self.ipv4Config) || has(self.ipv4Config.dhcp) &&
+                      self.ipv4Config.dhcp) && (!has(self.ipv6Config) || has(self.ipv6Config.dhcp) &&
+                      self.ipv6Config.dhcp)
                 type: array
                 x-kubernetes-list-map-keys:
                 - zone
                 x-kubernetes-list-type: map
-            required:
-            - dnsServers
             type: object
             x-kubernetes-validations:
-            - message: "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway"
+            - fieldPath: .dnsServers
+              message: dnsServers is required, unless every family uses dhcp
+              reason: FieldValueRequired
+              rule: >-
+                has(self.dnsServers) || (!has(self.ipv4Config) || has(self.ipv4Config.dhcp) &&
+                self.ipv4Config.dhcp) && (!has(self.ipv6Config) || has(self.ipv6Config.dhcp) &&
+                self.ipv6Config.dhcp)
+            - message: "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway, or with poolRef or dhcp"
               rule: has(self.ipv4Config) || has(self.ipv6Config)
           status:
             description: What the provider has observed.
@@ -1416,10 +1624,10 @@ spec:
                                   description: Text for the VM's notes in Proxmox.
                                   type: string
                                 disks:
-                                  description: Changes to the template's disks.
+                                  description: The boot disk's size and options, and further disks.
                                   properties:
                                     bootVolume:
-                                      description: Grows the boot disk before the first start.
+                                      description: Grows the boot disk, and sets its options, before the first start.
                                       properties:
                                         disk:
                                           description: The disk's slot in the template, such as `scsi0` or `virtio0`.
@@ -1481,10 +1689,12 @@ spec:
                                               cluster's.
                                             properties:
                                               apiGroup:
-                                                description: Always `ipam.cluster.x-k8s.io`.
+                                                description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                                 type: string
                                               kind:
-                                                description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                                description: >-
+                                                  The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                                  `GlobalInClusterIPPool`.
                                                 type: string
                                               name:
                                                 description: The pool's name.
@@ -1505,10 +1715,12 @@ spec:
                                               cluster's.
                                             properties:
                                               apiGroup:
-                                                description: Always `ipam.cluster.x-k8s.io`.
+                                                description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                                 type: string
                                               kind:
-                                                description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                                description: >-
+                                                  The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                                  `GlobalInClusterIPPool`.
                                                 type: string
                                               name:
                                                 description: The pool's name.
@@ -1631,10 +1843,12 @@ spec:
                                             cluster's.
                                           properties:
                                             apiGroup:
-                                              description: Always `ipam.cluster.x-k8s.io`.
+                                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                               type: string
                                             kind:
-                                              description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                              description: >-
+                                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                                `GlobalInClusterIPPool`.
                                               type: string
                                             name:
                                               description: The pool's name.
@@ -1655,10 +1869,12 @@ spec:
                                             cluster's.
                                           properties:
                                             apiGroup:
-                                              description: Always `ipam.cluster.x-k8s.io`.
+                                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                               type: string
                                             kind:
-                                              description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                              description: >-
+                                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                                `GlobalInClusterIPPool`.
                                               type: string
                                             name:
                                               description: The pool's name.
@@ -1887,7 +2103,7 @@ spec:
                         - machineSpec
                         type: object
                       controlPlaneEndpoint:
-                        description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set either this or `externalManagedControlPlane`."
+                        description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set one of this, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane`."
                         properties:
                           host:
                             description: An IP address or DNS name, with no scheme and no port.
@@ -1916,7 +2132,9 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       dnsServers:
-                        description: The name servers of machines, as IP addresses.
+                        description: >-
+                          The name servers of machines, as IP addresses. Required unless every family
+                          uses `dhcp`.
                         items:
                           type: string
                         minItems: 1
@@ -1929,7 +2147,7 @@ spec:
                         type: boolean
                       ipv4Config:
                         description: >-
-                          The IPv4 addresses for machines. It becomes the InClusterIPPool
+                          The IPv4 addresses for machines. A range becomes the InClusterIPPool
                           `<name>-v4-icip`.
                         properties:
                           addresses:
@@ -1952,13 +2170,15 @@ spec:
                             description: The prefix length of that subnet, such as 24.
                             format: int32
                             type: integer
-                        required:
-                        - addresses
-                        - prefix
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .prefix
+                          message: prefix is required, unless there are no addresses
+                          reason: FieldValueRequired
+                          rule: has(self.prefix) || !has(self.addresses)
                       ipv6Config:
                         description: >-
-                          The IPv6 addresses for machines. It becomes the InClusterIPPool
+                          The IPv6 addresses for machines. A range becomes the InClusterIPPool
                           `<name>-v6-icip`.
                         properties:
                           addresses:
@@ -1981,10 +2201,12 @@ spec:
                             description: The prefix length of that subnet, such as 24.
                             format: int32
                             type: integer
-                        required:
-                        - addresses
-                        - prefix
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .prefix
+                          message: prefix is required, unless there are no addresses
+                          reason: FieldValueRequired
+                          rule: has(self.prefix) || !has(self.addresses)
                       schedulerHints:
                         description: Tunes the choice of a node.
                         properties:
@@ -1996,9 +2218,14 @@ spec:
                             format: int64
                             type: integer
                         type: object
-                    required:
-                    - dnsServers
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .dnsServers
+                      message: dnsServers is required, unless no family has addresses
+                      reason: FieldValueRequired
+                      rule: >-
+                        has(self.dnsServers) || !(has(self.ipv4Config) &&
+                        has(self.ipv4Config.addresses)) && !(has(self.ipv6Config) && has(self.ipv6Config.addresses))
                 required:
                 - spec
                 type: object
@@ -2060,7 +2287,7 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       controlPlaneEndpoint:
-                        description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set either this or `externalManagedControlPlane`."
+                        description: "Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip. Set one of this, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane`."
                         properties:
                           host:
                             description: An IP address or DNS name, with no scheme and no port.
@@ -2073,6 +2300,29 @@ spec:
                             minimum: 1
                             type: integer
                         type: object
+                      controlPlaneEndpointPoolRef:
+                        description: >-
+                          The pool from which the endpoint's address is claimed. The address is written
+                          to `controlPlaneEndpoint`, and held until the cluster is gone. Machines may draw
+                          from the same pool.
+                        properties:
+                          apiGroup:
+                            description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                            type: string
+                          kind:
+                            description: >-
+                              The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                              `GlobalInClusterIPPool`.
+                            type: string
+                          name:
+                            description: The pool's name.
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
                       credentialsRef:
                         description: >-
                           The Secret with the URL and API token of Proxmox. With neither this nor
@@ -2089,7 +2339,9 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       dnsServers:
-                        description: The name servers of machines, as IP addresses.
+                        description: >-
+                          The name servers of machines, as IP addresses. Required unless every family
+                          uses `dhcp`.
                         items:
                           type: string
                         minItems: 1
@@ -2104,7 +2356,7 @@ spec:
                         type: boolean
                       ipv4Config:
                         description: >-
-                          The IPv4 addresses for machines. It becomes the InClusterIPPool
+                          The IPv4 addresses for machines. A range becomes the InClusterIPPool
                           `<name>-v4-icip`.
                         properties:
                           addresses:
@@ -2116,6 +2368,11 @@ spec:
                               type: string
                             type: array
                             x-kubernetes-list-type: set
+                          dhcp:
+                            description: >-
+                              Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                              agent tells their addresses.
+                            type: boolean
                           gateway:
                             description: The subnet's router, as a bare address. It is never given to a machine.
                             minLength: 1
@@ -2126,19 +2383,50 @@ spec:
                             format: int64
                             minimum: 0
                             type: integer
+                          poolRef:
+                            description: >-
+                              A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                              Many clusters may share it.
+                            properties:
+                              apiGroup:
+                                description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                                type: string
+                              kind:
+                                description: >-
+                                  The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                  `GlobalInClusterIPPool`.
+                                type: string
+                              name:
+                                description: The pool's name.
+                                type: string
+                            required:
+                            - apiGroup
+                            - kind
+                            - name
+                            type: object
+                            x-kubernetes-map-type: atomic
                           prefix:
                             description: The prefix length of that subnet, such as 24.
                             format: int32
                             minimum: 1
                             type: integer
-                        required:
-                        - addresses
-                        - prefix
-                        - gateway
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .addresses
+                          message: addresses is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                        - fieldPath: .prefix
+                          message: prefix is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                        - fieldPath: .gateway
+                          message: gateway is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                       ipv6Config:
                         description: >-
-                          The IPv6 addresses for machines. It becomes the InClusterIPPool
+                          The IPv6 addresses for machines. A range becomes the InClusterIPPool
                           `<name>-v6-icip`.
                         properties:
                           addresses:
@@ -2150,6 +2438,11 @@ spec:
                               type: string
                             type: array
                             x-kubernetes-list-type: set
+                          dhcp:
+                            description: >-
+                              Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                              agent tells their addresses.
+                            type: boolean
                           gateway:
                             description: The subnet's router, as a bare address. It is never given to a machine.
                             minLength: 1
@@ -2160,16 +2453,47 @@ spec:
                             format: int64
                             minimum: 0
                             type: integer
+                          poolRef:
+                            description: >-
+                              A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                              Many clusters may share it.
+                            properties:
+                              apiGroup:
+                                description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                                type: string
+                              kind:
+                                description: >-
+                                  The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                  `GlobalInClusterIPPool`.
+                                type: string
+                              name:
+                                description: The pool's name.
+                                type: string
+                            required:
+                            - apiGroup
+                            - kind
+                            - name
+                            type: object
+                            x-kubernetes-map-type: atomic
                           prefix:
                             description: The prefix length of that subnet, such as 24.
                             format: int32
                             minimum: 1
                             type: integer
-                        required:
-                        - addresses
-                        - prefix
-                        - gateway
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .addresses
+                          message: addresses is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                        - fieldPath: .prefix
+                          message: prefix is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                        - fieldPath: .gateway
+                          message: gateway is required, unless poolRef or dhcp is set
+                          reason: FieldValueRequired
+                          rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                       providerIDFormat:
                         description: "The form of new machines' `providerID`. `UUID`, the default: `proxmox://<SMBIOS uuid>`. `Region`: `proxmox://<region>/<VMID>`, as the Proxmox cloud controller manager writes it; this rules out going back to CAPMOX."
                         enum:
@@ -2182,6 +2506,13 @@ spec:
                       schedulerHints:
                         description: Tunes the choice of a node.
                         properties:
+                          cpuAdjustment:
+                            description: >-
+                              The vCPUs that a node's guests may be given, in percent of its CPUs. 400 allows
+                              four vCPUs for each CPU. Unset or 0 is no limit.
+                            format: int64
+                            minimum: 0
+                            type: integer
                           memoryAdjustment:
                             description: >-
                               The share of a node's memory, in percent, that its guests may be given. 300
@@ -2199,7 +2530,9 @@ spec:
                               description: Whether the failure domain takes control plane machines. Unset means true.
                               type: boolean
                             dnsServers:
-                              description: The name servers of machines in this zone, as IP addresses.
+                              description: >-
+                                The name servers of machines in this zone, as IP addresses. Required with a
+                                range or a `poolRef`. Unset takes the cluster's.
                               items:
                                 type: string
                               minItems: 1
@@ -2219,6 +2552,11 @@ spec:
                                     type: string
                                   type: array
                                   x-kubernetes-list-type: set
+                                dhcp:
+                                  description: >-
+                                    Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                                    agent tells their addresses.
+                                  type: boolean
                                 gateway:
                                   description: The subnet's router, as a bare address. It is never given to a machine.
                                   minLength: 1
@@ -2229,16 +2567,47 @@ spec:
                                   format: int64
                                   minimum: 0
                                   type: integer
+                                poolRef:
+                                  description: >-
+                                    A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                                    Many clusters may share it.
+                                  properties:
+                                    apiGroup:
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                                      type: string
+                                    kind:
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - apiGroup
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
                                 prefix:
                                   description: The prefix length of that subnet, such as 24.
                                   format: int32
                                   minimum: 1
                                   type: integer
-                              required:
-                              - addresses
-                              - prefix
-                              - gateway
                               type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .addresses
+                                message: addresses is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                              - fieldPath: .prefix
+                                message: prefix is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                              - fieldPath: .gateway
+                                message: gateway is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                             ipv6Config:
                               description: The zone's IPv6 addresses.
                               properties:
@@ -2251,6 +2620,11 @@ spec:
                                     type: string
                                   type: array
                                   x-kubernetes-list-type: set
+                                dhcp:
+                                  description: >-
+                                    Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest
+                                    agent tells their addresses.
+                                  type: boolean
                                 gateway:
                                   description: The subnet's router, as a bare address. It is never given to a machine.
                                   minLength: 1
@@ -2261,16 +2635,47 @@ spec:
                                   format: int64
                                   minimum: 0
                                   type: integer
+                                poolRef:
+                                  description: >-
+                                    A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`.
+                                    Many clusters may share it.
+                                  properties:
+                                    apiGroup:
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
+                                      type: string
+                                    kind:
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - apiGroup
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
                                 prefix:
                                   description: The prefix length of that subnet, such as 24.
                                   format: int32
                                   minimum: 1
                                   type: integer
-                              required:
-                              - addresses
-                              - prefix
-                              - gateway
                               type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .addresses
+                                message: addresses is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.addresses) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                              - fieldPath: .prefix
+                                message: prefix is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.prefix) || has(self.poolRef) || has(self.dhcp) && self.dhcp
+                              - fieldPath: .gateway
+                                message: gateway is required, unless poolRef or dhcp is set
+                                reason: FieldValueRequired
+                                rule: has(self.gateway) || has(self.poolRef) || has(self.dhcp) && self.dhcp
                             machineOverrides:
                               description: What differs for machines in this zone, whatever their own spec says.
                               properties:
@@ -2339,15 +2744,28 @@ spec:
                               type: string
                           required:
                           - zone
-                          - dnsServers
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .dnsServers
+                            message: dnsServers is required, unless every family uses dhcp
+                            reason: FieldValueRequired
+                            rule: >-
+                              has(self.dnsServers) || (!has(self.ipv4Config) || has(self.ipv4Config.dhcp) &&
+                              self.ipv4Config.dhcp) && (!has(self.ipv6Config) || has(self.ipv6Config.dhcp) &&
+                              self.ipv6Config.dhcp)
                         type: array
                         x-kubernetes-list-map-keys:
                         - zone
                         x-kubernetes-list-type: map
-                    required:
-                    - dnsServers
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .dnsServers
+                      message: dnsServers is required, unless every family uses dhcp
+                      reason: FieldValueRequired
+                      rule: >-
+                        has(self.dnsServers) || (!has(self.ipv4Config) || has(self.ipv4Config.dhcp) &&
+                        self.ipv4Config.dhcp) && (!has(self.ipv6Config) || has(self.ipv6Config.dhcp) &&
+                        self.ipv6Config.dhcp)
                 required:
                 - spec
                 type: object
@@ -2512,10 +2930,10 @@ spec:
                 description: Text for the VM's notes in Proxmox.
                 type: string
               disks:
-                description: Changes to the template's disks.
+                description: The boot disk's size and options, and further disks.
                 properties:
                   bootVolume:
-                    description: Grows the boot disk before the first start.
+                    description: Grows the boot disk, and sets its options, before the first start.
                     properties:
                       disk:
                         description: The disk's slot in the template, such as `scsi0` or `virtio0`.
@@ -2577,10 +2995,12 @@ spec:
                             cluster's.
                           properties:
                             apiGroup:
-                              description: Always `ipam.cluster.x-k8s.io`.
+                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                               type: string
                             kind:
-                              description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                              description: >-
+                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                `GlobalInClusterIPPool`.
                               type: string
                             name:
                               description: The pool's name.
@@ -2601,10 +3021,12 @@ spec:
                             cluster's.
                           properties:
                             apiGroup:
-                              description: Always `ipam.cluster.x-k8s.io`.
+                              description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                               type: string
                             kind:
-                              description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                              description: >-
+                                The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                `GlobalInClusterIPPool`.
                               type: string
                             name:
                               description: The pool's name.
@@ -2727,10 +3149,12 @@ spec:
                           cluster's.
                         properties:
                           apiGroup:
-                            description: Always `ipam.cluster.x-k8s.io`.
+                            description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                             type: string
                           kind:
-                            description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                            description: >-
+                              The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                              `GlobalInClusterIPPool`.
                             type: string
                           name:
                             description: The pool's name.
@@ -2751,10 +3175,12 @@ spec:
                           cluster's.
                         properties:
                           apiGroup:
-                            description: Always `ipam.cluster.x-k8s.io`.
+                            description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                             type: string
                           kind:
-                            description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                            description: >-
+                              The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                              `GlobalInClusterIPPool`.
                             type: string
                           name:
                             description: The pool's name.
@@ -2973,7 +3399,7 @@ spec:
             description: What the provider has observed.
             properties:
               addresses:
-                description: The host name, and the addresses from the zone's pools.
+                description: The host name, and the addresses from the zone's pools or from DHCP.
                 items:
                   properties:
                     address:
@@ -3046,7 +3472,7 @@ spec:
                 description: The addresses of each NIC.
                 type: object
               network:
-                description: Part of CAPMOX's API that no provider writes.
+                description: The NICs that use DHCP, with the addresses that the guest reports for them.
                 items:
                   properties:
                     connected:
@@ -3158,23 +3584,90 @@ spec:
                       through it.
                     type: boolean
                 type: object
+              cpuType:
+                description: >-
+                  The CPU that the guest sees, such as `host` or `x86-64-v3`. Unset keeps the
+                  template's.
+                maxLength: 64
+                pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                type: string
               description:
                 description: Text for the VM's notes in Proxmox.
                 type: string
               disks:
-                description: Changes to the template's disks.
+                description: The boot disk's size and options, and further disks.
                 properties:
+                  additionalVolumes:
+                    description: Empty disks to add. They are destroyed with the machine.
+                    items:
+                      properties:
+                        discard:
+                          description: Whether space that the guest frees goes back to the storage.
+                          type: boolean
+                        disk:
+                          description: A slot that the template does not use, such as `scsi1`.
+                          type: string
+                        format:
+                          description: >-
+                            The format. Unset, or where the storage cannot hold it, the storage's default
+                            is used.
+                          enum:
+                          - raw
+                          - qcow2
+                          - vmdk
+                          type: string
+                        ioThread:
+                          description: Whether the disk has an I/O thread of its own; for `scsi` and `virtio`.
+                          type: boolean
+                        serial:
+                          description: The serial number that the guest sees, by which it can tell its disks apart.
+                          maxLength: 20
+                          pattern: ^[A-Za-z0-9_.-]+$
+                          type: string
+                        sizeGb:
+                          description: The size in GiB.
+                          format: int32
+                          minimum: 1
+                          type: integer
+                        ssd:
+                          description: Whether the guest sees an SSD; not for `virtio`.
+                          type: boolean
+                        storage:
+                          description: The storage. Unset takes the boot disk's.
+                          type: string
+                      required:
+                      - disk
+                      - sizeGb
+                      type: object
+                    maxItems: 56
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - disk
+                    x-kubernetes-list-type: map
                   bootVolume:
-                    description: Grows the boot disk before the first start.
+                    description: Grows the boot disk, and sets its options, before the first start.
                     properties:
+                      discard:
+                        description: >-
+                          Whether space that the guest frees goes back to the storage. Unset keeps the
+                          template's.
+                        type: boolean
                       disk:
                         description: The disk's slot in the template, such as `scsi0` or `virtio0`.
                         type: string
+                      ioThread:
+                        description: >-
+                          Whether the disk has an I/O thread of its own; for `scsi` and `virtio`. Unset
+                          keeps the template's.
+                        type: boolean
                       sizeGb:
                         description: Its new size in GiB. Disks cannot shrink.
                         format: int32
                         minimum: 5
                         type: integer
+                      ssd:
+                        description: Whether the guest sees an SSD; not for `virtio`. Unset keeps the template's.
+                        type: boolean
                     required:
                     - disk
                     - sizeGb
@@ -3228,6 +3721,14 @@ spec:
                             Whether this NIC gets an address from the zone's IPv6 pool. If no NIC asks, the
                             first one does.
                           type: boolean
+                        dhcp4:
+                          description: >-
+                            Whether this NIC asks DHCP for an IPv4 address. On the default NIC, true takes
+                            the place of the zone's pool, and unset follows the zone.
+                          type: boolean
+                        dhcp6:
+                          description: The same for IPv6.
+                          type: boolean
                         dnsServers:
                           description: Name servers for this NIC, in place of the zone's or the cluster's.
                           items:
@@ -3235,15 +3736,20 @@ spec:
                           minItems: 1
                           type: array
                           x-kubernetes-list-type: set
+                        firewall:
+                          description: Whether Proxmox's firewall filters this NIC. Unset keeps the template's.
+                          type: boolean
                         ipPoolRef:
                           description: Pools that each give this NIC one more address.
                           items:
                             properties:
                               apiGroup:
-                                description: Always `ipam.cluster.x-k8s.io`.
+                                description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                 type: string
                               kind:
-                                description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                description: >-
+                                  The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                  `GlobalInClusterIPPool`.
                                 type: string
                               name:
                                 description: The pool's name.
@@ -3456,6 +3962,51 @@ spec:
                 format: int32
                 minimum: 1
                 type: integer
+              numa:
+                description: >-
+                  Whether the guest sees one NUMA node for each socket. Unset keeps the
+                  template's.
+                type: boolean
+              onBoot:
+                description: Whether Proxmox starts the VM when its node boots. Unset keeps the template's.
+                type: boolean
+              pciDevices:
+                description: >-
+                  Host devices to pass through, by resource mapping. List a mapping twice for two
+                  of its devices.
+                items:
+                  properties:
+                    mapping:
+                      description: The PCI resource mapping, as under Datacenter > Resource Mappings.
+                      maxLength: 128
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                      type: string
+                    mdev:
+                      description: The type of mediated device to make of it, such as `nvidia-63`.
+                      maxLength: 128
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                      type: string
+                    pcie:
+                      description: Attaches it as PCI Express. The template must have the machine type `q35`.
+                      type: boolean
+                    primaryGPU:
+                      description: Makes it the VM's primary GPU.
+                      type: boolean
+                    resourceName:
+                      description: >-
+                        The name under which a template's `status.capacity` counts it, such as
+                        `nvidia.com/gpu`.
+                      maxLength: 317
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    rombar:
+                      description: Whether the guest sees the device's ROM. Unset means true.
+                      type: boolean
+                  required:
+                  - mapping
+                  type: object
+                maxItems: 16
+                type: array
               placement:
                 description: Where the VM is. Written by the provider before it clones or adopts one.
                 properties:
@@ -3608,7 +4159,7 @@ spec:
             description: What the provider has observed.
             properties:
               addresses:
-                description: The host name, and the addresses from the zone's pools.
+                description: The host name, and the addresses from the zone's pools or from DHCP.
                 items:
                   properties:
                     address:
@@ -3721,7 +4272,7 @@ spec:
                 - net
                 x-kubernetes-list-type: map
               network:
-                description: Part of CAPMOX's API that no provider writes.
+                description: The NICs that use DHCP, with the addresses that the guest reports for them.
                 items:
                   properties:
                     connected:
@@ -3858,10 +4409,10 @@ spec:
                         description: Text for the VM's notes in Proxmox.
                         type: string
                       disks:
-                        description: Changes to the template's disks.
+                        description: The boot disk's size and options, and further disks.
                         properties:
                           bootVolume:
-                            description: Grows the boot disk before the first start.
+                            description: Grows the boot disk, and sets its options, before the first start.
                             properties:
                               disk:
                                 description: The disk's slot in the template, such as `scsi0` or `virtio0`.
@@ -3923,10 +4474,12 @@ spec:
                                     cluster's.
                                   properties:
                                     apiGroup:
-                                      description: Always `ipam.cluster.x-k8s.io`.
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                       type: string
                                     kind:
-                                      description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
                                       type: string
                                     name:
                                       description: The pool's name.
@@ -3947,10 +4500,12 @@ spec:
                                     cluster's.
                                   properties:
                                     apiGroup:
-                                      description: Always `ipam.cluster.x-k8s.io`.
+                                      description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                       type: string
                                     kind:
-                                      description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                      description: >-
+                                        The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                        `GlobalInClusterIPPool`.
                                       type: string
                                     name:
                                       description: The pool's name.
@@ -4073,10 +4628,12 @@ spec:
                                   cluster's.
                                 properties:
                                   apiGroup:
-                                    description: Always `ipam.cluster.x-k8s.io`.
+                                    description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                     type: string
                                   kind:
-                                    description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                    description: >-
+                                      The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                      `GlobalInClusterIPPool`.
                                     type: string
                                   name:
                                     description: The pool's name.
@@ -4097,10 +4654,12 @@ spec:
                                   cluster's.
                                 properties:
                                   apiGroup:
-                                    description: Always `ipam.cluster.x-k8s.io`.
+                                    description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                     type: string
                                   kind:
-                                    description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                    description: >-
+                                      The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                      `GlobalInClusterIPPool`.
                                     type: string
                                   name:
                                     description: The pool's name.
@@ -4393,23 +4952,90 @@ spec:
                               through it.
                             type: boolean
                         type: object
+                      cpuType:
+                        description: >-
+                          The CPU that the guest sees, such as `host` or `x86-64-v3`. Unset keeps the
+                          template's.
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                        type: string
                       description:
                         description: Text for the VM's notes in Proxmox.
                         type: string
                       disks:
-                        description: Changes to the template's disks.
+                        description: The boot disk's size and options, and further disks.
                         properties:
+                          additionalVolumes:
+                            description: Empty disks to add. They are destroyed with the machine.
+                            items:
+                              properties:
+                                discard:
+                                  description: Whether space that the guest frees goes back to the storage.
+                                  type: boolean
+                                disk:
+                                  description: A slot that the template does not use, such as `scsi1`.
+                                  type: string
+                                format:
+                                  description: >-
+                                    The format. Unset, or where the storage cannot hold it, the storage's default
+                                    is used.
+                                  enum:
+                                  - raw
+                                  - qcow2
+                                  - vmdk
+                                  type: string
+                                ioThread:
+                                  description: Whether the disk has an I/O thread of its own; for `scsi` and `virtio`.
+                                  type: boolean
+                                serial:
+                                  description: The serial number that the guest sees, by which it can tell its disks apart.
+                                  maxLength: 20
+                                  pattern: ^[A-Za-z0-9_.-]+$
+                                  type: string
+                                sizeGb:
+                                  description: The size in GiB.
+                                  format: int32
+                                  minimum: 1
+                                  type: integer
+                                ssd:
+                                  description: Whether the guest sees an SSD; not for `virtio`.
+                                  type: boolean
+                                storage:
+                                  description: The storage. Unset takes the boot disk's.
+                                  type: string
+                              required:
+                              - disk
+                              - sizeGb
+                              type: object
+                            maxItems: 56
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - disk
+                            x-kubernetes-list-type: map
                           bootVolume:
-                            description: Grows the boot disk before the first start.
+                            description: Grows the boot disk, and sets its options, before the first start.
                             properties:
+                              discard:
+                                description: >-
+                                  Whether space that the guest frees goes back to the storage. Unset keeps the
+                                  template's.
+                                type: boolean
                               disk:
                                 description: The disk's slot in the template, such as `scsi0` or `virtio0`.
                                 type: string
+                              ioThread:
+                                description: >-
+                                  Whether the disk has an I/O thread of its own; for `scsi` and `virtio`. Unset
+                                  keeps the template's.
+                                type: boolean
                               sizeGb:
                                 description: Its new size in GiB. Disks cannot shrink.
                                 format: int32
                                 minimum: 5
                                 type: integer
+                              ssd:
+                                description: Whether the guest sees an SSD; not for `virtio`. Unset keeps the template's.
+                                type: boolean
                             required:
                             - disk
                             - sizeGb
@@ -4463,6 +5089,14 @@ spec:
                                     Whether this NIC gets an address from the zone's IPv6 pool. If no NIC asks, the
                                     first one does.
                                   type: boolean
+                                dhcp4:
+                                  description: >-
+                                    Whether this NIC asks DHCP for an IPv4 address. On the default NIC, true takes
+                                    the place of the zone's pool, and unset follows the zone.
+                                  type: boolean
+                                dhcp6:
+                                  description: The same for IPv6.
+                                  type: boolean
                                 dnsServers:
                                   description: Name servers for this NIC, in place of the zone's or the cluster's.
                                   items:
@@ -4470,15 +5104,20 @@ spec:
                                   minItems: 1
                                   type: array
                                   x-kubernetes-list-type: set
+                                firewall:
+                                  description: Whether Proxmox's firewall filters this NIC. Unset keeps the template's.
+                                  type: boolean
                                 ipPoolRef:
                                   description: Pools that each give this NIC one more address.
                                   items:
                                     properties:
                                       apiGroup:
-                                        description: Always `ipam.cluster.x-k8s.io`.
+                                        description: The API group of the pool, such as `ipam.cluster.x-k8s.io`.
                                         type: string
                                       kind:
-                                        description: "`InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`."
+                                        description: >-
+                                          The pool's kind, such as `InClusterIPPool`, in the same namespace, or
+                                          `GlobalInClusterIPPool`.
                                         type: string
                                       name:
                                         description: The pool's name.
@@ -4691,6 +5330,51 @@ spec:
                         format: int32
                         minimum: 1
                         type: integer
+                      numa:
+                        description: >-
+                          Whether the guest sees one NUMA node for each socket. Unset keeps the
+                          template's.
+                        type: boolean
+                      onBoot:
+                        description: Whether Proxmox starts the VM when its node boots. Unset keeps the template's.
+                        type: boolean
+                      pciDevices:
+                        description: >-
+                          Host devices to pass through, by resource mapping. List a mapping twice for two
+                          of its devices.
+                        items:
+                          properties:
+                            mapping:
+                              description: The PCI resource mapping, as under Datacenter > Resource Mappings.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                              type: string
+                            mdev:
+                              description: The type of mediated device to make of it, such as `nvidia-63`.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][A-Za-z0-9_.+-]*$
+                              type: string
+                            pcie:
+                              description: Attaches it as PCI Express. The template must have the machine type `q35`.
+                              type: boolean
+                            primaryGPU:
+                              description: Makes it the VM's primary GPU.
+                              type: boolean
+                            resourceName:
+                              description: >-
+                                The name under which a template's `status.capacity` counts it, such as
+                                `nvidia.com/gpu`.
+                              maxLength: 317
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                            rombar:
+                              description: Whether the guest sees the device's ROM. Unset means true.
+                              type: boolean
+                          required:
+                          - mapping
+                          type: object
+                        maxItems: 16
+                        type: array
                       placement:
                         description: Where the VM is. Written by the provider before it clones or adopts one.
                         properties:
@@ -4852,8 +5536,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  The `cpu` and `memory` of one machine, from which the cluster autoscaler can
-                  scale up from zero.
+                  The `cpu`, `memory`, `ephemeral-storage` and devices of one machine, from which
+                  the cluster autoscaler can scale up from zero.
                 type: object
               conditions:
                 description: "`Validated`."
@@ -4900,6 +5584,16 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              nodeInfo:
+                description: What its Node will run on, for the same purpose.
+                properties:
+                  architecture:
+                    description: Always `amd64`, the one that Proxmox VE runs on.
+                    type: string
+                  operatingSystem:
+                    description: Always `linux`.
+                    type: string
+                type: object
             type: object
         required:
         - spec

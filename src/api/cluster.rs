@@ -3,11 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::DEFAULT_ZONE;
-use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, set};
+use super::names::{DEFAULT_ZONE, IPAM_GROUP};
+use super::network::of_any_provider;
+use super::schema::{LABEL_VALUE, defaults_to, keyed_by, require, require_unless, set};
 use super::{
-    Conditions, FieldPath, Initialization, Key, LocalRef, MachineOverrides, Object, SecretRef, TemplateSpec, field,
-    given,
+    Conditions, FieldPath, Initialization, Key, Kind, LocalRef, MachineOverrides, Meta, Object, PoolRef, SecretRef,
+    TemplateSpec, field, given,
 };
 use crate::net::{Family, Pool};
 
@@ -17,13 +18,22 @@ pub type ProxmoxClusterTemplate = Object<TemplateSpec<ClusterSpec>, ClusterTempl
 pub const DEFAULT_API_PORT: i32 = 6443;
 pub const DEFAULT_METRIC: i64 = 100;
 
+const ALL_DHCP: &str = "(!has(self.ipv4Config) || has(self.ipv4Config.dhcp) && self.ipv4Config.dhcp) && \
+                        (!has(self.ipv6Config) || has(self.ipv6Config.dhcp) && self.ipv6Config.dhcp)";
+const HAS_NO_RANGE: &str = "has(self.poolRef) || has(self.dhcp) && self.dhcp";
+const ENDPOINT_CLAIM: &str = "-endpoint";
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = require(&["dnsServers"]))]
+#[schemars(transform = require_unless(&["dnsServers"], ALL_DHCP, "every family uses dhcp"))]
 pub struct ClusterSpec {
     /// Where the workload cluster's API server is reached. No load balancer is made for it: run one, such as kube-vip.
-    /// Set either this or `externalManagedControlPlane`.
+    /// Set one of this, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane`.
     pub control_plane_endpoint: Endpoint,
+    /// The pool from which the endpoint's address is claimed. The address is written to `controlPlaneEndpoint`, and held
+    /// until the cluster is gone. Machines may draw from the same pool.
+    #[schemars(transform = of_any_provider)]
+    pub control_plane_endpoint_pool_ref: Option<PoolRef>,
     /// True if a control plane provider, such as Kamaji or k0smotron, fills in the endpoint later. The address pools
     /// are created at once, and the cluster is provisioned when the endpoint appears.
     #[schemars(transform = defaults_to(false))]
@@ -34,11 +44,11 @@ pub struct ClusterSpec {
     pub allowed_nodes: Vec<String>,
     /// Tunes the choice of a node.
     pub scheduler_hints: SchedulerHints,
-    /// The IPv4 addresses for machines. It becomes the InClusterIPPool `<name>-v4-icip`.
+    /// The IPv4 addresses for machines. A range becomes the InClusterIPPool `<name>-v4-icip`.
     pub ipv4_config: Option<IpConfig>,
-    /// The IPv6 addresses for machines. It becomes the InClusterIPPool `<name>-v6-icip`.
+    /// The IPv6 addresses for machines. A range becomes the InClusterIPPool `<name>-v6-icip`.
     pub ipv6_config: Option<IpConfig>,
-    /// The name servers of machines, as IP addresses.
+    /// The name servers of machines, as IP addresses. Required unless every family uses `dhcp`.
     #[schemars(transform = set, length(min = 1))]
     pub dns_servers: Vec<String>,
     /// Further address pools, and failure domains.
@@ -69,8 +79,26 @@ impl ClusterSpec {
         Some(self.credentials_ref.as_ref().filter(|secret| !secret.name.is_empty())?.key(namespace))
     }
 
-    /// Every pool that the cluster declares, its own before its zones'.
+    /// Whether a controller writes its endpoint. A denial of that write would only stall the cluster.
+    pub fn is_given_its_endpoint(&self) -> bool {
+        self.external_managed_control_plane || self.control_plane_endpoint_pool_ref.is_some()
+    }
+
+    /// Every range that the cluster declares, and so makes a pool of.
     pub fn pools(&self) -> impl Iterator<Item = DeclaredPool<'_>> {
+        self.ip_configs().filter(|it| it.config.is_range())
+    }
+
+    /// Every pool that it names and does not make, each with its field below the spec.
+    pub fn pool_refs(&self) -> impl Iterator<Item = (FieldPath, &PoolRef)> {
+        let of_machines =
+            self.ip_configs().filter_map(|it| it.config.named_pool().map(|to| (it.field().child("poolRef"), to)));
+        of_machines
+            .chain(self.control_plane_endpoint_pool_ref.iter().map(|to| (field!(controlPlaneEndpointPoolRef), to)))
+    }
+
+    /// Every `ipv4Config` and `ipv6Config`, the cluster's own before its zones'.
+    pub fn ip_configs(&self) -> impl Iterator<Item = DeclaredPool<'_>> {
         let own = std::iter::once((None, [&self.ipv4_config, &self.ipv6_config]));
         let zones =
             self.zone_config.iter().enumerate().map(|zone| (Some(zone), [&zone.1.ipv4_config, &zone.1.ipv6_config]));
@@ -80,10 +108,27 @@ impl ClusterSpec {
         })
     }
 
-    /// The pool behind a default NIC in a zone. A zone with no pool at all draws from the cluster's.
-    pub fn default_pool(&self, zone: Option<&str>, family: Family) -> Option<DeclaredPool<'_>> {
+    /// What serves a default NIC in a zone. A zone that configures neither family takes the cluster's.
+    pub fn default_config(&self, zone: Option<&str>, family: Family) -> Option<DeclaredPool<'_>> {
         let with_pools = zone.filter(|name| self.zone(name).is_some_and(Zone::has_pool));
-        self.pools().find(|pool| pool.family == family && pool.zone.map(|(_, zone)| zone.zone.as_str()) == with_pools)
+        self.ip_configs().find(|it| it.family == family && it.zone.map(|(_, zone)| zone.zone.as_str()) == with_pools)
+    }
+}
+
+impl ProxmoxCluster {
+    /// The IPAddressClaim for its endpoint.
+    pub fn endpoint_claim(&self) -> Key {
+        self.metadata.sibling(&format!("{}{ENDPOINT_CLAIM}", self.metadata.name))
+    }
+
+    /// The cluster whose [`Self::endpoint_claim`] has this name.
+    pub fn of_endpoint_claim(claim: &Key) -> Option<Key> {
+        Some(claim.sibling(claim.name.strip_suffix(ENDPOINT_CLAIM)?))
+    }
+
+    /// The pool of its endpoint, if that is one of the in-cluster provider's.
+    pub fn endpoint_pool(&self) -> Option<Key> {
+        Some(self.spec.control_plane_endpoint_pool_ref.as_ref()?.resolve(&self.metadata.namespace)?.1)
     }
 }
 
@@ -107,6 +152,21 @@ impl DeclaredPool<'_> {
         match self.zone {
             Some((_, zone)) => format!("{cluster}-{}-v{version}-icip", zone.zone),
             None => format!("{cluster}-v{version}-icip"),
+        }
+    }
+
+    /// The pool that machines claim from: the one that is named, or the one made of the range. None with DHCP.
+    pub fn reference(&self, cluster: &str) -> Option<PoolRef> {
+        let (api_group, kind) = (IPAM_GROUP.into(), Kind::InClusterIPPool.name().into());
+        let own = self.config.is_range().then(|| PoolRef { api_group, kind, name: self.name(cluster) });
+        own.or_else(|| self.config.named_pool().cloned())
+    }
+
+    /// The key of that pool, if it is one of the in-cluster provider's.
+    pub fn key(&self, cluster: &Meta) -> Option<Key> {
+        match self.config.is_range() {
+            true => Some(cluster.sibling(&self.name(&cluster.name))),
+            false => Some(self.config.named_pool()?.resolve(&cluster.namespace)?.1),
         }
     }
 
@@ -154,11 +214,15 @@ pub struct SchedulerHints {
     /// reserve, and 0 turns the limit off. Unset means 100.
     #[schemars(range(min = 0))]
     pub memory_adjustment: Option<i64>,
+    /// The vCPUs that a node's guests may be given, in percent of its CPUs. 400 allows four vCPUs for each CPU. Unset or
+    /// 0 is no limit.
+    #[schemars(range(min = 0))]
+    pub cpu_adjustment: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(transform = require(&["addresses", "prefix", "gateway"]))]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = require_unless(&["addresses", "prefix", "gateway"], HAS_NO_RANGE, "poolRef or dhcp is set"))]
 pub struct IpConfig {
     /// What machines may be given. Each entry is an address (10.0.0.5), a range of two full addresses
     /// (10.0.0.10-10.0.0.50) or a CIDR (10.0.0.64/27). All must lie in one subnet.
@@ -173,11 +237,31 @@ pub struct IpConfig {
     /// The metric of the default route through the gateway.
     #[schemars(range(min = 0), transform = defaults_to(DEFAULT_METRIC))]
     pub metric: Option<i64>,
+    /// A pool of any IPAM provider, in place of `addresses`, `prefix` and `gateway`. Many clusters may share it.
+    #[schemars(transform = of_any_provider)]
+    pub pool_ref: Option<PoolRef>,
+    /// Machines ask DHCP, in place of `addresses`, `prefix` and `gateway`. The guest agent tells their addresses.
+    pub dhcp: bool,
+}
+
+/// Of several sources, which the gate refuses, a range counts first and DHCP last.
+impl IpConfig {
+    pub fn is_range(&self) -> bool {
+        !self.addresses.is_empty() || (self.pool_ref.is_none() && !self.dhcp)
+    }
+
+    pub fn named_pool(&self) -> Option<&PoolRef> {
+        self.pool_ref.as_ref().filter(|_| !self.is_range())
+    }
+
+    pub fn uses_dhcp(&self) -> bool {
+        !self.is_range() && self.pool_ref.is_none()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = require(&["zone", "dnsServers"]))]
+#[schemars(transform = require(&["zone"]), transform = require_unless(&["dnsServers"], ALL_DHCP, "every family uses dhcp"))]
 pub struct Zone {
     /// The zone's name: lower-case letters, digits, `-` and `.`. It cannot be `default`.
     pub zone: String,
@@ -185,7 +269,8 @@ pub struct Zone {
     pub ipv4_config: Option<IpConfig>,
     /// The zone's IPv6 addresses.
     pub ipv6_config: Option<IpConfig>,
-    /// The name servers of machines in this zone, as IP addresses.
+    /// The name servers of machines in this zone, as IP addresses. Required with a range or a `poolRef`. Unset takes the
+    /// cluster's.
     #[schemars(transform = set, length(min = 1))]
     pub dns_servers: Vec<String>,
     /// The ProxmoxRegion that this zone's machines run in. Setting it makes the zone a failure domain.

@@ -23,10 +23,10 @@ pub fn schema(kind: Kind, version: &str) -> Option<Value> {
             let mut root = root::<ClusterSpec, ClusterStatus>(
                 "A Kubernetes cluster's place on Proxmox: its credentials, API endpoint, address pools and zones.",
             );
-            root["properties"]["spec"]["x-kubernetes-validations"] = json!([{
-                "rule": "has(self.ipv4Config) || has(self.ipv6Config)",
-                "message": "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway",
-            }]);
+            let message = "machines need addresses: set ipv4Config or ipv6Config, with addresses, prefix and gateway, \
+                           or with poolRef or dhcp";
+            let has_addresses = schema::must("has(self.ipv4Config) || has(self.ipv6Config)", message);
+            schema::apply(&mut root["properties"]["spec"], has_addresses);
             root
         }
         Kind::ProxmoxClusterTemplate => root::<TemplateSpec<ClusterSpec>, ClusterTemplateStatus>(

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{TAG, defaults_to, keyed_by, must, require, set};
-use super::{Conditions, Initialization, Network, Object, TemplateSpec, given};
+use super::{
+    Conditions, DiskFormat, Disks, Initialization, Network, Object, PROXMOX_NAME, PciDevice, TemplateSpec, given,
+};
 
 pub type ProxmoxMachine = Object<MachineSpec, MachineStatus>;
 pub type ProxmoxMachineTemplate = Object<TemplateSpec<MachineSpec>, MachineTemplateStatus>;
@@ -62,7 +64,17 @@ pub struct MachineSpec {
     #[serde(rename = "memoryMiB")]
     #[schemars(range(min = 0), extend("multipleOf" = 8))]
     pub memory_mib: Option<i32>,
-    /// Changes to the template's disks.
+    /// The CPU that the guest sees, such as `host` or `x86-64-v3`. Unset keeps the template's.
+    #[schemars(length(max = 64), pattern(PROXMOX_NAME))]
+    pub cpu_type: Option<String>,
+    /// Whether the guest sees one NUMA node for each socket. Unset keeps the template's.
+    pub numa: Option<bool>,
+    /// Whether Proxmox starts the VM when its node boots. Unset keeps the template's.
+    pub on_boot: Option<bool>,
+    /// Host devices to pass through, by resource mapping. List a mapping twice for two of its devices.
+    #[schemars(length(max = 16))]
+    pub pci_devices: Vec<PciDevice>,
+    /// The boot disk's size and options, and further disks.
     pub disks: Disks,
     /// The VM's NICs, addresses and routing.
     pub network: Network,
@@ -181,24 +193,6 @@ pub enum MatchPolicy {
     BestSubset,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DiskFormat {
-    Raw,
-    Qcow2,
-    Vmdk,
-}
-
-impl DiskFormat {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            DiskFormat::Raw => "raw",
-            DiskFormat::Qcow2 => "qcow2",
-            DiskFormat::Vmdk => "vmdk",
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = require(&["name"]))]
@@ -224,24 +218,6 @@ impl SnippetStorage {
     pub fn path_below(&self, storage_root: &str) -> String {
         given(&self.path).map_or_else(|| format!("{}/{}", storage_root.trim_end_matches('/'), self.name), str::to_owned)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Disks {
-    /// Grows the boot disk before the first start.
-    pub boot_volume: Option<BootVolume>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(transform = require(&["disk", "sizeGb"]))]
-pub struct BootVolume {
-    /// The disk's slot in the template, such as `scsi0` or `virtio0`.
-    pub disk: String,
-    /// Its new size in GiB. Disks cannot shrink.
-    #[schemars(range(min = 5))]
-    pub size_gb: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -307,7 +283,7 @@ pub struct MachineStatus {
     pub conditions: Conditions,
     /// Whether the VM has been built and started.
     pub initialization: Initialization,
-    /// The host name, and the addresses from the zone's pools.
+    /// The host name, and the addresses from the zone's pools or from DHCP.
     pub addresses: Vec<MachineAddress>,
     /// The failure domain that the VM runs in.
     #[schemars(length(min = 1, max = 256))]
@@ -321,7 +297,7 @@ pub struct MachineStatus {
     /// The addresses of each NIC. The entry `default` repeats those from the zone's pools.
     #[schemars(transform = keyed_by("net"))]
     pub ip_addresses: Vec<NicAddresses>,
-    /// Part of CAPMOX's API that no provider writes.
+    /// The NICs that use DHCP, with the addresses that the guest reports for them.
     pub network: Vec<NicStatus>,
     /// The Proxmox task that CAPMOX was waiting for.
     pub task_ref: Option<String>,
@@ -375,6 +351,19 @@ pub struct NicStatus {
 pub struct MachineTemplateStatus {
     /// `Validated`.
     pub conditions: Conditions,
-    /// The `cpu` and `memory` of one machine, from which the cluster autoscaler can scale up from zero.
+    /// The `cpu`, `memory`, `ephemeral-storage` and devices of one machine, from which the cluster autoscaler can scale
+    /// up from zero.
     pub capacity: BTreeMap<String, String>,
+    /// What its Node will run on, for the same purpose.
+    #[serde(rename = "nodeInfo")]
+    pub node_info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    /// Always `amd64`, the one that Proxmox VE runs on.
+    pub architecture: String,
+    /// Always `linux`.
+    pub operating_system: String,
 }

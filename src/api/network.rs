@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::names::IPAM_GROUP;
 use super::schema::{LABEL_VALUE, atomic, defaults_to, keyed_by, must, require, set};
-use super::{Key, Kind};
+use super::{ClusterSpec, DeclaredPool, Key, Kind};
 use crate::net::Family;
 
 pub const FIRST_NIC: &str = "net0";
@@ -52,6 +53,36 @@ impl Network {
         }
     }
 
+    /// The default NIC with what serves it in a zone, unless the NIC says for itself whether to use DHCP.
+    pub fn default_source<'c>(
+        &self,
+        cluster: &'c ClusterSpec,
+        zone: Option<&str>,
+        family: Family,
+    ) -> Option<(&str, DeclaredPool<'c>)> {
+        let declared = cluster.default_config(zone, family)?;
+        Some((self.nic_served_by(&declared)?, declared))
+    }
+
+    /// The NIC that this part of a cluster serves, in the zones where it applies.
+    pub fn nic_served_by(&self, declared: &DeclaredPool) -> Option<&str> {
+        let name = self.default_nic(declared.family)?;
+        let own = self.devices.iter().find(|nic| nic.name == name).and_then(|nic| nic.dhcp(declared.family));
+        own.is_none_or(|dhcp| !dhcp && !declared.config.uses_dhcp()).then_some(name)
+    }
+
+    /// The NICs that ask DHCP in a zone, each with the family.
+    pub fn dhcp_nics(&self, cluster: Option<&ClusterSpec>, zone: Option<&str>) -> Vec<(&str, Family)> {
+        let of_family = |family| {
+            let default =
+                cluster.and_then(|it| self.default_source(it, zone, family)).filter(|it| it.1.config.uses_dhcp());
+            let own =
+                self.devices.iter().filter(move |nic| nic.dhcp(family) == Some(true)).map(|nic| nic.name.as_str());
+            default.map(|it| it.0).into_iter().chain(own).map(move |nic| (nic, family))
+        };
+        Family::BOTH.into_iter().flat_map(of_family).collect()
+    }
+
     /// The name of the NIC that a zone's overrides apply to.
     pub fn main_nic(&self) -> &str {
         Family::BOTH.into_iter().find_map(|family| self.default_nic(family)).unwrap_or(FIRST_NIC)
@@ -95,6 +126,13 @@ pub struct Nic {
     /// Whether this NIC gets an address from the zone's IPv6 pool. If no NIC asks, the first one does.
     #[serde(rename = "defaultIPv6")]
     pub default_ipv6: Option<bool>,
+    /// Whether this NIC asks DHCP for an IPv4 address. On the default NIC, true takes the place of the zone's pool, and
+    /// unset follows the zone.
+    pub dhcp4: Option<bool>,
+    /// The same for IPv6.
+    pub dhcp6: Option<bool>,
+    /// Whether Proxmox's firewall filters this NIC. Unset keeps the template's.
+    pub firewall: Option<bool>,
     /// Pools that each give this NIC one more address.
     pub ip_pool_ref: Vec<PoolRef>,
     /// Name servers for this NIC, in place of the zone's or the cluster's.
@@ -120,6 +158,9 @@ impl Default for Nic {
             queues: None,
             default_ipv4: None,
             default_ipv6: None,
+            dhcp4: None,
+            dhcp6: None,
+            firewall: None,
             ip_pool_ref: Vec::new(),
             dns_servers: Vec::new(),
             routes: Vec::new(),
@@ -133,6 +174,13 @@ impl Nic {
         match family {
             Family::V4 => self.default_ipv4,
             Family::V6 => self.default_ipv6,
+        }
+    }
+
+    pub fn dhcp(&self, family: Family) -> Option<bool> {
+        match family {
+            Family::V4 => self.dhcp4,
+            Family::V6 => self.dhcp6,
         }
     }
 
@@ -173,18 +221,29 @@ impl NicModel {
     transform = must("self.kind == 'InClusterIPPool' || self.kind == 'GlobalInClusterIPPool'", "set kind to InClusterIPPool or GlobalInClusterIPPool"),
 )]
 pub struct PoolRef {
-    /// Always `ipam.cluster.x-k8s.io`.
+    /// The API group of the pool, such as `ipam.cluster.x-k8s.io`.
     pub api_group: String,
-    /// `InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`.
+    /// The pool's kind, such as `InClusterIPPool`, in the same namespace, or `GlobalInClusterIPPool`.
     pub kind: String,
     /// The pool's name.
     pub name: String,
 }
 
+/// Lets a [`PoolRef`] name a pool of any IPAM provider. A NIC's is limited as in CAPMOX.
+pub(super) fn of_any_provider(schema: &mut schemars::Schema) {
+    schema.remove("x-kubernetes-validations");
+    require(&["apiGroup", "kind", "name"])(schema);
+}
+
 impl PoolRef {
+    pub fn names_same_pool(&self, other: &PoolRef) -> bool {
+        (&self.kind, &self.name) == (&other.kind, &other.name)
+    }
+
     /// The pool, as meant by an object in `namespace`. None for the pools of other IPAM providers.
     pub fn resolve(&self, namespace: &str) -> Option<(Kind, Key)> {
         match self.kind.as_str() {
+            _ if !self.api_group.is_empty() && self.api_group != IPAM_GROUP => None,
             "InClusterIPPool" => Some((Kind::InClusterIPPool, Key::new(namespace, &self.name))),
             "GlobalInClusterIPPool" => Some((Kind::GlobalInClusterIPPool, Key::global(&self.name))),
             _ => None,

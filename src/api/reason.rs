@@ -42,6 +42,7 @@ reasons! {
     // ProxmoxCluster
     IPAMNotInstalled,
     MissingControlPlaneEndpoint,
+    PoolExhausted,
     PoolRefused,
     WaitingForCluster,
 

@@ -14,6 +14,25 @@ pub fn require(fields: &'static [&'static str]) -> impl FnMut(&mut Schema) {
     move |schema| drop(schema.insert("required".into(), json!(fields)))
 }
 
+/// Fields that are required unless a CEL `condition` holds, which `in_words` says to the user.
+pub fn require_unless(
+    fields: &'static [&'static str],
+    condition: &'static str,
+    in_words: &'static str,
+) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        for field in fields {
+            let rule = json!({
+                "rule": format!("has(self.{field}) || {condition}"),
+                "message": format!("{field} is required, unless {in_words}"),
+                "fieldPath": format!(".{field}"),
+                "reason": "FieldValueRequired",
+            });
+            add_rule(schema, rule);
+        }
+    }
+}
+
 pub fn defaults_to(value: impl Into<Value>) -> impl FnMut(&mut Schema) {
     let value = value.into();
     move |schema| drop(schema.insert(CHOSEN_DEFAULT.into(), value.clone()))
@@ -39,11 +58,12 @@ pub fn atomic(schema: &mut Schema) {
 
 /// A CEL rule, with the message for someone who breaks it.
 pub fn must(rule: &'static str, message: &'static str) -> impl FnMut(&mut Schema) {
-    move |schema| {
-        let rules = schema.ensure_object().entry("x-kubernetes-validations").or_insert_with(|| json!([]));
-        if let Some(rules) = rules.as_array_mut() {
-            rules.push(json!({"rule": rule, "message": message}));
-        }
+    move |schema| add_rule(schema, json!({"rule": rule, "message": message}))
+}
+
+fn add_rule(schema: &mut Schema, rule: Value) {
+    if let Value::Array(rules) = schema.ensure_object().entry("x-kubernetes-validations").or_insert_with(|| json!([])) {
+        rules.push(rule);
     }
 }
 
@@ -89,5 +109,12 @@ fn drop_null(schema: &mut Map<String, Value>) {
     }
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
+    }
+}
+
+/// Applies a transform to a schema that has been derived already.
+pub fn apply(schema: &mut Value, mut transform: impl FnMut(&mut Schema)) {
+    if let Ok(schema) = schema.try_into() {
+        transform(schema);
     }
 }

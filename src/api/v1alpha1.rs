@@ -7,18 +7,32 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
-use super::schema::{self, keyed_by, must};
+use super::schema::{self, apply, keyed_by, must, require_unless};
 use super::{Kind, LocalRef, PoolRef, foreign_kind};
 
 /// Fields that only v1alpha2 has, by the object that holds them.
-pub const NEW_IN_CLUSTER: &[&str] = &["zoneConfig", "region", "providerIDFormat"];
+pub const NEW_IN_CLUSTER: &[&str] = &["zoneConfig", "region", "providerIDFormat", "controlPlaneEndpointPoolRef"];
+/// By the path from a cluster's or a machine's spec. CAPMOX's v1alpha2 lacks these too.
+pub const NEW_BELOW_SPEC: &[(&str, &[&str])] = &[
+    ("ipv4Config", NEW_IN_IP_CONFIG),
+    ("ipv6Config", NEW_IN_IP_CONFIG),
+    ("schedulerHints", &["cpuAdjustment"]),
+    ("disks", &["additionalVolumes"]),
+    ("disks.bootVolume", &["discard", "ioThread", "ssd"]),
+];
+pub const NEW_IN_IP_CONFIG: &[&str] = &["poolRef", "dhcp"];
 pub const NEW_IN_CLUSTER_STATUS: &[&str] =
     &["initialization", "failureDomains", "inClusterIPPoolRef", "inClusterZoneRef"];
-pub const NEW_IN_MACHINE: &[&str] = &["region", "placement", "allowedZones", "snippetStorage"];
+pub const NEW_IN_MACHINE: &[&str] =
+    &["region", "placement", "allowedZones", "snippetStorage", "cpuType", "numa", "onBoot", "pciDevices"];
 pub const NEW_IN_MACHINE_STATUS: &[&str] = &["initialization", "failureDomain"];
-pub const NEW_IN_NIC: &[&str] = &["defaultIPv4", "defaultIPv6", "ipPoolRef", "queues"];
+pub const NEW_IN_NIC: &[&str] = &["defaultIPv4", "defaultIPv6", "ipPoolRef", "queues", "dhcp4", "dhcp6", "firewall"];
 /// What `network.default` lacks, beside that.
 pub const NEW_IN_FIRST_NIC: &[&str] = &["name", "linkMtu", "routes", "routingPolicy"];
+
+const RULES: &str = "x-kubernetes-validations";
+const NO_RANGE: &str = "!(has(self.ipv4Config) && has(self.ipv4Config.addresses)) && \
+                        !(has(self.ipv6Config) && has(self.ipv6Config.addresses))";
 
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -135,13 +149,20 @@ pub fn schema(kind: Kind, mut root: Value) -> Value {
 
 fn cluster(spec: &mut Value) {
     drop_fields(spec, NEW_IN_CLUSTER);
+    drop_nested(spec);
+    // `poolRef` and `dhcp` show here only as the absence of `addresses`.
+    if let Some(Value::Array(rules)) = spec.get_mut(RULES) {
+        rules.retain(|rule| rule.get("fieldPath").is_none());
+    }
+    apply(spec, require_unless(&["dnsServers"], NO_RANGE, "no family has addresses"));
     add_fields(spec, schema::of::<OldInCluster>());
     let mut role = schema::of::<super::MachineSpec>();
     machine(&mut role);
     field(spec, "cloneSpec.machineSpec")["additionalProperties"] = role;
     for config in ["ipv4Config", "ipv6Config"] {
         let config = field(spec, config);
-        config["required"] = json!(["addresses", "prefix"]);
+        remove(config, RULES);
+        apply(config, require_unless(&["prefix"], "!has(self.addresses)", "there are no addresses"));
         loosen(config, &["addresses", "prefix", "gateway", "metric"]);
     }
     loosen(spec, &["allowedNodes", "dnsServers", "schedulerHints.memoryAdjustment"]);
@@ -151,6 +172,7 @@ fn cluster(spec: &mut Value) {
 fn machine(spec: &mut Value) {
     remove(spec, "required");
     drop_fields(spec, NEW_IN_MACHINE);
+    drop_nested(spec);
     add_fields(spec, schema::of::<OldInMachine>());
     loosen(spec, &["allowedNodes", "memoryMiB", "providerID"]);
 
@@ -211,6 +233,15 @@ fn drop_fields(schema: &mut Value, names: &[&str]) {
     names.iter().for_each(|name| remove(&mut schema["properties"], name));
 }
 
+/// Takes [`NEW_BELOW_SPEC`] out of the schema of a spec.
+pub fn drop_nested(spec: &mut Value) {
+    for (path, names) in NEW_BELOW_SPEC {
+        if let Some(holder) = spec.pointer_mut(&format!("/properties/{}", path.replace('.', "/properties/"))) {
+            drop_fields(holder, names);
+        }
+    }
+}
+
 fn add_fields(schema: &mut Value, mut from: Value) {
     for (name, added) in from["properties"].as_object_mut().into_iter().flatten() {
         *field(schema, name) = added.take();
@@ -223,11 +254,5 @@ fn loosen(schema: &mut Value, paths: &[&str]) {
         for check in ["minimum", "minLength", "maxLength", "pattern", "x-kubernetes-list-type"] {
             remove(field(schema, path), check);
         }
-    }
-}
-
-fn apply(schema: &mut Value, mut transform: impl FnMut(&mut schemars::Schema)) {
-    if let Ok(schema) = schema.try_into() {
-        transform(schema);
     }
 }

@@ -76,13 +76,14 @@ fn add(
     Ok(())
 }
 
-/// The variables that Flatcar templates written for CAPMOX read, and three more for where the guest runs.
+/// The variables that Flatcar templates written for CAPMOX read, and more for where the guest and its API server run.
 fn environment(guest: &InstanceData) -> Result<String, Error> {
     let private = |is_ipv4| {
-        let own = super::node_addresses(guest.addresses).find(|own| own.address.is_ipv4() == is_ipv4)?;
+        let own = guest.node_addresses().find(|own| own.address.is_ipv4() == is_ipv4)?;
         Some(format!("{}/{}", own.address, own.prefix))
     };
     let (ipv4, ipv6) = (private(true), private(false));
+    let port = guest.control_plane.map(|it| it.port.to_string());
     let variables = [
         ("HOSTNAME", Some(guest.hostname)),
         ("INSTANCE_ID", Some(guest.uuid)),
@@ -92,6 +93,8 @@ fn environment(guest: &InstanceData) -> Result<String, Error> {
         ("REGION", guest.region),
         ("ZONE", guest.zone),
         ("PROXMOX_NODE", Some(guest.proxmox_node)),
+        ("CONTROL_PLANE_HOST", guest.control_plane.map(|it| it.host.as_str())),
+        ("CONTROL_PLANE_PORT", port.as_deref()),
     ];
     let line = |name: &str, value: &str| {
         // Both systemd and shells read this file, and they agree only on words that need no quoting.

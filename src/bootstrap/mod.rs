@@ -15,6 +15,6 @@ mod yaml;
 
 pub use data::{Data, Flavor};
 pub use error::Error;
-pub use guest::{Address, InstanceData, node_addresses};
+pub use guest::{Address, Dhcp, InstanceData, node_addresses};
 pub use network::is_mac;
 pub use nocloud::iso;

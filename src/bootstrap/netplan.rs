@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::network::{Interface, Network, Route, RoutingRule, Vrf};
+use crate::net::Family;
 
 /// A null stands for a key to leave out.
 pub(super) fn config(network: &Network) -> Value {
@@ -12,10 +13,17 @@ pub(super) fn config(network: &Network) -> Value {
 }
 
 fn ethernet(link: &Interface) -> Value {
+    let [dhcp4, dhcp6] = Family::BOTH.map(|family| link.asks_dhcp(family));
+    let overrides =
+        link.dhcp.as_ref().map(|it| json!({"route-metric": it.metric, "use-dns": link.dns_servers.is_empty()}));
     json!({
         "match": {"macaddress": link.mac},
-        "dhcp4": false,
-        "dhcp6": false,
+        "dhcp4": dhcp4,
+        "dhcp6": dhcp6,
+        // The default comes from the machine ID, which all clones of a careless template share.
+        "dhcp-identifier": dhcp4.then_some("mac"),
+        "dhcp4-overrides": overrides.as_ref().filter(|_| dhcp4),
+        "dhcp6-overrides": overrides.as_ref().filter(|_| dhcp6),
         "accept-ra": link.has_static_ipv6().then_some(false),
         "mtu": link.mtu,
         "addresses": list(link.addresses.iter().map(|address| address.to_string().into())),

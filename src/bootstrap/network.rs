@@ -23,11 +23,19 @@ pub(super) struct Interface {
     pub mac: String,
     pub mtu: Option<i32>,
     pub addresses: Vec<Prefix>,
+    pub dhcp: Option<DhcpClient>,
     pub dns_servers: Vec<IpAddr>,
     pub routes: Vec<Route>,
     pub rules: Vec<RoutingRule>,
     /// The name and table of the VRF that it belongs to.
     pub vrf: Option<(String, u32)>,
+}
+
+pub(super) struct DhcpClient {
+    pub ipv4: bool,
+    pub ipv6: bool,
+    /// netplan takes only one for both families.
+    pub metric: u32,
 }
 
 pub(super) struct Vrf {
@@ -134,7 +142,12 @@ impl Interface {
         };
         let own = guest.addresses.iter().filter(|address| address.nic == nic.name);
         let owner = format!("NIC {:?}", nic.name);
+        let dhcp = || guest.dhcp.iter().filter(|it| it.nic == nic.name);
+        let asks = |family| dhcp().any(|it| it.family == family);
+        let metric = number(dhcp().map(|it| it.metric).min());
+        let metric = metric.map_err(|problem| Error::Invalid { what: format!("the metric of {owner}"), problem })?;
         Ok(Interface {
+            dhcp: metric.map(|metric| DhcpClient { ipv4: asks(Family::V4), ipv6: asks(Family::V6), metric }),
             id: link_id(position),
             mac: mac.to_ascii_lowercase(),
             // On the Proxmox side 1 stands for the bridge's MTU, and the guest learns that from the device.
@@ -167,7 +180,11 @@ impl Interface {
         let is_default = |route: &Route| {
             route.to == Prefix::everything(Family::V6) && route.table.is_none_or(|table| table == self.table())
         };
-        self.has_address(Family::V6) && self.routes.iter().any(is_default)
+        self.has_address(Family::V6) && self.routes.iter().any(is_default) && !self.asks_dhcp(Family::V6)
+    }
+
+    pub fn asks_dhcp(&self, family: Family) -> bool {
+        self.dhcp.as_ref().is_some_and(|it| if family == Family::V4 { it.ipv4 } else { it.ipv6 })
     }
 
     fn complete_routes(&mut self) {

@@ -30,9 +30,26 @@ fn link(link: &Interface) -> String {
     if link.mtu.is_some() {
         unit.section("Link").set("MTUBytes", link.mtu);
     }
-    unit.section("Network").set("DHCP", ["no"]).set("IPv6AcceptRA", link.has_static_ipv6().then_some("no"));
+    let dhcp = match link.dhcp.as_ref().map(|it| (it.ipv4, it.ipv6)) {
+        Some((true, true)) => "yes",
+        Some((true, false)) => "ipv4",
+        Some((false, _)) => "ipv6",
+        None => "no",
+    };
+    unit.section("Network").set("DHCP", [dhcp]).set("IPv6AcceptRA", link.has_static_ipv6().then_some("no"));
     unit.set("Address", &link.addresses).set("DNS", &link.dns_servers);
     unit.set("VRF", link.vrf.as_ref().map(|(name, _)| name)).routing(&link.routes, &link.rules);
+    let use_dns = [if link.dns_servers.is_empty() { "yes" } else { "no" }];
+    if let Some(client) = link.dhcp.as_ref().filter(|it| it.ipv4) {
+        unit.section("DHCPv4")
+            .set("ClientIdentifier", ["mac"])
+            .set("RouteMetric", [client.metric])
+            .set("UseDNS", use_dns);
+    }
+    if let Some(client) = link.dhcp.as_ref().filter(|it| it.ipv6) {
+        unit.section("DHCPv6").set("DUIDType", ["link-layer"]).set("UseDNS", use_dns);
+        unit.section("IPv6AcceptRA").set("RouteMetric", [client.metric]);
+    }
     unit.0
 }
 

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::image::{self, Files};
 use super::network::Network;
-use super::{Data, Error, Flavor, InstanceData, ignition, netplan, node_addresses, yaml};
+use super::{Data, Error, Flavor, InstanceData, ignition, netplan, yaml};
 use crate::api::names::DEFAULT_ZONE;
+use crate::net::Family;
 
 /// The NoCloud ISO. It records the time, so equal input gives different bytes.
 pub fn iso(guest: &InstanceData, data: &Data) -> Result<Vec<u8>, Error> {
@@ -29,8 +30,13 @@ pub(super) fn meta_data(guest: &InstanceData, flavor: Flavor) -> String {
     let needed = !guest.provider_id.ends_with(guest.uuid) || flavor == Flavor::Talos;
     // cloud-init renders a missing key as text that is no label value, and a kubelet given that does not start.
     let zone = guest.zone.or((flavor == Flavor::CloudInit).then_some(DEFAULT_ZONE));
-    let node_ips: Vec<_> = node_addresses(guest.addresses).map(|own| own.address.to_string()).collect();
-    let node_ips = node_ips.join(",");
+    let node_ips: Vec<_> = guest.node_addresses().map(|own| own.address.to_string()).collect();
+    // A lease is not known yet. Given the unspecified address, a kubelet takes its default one of that family.
+    let node_ips = match guest.main_dhcp().map(|it| it.family).min() {
+        Some(Family::V4) => "0.0.0.0".into(),
+        Some(Family::V6) if node_ips.is_empty() => "::".into(),
+        _ => node_ips.join(","),
+    };
     yaml::write(&json!({
         "instance-id": guest.uuid,
         "local-hostname": guest.hostname,
@@ -40,6 +46,8 @@ pub(super) fn meta_data(guest: &InstanceData, flavor: Flavor) -> String {
         "region": guest.region,
         "zone": zone,
         "proxmox_node": guest.proxmox_node,
+        "control_plane_host": guest.control_plane.map(|it| &it.host),
+        "control_plane_port": guest.control_plane.map(|it| it.port),
         "node_ips": Some(node_ips).filter(|list| !list.is_empty()),
     }))
 }

@@ -89,6 +89,8 @@ impl Fixture {
             dns_servers: &self.dns_servers,
             macs: &self.macs,
             addresses: &self.addresses,
+            dhcp: &[],
+            control_plane: None,
         }
     }
 
@@ -357,4 +359,57 @@ fn ignition_2_keeps_what_the_user_wrote() {
         let refused = Fixture::plain().ignition(json!({"ignition": {"version": "2.3.0"}, "storage": storage}));
         assert_eq!(refused, Err(Error::IgnitionShape("storage", "files")));
     }
+}
+
+#[test]
+fn every_flavor_asks_dhcp_by_its_mac_and_is_told_the_endpoint() {
+    use crate::net::Family::{V4, V6};
+    let fixture =
+        Fixture { dns_servers: Vec::new(), ..Fixture::new(json!({"networkDevices": [{"name": "net1"}]}), &[]) };
+    let dhcp = [("net0", V4, 100), ("net0", V6, 100), ("net1", V4, 1101)].map(|(nic, family, metric)| Dhcp {
+        nic: nic.into(),
+        family,
+        metric,
+    });
+    let endpoint = crate::api::Endpoint { host: "10.0.0.9".into(), port: 6443 };
+    let guest = InstanceData { dhcp: &dhcp, control_plane: Some(&endpoint), ..fixture.guest() };
+
+    let cloud_init = files(&guest, &data(CLOUD_CONFIG, None)).unwrap();
+    let links = &read(&cloud_init.network_config)["network"]["ethernets"];
+    let overrides = json!({"route-metric": 100, "use-dns": true});
+    let both = json!({
+        "match": {"macaddress": "52:54:00:12:34:50"}, "dhcp4": true, "dhcp6": true, "dhcp-identifier": "mac",
+        "dhcp4-overrides": overrides, "dhcp6-overrides": overrides,
+    });
+    assert_eq!(links["eth0"], both);
+    assert_eq!(
+        (&links["eth1"]["dhcp6"], &links["eth1"]["dhcp4-overrides"]["route-metric"]),
+        (&json!(false), &json!(1101))
+    );
+    let told = read(&cloud_init.meta_data);
+    assert_eq!((&told["control_plane_host"], &told["control_plane_port"]), (&json!("10.0.0.9"), &json!(6443)));
+    assert_eq!(read(&files(&guest, &data(TALOS, None)).unwrap().network_config)["ethernets"]["eth0"], both);
+
+    let ignition = files(&guest, &data(r#"{"ignition": {"version": "2.3.0"}}"#, Some("ignition"))).unwrap();
+    let config: Value = serde_json::from_slice(&ignition.user_data).unwrap();
+    let unit = |index: usize| config["networkd"]["units"][index]["contents"].as_str().unwrap();
+    assert!(
+        unit(0).contains("DHCP=yes\n") && unit(0).contains("[DHCPv4]\nClientIdentifier=mac\nRouteMetric=100\n"),
+        "{}",
+        unit(0)
+    );
+    assert!(unit(1).contains("DHCP=ipv4\n") && !unit(1).contains("[DHCPv6]"), "{}", unit(1));
+    let source = config["storage"]["files"][0]["contents"]["source"].as_str().unwrap();
+    let variables = String::from_utf8(BASE64_STANDARD.decode(source.rsplit(',').next().unwrap()).unwrap()).unwrap();
+    assert!(
+        variables.ends_with("COREOS_CUSTOM_CONTROL_PLANE_HOST=10.0.0.9\nCOREOS_CUSTOM_CONTROL_PLANE_PORT=6443\n"),
+        "{variables}"
+    );
+}
+
+#[test]
+fn a_node_whose_main_nic_asks_dhcp_is_not_known_by_another_nics_address() {
+    let (address, nic) = ("10.9.0.5".parse().unwrap(), "net1".into());
+    let storage = [Address { nic, address, prefix: 24, gateway: None, metric: None, is_default: false }];
+    assert_eq!([None, Some("net0")].map(|leased| node_addresses(&storage, leased).count()), [1, 0]);
 }

@@ -41,10 +41,12 @@ pub struct Attachment<'a> {
 pub fn attachments<'a>(namespace: &str, target: &Target<'a>) -> Vec<Attachment<'a>> {
     let (network, mut all) = (&target.spec.network, Vec::new());
     let with_key =
-        |pool: DeclaredPool<'a>| Some((Key::new(namespace, &pool.name(&target.cluster?.metadata.name)), Some(pool)));
+        |it: DeclaredPool<'a>| Some((it.key(&target.cluster?.metadata)?, it.config.is_range().then_some(it)));
     for nic in network.nics().iter() {
-        let families = Family::BOTH.into_iter().filter(|&family| network.default_nic(family) == Some(&nic.name));
-        let own = families.filter_map(|it| with_key(target.cluster?.spec.default_pool(target.zone_name(), it)?));
+        let sources = Family::BOTH
+            .into_iter()
+            .filter_map(|it| network.default_source(&target.cluster?.spec, target.zone_name(), it));
+        let own = sources.filter(|(name, _)| *name == nic.name).filter_map(|(_, it)| with_key(it));
         let named = nic.ip_pool_ref.iter().filter_map(|pool| pool.resolve(namespace)).map(|(_, key)| {
             let mut declared = target.cluster.into_iter().flat_map(|it| it.spec.pools()).filter_map(with_key);
             declared.find(|it| it.0 == key).unwrap_or((key, None))

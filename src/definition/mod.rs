@@ -4,6 +4,7 @@
 
 mod attachments;
 mod group;
+mod named_pools;
 mod objects;
 mod pools;
 mod references;
@@ -11,8 +12,9 @@ mod version;
 
 pub use attachments::{Attachment, Vlan, attachments};
 pub use group::Group;
+pub use named_pools::{NamedPool, claimed_endpoint, endpoint_address_key};
 pub use objects::Objects;
-pub use pools::{PoolUse, other_groups_on};
+pub use pools::{PoolUse, other_groups_on, taken_by_other_clusters};
 pub use references::{Expected, ReferenceField, is_unused, references_of, unused_namesake};
 pub use version::Version;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Group, Objects};
+use super::{Definition, Group, Objects};
 use crate::api::foreign::{IpPool, MachineDeployment};
 use crate::api::{DeclaredPool, Key, Kind, ProxmoxCluster, given};
 use crate::facts::{Domain, Relation, Store};
@@ -41,29 +41,34 @@ impl<'a> Group<'a> {
             Domain::AnyForControlPlane | Domain::None | Domain::Unknown => (None, !machine.allowed_zones.is_empty()),
         };
         let is_certain = !(spreads && cluster.spec.zone_config.iter().any(|zone| zone.has_pool()));
-        let key_of = |pool: &DeclaredPool| self.meta.sibling(&pool.name(&cluster.metadata.name));
 
         let mut uses = Vec::new();
         for family in Family::BOTH {
-            let Some(nic) = machine.network.default_nic(family) else { continue };
-            let pools: Vec<_> = match is_certain {
-                true => cluster.spec.default_pool(named.or(given(&machine.network.zone)), family).into_iter().collect(),
-                false => cluster.spec.pools().filter(|pool| pool.family == family).collect(),
+            let configs: Vec<_> = match is_certain {
+                true => {
+                    cluster.spec.default_config(named.or(given(&machine.network.zone)), family).into_iter().collect()
+                }
+                false => cluster.spec.ip_configs().filter(|it| it.family == family).collect(),
             };
-            uses.extend(pools.into_iter().map(|it| PoolUse { nic, key: key_of(&it), declared: Some(it), is_certain }));
+            uses.extend(configs.into_iter().filter_map(|it| {
+                let (nic, key) = (machine.network.nic_served_by(&it)?, it.key(&cluster.metadata)?);
+                Some(PoolUse { nic, key, declared: it.config.is_range().then_some(it), is_certain })
+            }));
         }
         uses.extend(self.named_pools().map(|(nic, key)| {
-            let declared = cluster.spec.pools().find(|pool| key_of(pool) == key);
+            let declared = cluster.spec.pools().find(|pool| pool.key(&cluster.metadata).as_ref() == Some(&key));
             PoolUse { nic, key, declared, is_certain: true }
         }));
         uses
     }
 
-    /// All subnets that its machines may have an address in. None if a pool is not known, or a NIC has none.
+    /// All subnets that its machines may have an address in. None if a pool is not known, or a NIC has none or asks DHCP.
     pub fn subnets(&self, cluster: &'a ProxmoxCluster, store: &Store) -> Option<Vec<Span>> {
         let pools = self.pools(cluster);
         let nics = self.machine()?.network.nics();
-        let is_static = nics.iter().all(|nic| pools.iter().any(|pool| pool.nic == nic.name));
+        let is_static = nics.iter().all(|nic| pools.iter().any(|pool| pool.nic == nic.name))
+            && nics.iter().all(|nic| Family::BOTH.into_iter().all(|family| nic.dhcp(family) != Some(true)))
+            && cluster.spec.ip_configs().all(|it| it.key(&cluster.metadata).is_some());
         pools.iter().map(|pool| pool.read(store)?.subnet).collect::<Option<_>>().filter(|_| is_static)
     }
 
@@ -94,4 +99,27 @@ pub fn other_groups_on<'a>(store: &'a Store, pool: &'a Key, cluster: &'a Key) ->
     });
     let others = groups.take(MAX_OTHER_GROUPS).filter(move |(owner, _)| owner.as_ref().is_some_and(|it| it != cluster));
     others.filter_map(|(_, group)| group)
+}
+
+/// How many addresses the other clusters that name a pool take from it, for their default NICs and their endpoints, and
+/// the largest surge among them. None if there is no such cluster.
+pub fn taken_by_other_clusters(store: &Store, pool: &Key, cluster: &Key) -> Option<(i64, i64)> {
+    let stores = std::iter::once(store).chain(store.topologies_drawing_on(pool).map(|expanded| &expanded.store));
+    let naming =
+        stores.flat_map(|store| store.linked::<ProxmoxCluster>(Relation::Pool, pool).map(move |it| (store, it)));
+    let mut taken = None;
+    for (store, other) in naming.take(MAX_OTHER_GROUPS) {
+        let owner = store.cluster_of(Kind::ProxmoxCluster, &other.metadata);
+        let Some(owner) = owner.filter(|owner| owner != cluster) else { continue };
+        let (addresses, surge): &mut (i64, i64) = taken.get_or_insert_default();
+        *addresses = addresses.saturating_add((other.endpoint_pool().as_ref() == Some(pool)).into());
+        let groups = Definition::resolve(owner, Objects::stored(store)).map(|it| it.groups).unwrap_or_default();
+        // A group whose NIC names the pool is among [`other_groups_on`].
+        for group in groups.iter().filter(|group| !group.named_pools().any(|(_, key)| key == *pool)) {
+            if group.pools(other).iter().any(|it| it.is_certain && it.key == *pool) {
+                (*addresses, *surge) = (addresses.saturating_add(group.replicas), group.surge.max(*surge));
+            }
+        }
+    }
+    taken
 }

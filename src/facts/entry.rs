@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::CredentialSource;
 use crate::api::json::{self, DecodeError};
-use crate::api::{AnyObject, Key, Kind, Meta, Placement, ProxmoxMachine, Variant, convert, given, names};
+use crate::api::{AnyObject, Key, Kind, Meta, PciDevice, Placement, ProxmoxMachine, Variant, convert, given, names};
 use crate::net::Span;
 
 /// The ways in which one object refers to another. The store indexes each backwards.
@@ -24,7 +24,7 @@ pub enum Relation {
     Class,
     /// From a ClusterClass, to each of its templates.
     Template,
-    /// From a claim, an address or a machine template, to a pool.
+    /// From a claim, an address, a machine template or a ProxmoxCluster, to a pool that it names.
     Pool,
     /// From a claim, to the ProxmoxMachine that owns it; from a pool, to the ProxmoxCluster.
     Owner,
@@ -32,6 +32,8 @@ pub enum Relation {
     Secret,
     /// To a ProxmoxRegion.
     Region,
+    /// From every ProxmoxMachine with `pciDevices`, to the empty key.
+    Devices,
 }
 
 pub type Link = (Relation, Key);
@@ -72,6 +74,7 @@ pub struct MachineRecord {
     pub zone: Option<Box<str>>,
     /// `status.proxmoxNode`.
     pub node: Option<Box<str>>,
+    pub pci_devices: Box<[PciDevice]>,
     uid: Box<str>,
     version: u64,
     json: Box<str>,
@@ -94,6 +97,7 @@ impl MachineRecord {
             zone: placed_zone.or(given(&spec.network.zone)).map(Box::from),
             placement: spec.placement.map(Box::new),
             node: given(&status.proxmox_node).map(Box::from),
+            pci_devices: spec.pci_devices.into(),
             version: version_of(&meta),
             uid: meta.uid.into(),
             json: json.into(),
@@ -200,7 +204,8 @@ impl Entry {
         let object = match self {
             Entry::Whole(object) => object,
             Entry::Machine(record) => {
-                return record.cluster_key().map(|key| (Relation::Cluster, key)).into_iter().collect();
+                let devices = (!record.pci_devices.is_empty()).then(|| (Relation::Devices, Key::default()));
+                return record.cluster_key().map(|key| (Relation::Cluster, key)).into_iter().chain(devices).collect();
             }
         };
         let meta = object.meta();
@@ -221,7 +226,7 @@ impl Entry {
                     CredentialSource::Secret(key) => Some((Relation::Secret, key)),
                     CredentialSource::Process => None,
                 };
-                sources.map(link).collect()
+                sources.map(link).chain(it.spec.pool_refs().map(|(_, to)| pool(to))).collect()
             }
             AnyObject::ProxmoxMachineTemplate(it) => {
                 let spec = &it.spec.template.spec;

@@ -201,6 +201,10 @@ impl Store {
         self.keys_linked(Kind::ProxmoxMachine, Relation::Cluster, cluster).filter_map(|key| self.machine(key))
     }
 
+    pub fn machines_with_devices(&self) -> impl Iterator<Item = &Arc<MachineRecord>> {
+        self.keys_linked(Kind::ProxmoxMachine, Relation::Devices, &Key::default()).filter_map(|key| self.machine(key))
+    }
+
     /// The ProxmoxClusters and pools that hold any part of `span`. One may come up more than once.
     pub fn holders(&self, span: Span) -> impl Iterator<Item = (Kind, &Key)> {
         self.address_index.of(span).map(|(kind, key)| (*kind, key.as_ref()))

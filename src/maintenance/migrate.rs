@@ -92,8 +92,14 @@ impl MigrationPlanner<'_> {
             self.doubts.insert(record.key.clone(), DrainBlocker { reason: Reason::NotMigratable, problem, remedy });
         }
         let (source, zone) = (self.region.clone(), target.zone_name().map(Into::into));
-        let reservation =
-            Reservation { source, zone, node: best.name.into(), size: best.size, vmid: record.known_vmid() };
+        let reservation = Reservation {
+            source,
+            zone,
+            node: best.name.into(),
+            size: best.size,
+            devices: best.devices.clone(),
+            vmid: record.known_vmid(),
+        };
         self.reservations.migrations.insert(record.key.clone(), reservation);
         DrainAction::Migrate(ranked.iter().map(|candidate| candidate.name.into()).collect())
     }

@@ -232,7 +232,14 @@ impl ReplacementPlanner<'_> {
         match scheduler::evaluate(request, &loads).choose(&[]) {
             Ok(choice) if reserve => {
                 let zone = target.zone_name().map(Into::into);
-                let reservation = Reservation { source, zone, node: choice.node, size: choice.size, vmid: None };
+                let reservation = Reservation {
+                    source,
+                    zone,
+                    node: choice.node,
+                    size: choice.size,
+                    devices: choice.devices,
+                    vmid: None,
+                };
                 self.reservations.builds.insert(new.key.clone(), reservation);
                 Fit::Room
             }

@@ -19,6 +19,20 @@ impl<'a> Properties<'a> {
         self.pairs().find_map(|(name, value)| (name == key).then_some(value))
     }
 
+    /// Whether a boolean is on, in any of Proxmox's spellings.
+    pub fn is_on(self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value))
+    }
+
+    /// The same string with these options set. Those that are `None` stay as they are.
+    pub fn with(self, options: &[(&str, Option<&str>)]) -> String {
+        let set = || options.iter().filter_map(|&(key, value)| Some((key, value?)));
+        let kept = self.pairs().filter(|(key, _)| !set().any(|(name, _)| name == *key));
+        let written =
+            |(key, value): (&str, &str)| if key.is_empty() { value.to_owned() } else { format!("{key}={value}") };
+        kept.map(written).chain(set().map(written)).collect::<Vec<_>>().join(",")
+    }
+
     /// The value of the one key that may be left out, such as a drive's `file`.
     pub fn main(self, key: &str) -> Option<&'a str> {
         self.get("").or_else(|| self.get(key))
@@ -34,6 +48,9 @@ fn parse_size(text: &str) -> Option<u64> {
     let bytes = number.parse::<f64>().ok().filter(|_| plain)? * (1u64 << shift) as f64;
     (bytes < u64::MAX as f64).then_some(bytes as u64)
 }
+
+/// Keys of a configuration, each with its new value.
+pub type Changes = Vec<(String, String)>;
 
 /// Every value as text, numbers too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +78,7 @@ impl VmConfig {
     pub fn hardware(&self) -> Hardware {
         let count = |key| self.get(key).and_then(|text| text.parse().ok()).unwrap_or(1);
         let memory = self.properties("memory").and_then(|memory| memory.main("current")?.parse().ok());
+        let order = self.properties("boot").and_then(|boot| boot.get("order"));
         Hardware {
             sockets: count("sockets"),
             cores: count("cores"),
@@ -70,8 +88,16 @@ impl VmConfig {
                 .collect(),
             nics: self.slots(&["net"]).map(|(slot, device)| (slot, nic(device))).collect(),
             devices: self.slots(&["hostpci", "usb"]).filter_map(|(slot, it)| Some((slot, device(it)?))).collect(),
+            machine: Some(self.properties("machine").and_then(|it| it.main("type")).unwrap_or("pc").into()),
+            scsi_controller: Some(self.get("scsihw").unwrap_or("lsi").into()),
+            boot_order: order.into_iter().flat_map(|it| it.split(';')).map(Into::into).collect(),
             snapshots: None,
         }
+    }
+
+    /// The PCI devices, by slot.
+    pub fn pci_devices(&self) -> impl Iterator<Item = (String, Properties<'_>)> {
+        self.slots(&["hostpci"])
     }
 
     fn slots<'a>(&'a self, buses: &'a [&str]) -> impl Iterator<Item = (String, Properties<'a>)> {

@@ -4,6 +4,7 @@
 //! and `task`. [`survey`] turns many reads into an inventory.
 
 mod access;
+pub mod agent;
 mod call;
 mod client;
 mod config;
@@ -20,8 +21,9 @@ mod vm;
 mod wire;
 
 pub use access::{Access, TlsDefaults, base_url};
+pub use agent::GuestAddress;
 pub use client::{Client, ConcurrencyLimits};
-pub use config::{Properties, VmConfig};
+pub use config::{Changes, Properties, VmConfig};
 pub use error::Error;
 pub use mark::{Mark, Marking, new_token};
 pub use owned::{FetchedVm, OwnedVm, UnverifiedVm};

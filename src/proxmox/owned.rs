@@ -73,10 +73,14 @@ impl FetchedVm {
         )
     }
 
-    /// Fails if the VM has changed, or been replaced, since it was read.
-    async fn write_config(&self, client: &Client, mut changes: Vec<(String, String)>) -> Result<(), Error> {
+    /// Makes a write fail if the VM has changed, or been replaced, since it was read.
+    fn with_digest(&self, mut changes: Vec<(String, String)>) -> Vec<(String, String)> {
         changes.extend(self.config.get("digest").map(|digest| ("digest".into(), digest.into())));
-        client.set_config(self.address(), &changes).await
+        changes
+    }
+
+    async fn write_config(&self, client: &Client, changes: Vec<(String, String)>) -> Result<(), Error> {
+        client.set_config(self.address(), &self.with_digest(changes)).await
     }
 }
 
@@ -100,6 +104,11 @@ impl UnverifiedVm {
 impl OwnedVm {
     pub async fn configure(&self, client: &Client, changes: Vec<(String, String)>) -> Result<(), Error> {
         self.write_config(client, changes).await
+    }
+
+    /// Sending a slot twice would make a second volume. The digest refuses that, also while the first task still runs.
+    pub async fn allocate(&self, client: &Client, disks: Vec<(String, String)>) -> Result<Option<Upid>, Error> {
+        client.set_config_in_task(self.address(), &self.with_digest(disks)).await
     }
 
     pub async fn resize(&self, client: &Client, disk: &str, gib: u64) -> Result<Option<Upid>, Error> {

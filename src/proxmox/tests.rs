@@ -134,7 +134,7 @@ async fn a_failing_node_costs_only_its_own_facts() {
         pve.inject(Fault::on("/nodes/pve2/", effect).always());
         let client = client(&pve);
         let (resources, mut details) = survey::read_cluster(&client, &Default::default()).await.unwrap();
-        details.visit_nodes(&client, &resources, Duration::from_secs(4)).await;
+        details.visit_nodes(&client, &resources, &mut Default::default(), Duration::from_secs(4)).await;
         let inventory = survey::assemble(resources, &details);
         assert!(details.incomplete);
         assert_eq!(inventory.bridge("pve2", "x", &|_| {}), Lookup::Unknown);

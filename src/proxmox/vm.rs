@@ -121,6 +121,16 @@ impl Client {
         self.tell(changes.iter().fold(call, |call, (key, value)| call.with(key, value))).await
     }
 
+    /// The same in a task, for changes that allocate disks.
+    pub(super) async fn set_config_in_task(
+        &self,
+        vm: Vm<'_>,
+        changes: &[(String, String)],
+    ) -> Result<Option<Upid>, Error> {
+        let call = vm.call("allocate", Method::POST, &["config"]);
+        self.maybe_start_task(changes.iter().fold(call, |call, (key, value)| call.with(key, value))).await
+    }
+
     /// To an absolute size. `None` if Proxmox did it at once, as before 8.0.2. `digest` as in [`Self::set_config`].
     pub(super) async fn resize(
         &self,

@@ -16,8 +16,8 @@ use super::context::paused;
 use super::{Context, Next, Reconciler};
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim};
 use crate::api::names::{self, ADDRESS_FINALIZER};
-use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, Reason, foreign_kind, json};
-use crate::facts::{Entry, Relation, Store};
+use crate::api::{AnyObject, Key, Kind, Meta, ProxmoxAbandonedVm, ProxmoxCluster, Reason, foreign_kind, json};
+use crate::facts::{Entry, Relation, Store, infrastructure_of};
 use crate::sources::Trigger;
 
 pub struct ClaimReconciler {
@@ -40,14 +40,20 @@ impl Reconciler for ClaimReconciler {
                     store.keys_linked(Kind::IPAddressClaim, Relation::Owner, &change.key).cloned().collect();
                 // An orphaned claim has no link to its machine.
                 if change.after.as_ref().and_then(Entry::machine).is_none_or(|machine| machine.deleting) {
-                    let is_its = |key: &Key| machine_named_in(key).as_ref() == Some(&change.key);
+                    let is_its = |key: &Key| {
+                        machine_named_in(key).as_ref() == Some(&change.key)
+                            || ProxmoxCluster::of_endpoint_claim(key).is_some()
+                    };
                     keys.extend(store.in_namespace(&change.key.namespace).filter_map(waiting).filter(is_its));
                 }
                 keys
             }
             Kind::ProxmoxAbandonedVM => store.all().filter_map(waiting).collect(),
-            Kind::ProxmoxCluster
-            | Kind::ProxmoxClusterTemplate
+            Kind::ProxmoxCluster => {
+                let claims = change.sides().filter_map(Entry::get::<ProxmoxCluster>).map(|it| it.endpoint_claim());
+                claims.filter_map(|key| waiting(store.get(&key)?)).collect()
+            }
+            Kind::ProxmoxClusterTemplate
             | Kind::ProxmoxMachineTemplate
             | Kind::ProxmoxRegion
             | Kind::ProxmoxStorage
@@ -108,7 +114,10 @@ impl ClaimReconciler {
             let remedy = if kind == Kind::ProxmoxAbandonedVM {
                 format!("If the VM is gone for good, run `kubectl delete proxmoxabandonedvm {}`.", user.name)
             } else {
-                "It goes when the Machine is deleted.".to_owned()
+                format!(
+                    "It goes when the {} is deleted.",
+                    if kind == Kind::ProxmoxCluster { "Cluster" } else { "Machine" }
+                )
             };
             let message =
                 format!("The IPAddressClaim {} was deleted, but is kept while its VM may exist. {remedy}", claim.key());
@@ -117,9 +126,12 @@ impl ClaimReconciler {
         Ok(())
     }
 
-    /// The ProxmoxMachine or ProxmoxAbandonedVM whose VM may be using the claim's address.
+    /// The object that answers for a VM which may be using the claim's address.
     async fn user_of(&self, claim: &Meta) -> Result<Option<(Kind, Meta)>> {
         let kube = &self.context.kube;
+        if let Some(cluster) = ProxmoxCluster::of_endpoint_claim(&claim.key()) {
+            return Ok(endpoint_user(&kube.store.read(), claim, &cluster));
+        }
         let mut owner = cached_owner(&kube.store.read(), claim);
         // A record that has just taken the claim over may not have come through the watch yet.
         if let (None, Some((kind, key, uid))) = (&owner, owner_reference(claim))
@@ -131,6 +143,29 @@ impl ClaimReconciler {
         let user = owner.or_else(|| user_by_name(&kube.store.read(), claim));
         Ok(user.filter(|(kind, user)| has_vm(*kind, user)))
     }
+}
+
+/// An endpoint is in use while its cluster has it, and while any VM of that cluster is left, abandoned ones too.
+fn endpoint_user(store: &Store, claim: &Meta, cluster: &Key) -> Option<(Kind, Meta)> {
+    let is_its = |it: &&Arc<ProxmoxCluster>| claim.owner_references.is_empty() || claim.is_owned_by(&it.metadata.uid);
+    if let Some(cluster) = store.get(cluster).filter(is_its) {
+        let meta = &cluster.metadata;
+        if !meta.is_deleting() || meta.has_finalizer(names::CLUSTER_FINALIZER) {
+            let is_written = !cluster.spec.control_plane_endpoint.host.is_empty();
+            let has_vms = || claim.cluster_key().is_some_and(|it| store.machines_of(&it).any(|it| it.has_provider_id));
+            return (is_written || has_vms()).then(|| (Kind::ProxmoxCluster, meta.clone()));
+        }
+    }
+    let owner = claim.cluster_key()?;
+    // A topology that is applied again under its old name has another ProxmoxCluster, and its machines another endpoint.
+    let machines = store.machines_of(&owner).filter(|_| infrastructure_of(store, &owner).is_none_or(|it| is_its(&it)));
+    let machine =
+        machines.filter(|it| it.has_provider_id).map(|it| (Kind::ProxmoxMachine, it.object().metadata)).next();
+    let mut records = store.all::<ProxmoxAbandonedVm>().filter(|it| {
+        it.spec.machine_namespace == claim.namespace && it.metadata.annotation(names::CLUSTER_NAME) == Some(&owner.name)
+    });
+    machine
+        .or_else(|| Some((Kind::ProxmoxAbandonedVM, records.find(|it| !it.metadata.is_deleting())?.metadata.clone())))
 }
 
 /// Whether an owner still answers for a VM. It may linger after that, waiting for its claims to go.

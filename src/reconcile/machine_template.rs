@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use crate::api::{AnyObject, Key, Kind, ProxmoxMachineTemplate, VALIDATED};
-use crate::facts::inventory::Lookup;
+use crate::api::{AnyObject, Key, Kind, MachineSpec, NodeInfo, ProxmoxMachineTemplate, VALIDATED, given};
+use crate::facts::inventory::{Hardware, Lookup};
 use crate::facts::{Facts, InventoryState, Remote, Store};
 use crate::reconcile::{Context, Next, Reconciler, audit};
 use crate::scheduler::{self, Size, Target};
@@ -36,6 +36,7 @@ impl TemplateReconciler {
         let mut status = template.status.clone();
         status.conditions.set(verdict.condition(), template.metadata.generation);
         status.capacity.extend(self.capacity(template));
+        status.node_info = Some(NodeInfo { architecture: "amd64".into(), operating_system: "linux".into() });
         context.write_status(KIND, &template.metadata, &template.status, &status).await?;
         Ok(Next::OnChange)
     }
@@ -51,7 +52,8 @@ impl TemplateReconciler {
             let Lookup::Present(templates) = scheduler::matching_templates(&inventory, &target.spec, on_doubt) else {
                 return None;
             };
-            Some(Size::of(&target.spec, Some(templates.first()?.hardware.as_deref()?)))
+            let hardware = Some(templates.first()?.hardware.as_deref()?);
+            Some((Size::of(&target.spec, hardware), boot_disk_mib(spec, hardware)))
         };
         let targets = scheduler::targets(KIND, meta, spec, Facts { store: &store, remote });
         let mut sizes: Vec<_> = targets.iter().filter_map(size_in).collect();
@@ -59,12 +61,25 @@ impl TemplateReconciler {
             // Without the template, its sockets are a guess, which must not replace what was known.
             let is_guess = spec.num_sockets.is_none() && template.status.capacity.contains_key("cpu");
             let size = Size::of(spec, None);
-            sizes.push(Size { cpus: if is_guess { 0 } else { size.cpus }, ..size });
+            sizes.push((Size { cpus: if is_guess { 0 } else { size.cpus }, ..size }, boot_disk_mib(spec, None)));
         }
-        let least = |figure: fn(&Size) -> u64| sizes.iter().map(figure).min().filter(|&figure| figure > 0);
-        let cpu = least(|size| size.cpus).map(|cpus| ("cpu".into(), cpus.to_string()));
-        cpu.into_iter().chain(least(|size| size.memory_mib).map(|mib| ("memory".into(), format!("{mib}Mi")))).collect()
+        let least = |figure: fn(&(Size, u64)) -> u64| sizes.iter().map(figure).min().filter(|&figure| figure > 0);
+        let figures = [
+            ("cpu", least(|it| it.0.cpus), ""),
+            ("memory", least(|it| it.0.memory_mib), "Mi"),
+            ("ephemeral-storage", least(|it| it.1), "Mi"),
+        ];
+        let known =
+            figures.into_iter().filter_map(|(name, figure, unit)| Some((name.into(), format!("{}{unit}", figure?))));
+        let names = || spec.pci_devices.iter().filter_map(|it| given(&it.resource_name));
+        known.chain(names().map(|name| (name.into(), names().filter(|it| *it == name).count().to_string()))).collect()
     }
+}
+
+/// 0 if neither the spec nor the template tells.
+fn boot_disk_mib(spec: &MachineSpec, template: Option<&Hardware>) -> u64 {
+    let asked = spec.disks.boot_volume.as_ref().and_then(|it| u64::try_from(it.size_gb).ok()).map(|gib| gib << 10);
+    asked.or_else(|| Some(template?.boot_disk(None)?.bytes? >> 20)).unwrap_or(0)
 }
 
 impl Reconciler for TemplateReconciler {

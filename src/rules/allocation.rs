@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use super::inventory::capmox::runs_talos;
 use super::network::MAX_NICS;
-use super::text::{listed, quoted};
+use super::text::{closest, listed, quoted};
 use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::foreign::{Cluster, IpAddress, IpPool};
-use crate::api::{AnyObject, DEFAULT_METRIC, Kind, MachineSpec, ProxmoxCluster, field};
-use crate::facts::{Coverage, Relation};
+use crate::api::{
+    AnyObject, ClusterSpec, DEFAULT_METRIC, DeclaredPool, FieldPath, Key, Kind, MachineSpec, ProxmoxCluster, field,
+    names,
+};
+use crate::facts::{Coverage, Relation, Store};
 use crate::net::{AddressSet, Family, Span};
 
 pub const RULES: &[Rule] = &[SHRUNK, IN_CLUSTER_NETWORK, REF_MISSING, DEFAULT_ROUTE_CONFLICT, IPAM_MISSING];
@@ -19,7 +22,8 @@ const SHRUNK: Rule = Rule {
     scope: Scope::Neighbours,
     summary: "An update drops an address that is allocated.",
     about: "IPAM refuses such a change to its pool, so the edit would never take effect. To renumber, add the new range, \
-            replace the machines, and then drop the old one.",
+            replace the machines, and then drop the old one. A range may be replaced by a `poolRef` or `dhcp` at any time: \
+            its pool stays, and its machines keep their addresses.",
     bad: "
 kind: IPAddress
 spec: {address: 10.0.0.55, poolRef: {kind: InClusterIPPool, name: demo-v4-icip}}
@@ -44,8 +48,16 @@ spec: {ipv4Config: {addresses: [10.0.0.50-10.0.0.60], prefix: 24}}",
 fn shrunk(review: &Review, report: &mut Reporter) {
     let Some(old) = review.old().and_then(AnyObject::get::<ProxmoxCluster>) else { return };
     for before in old.spec.pools() {
-        let after =
-            review.pools().iter().find(|(it, _)| (it.zone_name(), it.family) == (before.zone_name(), before.family));
+        let is_same = |it: &DeclaredPool| (it.zone_name(), it.family) == (before.zone_name(), before.family);
+        if review
+            .cluster()
+            .into_iter()
+            .flat_map(ClusterSpec::ip_configs)
+            .any(|it| is_same(&it) && !it.config.is_range())
+        {
+            continue;
+        }
+        let after = review.pools().iter().find(|(it, _)| is_same(it));
         let had = before.read().allocatable;
         let pool = old.metadata.sibling(&before.name(&old.metadata.name));
         let lost = review.store.linked::<IpAddress>(Relation::Pool, &pool).filter_map(|holder| {
@@ -96,13 +108,13 @@ fn in_cluster_network(review: &Review, report: &mut Reporter) {
     let Some(owner) = owner.and_then(|key| review.siblings.get::<Cluster>(&key)) else { return };
     for (name, field, block) in owner.spec.cluster_network.blocks() {
         let Ok(span) = block.parse::<Span>() else { continue };
-        for (declared, _) in review.pools().iter().filter(|(_, pool)| pool.allocatable.within(span).next().is_some()) {
+        let is_covered = |addresses: &AddressSet| addresses.within(span).next().is_some();
+        let own =
+            review.pools().iter().filter(|(_, pool)| is_covered(&pool.allocatable)).map(|(it, _)| it.addresses_field());
+        let named = review.named_pools().iter().filter(|it| is_covered(&it.allocatable)).map(|it| it.field.clone());
+        for covered in own.chain(named) {
             report
-                .fault(
-                    declared.addresses_field(),
-                    block,
-                    format!("the network for {name}, {block}, covers these node addresses"),
-                )
+                .fault(covered, block, format!("the network for {name}, {block}, covers these node addresses"))
                 .related(Kind::Cluster, &owner.metadata.key(), &field)
                 .hint(format!("give clusterNetwork.{name} a range that your network does not use"));
         }
@@ -113,9 +125,9 @@ const REF_MISSING: Rule = Rule {
     name: "pool-ref-missing",
     level: Level::Warn,
     scope: Scope::Neighbours,
-    summary: "A NIC names a pool that does not exist.",
+    summary: "A NIC or a cluster names a pool that does not exist.",
     about: "The machine waits for its address until the pool is there. It is only a warning, as the pool may come later in \
-            the same file.",
+            the same file. The pools of other IPAM providers are not looked for.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -146,13 +158,35 @@ fn ref_missing(review: &Review, report: &mut Reporter) {
             if clusters.any(|it| it.spec.pools().any(|pool| pool.name(&it.metadata.name) == key.name)) {
                 continue;
             }
-            let others = listed(store.keys(kind).filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str()));
-            let hint =
-                if others.is_empty() { "create it".to_owned() } else { format!("create it, or use one of {others}") };
             let field = field!(network.networkDevices[index].ipPoolRef[place].name);
-            report.fault(field, &key, format!("there is no {kind} {}", quoted(&key.name))).hint(hint);
+            no_such_pool(store, kind, &key, field, report);
         }
     }
+    let of_cluster = review.get::<ProxmoxCluster>().into_iter().flat_map(|it| it.spec.pool_refs());
+    for (field, reference) in of_cluster.take(MAX_FAULTS) {
+        match reference.resolve(namespace) {
+            Some((kind, key)) if review.lacks(kind, &key) => {
+                no_such_pool(store, kind, &key, field.child("name"), report)
+            }
+            Some(_) => {}
+            None => {
+                let kinds = [Kind::InClusterIPPool.name(), Kind::GlobalInClusterIPPool.name()];
+                let Some(kind) = closest(&reference.kind, kinds) else { continue };
+                let (name, written, meant) = match kind == reference.kind {
+                    true => ("apiGroup", &reference.api_group, names::IPAM_GROUP),
+                    false => ("kind", &reference.kind, kind),
+                };
+                let message = format!("the in-cluster IPAM provider does not serve the {name} {}", quoted(written));
+                report.fault(field.child(name), written, message).hint(format!("write {meant}"));
+            }
+        }
+    }
+}
+
+fn no_such_pool(store: &Store, kind: Kind, key: &Key, field: FieldPath, report: &mut Reporter) {
+    let others = listed(store.keys(kind).filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str()));
+    let hint = if others.is_empty() { "create it".to_owned() } else { format!("create it, or use one of {others}") };
+    report.fault(field, key, format!("there is no {kind} {}", quoted(&key.name))).hint(hint);
 }
 
 const DEFAULT_ROUTE_CONFLICT: Rule = Rule {
@@ -205,12 +239,18 @@ fn default_route_conflict(review: &Review, report: &mut Reporter) {
     let mut first_route = None;
     for target in review.targets() {
         for family in Family::BOTH {
-            let pool = target.cluster.and_then(|cluster| cluster.spec.default_pool(target.zone_name(), family));
-            if let Some((pool, nic)) =
-                pool.filter(|pool| !pool.config.gateway.is_empty()).zip(network.default_nic(family))
-            {
+            let Some(cluster) = target.cluster else { continue };
+            let Some((nic, pool)) = network.default_source(&cluster.spec, target.zone_name(), family) else { continue };
+            let gateway = match pool.config.named_pool() {
+                Some(_) => pool
+                    .key(&cluster.metadata)
+                    .and_then(|key| review.store.get::<IpPool>(&key))
+                    .map(|it| &it.spec.gateway),
+                None => Some(&pool.config.gateway),
+            };
+            if let Some(gateway) = gateway.filter(|it| !it.is_empty() || pool.config.uses_dhcp()) {
                 if family == Family::V4 && pool.config.metric != Some(0) {
-                    first_route = Some((nic, &pool.config.gateway));
+                    first_route = Some((nic, gateway));
                 }
                 routes.insert(
                     (table(nic), family, pool.config.metric.or(Some(DEFAULT_METRIC))),
@@ -262,15 +302,23 @@ const IPAM_MISSING: Rule = Rule {
     bad: "
 kind: ProxmoxCluster
 metadata:
-  annotations: {example/not-installed: InClusterIPPool}",
+  annotations: {example/not-installed: InClusterIPPool}
+spec: {ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24}}",
     good: "
-kind: ProxmoxCluster",
+kind: ProxmoxCluster
+metadata:
+  annotations: {example/not-installed: InClusterIPPool}
+spec: {ipv4Config: {dhcp: true}}",
     check: ipam_missing,
 };
 
 fn ipam_missing(review: &Review, report: &mut Reporter) {
-    if review.kind() == Kind::ProxmoxCluster && review.store.coverage(Kind::InClusterIPPool) == Coverage::NotInstalled {
-        let field = review.pools().first().map(|(declared, _)| declared.field()).unwrap_or_default();
+    let Some(cluster) = review.get::<ProxmoxCluster>() else { return };
+    if review.store.coverage(Kind::InClusterIPPool) != Coverage::NotInstalled {
+        return;
+    }
+    let named = cluster.spec.pool_refs().filter(|(_, it)| it.resolve("").is_some()).map(|(field, _)| field);
+    if let Some(field) = cluster.spec.pools().map(|it| it.field()).chain(named).next() {
         report
             .fault(field, "", "nothing would serve this pool: there is no kind InClusterIPPool")
             .hint("run `clusterctl init --ipam in-cluster`");

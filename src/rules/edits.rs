@@ -54,6 +54,7 @@ fn differences(review: &Review, old: &MachineSpec, new: &MachineSpec) -> Vec<&'s
         source_node: "sourceNode", template_id: "templateID", template_selector: "templateSelector", snap_name: "snapName",
         full: "full", storage: "storage", format: "format", snippet_storage: "snippetStorage", pool: "pool",
         description: "description", tags: "tags", num_sockets: "numSockets", num_cores: "numCores", memory_mib: "memoryMiB",
+        cpu_type: "cpuType", numa: "numa", on_boot: "onBoot", pci_devices: "pciDevices",
         disks: "disks", network: "network", allowed_nodes: "allowedNodes", allowed_zones: "allowedZones", region: "region",
         vmid_range: "vmIDRange", checks: "checks", metadata_settings: "metadataSettings", provider_id: "providerID",
         vmid: "virtualMachineID", placement: "placement"

@@ -6,22 +6,25 @@ use super::arrival::is_arriving;
 use super::pools::reserved_as;
 use super::text::quoted;
 use super::{Level, Occasion, Reporter, Review, Rule, Scope};
-use crate::api::{AnyObject, DeclaredPool, ProxmoxCluster};
+use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, ProxmoxCluster};
+use crate::definition::{claimed_endpoint, endpoint_address_key};
 use crate::net::{AddressSet, Pool, Span, is_dns_name};
 
 pub const RULES: &[Rule] = &[CONFLICT, MISSING, INVALID, IN_POOL, CHANGED];
 
 pub const HOST: &str = "controlPlaneEndpoint.host";
+const POOL_REF: &str = "controlPlaneEndpointPoolRef";
 
 const CONFLICT: Rule = Rule {
     name: "endpoint-conflict",
     level: Level::Deny,
     scope: Scope::Object,
-    summary: "`externalManagedControlPlane` and an endpoint host are set together.",
+    summary: "More than one of an endpoint host, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane` is set.",
     about: "Kamaji never overwrites a host that is already there, so with any other than its own the cluster waits for \
             ever. The rule looks at a creation, and at turning the flag on. The control plane provider filling in the \
             endpoint later is the normal course, as is a moved or restored cluster that has both. If you have reserved \
-            the very address that the provider will use, waive the rule.",
+            the very address that the provider will use, waive the rule. Beside a pool, the host can only be the address \
+            that was claimed from it, since the pool could hand out any other.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -35,7 +38,61 @@ spec:
 };
 
 fn conflict(review: &Review, report: &mut Reporter) {
-    let Some(cluster) = review.cluster().filter(|cluster| cluster.external_managed_control_plane) else { return };
+    let Some(cluster) = review.cluster() else { return };
+    match (cluster.control_plane_endpoint_pool_ref.is_some(), cluster.external_managed_control_plane) {
+        (true, true) => {
+            let message = "the endpoint is to come both from a pool and from the control plane provider";
+            report.fault(POOL_REF, "", message).hint(format!("remove {POOL_REF} or externalManagedControlPlane"));
+        }
+        (true, false) => host_beside_pool(review, cluster, report),
+        (false, true) => host_beside_provider(review, cluster, report),
+        (false, false) => {}
+    }
+}
+
+fn host_beside_pool(review: &Review, cluster: &ClusterSpec, report: &mut Reporter) {
+    let endpoint = &cluster.control_plane_endpoint;
+    let is_claimed = |cluster: &ProxmoxCluster| {
+        let claimed = claimed_endpoint(cluster, review.store);
+        if claimed.is_none() {
+            // The reconciler that writes it may be another process, with its watches ahead of ours.
+            review.facts.remote.relies_on(Kind::IPAddressClaim, &cluster.endpoint_claim());
+            review.lacks(Kind::IPAddress, &endpoint_address_key(cluster, review.store));
+        }
+        claimed.is_some() && claimed == endpoint.address()
+    };
+    let was_so = |old: &ClusterSpec| {
+        old.control_plane_endpoint_pool_ref.is_some() && old.control_plane_endpoint.host == endpoint.host
+    };
+    let is_chosen_now = || match review.occasion {
+        _ if review.kind().is_template() => true,
+        Occasion::Create { .. } => !is_arriving(review),
+        Occasion::Update { old, .. } => {
+            !old.cluster_spec().is_some_and(was_so) && !review.get().is_some_and(is_claimed)
+        }
+        Occasion::Audit => false,
+    };
+    let before =
+        review.old().and_then(AnyObject::cluster_spec).filter(|old| old.control_plane_endpoint_pool_ref.is_none());
+    if let Some(old) =
+        before.map(|old| &old.control_plane_endpoint.host).filter(|old| !old.is_empty() && endpoint.host.is_empty())
+    {
+        let message = format!("the cluster has the endpoint {} already, and a pool would give it another", quoted(old));
+        report.fault(POOL_REF, old, message).hint(format!("keep the host, and remove {POOL_REF}"));
+    }
+    if !endpoint.host.is_empty() && is_chosen_now() {
+        let message =
+            format!("the host {} is set, but it was not claimed from the pool in {POOL_REF}", quoted(&endpoint.host));
+        let hint = match review.old().and_then(AnyObject::cluster_spec).map(|old| &old.control_plane_endpoint.host) {
+            Some(old) if !old.is_empty() && *old != endpoint.host => format!("keep the host {}", quoted(old)),
+            Some(old) if !old.is_empty() => format!("remove {POOL_REF}; a running cluster keeps its endpoint"),
+            _ => format!("remove the host, or {POOL_REF}"),
+        };
+        report.fault("controlPlaneEndpoint", &endpoint.host, message).hint(hint);
+    }
+}
+
+fn host_beside_provider(review: &Review, cluster: &ClusterSpec, report: &mut Reporter) {
     let host = &cluster.control_plane_endpoint.host;
     let is_chosen_now = || match review.occasion {
         _ if review.kind().is_template() => true,
@@ -57,7 +114,7 @@ const MISSING: Rule = Rule {
     name: "endpoint-missing",
     level: Level::Deny,
     scope: Scope::Object,
-    summary: "Neither an endpoint nor `externalManagedControlPlane` is set.",
+    summary: "None of an endpoint, `controlPlaneEndpointPoolRef` and `externalManagedControlPlane` is set.",
     about: "Nothing would ever supply the address of the API server, and no machine would be created.",
     bad: "
 kind: ProxmoxCluster
@@ -72,13 +129,10 @@ spec:
 };
 
 fn missing(review: &Review, report: &mut Reporter) {
-    if review
-        .cluster()
-        .is_some_and(|it| !it.external_managed_control_plane && it.control_plane_endpoint.host.is_empty())
-    {
+    if review.cluster().is_some_and(|it| !it.is_given_its_endpoint() && it.control_plane_endpoint.host.is_empty()) {
         report.fault("controlPlaneEndpoint", "", "the cluster has no address for its API server").hint(
-            "set controlPlaneEndpoint.host to a free address outside the pools, or with Kamaji or k0smotron set \
-             externalManagedControlPlane: true",
+            "set controlPlaneEndpoint.host to a free address outside the pools, or name a pool in \
+             controlPlaneEndpointPoolRef, or with Kamaji or k0smotron set externalManagedControlPlane: true",
         );
     }
 }
@@ -140,8 +194,8 @@ const IN_POOL: Rule = Rule {
     level: Level::Deny,
     scope: Scope::Object,
     summary: "One of the cluster's pools could hand the endpoint to a machine.",
-    about: "That machine and the API server would then answer on one address. With an external control plane it is a \
-            warning, since its provider writes the endpoint. In either case the address is excluded from the IPAM pool.",
+    about: "That machine and the API server would then answer on one address. With an external control plane or an \
+            endpoint from a pool it is a warning, since a controller writes the endpoint. In either case the address is excluded from the IPAM pool.",
     bad: "
 kind: ProxmoxCluster
 spec:
@@ -169,7 +223,7 @@ fn in_pool(review: &Review, report: &mut Reporter) {
             true => format!("remove {field}"),
             false => format!("replace {field} with {rest}"),
         };
-        let external = cluster.external_managed_control_plane;
+        let external = cluster.is_given_its_endpoint();
         let (outcome, hint) = match external {
             true => ("it is kept from new machines, but one may have it already", change),
             false => ("a machine could be given it", format!("choose an endpoint outside the pool, or {change}")),
@@ -208,7 +262,9 @@ fn changed(review: &Review, report: &mut Reporter) {
         return;
     };
     let (before, after) = (&old.control_plane_endpoint, &new.spec.control_plane_endpoint);
-    if !new.spec.external_managed_control_plane && !before.host.is_empty() && before != after {
+    // A claimed host that a manifest leaves out is written again.
+    let comes_back = new.spec.control_plane_endpoint_pool_ref.is_some() && after.host.is_empty();
+    if !new.spec.external_managed_control_plane && !before.host.is_empty() && before != after && !comes_back {
         let message = format!(
             "Cluster API copies the endpoint only once, so a running cluster keeps {} port {}",
             quoted(&before.host),
@@ -240,6 +296,29 @@ mod tests {
         };
         assert_eq!(found("endpoint-in-pool", &manifests("10.0.0.1")), [""; 0]);
         assert_eq!(found("endpoint-in-pool", &manifests("10.0.0.2")), ["deny spec.controlPlaneEndpoint.host"]);
+    }
+
+    #[test]
+    fn beside_a_pool_only_the_claimed_address_is_a_host() {
+        const POOL: &str = "controlPlaneEndpointPoolRef: {kind: InClusterIPPool, name: all}";
+        let cluster = |fields: &[&str]| format!("kind: ProxmoxCluster\nspec: {{{}}}\n", fields.join(", "));
+        let [claimed, other] = ["controlPlaneEndpoint: {host: 10.0.0.10}", "controlPlaneEndpoint: {host: 10.0.0.11}"];
+        let address = "kind: IPAddress\nmetadata: {name: demo-endpoint}\nspec: {address: 10.0.0.10, claimRef: {name: demo-endpoint}}\n";
+        let edit = |old: &[&str], new: &[&str]| {
+            found("endpoint-conflict", &[address, &cluster(old), &cluster(new)].join("---\n"))
+        };
+        let denied = ["deny spec.controlPlaneEndpoint"];
+        assert_eq!(found("endpoint-missing", &cluster(&[POOL])), [""; 0]);
+        assert_eq!(found("endpoint-conflict", &cluster(&[POOL, claimed])), denied);
+        assert_eq!(edit(&[POOL], &[POOL, claimed]), [""; 0]);
+        assert_eq!(edit(&[POOL], &[POOL, other]), denied);
+        assert_eq!(edit(&[POOL, claimed], &[POOL, other]), denied);
+        assert_eq!(edit(&[other], &[POOL, other]), denied);
+        assert_eq!(edit(&[other], &[POOL]), ["deny spec.controlPlaneEndpointPoolRef"]);
+        assert_eq!(
+            edit(&[POOL], &[POOL, "externalManagedControlPlane: true"]),
+            ["deny spec.controlPlaneEndpointPoolRef"]
+        );
     }
 
     #[test]

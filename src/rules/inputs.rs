@@ -5,8 +5,14 @@ use crate::api::{FieldPath, Kind, field};
 use crate::facts::ExpandedCluster;
 
 /// A finding on any of these may come from another. The DNS servers are compared with them, but not the other way round.
-const ADDRESSES: [&str; 5] =
-    ["controlPlaneEndpoint", "externalManagedControlPlane", "ipv4Config", "ipv6Config", "zoneConfig"];
+const ADDRESSES: [&str; 6] = [
+    "controlPlaneEndpoint",
+    "controlPlaneEndpointPoolRef",
+    "externalManagedControlPlane",
+    "ipv4Config",
+    "ipv6Config",
+    "zoneConfig",
+];
 const SOURCE: [&str; 3] = ["sourceNode", "templateID", "templateSelector"];
 /// What decides which Proxmox, and which of its nodes, a finding is about.
 const PLACE: [&str; 5] = ["credentialsRef", "region", "zoneConfig", "allowedNodes", "allowedZones"];

@@ -1,4 +1,4 @@
-//! Text that must have a certain shape: DNS servers, and the names of zones, nodes, disks, storages and NICs.
+//! Text that must have a certain shape: DNS servers, and the names of zones, nodes, storages and NICs.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use super::{Level, MAX_FAULTS, Reporter, Review, Rule, Scope};
 use crate::api::{FieldPath, ProxmoxMaintenance, ProxmoxStorage, field, given, names};
 use crate::net::is_dns_name;
 
-pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, NODE, DISK, STORAGE, NIC];
+pub const RULES: &[Rule] = &[DNS_SERVER, ZONE, NODE, STORAGE, NIC];
 
 const DNS_SERVER: Rule = Rule {
     name: "dns-server-invalid",
@@ -182,39 +182,6 @@ fn short_name_hint(name: &str) -> String {
     }
 }
 
-const DISK: Rule = Rule {
-    name: "disk-name-invalid",
-    level: Level::Deny,
-    scope: Scope::Object,
-    summary: "The boot volume is not a Proxmox disk slot.",
-    about: "It is the name on the template's Hardware page, not the device inside the guest: `scsi0` to `scsi30`, \
-            `virtio0` to `virtio15`, `sata0` to `sata5`, or `ide0` to `ide3`.",
-    bad: "
-kind: ProxmoxMachine
-spec:
-  disks: {bootVolume: {disk: /dev/sda, sizeGb: 40}}",
-    good: "
-kind: ProxmoxMachine
-spec:
-  disks: {bootVolume: {disk: scsi0, sizeGb: 40}}",
-    check: disk,
-};
-
-fn disk(review: &Review, report: &mut Reporter) {
-    let Some(disk) = review.machine().and_then(|machine| machine.disks.boot_volume.as_ref()).map(|it| &it.disk) else {
-        return;
-    };
-    let is_on = |(bus, slots): (&str, u8)| {
-        disk.strip_prefix(bus)
-            .is_some_and(|digits| digits.parse::<u8>().is_ok_and(|slot| slot < slots && slot.to_string() == digits))
-    };
-    if ![("scsi", 31), ("virtio", 16), ("sata", 6), ("ide", 4)].into_iter().any(is_on) {
-        report
-            .fault("disks.bootVolume.disk", disk, format!("{} is not a disk slot of Proxmox", quoted(disk)))
-            .hint("use the name on the template's Hardware page, such as scsi0 or virtio0");
-    }
-}
-
 const STORAGE: Rule = Rule {
     name: "storage-name-invalid",
     level: Level::Deny,
@@ -249,6 +216,9 @@ fn storage(review: &Review, report: &mut Reporter) {
     if let Some(machine) = review.machine() {
         check(&|| field!(storage), given(&machine.storage));
         check(&|| field!(snippetStorage.name), machine.snippet_storage.as_ref().map(|it| it.name.as_str()));
+        for (index, volume) in machine.disks.additional_volumes.iter().enumerate() {
+            check(&|| field!(disks.additionalVolumes[index].storage), given(&volume.storage));
+        }
     }
     for (index, zone) in review.cluster().iter().flat_map(|cluster| &cluster.zone_config).enumerate() {
         let name = zone.machine_overrides.as_ref().and_then(|overrides| given(&overrides.storage));

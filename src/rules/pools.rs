@@ -4,11 +4,19 @@ use std::net::IpAddr;
 
 use super::text::quoted;
 use super::{Level, Reporter, Review, Rule, Scope};
-use crate::api::{DeclaredPool, FieldPath};
+use crate::api::{ClusterSpec, DeclaredPool, FieldPath};
 use crate::net::{Family, Pool, Span, SpanError};
 
-pub const RULES: &[Rule] =
-    &[ADDRESS_INVALID, FAMILY_MISMATCH, PREFIX_INVALID, OUTSIDE_SUBNET, GATEWAY_INVALID, GATEWAY_UNREACHABLE, EMPTY];
+pub const RULES: &[Rule] = &[
+    SOURCE_CONFLICT,
+    ADDRESS_INVALID,
+    FAMILY_MISMATCH,
+    PREFIX_INVALID,
+    OUTSIDE_SUBNET,
+    GATEWAY_INVALID,
+    GATEWAY_UNREACHABLE,
+    EMPTY,
+];
 
 struct AddressEntry<'a> {
     pool: &'a DeclaredPool<'a>,
@@ -28,6 +36,58 @@ fn entries<'a>(review: &'a Review) -> impl Iterator<Item = AddressEntry<'a>> {
         let entries = pool.config.addresses.iter().zip(&read.entries).enumerate();
         entries.map(|(index, (text, span))| AddressEntry { pool, index, text, span: *span })
     })
+}
+
+const SOURCE_CONFLICT: Rule = Rule {
+    name: "address-source-conflict",
+    level: Level::Deny,
+    scope: Scope::Object,
+    summary: "More than one of `addresses`, `poolRef` and `dhcp` is set for a family.",
+    about: "Machines take their address from one of them. A `prefix` or `gateway` without `addresses` has no effect, and \
+            is a warning.",
+    bad: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {addresses: [10.0.0.20-10.0.0.60], prefix: 24, gateway: 10.0.0.1, dhcp: true}",
+    good: "
+kind: ProxmoxCluster
+spec:
+  ipv4Config: {dhcp: true}",
+    check: source_conflict,
+};
+
+fn source_conflict(review: &Review, report: &mut Reporter) {
+    for declared in review.cluster().into_iter().flat_map(ClusterSpec::ip_configs) {
+        let config = declared.config;
+        let sources = [
+            ("addresses", !config.addresses.is_empty()),
+            ("poolRef", config.pool_ref.is_some()),
+            ("dhcp", config.dhcp),
+        ];
+        let mut given = sources.into_iter().filter(|it| it.1).map(|it| it.0);
+        match (given.next(), given.next()) {
+            (Some(first), Some(second)) => {
+                let range = if first == "addresses" { "addresses, prefix and gateway" } else { first };
+                report
+                    .fault(
+                        declared.field().child(second),
+                        first,
+                        format!("machines cannot take their address both from {first} and from {second}"),
+                    )
+                    .hint(format!("remove {range}, or remove {second}"));
+            }
+            (Some(source), None) if !config.is_range() => {
+                for (name, _) in [("prefix", config.prefix != 0), ("gateway", !config.gateway.is_empty())]
+                    .into_iter()
+                    .filter(|it| it.1)
+                {
+                    let message = format!("{name} has no effect, since it comes with the address from {source}");
+                    report.fault(declared.field().child(name), name, message).hint("remove it").warn_if(true);
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 const ADDRESS_INVALID: Rule = Rule {

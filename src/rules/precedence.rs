@@ -5,7 +5,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::collisions::{ENDPOINT_TAKEN, POOL_OVERLAP, Proximity, Usage, owned_pools, still_allocated, waiver_advice};
+use super::collisions::{
+    ENDPOINT_TAKEN, POOL_OVERLAP, Proximity, Side, Usage, owned_pools, still_allocated, waiver_advice,
+};
 use super::{Finding, Level, Occasion, Policy, Reporter, Review, Rule, waivers};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Key, Kind, ProxmoxCluster, names};
@@ -111,7 +113,7 @@ pub fn validate_new_addresses(
         }
     }
     if is_enforced(&POOL_OVERLAP) {
-        for found in still_allocated(&review, cluster, declared, added) {
+        for found in still_allocated(&review, Side::of(cluster, declared), added) {
             if !found.rival.is_some_and(|rival| is_waived_by(&review, rival, &POOL_OVERLAP)) {
                 return deny(
                     &POOL_OVERLAP,

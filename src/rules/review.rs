@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::permit::permit;
 use super::{Finding, Policy};
 use crate::api::{AnyObject, ClusterSpec, DeclaredPool, Kind, MachineSpec, Meta, Variant};
-use crate::definition::{Definition, Objects, ReferenceField, references_of};
+use crate::definition::{Definition, NamedPool, Objects, ReferenceField, references_of};
 use crate::facts::{self, CredentialSource, Credentials, ExpandedCluster, Facts, InventoryState, Store};
 use crate::net::Pool;
 use crate::scheduler::{self, Target};
@@ -42,6 +42,7 @@ pub struct Review<'a> {
     pub policy: &'a Policy,
     pub(super) facts: Facts<'a>,
     pools: OnceCell<Vec<(DeclaredPool<'a>, Pool)>>,
+    named_pools: OnceCell<Vec<NamedPool<'a>>>,
     targets: OnceCell<Vec<Target<'a>>>,
     definitions: OnceCell<Vec<Definition<'a>>>,
     expanded: OnceCell<Option<Arc<ExpandedCluster>>>,
@@ -65,6 +66,7 @@ impl<'a> Review<'a> {
             policy,
             facts,
             pools: OnceCell::new(),
+            named_pools: OnceCell::new(),
             targets: OnceCell::new(),
             definitions: OnceCell::new(),
             expanded: OnceCell::new(),
@@ -186,6 +188,11 @@ impl<'a> Review<'a> {
     pub fn pools(&self) -> &[(DeclaredPool<'a>, Pool)] {
         self.pools
             .get_or_init(|| self.cluster().into_iter().flat_map(ClusterSpec::pools).map(|it| (it, it.read())).collect())
+    }
+
+    /// The IPAM pools that a ProxmoxCluster names, each once, as far as they are known.
+    pub fn named_pools(&self) -> &[NamedPool<'a>] {
+        self.named_pools.get_or_init(|| self.get().map(|it| NamedPool::all_of(it, self.store)).unwrap_or_default())
     }
 
     /// Every place that a machine, or one from a template, may land in.

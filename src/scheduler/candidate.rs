@@ -2,7 +2,7 @@
 
 use super::request::{Action, CloneSource, Request};
 use super::reservations::NodeLoad;
-use super::{Size, Unfit};
+use super::{DeviceClaim, Size, Unfit};
 use crate::facts::inventory::{Hardware, Node};
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct Candidate<'a> {
     /// That of the VM if it exists and has been read, else the template's.
     pub hardware: Option<&'a Hardware>,
     pub size: Size,
+    pub devices: Vec<DeviceClaim>,
     pub load: NodeLoad,
     /// One clone call cannot reach the node, so the VM is cloned beside its template and then migrated.
     pub migrates: bool,
@@ -34,7 +35,13 @@ impl<'a> Candidate<'a> {
             Action::Migrate { .. } => (Size::of(request.spec(), hardware), false),
         };
         let node = request.inventory.nodes.get(name);
-        Candidate { name, node, source, hardware, size, load, migrates, unfit: Vec::new() }
+        let devices = DeviceClaim::of(&request.spec().pci_devices, hardware);
+        Candidate { name, node, source, hardware, size, devices, load, migrates, unfit: Vec::new() }
+    }
+
+    /// What is left of that many vCPUs.
+    pub(super) fn free_cpus(&self, allocatable: u64) -> u64 {
+        allocatable.saturating_sub(self.node.map_or(0, |it| it.committed_cpus)).saturating_sub(self.load.reserved.cpus)
     }
 }
 

@@ -8,7 +8,7 @@ use super::filters::{FILTERS, ZoneFacts};
 use super::request::{Action, CloneSource, Request, matching_templates};
 use super::score::NodeScore;
 use super::unfit::Enforcement;
-use super::{NodeLoads, NodeUnfit, Permanence, Size, TemplateUnfit, Unfit, iso_storage};
+use super::{DeviceClaim, NodeLoads, NodeUnfit, Permanence, Size, TemplateUnfit, Unfit, iso_storage};
 use crate::api::{Reason, given};
 use crate::facts::inventory::{Lookup, Template};
 
@@ -37,6 +37,7 @@ pub struct Choice {
     /// For the bootstrap ISO. A `snippetStorage` may not exist yet.
     pub iso_storage: String,
     pub size: Size,
+    pub devices: Vec<DeviceClaim>,
     /// How many faults of the node and its zone had to be let pass.
     pub waived_faults: usize,
 }
@@ -221,6 +222,7 @@ impl<'a> Evaluation<'a> {
             migrates: candidate.migrates,
             iso_storage: iso_storage(self.request.inventory, self.request.spec(), candidate.name)?.into(),
             size: candidate.size,
+            devices: candidate.devices.clone(),
             waived_faults: self.request.waivers.count(&self.unfit) + self.request.waivers.count(&candidate.unfit),
         })
     }

@@ -5,6 +5,7 @@
 
 mod candidate;
 mod cordon;
+mod devices;
 mod evaluation;
 mod filters;
 mod request;
@@ -20,8 +21,10 @@ mod vmid;
 
 pub use candidate::Candidate;
 pub use cordon::Cordon;
+pub use devices::DeviceClaim;
 pub use evaluation::{Choice, Evaluation, Obstacle, evaluate};
 pub use filters::capacity::CapacityUnfit;
+pub use filters::cpu::CpuTypeUnfit;
 pub use filters::devices::DeviceUnfit;
 pub use filters::network::NetworkUnfit;
 pub use filters::node::{NodeUnfit, why_closed};

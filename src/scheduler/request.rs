@@ -46,7 +46,7 @@ impl<'a> CloneSource<'a> {
 
     /// Whether clones of the two ask the same of a third node.
     pub(super) fn is_like(&self, other: &CloneSource<'a>) -> bool {
-        let needs = |it: &'a Hardware| (it.sockets, it.cores, it.memory_mib, &it.nics);
+        let needs = |it: &'a Hardware| (it.sockets, it.cores, it.memory_mib, &it.nics, &it.devices);
         let disks = |source: &CloneSource<'a>| {
             let disks = source.hardware().into_iter().flat_map(|it| it.disks.values());
             disks.map(|disk: &'a Disk| (disk.storage(), disk.cdrom, disk.is_iso()))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Size;
+use super::{DeviceClaim, Size};
 use crate::api::{Key, given};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, Store};
@@ -15,6 +15,7 @@ pub struct Reservation {
     pub zone: Option<String>,
     pub node: String,
     pub size: Size,
+    pub devices: Vec<DeviceClaim>,
     pub vmid: Option<u32>,
 }
 
@@ -26,24 +27,31 @@ pub struct Reservations {
 }
 
 /// What the inventory does not tell about a node.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeLoad {
     /// Other machines of the same control plane or MachineDeployment.
     pub siblings: usize,
     pub reserved: Size,
+    /// Those of our other machines there, each with its VMID.
+    pub devices: Vec<(Option<u32>, DeviceClaim)>,
+    pub(super) is_for_placing: bool,
 }
 
 /// By node.
 #[derive(Clone, Debug, Default)]
-pub struct NodeLoads(BTreeMap<String, NodeLoad>);
+pub struct NodeLoads {
+    by_node: BTreeMap<String, NodeLoad>,
+    /// Whether they are for placing a machine. The gate's are empty, and it only asks what could work.
+    is_for_placing: bool,
+}
 
 impl NodeLoads {
     pub(super) fn of(&self, node: &str) -> NodeLoad {
-        self.0.get(node).copied().unwrap_or_default()
+        NodeLoad { is_for_placing: self.is_for_placing, ..self.by_node.get(node).cloned().unwrap_or_default() }
     }
 
     pub(super) fn entry(&mut self, node: &str) -> &mut NodeLoad {
-        self.0.entry(node.into()).or_default()
+        self.by_node.entry(node.into()).or_default()
     }
 }
 
@@ -61,7 +69,7 @@ impl Reservations {
 
     /// What a machine has to reckon with on the nodes of one Proxmox.
     pub fn loads(&self, machine: &Key, store: &Store, proxmox: &ProxmoxIdentity, inventory: &Inventory) -> NodeLoads {
-        let mut loads = NodeLoads::default();
+        let mut loads = NodeLoads { is_for_placing: true, ..NodeLoads::default() };
         for node in siblings(store, machine).filter_map(|other| self.node_of(other, proxmox, inventory)) {
             loads.entry(node).siblings += 1;
         }
@@ -73,6 +81,15 @@ impl Reservations {
             let reserved = &mut loads.entry(&reservation.node).reserved;
             reserved.memory_mib += reservation.size.memory_mib.saturating_sub(memory.into());
             reserved.cpus = reserved.cpus.saturating_add(reservation.size.cpus.saturating_sub(cpus.into()));
+            loads
+                .entry(&reservation.node)
+                .devices
+                .extend(reservation.devices.iter().map(|it| (reservation.vmid, it.clone())));
+        }
+        for other in store.machines_with_devices().filter(|it| it.key != *machine && self.of(&it.key).is_none()) {
+            let Some(node) = self.node_of(other, proxmox, inventory) else { continue };
+            let claims = DeviceClaim::of(&other.pci_devices, None);
+            loads.entry(node).devices.extend(claims.into_iter().map(|it| (other.known_vmid(), it)));
         }
         loads
     }

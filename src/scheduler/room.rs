@@ -1,6 +1,6 @@
 //! What one more VM takes of the things that run out, and how much of each is left.
 
-use super::{Candidate, Evaluation, vmid_range};
+use super::{Candidate, DeviceClaim, Evaluation, vmid_range};
 use crate::facts::inventory::Storage;
 
 const GIB: u64 = 1 << 30;
@@ -9,6 +9,14 @@ const GIB: u64 = 1 << 30;
 pub enum Resource {
     /// In MiB.
     Memory {
+        node: String,
+    },
+    /// In vCPUs, where `cpuAdjustment` limits them.
+    Cpus {
+        node: String,
+    },
+    Devices {
+        mapping: String,
         node: String,
     },
     /// In GiB. A shared one has no node.
@@ -51,6 +59,28 @@ impl Evaluation<'_> {
         (adjustment > 0 && amount > 0).then_some(Need { resource, amount, left })
     }
 
+    pub fn cpu_need(&self, at: &Candidate) -> Option<Need> {
+        let left = at.free_cpus(self.request.target.allocatable_cpus(at.node?)?);
+        (at.size.cpus > 0).then(|| Need {
+            resource: Resource::Cpus { node: at.name.into() },
+            amount: at.size.cpus,
+            left,
+        })
+    }
+
+    /// Of the mapping that runs out first. One for mediated devices counts only where Proxmox has said what is left.
+    pub fn device_need(&self, at: &Candidate) -> Option<Need> {
+        let inventory = self.request.inventory;
+        let need = |claim: &DeviceClaim| {
+            let mapping =
+                inventory.mappings.as_ref()?.get(&claim.mapping).filter(|it| it.mdev == claim.mdev.is_some())?;
+            let left = claim.free(inventory, at.name, mapping.nodes.get(at.name)?, &at.load)?.into();
+            let resource = Resource::Devices { mapping: claim.mapping.clone(), node: at.name.into() };
+            Some(Need { resource, amount: claim.count.into(), left })
+        };
+        at.devices.iter().filter_map(need).min_by_key(|it| it.left / it.amount)
+    }
+
     /// Of the storage that gets its largest disk. A thin one is a limit only for a disk that it could never hold.
     pub fn storage_need(&self, at: &Candidate) -> Option<Need> {
         let (target, inventory) = (self.request.target, self.request.inventory);
@@ -61,7 +91,9 @@ impl Evaluation<'_> {
             let grown = if boot.is_some_and(|it| it.disk == *slot) { asked } else { 0 };
             Some((grown.max(disk.bytes.unwrap_or(0) / GIB), target.disk_storage().or(disk.storage())?))
         });
-        let disks: Vec<_> = sized.collect();
+        let added = target.spec.disks.additional_volumes.iter();
+        let disks: Vec<_> =
+            sized.chain(added.filter_map(|it| Some((it.gib(), target.volume_storage(it, at.hardware)?)))).collect();
         let (largest, id) = disks.iter().copied().max().or_else(|| Some((asked, target.disk_storage()?)))?;
         let (storage, space) = (inventory.storages.get(id)?, inventory.usage.storages.get(id)?.get(at.name)?);
         let left = space.total.saturating_sub(space.used) / GIB;

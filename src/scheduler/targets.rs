@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::api::foreign::{Cluster, control_plane_kinds};
-use crate::api::{ClusterSpec, Kind, MachineSpec, Meta, ProxmoxCluster, Zone, given, names};
+use crate::api::{AdditionalVolume, ClusterSpec, Kind, MachineSpec, Meta, ProxmoxCluster, Zone, given, names};
+use crate::facts::inventory::{Hardware, Node};
 use crate::facts::{Coverage, CredentialSource, Domain, Facts, infrastructure_of};
 
 /// More than a cluster can have failure domains. It bounds the work that one review can cause.
@@ -102,6 +103,22 @@ impl<'a> Target<'a> {
     /// often overcommitted.
     pub(super) fn may_overcommit(&self) -> bool {
         self.nodes.is_none() && self.given_adjustment().is_none()
+    }
+
+    /// How many vCPUs a node's guests may be given in all. None without a `schedulerHints.cpuAdjustment`.
+    pub fn allocatable_cpus(&self, node: &Node) -> Option<u64> {
+        let percent = u64::try_from(self.cluster?.spec.scheduler_hints.cpu_adjustment?).ok().filter(|it| *it > 0)?;
+        Some(u64::from(node.cpus?).saturating_mul(percent) / 100)
+    }
+
+    /// The storage of an additional volume. `hardware` is the template's.
+    pub fn volume_storage<'s>(
+        &'s self,
+        volume: &'s AdditionalVolume,
+        hardware: Option<&'s Hardware>,
+    ) -> Option<&'s str> {
+        let of_boot_disk = || hardware?.boot_disk(self.spec.disks.boot_slot())?.storage();
+        given(&volume.storage).or(self.disk_storage()).or_else(of_boot_disk)
     }
 
     fn given_adjustment(&self) -> Option<u64> {

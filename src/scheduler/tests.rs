@@ -350,7 +350,7 @@ fn builds_and_migrations_count_on_their_proxmox_whichever_credentials_lead_there
     let (case, store, key) = (Case::on(&[]), Store::default(), |name| Key::new("n", name));
     let through = |region: &str, memory_mib, vmid| {
         let (source, size) = (CredentialSource::Region(region.into()), Size { memory_mib, cpus: 1 });
-        Reservation { source, zone: None, node: "pve2".into(), size, vmid: Some(vmid) }
+        Reservation { source, zone: None, node: "pve2".into(), size, devices: Vec::new(), vmid: Some(vmid) }
     };
     let builds = [("a", through("east", 1, 201)), ("b", through("west", 10, 202)), ("own", through("east", 100, 203))];
     let reservations = Reservations {

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use super::{CapacityUnfit, DeviceUnfit, NetworkUnfit, NodeUnfit, PoolUnfit, StorageUnfit, TemplateUnfit};
+use super::{
+    CapacityUnfit, CpuTypeUnfit, DeviceUnfit, NetworkUnfit, NodeUnfit, PoolUnfit, StorageUnfit, TemplateUnfit,
+};
 use crate::api::{FieldPath, MachineSpec, Reason, field};
 
 /// By the filter that found it.
@@ -13,6 +15,7 @@ pub enum Unfit<'a> {
     Storage(StorageUnfit<'a>),
     Network(NetworkUnfit<'a>),
     Capacity(CapacityUnfit),
+    CpuType(CpuTypeUnfit<'a>),
     Device(DeviceUnfit<'a>),
     Pool(PoolUnfit<'a>),
 }
@@ -25,6 +28,7 @@ impl Unfit<'_> {
             Unfit::Storage(cause) => cause,
             Unfit::Network(cause) => cause,
             Unfit::Capacity(cause) => cause,
+            Unfit::CpuType(cause) => cause,
             Unfit::Device(cause) => cause,
             Unfit::Pool(cause) => cause,
         }
@@ -91,6 +95,15 @@ pub enum Field {
     SnippetStorageName,
     BootDisk,
     BootDiskSize,
+    VolumeDisk(usize),
+    VolumeStorage(usize),
+    VolumeFormat(usize),
+    /// Of the boot disk, or of an additional one.
+    IoThread(Option<usize>),
+    CpuType,
+    PciMapping(usize),
+    PciMdev(usize),
+    Pcie(usize),
     Nics,
     Bridge(usize),
     Vlan(usize),
@@ -130,6 +143,15 @@ impl From<Field> for FieldPath {
             Field::SnippetStorageName => field!(snippetStorage.name),
             Field::BootDisk => field!(disks.bootVolume.disk),
             Field::BootDiskSize => field!(disks.bootVolume.sizeGb),
+            Field::VolumeDisk(index) => field!(disks.additionalVolumes[index].disk),
+            Field::VolumeStorage(index) => field!(disks.additionalVolumes[index].storage),
+            Field::VolumeFormat(index) => field!(disks.additionalVolumes[index].format),
+            Field::IoThread(Some(index)) => field!(disks.additionalVolumes[index].ioThread),
+            Field::IoThread(None) => field!(disks.bootVolume.ioThread),
+            Field::CpuType => field!(cpuType),
+            Field::PciMapping(index) => field!(pciDevices[index].mapping),
+            Field::PciMdev(index) => field!(pciDevices[index].mdev),
+            Field::Pcie(index) => field!(pciDevices[index].pcie),
             Field::Nics => field!(network.networkDevices),
             Field::Bridge(index) => field!(network.networkDevices[index].bridge),
             Field::Vlan(index) => field!(network.networkDevices[index].vlan),

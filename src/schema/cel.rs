@@ -45,12 +45,15 @@ impl CelRules {
             if error.rule.contains("size(") && !value.to_string().is_ascii() {
                 continue;
             }
-            let hint = format!("the schema requires {}", error.rule.split_whitespace().collect::<Vec<_>>().join(" "));
+            let steps: Vec<_> = error.field_path.split('.').filter(|step| !step.is_empty()).take(32).collect();
+            let hint = match steps.last().filter(|name| error.rule.starts_with(&format!("has(self.{name}) ||"))) {
+                Some(name) => format!("add {name}"),
+                None => format!("the schema requires {}", error.rule.split_whitespace().collect::<Vec<_>>().join(" ")),
+            };
             let message = match value {
                 Value::Object(_) | Value::Array(_) => error.message,
                 scalar => format!("{}: {}", show(scalar), error.message),
             };
-            let steps: Vec<_> = error.field_path.split('.').filter(|step| !step.is_empty()).take(32).collect();
             add_below(path, &steps, message, hint, errors);
         }
     }

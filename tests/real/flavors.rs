@@ -107,3 +107,16 @@ fn multi_region_spreads_its_control_plane_and_replaces_a_region() {
 fn has_node(machine: &Value) -> bool {
     machine["status"]["nodeRef"].is_object()
 }
+
+#[test]
+#[ignore = "run it with tests/real/run"]
+fn shared_pools_claims_its_endpoint_and_gives_it_back() {
+    let w = shared().workload("shared-pools");
+    let pool = json!({"addresses": [w.range(10, 50)], "prefix": 24, "gateway": w.ip(1)});
+    w.kube.create(&w.object("GlobalInClusterIPPool", &w.namespace, pool)).clean();
+    let manifests = shared().generate(&w, "shared-pools", &[("NODE_POOL", &w.namespace)]);
+    let cluster = Cluster::apply(shared(), w, Vec::new(), &manifests);
+    cluster.wait_available(2);
+    assert_eq!(cluster.object()["spec"]["controlPlaneEndpoint"], json!({"host": cluster.w.ip(10), "port": 6443}));
+    cluster.delete();
+}

@@ -26,6 +26,7 @@ metadata:
 spec:
   credentialsRef:
     name: ${CREDENTIALS_SECRET:=proxmox}
+  region: ${REGION:=null}
   allowedNodes: ${ALLOWED_NODES:=[]}
   controlPlaneEndpoint:
     host: ${CONTROL_PLANE_ENDPOINT_IP}

@@ -7,6 +7,8 @@ spec:
     spec:
       sourceNode: ${PROXMOX_SOURCENODE}
       templateID: ${TEMPLATE_VMID}
+      storage: ${STORAGE:=null}
+      onBoot: true
       numSockets: ${NUM_SOCKETS:=2}
       numCores: ${NUM_CORES:=4}
       memoryMiB: ${MEMORY_MIB:=16384}
@@ -18,3 +20,4 @@ spec:
         networkDevices:
           - name: net0
             bridge: ${BRIDGE:=vmbr0}
+            vlan: ${VLAN:=null}

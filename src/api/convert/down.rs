@@ -27,6 +27,11 @@ pub fn object(kind: Kind, mut object: Value) -> Value {
             | foreign_kind!() => {}
         }
     }
+    for (path, names) in NEW_BELOW_SPEC {
+        if let Some(holder) = fields_at(&mut object, &format!("{}/{}", kind.spec_pointer(), path.replace('.', "/"))) {
+            drop_all(holder, names);
+        }
+    }
     if let Some(fields) = fields_at(&mut object, "/status") {
         status(fields);
     }

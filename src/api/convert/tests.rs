@@ -142,8 +142,15 @@ fn a_stored_spec_comes_back_whatever_its_annotation_holds_and_whatever_status_is
 #[test]
 fn a_forged_annotation_restores_no_field_that_both_versions_have() {
     let schemas = both_schemas();
-    let shared =
-        ["credentialsRef", "schedulerHints", "templateID", "sourceNode", "virtualMachineID", "storage", "disks"];
+    let shared = [
+        "credentialsRef",
+        "schedulerHints/memoryAdjustment",
+        "templateID",
+        "sourceNode",
+        "virtualMachineID",
+        "storage",
+        "disks/bootVolume/sizeGb",
+    ];
     for (version, annotation, convert) in [
         (V1ALPHA1, KEPT_FOR_V1ALPHA2, to_v1alpha2 as fn(Kind, Value) -> Value),
         (V1ALPHA2, KEPT_FOR_V1ALPHA1, to_v1alpha1),

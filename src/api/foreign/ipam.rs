@@ -62,6 +62,11 @@ impl IpPool {
         Some(self.read()?.allocatable)
     }
 
+    /// IPAM sets no condition on a claim that it cannot serve, so only this tells.
+    pub fn is_exhausted(&self) -> bool {
+        self.status.ip_addresses.as_ref().is_some_and(|counts| counts.free == 0)
+    }
+
     /// The metric of the default route through the pool's gateway.
     pub fn metric(&self) -> Option<i64> {
         [names::POOL_METRIC, names::OLD_POOL_METRIC]

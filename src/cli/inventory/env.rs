@@ -14,7 +14,8 @@ use crate::text::{listed, shell_word};
 /// `credentials` is the variable that names them, with its value.
 pub fn render(inventory: &Inventory, networks: &Networks, credentials: Option<(&str, &str)>) -> String {
     let proposal = proposal::propose(inventory, networks);
-    let subnet = proposal.machine.bridge.and_then(|bridge| networks.subnets.get(bridge));
+    let untagged = proposal.machine.bridge.filter(|_| proposal.machine.vlan.is_none());
+    let subnet = untagged.and_then(|bridge| networks.subnets.get(bridge));
     let mut file = File::default();
     file.comment("For `clusterctl generate cluster`. Source this file, and set the variables that it leaves empty.");
     if !inventory.lacks_to_build().is_empty() {
@@ -33,15 +34,16 @@ pub fn render(inventory: &Inventory, networks: &Networks, credentials: Option<(&
 }
 
 fn nodes(file: &mut File, proposal: &Proposal) {
-    file.section(match proposal.nodes.len() {
+    file.section(match proposal.nodes.len() + proposal.awaited.len() {
         0 => "No node can take a machine.",
         1..SPREAD => "The nodes that can take a machine. They are too few for a control plane to outlive one of them.",
         _ => "The nodes that can take a machine. The control plane is spread over them.",
     });
     for (node, reason) in &proposal.left_out {
-        file.comment(&format!("Not {node}: {reason}"));
+        let when = if proposal.awaited.contains(node) { " yet" } else { "" };
+        file.comment(&format!("Not {node}{when}: {reason}"));
     }
-    file.export_some("ALLOWED_NODES", list(proposal.nodes.iter().map(|node| yaml(node))));
+    file.export_some("ALLOWED_NODES", list(proposal.nodes.iter().chain(&proposal.awaited).map(|node| yaml(node))));
 }
 
 fn template(file: &mut File, inventory: &Inventory, proposal: &Proposal) {
@@ -58,7 +60,7 @@ fn template(file: &mut File, inventory: &Inventory, proposal: &Proposal) {
             ));
         }
         Some(it) => file.section(&format!("The VM template {}. Nothing says that it has kubeadm.", shown(it))),
-        None => file.section("No VM template was seen that could be cloned. A ProxmoxImage makes one."),
+        None => file.section("No VM template was seen that could be cloned."),
     }
     file.export_some("PROXMOX_SOURCENODE", chosen.map(|it| yaml(&it.node)));
     file.export_some("TEMPLATE_VMID", chosen.map(|it| it.id.to_string()));
@@ -74,10 +76,11 @@ fn template(file: &mut File, inventory: &Inventory, proposal: &Proposal) {
 }
 
 fn size(file: &mut File, proposal: &Proposal) {
-    let room = if proposal.has_room { "there is room" } else { "there is NO room" };
+    let room = if proposal.has_room { "nothing shows a lack of room" } else { "there is NO room" };
     file.section(&format!(
         "At this size, {room} for {MACHINES} machines: a control plane of 3, 2 workers and a rollout."
     ));
+    file.comment("A storage other than LVM is taken to be thin, so only one disk has to fit on it.");
     let size = proposal.machine.size;
     file.export("NUM_SOCKETS", "1");
     file.export("NUM_CORES", &size.cores.to_string());
@@ -101,19 +104,26 @@ fn storage(file: &mut File, inventory: &Inventory, proposal: &Proposal) {
 }
 
 fn network(file: &mut File, inventory: &Inventory, networks: &Networks, proposal: &Proposal, subnet: Option<&Subnet>) {
-    file.section("The machines' network.");
+    file.section(
+        "A guess at the machines' network, from the nodes' own. They must be able to reach these DNS servers.",
+    );
     for error in &networks.errors {
         file.comment(&format!("Not read: {error}"));
     }
     file.export_some("BRIDGE", proposal.machine.bridge.map(yaml));
+    if let Some(vlan) = proposal.machine.vlan {
+        file.export("VLAN", &vlan.to_string());
+    }
     file.export_some("IP_PREFIX", subnet.map(|it| it.prefix.to_string()));
     file.export_some("GATEWAY", subnet.and_then(|it| it.gateway).map(|it| it.to_string()));
     file.export_some("DNS_SERVERS", list(networks.dns_servers.iter().map(ToString::to_string)));
     for bridge in proposal::bridges(inventory, networks).into_iter().filter(|&it| Some(it) != proposal.machine.bridge) {
         let subnet = networks.subnets.get(bridge);
         let mut values = vec![("BRIDGE", yaml(bridge))];
-        values.extend(subnet.map(|it| ("IP_PREFIX", it.prefix.to_string())));
-        values.extend(subnet.and_then(|it| it.gateway).map(|it| ("GATEWAY", it.to_string())));
+        // An empty value keeps the chosen bridge's from staying.
+        values.push(("IP_PREFIX", subnet.map(|it| it.prefix.to_string()).unwrap_or_default()));
+        values.push(("GATEWAY", subnet.and_then(|it| it.gateway).map(|it| it.to_string()).unwrap_or_default()));
+        values.extend(proposal.machine.vlan.map(|_| ("VLAN", String::new())));
         file.alternative(&values, &subnet.map_or("its subnet is not known".into(), cidr));
     }
 }
@@ -242,12 +252,23 @@ mod tests {
             "# Not pve4: is not online",
             "# export PROXMOX_SOURCENODE=pve2 TEMPLATE_VMID=9002  # template-9002 (local, v1.34), 20 GiB",
             "# export STORAGE=fast  # zfspool, on pve1",
-            "# export BRIDGE=vmbr0 IP_PREFIX=24  # 10.9.0.0/24",
+            "# export BRIDGE=vmbr0 IP_PREFIX=24 GATEWAY=''  # 10.9.0.0/24",
             "# Known to be taken: 10.10.0.1, 10.10.0.53, 10.10.0.241, 10.10.0.242, 10.10.0.243, 10.10.0.244",
             "# export NODE_IP_RANGES=",
         ] {
             assert!(text.lines().any(|it| it == line), "no {line} in\n{text}");
         }
+    }
+
+    #[test]
+    fn a_templates_vlan_is_kept_and_a_node_in_maintenance_is_waited_for() {
+        let mut inventory = fixture::inventory();
+        let hardware = inventory.templates.get_mut(&9000).unwrap().hardware.as_mut().unwrap();
+        std::sync::Arc::make_mut(hardware).nics.get_mut("net0").unwrap().vlan = Some(20);
+        inventory.nodes.remove("pve4");
+        inventory.nodes.get_mut("pve3").unwrap().maintenance = true;
+        let variables = ["BRIDGE", "VLAN", "IP_PREFIX", "ALLOWED_NODES"];
+        assert_eq!(chosen(&inventory, &variables), json!(["vmbr0", 20, null, ["pve1", "pve2", "pve3"]]));
     }
 
     #[test]

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::api::MachineSpec;
+use crate::api::{FIRST_NIC, MachineSpec};
 use crate::facts::Store;
 use crate::facts::inventory::{BridgeKind, Inventory, Privilege, Template};
 use crate::proxmox::survey::networks::Networks;
-use crate::scheduler::{self, Action, Cordon, Need, NodeLoads, Request, Target, TemplateUnfit, Unfit, Waivers};
+use crate::scheduler::{
+    self, Action, Cordon, Need, NodeLoads, Permanence, Request, Target, TemplateUnfit, Unfit, Waivers,
+};
 
 /// Three for the control plane, two workers, and one more in a rollout.
 pub const MACHINES: u64 = 6;
@@ -20,8 +22,6 @@ const SIZES: [MachineSize; 3] = [
     MachineSize { cores: 2, memory_mib: 4096, disk_gb: 30 },
     MachineSize { cores: 2, memory_mib: 2048, disk_gb: 20 },
 ];
-/// In the order in which a template's boot disk is looked for.
-const BUSES: [&str; 4] = ["scsi", "virtio", "sata", "ide"];
 
 #[derive(Clone, Copy)]
 pub struct MachineSize {
@@ -36,6 +36,8 @@ pub struct Machine<'a> {
     pub boot_disk: &'a str,
     pub storage: Option<&'a str>,
     pub bridge: Option<&'a str>,
+    /// The template's, which a clone keeps.
+    pub vlan: Option<u16>,
     pub size: MachineSize,
 }
 
@@ -45,17 +47,29 @@ pub struct Proposal<'a> {
     pub nodes: Vec<String>,
     /// The others, each with a reason.
     pub left_out: Vec<(String, String)>,
+    /// Those of them that can take a machine later, if without them the control plane could not be spread.
+    pub awaited: Vec<String>,
     /// Whether those nodes have room for [`MACHINES`].
     pub has_room: bool,
 }
 
 pub fn propose<'a>(inventory: &'a Inventory, networks: &Networks) -> Proposal<'a> {
     let bridge = bridges(inventory, networks).first().copied();
-    let bare = Machine { template: None, boot_disk: "scsi0", storage: None, bridge, size: SIZES[0] };
-    let with_template = inventory
-        .templates
-        .values()
-        .filter_map(|template| Some(Machine { template: Some(template), boot_disk: boot_disk(template)?.0, ..bare }));
+    let bare = Machine { template: None, boot_disk: "scsi0", storage: None, bridge, vlan: None, size: SIZES[0] };
+    let leads_somewhere = networks.subnets.values().any(|it| it.gateway.is_some());
+    let with_template = inventory.templates.values().filter_map(|template| {
+        // Its own NIC tells more than a bridge without a gateway does, and a tagged one is not in its bridge's subnet.
+        let nic = template.hardware.as_ref()?.nics.get(FIRST_NIC).filter(|it| it.vlan.is_some() || !leads_somewhere);
+        let nic = nic.filter(|it| {
+            inventory
+                .nodes
+                .values()
+                .filter_map(|node| node.bridges.as_ref())
+                .any(|all| it.bridge.as_ref().is_some_and(|it| all.contains_key(it)))
+        });
+        let (bridge, vlan) = nic.map_or((bridge, None), |it| (it.bridge.as_deref(), it.vlan));
+        Some(Machine { template: Some(template), boot_disk: boot_disk(template)?.0, bridge, vlan, ..bare })
+    });
     let storages = storages(inventory);
     let mut best = judge(inventory, bare);
     for machine in with_template.chain([bare]) {
@@ -98,9 +112,8 @@ pub fn storages(inventory: &Inventory) -> Vec<&str> {
 
 /// Its slot, and its size in GiB.
 pub fn boot_disk(template: &Template) -> Option<(&str, u64)> {
-    let disks = &template.hardware.as_ref()?.disks;
-    let on = |bus: &&str| disks.iter().find(|(slot, disk)| slot.starts_with(*bus) && !disk.cdrom);
-    let (slot, disk) = BUSES.iter().find_map(on)?;
+    let hardware = template.hardware.as_ref()?;
+    let (slot, disk) = hardware.boot_slot().zip(hardware.boot_disk(None))?;
     Some((slot, disk.bytes.unwrap_or(0).div_ceil(1 << 30)))
 }
 
@@ -152,7 +165,8 @@ fn judge<'a>(inventory: &Inventory, machine: Machine<'a>) -> Proposal<'a> {
         "network": {"networkDevices": Vec::from_iter(machine.bridge.map(|it| json!({"name": "net0", "bridge": it})))},
         "allowedNodes": Vec::from_iter(inventory.nodes.keys()),
     });
-    let mut proposal = Proposal { machine, nodes: Vec::new(), left_out: Vec::new(), has_room: false };
+    let mut proposal =
+        Proposal { machine, nodes: Vec::new(), left_out: Vec::new(), awaited: Vec::new(), has_room: false };
     // Only a VMID beyond Proxmox's range fails here, and no node can then take the machine.
     let Ok(spec) = serde_json::from_value::<MachineSpec>(spec) else { return proposal };
     let request = Request {
@@ -174,6 +188,12 @@ fn judge<'a>(inventory: &Inventory, machine: Machine<'a>) -> Proposal<'a> {
         }
     }
     proposal.nodes = open.iter().map(|it| it.name.into()).collect();
+    if everywhere.is_none() && (1..SPREAD).contains(&open.len()) {
+        let passing = evaluation.candidates.iter().filter(|it| {
+            !it.unfit.is_empty() && it.unfit.iter().all(|it| it.cause().permanence() != Permanence::Permanent)
+        });
+        proposal.awaited = passing.map(|it| it.name.into()).collect();
+    }
     proposal.has_room = has_room(open.iter().map(|it| evaluation.memory_need(it)))
         && has_room(open.iter().map(|it| evaluation.storage_need(it)));
     proposal

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use crate::facts::inventory::{
-    BridgeKind, Inventory, Node, NodeStatus, Privilege, RequiredPrivileges, Storage, Template,
+    BridgeKind, Inventory, Mapping, Node, NodeStatus, Privilege, RequiredPrivileges, Storage, Template,
 };
 use crate::text::shell_word;
 
@@ -26,6 +26,11 @@ pub fn render(inventory: &Inventory, url: &str, token: &str) -> String {
     table(&mut out, "TEMPLATE|NAME|NODE|CPUS|MEMORY|DISKS|BRIDGES|TAGS", templates.collect());
     let pools = inventory.pools.iter().flatten().map(|pool| vec![pool.clone()]);
     table(&mut out, "POOL", pools.collect());
+    let mappings: Vec<_> =
+        inventory.mappings.iter().flatten().flat_map(|(id, it)| mapping_rows(inventory, id, it)).collect();
+    if !mappings.is_empty() {
+        table(&mut out, "PCI MAPPING|NODE|DEVICES|FREE", mappings);
+    }
     privileges(&mut out, inventory, token);
     out
 }
@@ -86,6 +91,21 @@ fn template_row(template: &Template) -> Vec<String> {
     row
 }
 
+fn mapping_rows(inventory: &Inventory, id: &str, mapping: &Mapping) -> Vec<Vec<String>> {
+    let rows = mapping.nodes.iter().map(|(node, devices)| {
+        let free = match (&devices.mdevs, &devices.holders) {
+            (Some(types), _) => list(types.iter().map(|(name, count)| format!("{name}={count}"))),
+            (None, Some(_)) if !mapping.mdev => {
+                let taken: u32 = inventory.holders(node, devices).map(|(_, count)| count).sum();
+                devices.paths.len().saturating_sub(taken as usize).to_string()
+            }
+            (None, _) => UNKNOWN.into(),
+        };
+        vec![id.into(), node.clone(), devices.paths.len().to_string(), free]
+    });
+    rows.collect()
+}
+
 fn privileges(out: &mut String, inventory: &Inventory, token: &str) {
     let (to_see, to_build) = (inventory.lacks_to_see(), inventory.lacks_to_build());
     if to_see.is_empty() && to_build.is_empty() {
@@ -111,6 +131,11 @@ fn privileges(out: &mut String, inventory: &Inventory, token: &str) {
         let everything = inventory.needs_to_build().into_iter().filter(|need| paths().any(|path| path == need.path));
         let privileges = everything.flat_map(|need| need.privileges).chain(SEEING).collect();
         grant(out, token, "ProxgateBuild", privileges, paths());
+    }
+    let for_devices = inventory.lacking(inventory.needs_for_devices());
+    if !for_devices.is_empty() {
+        out.push_str("\nOnly machines with pciDevices need these too. Add them to the token's role.\n");
+        table(out, "PATH|TO|LACKS", rows(&for_devices));
     }
 }
 

@@ -24,7 +24,7 @@ impl Boot {
     }
 
     /// An uptime that stands still only means that the node has stopped gathering it.
-    pub(super) fn continues(self, earlier: Boot) -> bool {
+    pub fn continues(self, earlier: Boot) -> bool {
         self.uptime == earlier.uptime || (self.uptime > earlier.uptime && self.at <= earlier.at + TOLERANCE_SECONDS)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BridgeKind, Disk, Guest, GuestKind, Load, Lookup, Node, OnDoubt, Permissions, Privilege, Space, Storage, Template,
+    BridgeKind, Disk, Guest, GuestKind, Load, Lookup, Mapping, Node, OnDoubt, Permissions, Privilege, Space, Storage,
+    Template,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,10 @@ pub struct Inventory {
     pub guests: BTreeMap<u32, Guest>,
     /// `None` if the list could not be read.
     pub pools: Option<BTreeSet<String>>,
+    /// The PCI resource mappings. `None` if the list could not be read.
+    pub mappings: Option<BTreeMap<String, Mapping>>,
+    /// Those that any node has. `None` if a node did not say.
+    pub cpu_types: Option<Arc<BTreeSet<String>>>,
     pub permissions: Arc<Permissions>,
     /// Those that the release which wrote an inventory file did not look for.
     #[serde(skip)]
@@ -138,12 +143,15 @@ impl Inventory {
             templates,
             guests,
             pools,
+            mappings,
+            cpu_types,
             permissions,
             usage: _,
         } = self;
         (version, cluster_name, quorate) == (&other.version, &other.cluster_name, &other.quorate)
             && *likely_endpoint_nodes == other.likely_endpoint_nodes
             && (nodes, storages, templates) == (&other.nodes, &other.storages, &other.templates)
+            && (mappings, cpu_types) == (&other.mappings, &other.cpu_types)
             && (guests, pools, permissions) == (&other.guests, &other.pools, &other.permissions)
     }
 

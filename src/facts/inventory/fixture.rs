@@ -15,13 +15,18 @@ pub fn granted(grants: &[(&str, &[Privilege])]) -> Arc<Permissions> {
 }
 
 /// Nodes `pve1` to `pve3` of 16 CPUs and 64 GiB at 10.10.0.241 and up, and `pve4`, offline. The token may do anything.
+/// `pve3` has two devices of the mapping `gpu`.
 pub fn inventory() -> Inventory {
+    let paths = vec!["0000:01:00".into(), "0000:02:00".into()];
+    let gpus = MappedDevices { paths, holders: Some(BTreeMap::new()), mdevs: None };
     let mut inventory = Inventory {
         version: "9.0.3".into(),
         cluster_name: Some("east".into()),
         quorate: Some(true),
         nodes: (1..=4).map(|number| (format!("pve{number}"), node(number))).collect(),
         pools: Some(["k8s".into()].into()),
+        mappings: Some([("gpu".into(), Mapping { mdev: false, nodes: [("pve3".into(), gpus)].into() })].into()),
+        cpu_types: Some(Arc::new(["host", "kvm64", "x86-64-v2-AES", "x86-64-v3"].map(Into::into).into())),
         permissions: granted(&[("/", Privilege::ALL)]),
         ..Inventory::default()
     };
@@ -89,6 +94,9 @@ fn add_template(inventory: &mut Inventory, id: u32, node: &str, storage: &str, t
         disks: [("scsi0".into(), disk)].into(),
         nics: [("net0".into(), Nic { bridge: Some("vmbr0".into()), vlan: None })].into(),
         devices: BTreeMap::new(),
+        machine: Some("pc".into()),
+        scsi_controller: Some("virtio-scsi-pci".into()),
+        boot_order: Vec::new(),
         snapshots: Some(BTreeSet::new()),
     };
     let name = format!("template-{id}");

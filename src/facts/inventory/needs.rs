@@ -70,13 +70,23 @@ impl Inventory {
             .collect()
     }
 
-    /// Those of [`Self::needs_to_build`] that the token holds nowhere.
+    /// What machines with `pciDevices` need besides.
+    pub fn needs_for_devices(&self) -> Vec<RequiredPrivileges> {
+        let needs =
+            [("/mapping", MappingUse, "see and use resource mappings"), ("/vms", VmConfigHwType, "attach PCI devices")];
+        needs.map(|(path, privilege, purpose)| RequiredPrivileges { path, privileges: vec![privilege], purpose }).into()
+    }
+
     pub fn lacks_to_build(&self) -> Vec<RequiredPrivileges> {
+        self.lacking(self.needs_to_build())
+    }
+
+    /// Those that the token holds nowhere.
+    pub fn lacking(&self, mut needs: Vec<RequiredPrivileges>) -> Vec<RequiredPrivileges> {
         let held = |path, privilege| {
             let through_a_pool = path == "/vms" && self.permissions.holds_somewhere("/pool", privilege);
             through_a_pool || self.permissions.holds_somewhere(path, privilege)
         };
-        let mut needs = self.needs_to_build();
         needs.retain_mut(|need| {
             need.privileges.retain(|&privilege| !held(need.path, privilege));
             !need.privileges.is_empty()

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::api::DISK_BUSES;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Template {
@@ -30,6 +32,11 @@ pub struct Hardware {
     pub nics: BTreeMap<String, Nic>,
     /// By slot (`hostpci0`, `usb0`).
     pub devices: BTreeMap<String, Device>,
+    /// The machine type, such as `q35`. `None`, like the controller, in an inventory file that does not say.
+    pub machine: Option<String>,
+    pub scsi_controller: Option<String>,
+    /// The slots that it tries to boot from, in that order.
+    pub boot_order: Vec<String>,
     /// `None` if they were not read.
     pub snapshots: Option<BTreeSet<String>>,
 }
@@ -85,6 +92,24 @@ impl Disk {
 }
 
 impl Hardware {
+    /// The mapping of each PCI device that has one.
+    pub fn pci_mappings(&self) -> impl Iterator<Item = &str> + Clone {
+        self.devices.iter().filter(|(slot, _)| slot.starts_with("hostpci")).filter_map(|(_, it)| it.mapping.as_deref())
+    }
+
+    /// The disk in this slot, or else in [`Self::boot_slot`].
+    pub fn boot_disk(&self, slot: Option<&str>) -> Option<&Disk> {
+        self.disks.get(slot.or_else(|| self.boot_slot())?).filter(|disk| !disk.cdrom)
+    }
+
+    /// That of the first disk in the boot order, or else of the first on the most usual bus.
+    pub fn boot_slot(&self) -> Option<&str> {
+        let by_bus =
+            DISK_BUSES.into_iter().flat_map(|(bus, _)| self.disks.keys().filter(move |it| it.starts_with(bus)));
+        let mut slots = self.boot_order.iter().chain(by_bus);
+        slots.find(|slot| self.disks.get(*slot).is_some_and(|disk| !disk.cdrom)).map(String::as_str)
+    }
+
     /// The paths on which cloning it needs `Mapping.Use`.
     pub fn mapping_paths(&self) -> impl Iterator<Item = String> {
         self.devices.iter().filter_map(|(slot, device)| {

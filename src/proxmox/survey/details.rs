@@ -9,6 +9,8 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::Resources;
+use super::hardware::{HardwareSurvey, HostHardware};
+use super::optional::{is_refusal, optional};
 use crate::facts::inventory::{BridgeKind, BridgeSettings, Hardware, Node, Permissions, Storage};
 use crate::net::Span;
 use crate::proxmox::call::Call;
@@ -32,6 +34,7 @@ pub struct Details {
     pub(super) nodes: BTreeMap<String, Node>,
     pub(super) likely_endpoint_nodes: BTreeSet<String>,
     pub(super) templates: BTreeMap<u32, Arc<Hardware>>,
+    pub(super) hardware: HostHardware,
     /// An online node did not answer, or not for all of its templates.
     pub incomplete: bool,
 }
@@ -75,7 +78,13 @@ impl Details {
 
     /// Reads the bridges and templates of each online node. One that fails, or has not finished after
     /// `patience`, costs only its own facts.
-    pub async fn visit_nodes(&mut self, client: &Client, resources: &Resources, patience: Duration) {
+    pub async fn visit_nodes(
+        &mut self,
+        client: &Client,
+        resources: &Resources,
+        survey: &mut HardwareSurvey,
+        patience: Duration,
+    ) {
         let online = resources.0.nodes.iter().filter(|(_, node)| node.is_online());
         let visits = online.map(|(name, _)| async move {
             let here = resources.0.templates.values().rev().filter(|template| template.node == *name);
@@ -84,7 +93,12 @@ impl Details {
             let finished = timeout(patience, visit.read(&client.new_lane(), name, templates)).await;
             (name, visit, finished == Ok(true))
         });
-        for (name, visit, complete) in join_all(visits.collect::<Vec<_>>()).await {
+        let (visits, hardware) = tokio::join!(
+            join_all(visits.collect::<Vec<_>>()),
+            survey.read(client, resources, &self.version, &self.permissions, patience)
+        );
+        (self.incomplete, self.hardware) = (hardware.incomplete, hardware);
+        for (name, visit, complete) in visits {
             self.incomplete |= !complete;
             self.templates.extend(visit.templates);
             let Some(interfaces) = visit.interfaces else { continue };
@@ -152,18 +166,6 @@ fn is_host_of(host: &str, name: &str, node: &Node) -> bool {
 /// Turns the client to an endpoint whose node has the quorum, and tells whether there is one.
 pub(super) async fn find_quorum(client: &Client) -> bool {
     client.change_url_if(Call::cluster_status(), |rows: &Vec<Row>| rows.iter().any(|row| row["quorate"].flag())).await
-}
-
-fn is_refusal(error: &Error) -> bool {
-    matches!(error, Error::Forbidden(_) | Error::Refused(_) | Error::DoesNotExist(_))
-}
-
-/// A list that the inventory can do without: `None` if Proxmox refuses it.
-async fn optional(client: &Client, call: Call) -> Result<Option<Vec<Row>>, Error> {
-    match client.ask(call).await {
-        Err(error) if is_refusal(&error) => Ok(None),
-        answer => answer.map(Some),
-    }
 }
 
 async fn permissions(client: &Client, doubts: &BTreeSet<String>) -> Result<Permissions, Error> {

@@ -1,8 +1,11 @@
 //! Reading an inventory, in two parts: [`Resources`], one call that shows what changes often, and [`Details`], the
-//! rest. The number of calls grows with the nodes and the templates, and never with the machines.
+//! rest. The number of calls grows with the nodes and the templates, and with the machines only where
+//! [`HardwareSurvey`] counts devices.
 
 mod details;
+mod hardware;
 pub mod networks;
+mod optional;
 mod resources;
 mod vm;
 
@@ -10,6 +13,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use details::Details;
+pub use hardware::HardwareSurvey;
 pub use resources::Resources;
 pub use vm::read_vm;
 
@@ -35,7 +39,7 @@ pub async fn read_cluster(client: &Client, doubts: &BTreeSet<String>) -> Result<
 /// One whole inventory, for a command that needs no second.
 pub async fn read_once(client: &Client) -> Result<Inventory, Error> {
     let (resources, mut details) = read_cluster(client, &BTreeSet::new()).await?;
-    details.visit_nodes(client, &resources, NODE_PATIENCE).await;
+    details.visit_nodes(client, &resources, &mut HardwareSurvey::counting_devices(), NODE_PATIENCE).await;
     Ok(assemble(resources, &details))
 }
 
@@ -46,6 +50,8 @@ pub fn assemble(resources: Resources, details: &Details) -> Inventory {
     inventory.cluster_name.clone_from(&details.cluster_name);
     inventory.quorate = details.quorate;
     inventory.pools.clone_from(&details.pools);
+    inventory.mappings.clone_from(&details.hardware.mappings);
+    inventory.cpu_types.clone_from(&details.hardware.cpu_types);
     inventory.permissions = details.permissions.clone();
     inventory.storages.extend(details.storages.iter().map(|(id, storage)| (id.clone(), storage.clone())));
     for (name, node) in &mut inventory.nodes {

@@ -108,7 +108,9 @@ async fn ask<T: serde::de::DeserializeOwned>(client: &Client, call: Call) -> Res
 
 fn dns_servers(row: &Row) -> Vec<Ipv4Addr> {
     let servers = ["dns1", "dns2", "dns3"].into_iter().filter_map(|key| row[key].text().parse::<Ipv4Addr>().ok());
-    servers.filter(|it| !it.is_loopback() && !it.is_unspecified()).collect()
+    // Tailscale's resolver answers only on the node itself.
+    let tailscale = Ipv4Addr::new(100, 100, 100, 100);
+    servers.filter(|it| !it.is_loopback() && !it.is_unspecified() && !it.is_link_local() && *it != tailscale).collect()
 }
 
 #[cfg(test)]

@@ -59,9 +59,15 @@ fn same_hypervisors<'a>(before: &'a Inventory, after: &'a Inventory) -> bool {
             (name, node.status, node.maintenance, network, &node.inactive_storages)
         })
     }
+    fn mapped(inventory: &Inventory) -> impl Iterator<Item = impl PartialEq> {
+        let all = inventory.mappings.iter().flatten();
+        all.flat_map(|(id, mapping)| mapping.nodes.iter().map(move |(node, it)| (id, mapping.mdev, node, &it.paths)))
+    }
     // A zone's overrides name storages, templates and pools.
     (&before.storages, &before.templates, &before.pools) == (&after.storages, &after.templates, &after.pools)
         && (before.quorate, &before.permissions) == (after.quorate, &after.permissions)
+        && mapped(before).eq(mapped(after))
+        && before.cpu_types == after.cpu_types
         && nodes(before).eq(nodes(after))
 }
 
@@ -101,7 +107,11 @@ fn clusters_after(change: &Change, store: &Store) -> BTreeSet<Key> {
             let holders = holders.filter(|(kind, _)| *kind == Kind::ProxmoxCluster).map(|(_, key)| key.clone());
             let templates = store.linked::<ProxmoxMachineTemplate>(Relation::Pool, &change.key);
             let users = templates.flat_map(|it| store.clusters_using(&it.metadata));
-            holders.chain(users.filter_map(|key| Some(infrastructure_of(store, &key)?.metadata.key()))).collect()
+            let naming = store.keys_linked(Kind::ProxmoxCluster, Relation::Pool, &change.key).cloned();
+            holders
+                .chain(naming)
+                .chain(users.filter_map(|key| Some(infrastructure_of(store, &key)?.metadata.key())))
+                .collect()
         }
         Kind::Cluster => change.linked(Relation::Infrastructure).into_iter().chain(defined_by(change, store)).collect(),
         Kind::ProxmoxMachineTemplate | definition_kind!() => defined_by(change, store),

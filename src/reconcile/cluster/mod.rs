@@ -2,6 +2,7 @@
 
 mod availability;
 mod domains;
+mod endpoint;
 mod moving;
 mod overlap;
 mod pools;
@@ -68,6 +69,7 @@ impl Reconciler for ClusterReconciler {
             }
             Kind::ProxmoxMaintenance if change.is_edit() => keys.extend(domains::clusters_with_domains(store)),
             Kind::InClusterIPPool if change.is_edit() => keys.extend(change.linked(Relation::Owner)),
+            Kind::IPAddressClaim | Kind::IPAddress => keys.extend(endpoint::woken_by(change, store)),
             Kind::ProxmoxMachine if status::location_changed(change) => {
                 keys.extend(change.linked(Relation::Cluster).iter().filter_map(of_cluster));
             }
@@ -83,8 +85,6 @@ impl Reconciler for ClusterReconciler {
             | definition_kind!()
             | Kind::InClusterIPPool
             | Kind::GlobalInClusterIPPool
-            | Kind::IPAddressClaim
-            | Kind::IPAddress
             | Kind::Namespace
             | Kind::Secret => {}
         }
@@ -193,6 +193,7 @@ impl ClusterReconciler {
         let endpoints = [&cluster.spec.control_plane_endpoint, &owner.spec.control_plane_endpoint];
         let addresses: Vec<_> = endpoints.into_iter().filter_map(Endpoint::address).collect();
         let pools = pools::ensure(context, &self.pool_lock, cluster, &owner.metadata.name, &addresses).await?;
+        let pools = pools.or(endpoint::ensure(context, cluster, owner).await?);
         let sources: Vec<_> =
             CredentialSource::all_of_cluster(&meta.namespace, &cluster.spec).into_iter().map(|it| it.0).collect();
         let mut pinned = availability::regions_of_machines(&context.kube.store.read(), &owner.metadata.key());
@@ -236,6 +237,7 @@ impl ClusterReconciler {
         if machines > 0 {
             return Ok(Some(Blocker::MachinesLeft(machines)));
         }
+        endpoint::release(context, cluster).await?;
         self.secrets.release(context, meta, cluster.spec.named_secret(&meta.namespace)).await?;
         context.set_finalizer(KIND, meta, names::CLUSTER_FINALIZER, false).await?;
         Ok(None)

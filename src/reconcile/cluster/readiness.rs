@@ -12,6 +12,8 @@ pub enum Blocker {
     Invalid(String),
     IpamMissing,
     PoolRefused(String),
+    PoolExhausted(String),
+    EndpointPending(String),
     NoCredentials(String),
     Unreachable(String),
     NoEndpoint,
@@ -38,6 +40,8 @@ impl Blocker {
                 "there is no kind InClusterIPPool; run `clusterctl init --ipam in-cluster`".into(),
             ),
             Blocker::PoolRefused(why) => (Reason::PoolRefused, why.clone()),
+            Blocker::PoolExhausted(why) => (Reason::PoolExhausted, why.clone()),
+            Blocker::EndpointPending(why) => (Reason::MissingControlPlaneEndpoint, why.clone()),
             Blocker::NoCredentials(why) => (Reason::CredentialsNotFound, why.clone()),
             Blocker::Unreachable(why) => (Reason::ProxmoxUnreachable, why.clone()),
             Blocker::NoEndpoint => (
@@ -91,7 +95,9 @@ impl Observed {
         let slow = Blocker::Unreachable("Proxmox has not answered yet".into());
         let proxmox = blocked.or((!self.own.iter().any(is_well)).then_some(&slow));
         let runs = self.own.iter().chain(&self.pinned).any(is_well);
-        let endpoint = (!self.has_endpoint).then_some(&Blocker::NoEndpoint);
+        let of_claim =
+            self.pools.as_ref().filter(|it| matches!(it, Blocker::EndpointPending(_) | Blocker::PoolExhausted(_)));
+        let endpoint = (!self.has_endpoint).then(|| of_claim.unwrap_or(&Blocker::NoEndpoint));
         let first = self.pools.as_ref().filter(|_| !self.was_provisioned).or(proxmox.filter(|_| !runs)).or(endpoint);
         [
             condition(POOLS_READY, self.pools.as_ref()),

@@ -15,7 +15,7 @@ use crate::reconcile::{Context, Next};
 use crate::sources::KubeError;
 
 /// More than a build takes. A step that Proxmox accepts to no effect would otherwise be taken for ever.
-const MAX_TURNS: usize = 12;
+const MAX_TURNS: usize = 13;
 /// Progress is written at most this often, so a quick build costs few writes.
 const PROGRESS_EVERY: Duration = Duration::from_secs(3);
 /// For a machine that waits on something which we do not watch.
@@ -50,6 +50,9 @@ pub async fn run(shared: &SharedState, state: &mut PassState<'_>) -> anyhow::Res
     }
     for condition in validated.into_iter().chain([state.scope.paused()]) {
         state.status.conditions.set(condition, state.scope.machine.metadata.generation);
+    }
+    if outcome == Outcome::Ready {
+        Box::pin(act::leases::refresh(shared, state)).await;
     }
     show(context, state, &outcome).await;
     Ok(write_status(context, state, &outcome, stored).await?)
@@ -134,9 +137,10 @@ async fn show(context: &Context, state: &mut PassState<'_>, outcome: &Outcome) {
     {
         context.event(Kind::ProxmoxMachine, meta, true, why.reason, &why.message).await;
     }
-    let addresses = addresses::held(&context.kube.store.read(), scope);
+    let mut addresses = addresses::held(&context.kube.store.read(), scope);
+    addresses.extend(status::leases(status, scope));
     if machine.spec.has_provider_id() && (!addresses.is_empty() || status.addresses.is_empty()) {
-        status::show_addresses(status, &meta.name, &addresses);
+        status::show_addresses(status, machine, &addresses);
     }
 }
 
@@ -160,6 +164,7 @@ async fn write_status(
     let mut due = vec![
         retry.hold.as_ref().map(|hold| hold.until),
         retry.remove_iso_at,
+        retry.leases.filter(|_| *outcome == Outcome::Ready && !status.network.is_empty()).map(|it| it.due),
         lagging.map(|check| check.at + health::LAG).filter(|&at| at > now),
         (*outcome != Outcome::Ready && (!scope.has_booted() || meta.is_deleting())).then(|| now + RECHECK),
     ];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::outcome::NotReady;
 use crate::api::foreign::{Cluster, Machine};
 use crate::api::{
-    Condition, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Reason, Zone, given, names,
+    Condition, Endpoint, Key, Kind, MachineSpec, Placement, ProxmoxCluster, ProxmoxMachine, Reason, Zone, given, names,
 };
 use crate::facts::{CredentialSource, Store, infrastructure_of};
 use crate::proxmox::Mark;
@@ -86,6 +86,14 @@ impl MachineScope {
 
     pub fn infrastructure(&self) -> Result<&ProxmoxCluster, NotReady> {
         self.infrastructure.as_deref().ok_or_else(MachineScope::no_cluster)
+    }
+
+    /// The Cluster's, which is the one in use, and the ProxmoxCluster's.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        let of_cluster = self.cluster.iter().map(|it| &it.spec.control_plane_endpoint);
+        of_cluster
+            .chain(self.infrastructure.iter().map(|it| &it.spec.control_plane_endpoint))
+            .filter(|it| it.is_complete())
     }
 
     pub fn no_cluster() -> NotReady {

@@ -1,6 +1,6 @@
 //! A machine's status, from what a pass has seen and how it ended.
 
-use super::decide::restore;
+use super::decide::{addresses, dhcp, hardware, restore};
 use super::outcome::{Outcome, Severity};
 use super::scope::MachineScope;
 use crate::api::{
@@ -8,6 +8,8 @@ use crate::api::{
     READY, Reason, VM_PROVISIONED,
 };
 use crate::bootstrap::{self, Address};
+use crate::facts::Store;
+use crate::net::Family;
 use crate::proxmox::OwnedVm;
 
 /// CAPMOX 0.7's name for [`VM_PROVISIONED`].
@@ -22,6 +24,25 @@ pub fn show_vm(status: &mut MachineStatus, scope: &MachineScope, vm: &OwnedVm) {
             Condition::new(BOOTSTRAP_DATA_REMOVED, false, Reason::WaitingForNode, "The node has not joined yet.");
         status.conditions.set(condition, scope.machine.metadata.generation);
     }
+}
+
+/// Their MACs stand in the status, so that asking the guest later takes no read of the VM.
+pub fn show_dhcp_nics(status: &mut MachineStatus, scope: &MachineScope, vm: &OwnedVm, store: &Store) {
+    if status.network.is_empty() && dhcp::wanted(scope).is_empty() {
+        return;
+    }
+    let in_use = dhcp::in_use(scope, &addresses::held(store, scope), &status.network);
+    status.network = dhcp::entries(&in_use, hardware::macs(&vm.config, &scope.target().spec), &status.network);
+}
+
+/// The addresses that a guest has reported, in the form of those from pools.
+pub fn leases(status: &MachineStatus, scope: &MachineScope) -> Vec<Address> {
+    let lease = |(nic, address): (&str, _)| {
+        let (family, network) = (Family::of(address), &scope.machine.spec.network);
+        let is_default = network.default_nic(family) == Some(nic);
+        Address { nic: nic.into(), address, prefix: family.bits(), gateway: None, metric: None, is_default }
+    };
+    dhcp::leases(&status.network).map(lease).collect()
 }
 
 pub fn show_outcome(status: &mut MachineStatus, machine: &ProxmoxMachine, outcome: &Outcome) {
@@ -59,7 +80,9 @@ pub fn show_outcome(status: &mut MachineStatus, machine: &ProxmoxMachine, outcom
 }
 
 /// In CAPMOX's shape.
-pub fn show_addresses(status: &mut MachineStatus, hostname: &str, addresses: &[Address]) {
+pub fn show_addresses(status: &mut MachineStatus, machine: &ProxmoxMachine, addresses: &[Address]) {
+    let (hostname, main) = (&machine.metadata.name, machine.spec.network.main_nic());
+    let leased = status.network.iter().any(|it| it.network_name.as_deref() == Some(main)).then_some(main);
     let entry = |net: &str, addresses: &mut dyn Iterator<Item = &Address>| {
         let mut entry = NicAddresses { net: net.into(), ..NicAddresses::default() };
         for Address { address, .. } in addresses {
@@ -78,9 +101,14 @@ pub fn show_addresses(status: &mut MachineStatus, hostname: &str, addresses: &[A
     }
 
     // A machine that draws on none of the cluster's pools is known by its first NIC.
-    let mut internal: Vec<_> =
-        entries.iter().take(1).flat_map(|entry| entry.ipv4.iter().chain(&entry.ipv6)).cloned().collect();
-    for address in bootstrap::node_addresses(addresses).map(|own| own.address.to_string()) {
+    let mut internal: Vec<_> = entries
+        .iter()
+        .take(1)
+        .filter(|it| it.net == "default" || leased.is_none())
+        .flat_map(|entry| entry.ipv4.iter().chain(&entry.ipv6))
+        .cloned()
+        .collect();
+    for address in bootstrap::node_addresses(addresses, leased).map(|own| own.address.to_string()) {
         internal.extend(Some(address).filter(|address| !internal.contains(address)));
     }
     internal.sort_by_key(|address| address.contains(':'));

@@ -20,7 +20,7 @@ const IN_POOL: Rule = Rule {
     scope: Scope::Definition,
     summary: "A pool could hand out a DNS server's address.",
     about: "The machine that gets it takes name resolution away from the whole network. The servers of the cluster, its zones \
-            and its machines' NICs are held against the cluster's pools, and against those that the NICs name. IPAM \
+            and its machines' NICs are held against the cluster's pools, and against those that it or the NICs name. IPAM \
             never hands out a pool's gateway, so that may be a DNS server.",
     bad: "
 kind: ProxmoxCluster
@@ -92,6 +92,12 @@ fn in_pool(review: &Review, report: &mut Reporter) {
             let Some((declared, pool)) = holder(address) else { continue };
             let message = message(address, &declared.addresses_field().to_string());
             report.fault(field, address, message).hint(take_out(address, &pool.allocatable));
+        }
+        for named in review.named_pools() {
+            for (address, field) in of_cluster(spec, |address| named.allocatable.contains(address)) {
+                let finding = report.fault(field, address, message(address, &of_ipam(named.pool)));
+                finding.related(named.pool.kind(), &named.pool.metadata.key(), "spec.addresses").hint(EXCLUDE);
+            }
         }
     }
     if let Some(spec) = review.machine().filter(|spec| !spec.has_vm() && of_nics(spec).next().is_some()) {

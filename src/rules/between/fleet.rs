@@ -17,10 +17,10 @@ const DOES_NOT_FIT: Rule = Rule {
     name: "fleet-does-not-fit",
     level: Level::Warn,
     scope: Scope::Definition,
-    summary: "The replicas, with a rollout's surge, exceed the memory, storage or VMIDs that are left.",
+    summary: "The replicas, with a rollout's surge, exceed the memory, vCPUs, storage, PCI devices or VMIDs that are left.",
     about: "It sums the machines of a cluster that have no VM yet, adds the largest surge, and compares that with what the \
             nodes that could take them have left. Memory is counted as in `capacity-low`, and not at all with a \
-            `memoryAdjustment` of 0. Disks are summed on LVM. Any other storage may be thin, so there only a single disk \
+            `memoryAdjustment` of 0. vCPUs count only with a `cpuAdjustment`. Disks are summed on LVM. Any other storage may be thin, so there only a single disk \
             that is larger than all its free space counts. Where the ProxmoxMachines are not at hand, a VM counts as a \
             group's if its name starts with the group's.",
     bad: "
@@ -43,6 +43,9 @@ spec:
   template: {spec: {infrastructureRef: {kind: ProxmoxMachineTemplate, name: demo}}}",
     check: does_not_fit,
 };
+
+/// Memory, storage, VMIDs, vCPUs and devices.
+const KINDS: usize = 5;
 
 /// What is left of each resource.
 type Supply = BTreeMap<(CredentialSource, Resource), u64>;
@@ -79,7 +82,7 @@ struct Shortage<'d> {
 fn does_not_fit(review: &Review, report: &mut Reporter) {
     for definition in review.definitions() {
         let Some(cluster) = definition.infrastructure else { continue };
-        let (mut by_kind, mut inventories) = ([Vec::new(), Vec::new(), Vec::new()], BTreeMap::new());
+        let (mut by_kind, mut inventories) = (<[Vec<Demand>; KINDS]>::default(), BTreeMap::new());
         for (index, group) in definition.groups.iter().enumerate() {
             let places = places(review, group, Some(cluster));
             for (all, demand) in by_kind.iter_mut().zip(demands(review, index, group, &places).unwrap_or_default()) {
@@ -100,13 +103,13 @@ fn does_not_fit(review: &Review, report: &mut Reporter) {
     }
 }
 
-/// Of memory, storage and VMIDs. None if a Proxmox is unknown.
-fn demands(review: &Review, index: usize, group: &Group, places: &[Place]) -> Option<[Option<Demand>; 3]> {
+/// One of each kind. None if a Proxmox is unknown.
+fn demands(review: &Review, index: usize, group: &Group, places: &[Place]) -> Option<[Option<Demand>; KINDS]> {
     if places.iter().any(|place| place.inventory.is_none()) {
         return None;
     }
     let waivers = waivers_of(review, group)?;
-    let mut needs = [Vec::new(), Vec::new(), Vec::new()];
+    let mut needs = <[Vec<_>; KINDS]>::default();
     for place in places {
         place.evaluate(review, &waivers, |evaluation: &Evaluation| {
             let mut add = |kind: usize, need: Option<Need>| needs[kind].push((&place.target.source, need));
@@ -114,6 +117,8 @@ fn demands(review: &Review, index: usize, group: &Group, places: &[Place]) -> Op
             let has_room = |at: &&Candidate| !at.unfit.iter().any(|it| matches!(it, Unfit::Capacity(_)));
             evaluation.feasible().filter(has_room).for_each(|at| add(0, evaluation.memory_need(at)));
             evaluation.feasible().for_each(|at| add(1, evaluation.storage_need(at)));
+            evaluation.feasible().for_each(|at| add(3, evaluation.cpu_need(at)));
+            evaluation.feasible().for_each(|at| add(4, evaluation.device_need(at)));
             let vmids = evaluation.vmid_need();
             if evaluation.feasible().next().is_some() && vmids.as_ref().is_none_or(|need| need.left > 0) {
                 add(2, vmids);
@@ -206,6 +211,18 @@ fn say(
             "use fewer or smaller machines, allow more nodes, or overcommit with the cluster's \
              schedulerHints.memoryAdjustment",
         ),
+        Some(Resource::Cpus { .. }) => (
+            "vCPUs",
+            format!("on {names}"),
+            "numCores",
+            "use fewer or smaller machines, allow more nodes, or raise the cluster's schedulerHints.cpuAdjustment",
+        ),
+        Some(Resource::Devices { .. }) => (
+            "PCI devices",
+            format!("on {names}"),
+            "pciDevices",
+            "use fewer machines, or roll out with maxSurge: 0 and maxUnavailable: 1, so that an old machine frees its device first",
+        ),
         Some(Resource::Storage { .. }) => (
             "GiB of storage",
             format!("on {names}"),
@@ -243,7 +260,7 @@ fn say(
 
 fn name_of(resource: &Resource) -> String {
     match resource {
-        Resource::Memory { node } => node.clone(),
+        Resource::Memory { node } | Resource::Cpus { node } | Resource::Devices { node, .. } => node.clone(),
         Resource::Storage { id, .. } => id.clone(),
         Resource::Vmids { start, end } => format!("{start}-{end}"),
     }

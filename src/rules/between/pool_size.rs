@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::api::foreign::IpPool;
 use crate::api::{Key, ProxmoxCluster};
-use crate::definition::{Definition, Group, Origin, PoolUse, other_groups_on};
+use crate::definition::{Definition, Group, Origin, PoolUse, other_groups_on, taken_by_other_clusters};
 use crate::rules::text::quoted;
 use crate::rules::{Level, Reporter, Review, Rule, Scope};
 
@@ -16,7 +16,8 @@ const TOO_SMALL: Rule = Rule {
     scope: Scope::Definition,
     summary: "The replicas, plus what a rollout surges, exceed the pool.",
     about: "It sums the control plane and the MachineDeployments of a cluster, and adds the largest surge among them. \
-            Other clusters' groups count too, where they name the same pool. A machine that gets no address waits, and an upgrade waits with it.",
+            An endpoint from the pool counts, and so do other clusters that name the same pool. A machine that gets no \
+            address waits, and an upgrade waits with it.",
     bad: "
 kind: ProxmoxCluster
 spec: {ipv4Config: {addresses: [10.0.0.20-10.0.0.22], prefix: 24}}
@@ -69,16 +70,25 @@ fn compare(
     let Some(size) = read.map(|it| it.allocatable.count()) else { return };
     let others: Vec<_> = other_groups_on(review.store, &pool.key, &definition.key).collect();
     let all = || groups.iter().copied().chain(&others);
-    let machines = all().fold(0_i64, |sum, group| sum.saturating_add(group.replicas));
-    let surge = all().map(|group| group.surge).max().unwrap_or(0);
+    let shared =
+        pool.declared.is_none().then(|| taken_by_other_clusters(review.store, &pool.key, &definition.key)).flatten();
+    let (theirs, their_surge) = shared.unwrap_or_default();
+    let has_endpoint = cluster.endpoint_pool().as_ref() == Some(&pool.key);
+    let machines =
+        all().fold(theirs.saturating_add(has_endpoint.into()), |sum, group| sum.saturating_add(group.replicas));
+    let surge = all().map(|group| group.surge).fold(their_surge, i64::max);
     if !u128::try_from(machines.saturating_add(surge)).is_ok_and(|needed| needed > size) {
         return;
     }
     // How many machines other tenants have is not told.
     let own = groups.iter().fold(0_i64, |sum, group| sum.saturating_add(group.replicas));
-    let more = if others.is_empty() { format!(" and {surge}") } else { ", those of other clusters, and".into() };
-    let message =
-        format!("the pool {} has {size} addresses, for {own} machines{more} more in a rollout", quoted(&pool.key.name));
+    let is_alone = others.is_empty() && shared.is_none();
+    let more = if is_alone { format!(" and {surge}") } else { ", those of other clusters, and".into() };
+    let endpoint = if has_endpoint { "the endpoint, " } else { "" };
+    let message = format!(
+        "the pool {} has {size} addresses, for {endpoint}{own} machines{more} more in a rollout",
+        quoted(&pool.key.name)
+    );
     let own = pool.declared.map(|declared| Origin::in_infrastructure(cluster, declared.addresses_field()));
     let named = review.store.get::<IpPool>(&pool.key).map(|it| Origin::new(it.kind(), &it.metadata, "spec.addresses"));
     let replicas = groups.iter().map(|group| group.replicas_origin());
@@ -96,5 +106,26 @@ mod tests {
     fn a_pool_that_cannot_be_read_is_not_also_too_small() {
         assert_eq!(found(TOO_SMALL.name, TOO_SMALL.bad), ["warn spec.replicas"]);
         assert_eq!(found(TOO_SMALL.name, &TOO_SMALL.bad.replace("-10.0.0.22", "-99, 10.0.0.5")), [""; 0]);
+    }
+
+    #[test]
+    fn a_shared_pool_is_counted_with_its_endpoints_and_the_other_clusters() {
+        let cluster = |name: &str| {
+            let (pool, labels) =
+                ("{kind: GlobalInClusterIPPool, name: all}", format!("{{cluster.x-k8s.io/cluster-name: {name}}}"));
+            format!(
+                "kind: ProxmoxCluster\nmetadata: {{name: {name}}}\nspec: {{controlPlaneEndpointPoolRef: {pool}, ipv4Config: {{poolRef: {pool}}}}}\n---\n\
+                 kind: ProxmoxMachineTemplate\nmetadata: {{name: {name}, labels: {labels}}}\n---\n\
+                 kind: MachineDeployment\nmetadata: {{name: {name}, labels: {labels}}}\n\
+                 spec: {{clusterName: {name}, replicas: 2, template: {{spec: {{infrastructureRef: {{kind: ProxmoxMachineTemplate, name: {name}}}}}}}}}\n"
+            )
+        };
+        let with_last = |last: u8| {
+            let pool = format!(
+                "kind: GlobalInClusterIPPool\nmetadata: {{name: all}}\nspec: {{addresses: [10.0.0.1-10.0.0.{last}], prefix: 24}}\n"
+            );
+            found(TOO_SMALL.name, &[pool, cluster("other"), cluster("demo")].join("---\n"))
+        };
+        assert_eq!((with_last(6), with_last(7)), (vec!["warn spec.replicas".to_owned()], vec![]));
     }
 }

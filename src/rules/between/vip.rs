@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::api::foreign::{Announcer, BootstrapConfig, BootstrapProvider, Vip};
 use crate::api::{DEFAULT_API_PORT, Endpoint, FieldPath, Kind, ProxmoxCluster, field};
-use crate::definition::{Definition, Group, Origin};
+use crate::definition::{Definition, Group, Origin, claimed_endpoint};
 use crate::net::Family;
 use crate::rules::text::listed;
 use crate::rules::{Level, Reporter, Review, Rule, Scope};
@@ -23,7 +23,7 @@ const MISMATCH: Rule = Rule {
     summary: "The address or port that the control plane serves, or the Cluster's own endpoint, is not the ProxmoxCluster's.",
     about: "The first machine would start, and nothing could reach it. kube-vip is found as a static Pod or a DaemonSet in \
             `files`, Talos's VIP in strategic and JSON patches, and k0s's in its configuration. A host name matches any \
-            address. A virtual address only moves between nodes, so the port must be the API server's own.",
+            address, and an endpoint from a pool matches no written one. A virtual address only moves between nodes, so the port must be the API server's own.",
     bad: "
 kind: ProxmoxCluster
 spec: {controlPlaneEndpoint: {host: 10.0.0.10, port: 6443}}
@@ -50,10 +50,19 @@ spec:
 fn mismatch(review: &Review, report: &mut Reporter) {
     for definition in review.definitions() {
         let Some(infrastructure) = definition.infrastructure else { continue };
-        two_endpoints(definition, infrastructure, report);
+        // A topology's ProxmoxCluster is expanded without the host that was written to it.
+        let claimed = infrastructure
+            .spec
+            .control_plane_endpoint_pool_ref
+            .as_ref()
+            .and_then(|_| claimed_endpoint(infrastructure, review.store));
+        two_endpoints(definition, infrastructure, claimed, report);
         let Some((group, config)) = announcing(definition) else { continue };
         let endpoint = &infrastructure.spec.control_plane_endpoint;
-        let Some(address) = endpoint.address() else { continue };
+        let Some(address) = endpoint.address().or(claimed) else {
+            literal_beside_pool(infrastructure, group, config, report);
+            continue;
+        };
         let at = |vip: &Vip, field| {
             let mut origins = group.config_origins(vip.field.clone());
             origins.push(Origin::in_infrastructure(infrastructure, field!(controlPlaneEndpoint).child(field)));
@@ -79,6 +88,21 @@ fn mismatch(review: &Review, report: &mut Reporter) {
     }
 }
 
+fn literal_beside_pool(cluster: &ProxmoxCluster, group: &Group, config: &BootstrapConfig, report: &mut Reporter) {
+    let is_certain = !config.is_partial && config.vips.iter().all(|vip| vip.address.is_some());
+    let vip = config.vips.first().filter(|_| is_certain && cluster.spec.control_plane_endpoint_pool_ref.is_some());
+    let Some((vip, announced)) = vip.and_then(|vip| Some((vip, vip.address?))) else { return };
+    let mut origins = group.config_origins(vip.field.clone());
+    origins.push(Origin::in_infrastructure(cluster, "controlPlaneEndpointPoolRef"));
+    let message =
+        format!("{} announces {announced}, but the endpoint is yet to be claimed from a pool", vip.announcer.name());
+    let hint = match vip.announcer {
+        Announcer::KubeVip => "announce {{ ds.meta_data.control_plane_host }}",
+        Announcer::Talos | Announcer::K0s => "write that address in controlPlaneEndpoint.host, in place of the pool",
+    };
+    report.fault_between(origins, announced, message).hint(hint);
+}
+
 /// The port on which the API server is reached at the virtual address, if that is certainly not `wanted`.
 fn other_port(definition: &Definition, config: &BootstrapConfig, vip: &Vip, wanted: i32) -> Option<i32> {
     let of_cluster = definition.cluster.and_then(|it| it.spec.cluster_network.api_server_port);
@@ -96,14 +120,28 @@ fn other_port(definition: &Definition, config: &BootstrapConfig, vip: &Vip, want
 }
 
 /// Cluster API takes the ProxmoxCluster's endpoint only while the Cluster has none.
-fn two_endpoints(definition: &Definition, infrastructure: &ProxmoxCluster, report: &mut Reporter) {
+fn two_endpoints(
+    definition: &Definition,
+    infrastructure: &ProxmoxCluster,
+    claimed: Option<IpAddr>,
+    report: &mut Reporter,
+) {
     let Some(cluster) = definition.cluster else { return };
     let (used, ours) = (&cluster.spec.control_plane_endpoint, &infrastructure.spec.control_plane_endpoint);
-    let Some((address, our_address)) = used.address().zip(ours.address()) else { return };
-    if !used.is_complete() || !ours.is_complete() || (address, used.port) == (our_address, ours.port) {
+    let differs = match ours.address() {
+        Some(address) => ours.is_complete() && (used.address(), used.port) != (Some(address), ours.port),
+        None => {
+            ours.host.is_empty()
+                && used.address() != claimed
+                && infrastructure.spec.control_plane_endpoint_pool_ref.is_some()
+        }
+    };
+    if !differs || !used.is_complete() || used.address().is_none() {
         return;
     }
-    let shown = |it: &Endpoint| format!("{} port {}", it.host, it.port);
+    let shown = |it: &Endpoint| {
+        if it.host.is_empty() { "one from a pool".into() } else { format!("{} port {}", it.host, it.port) }
+    };
     let origins = [
         Origin::new(Kind::Cluster, &cluster.metadata, "spec.controlPlaneEndpoint"),
         Origin::in_infrastructure(infrastructure, "controlPlaneEndpoint"),

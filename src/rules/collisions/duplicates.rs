@@ -1,4 +1,4 @@
-//! Whether the address that a machine was given is somebody else's too.
+//! Whether the address that a machine or an endpoint was given is somebody else's too.
 //!
 //! Pools may overlap while they are idle or on different VLANs, and any new machine can end that.
 
@@ -7,13 +7,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::leftovers::is_held_near;
-use super::side::{Side, proxmoxes};
+use super::neighbours::allocated;
+use super::side::{Side, proxmoxes, share_proxmox};
 use super::usage::Usage;
-use super::{ENDPOINT_TAKEN, POOL_OVERLAP};
+use super::{ENDPOINT_TAKEN, POOL_OVERLAP, waiver_advice};
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim, IpPool};
 use crate::api::{AnyObject, Key, Kind, ProxmoxCluster, ProxmoxMachine, names};
 use crate::definition::{Attachment, Vlan, attachments};
-use crate::facts::{CredentialSource, Facts, Relation, Store};
+use crate::facts::{CredentialSource, Facts, infrastructure_of};
 use crate::net::Span;
 use crate::rules::{Level, Occasion, Policy, Review, Rule, has_pool, waivers};
 use crate::scheduler::Target;
@@ -32,12 +33,15 @@ pub fn duplicate_address(
     let others = store.holders(span).filter(|(kind, key)| *kind == Kind::ProxmoxCluster && **key != meta.key());
     let others: Vec<_> = others.filter_map(|(_, key)| store.get::<ProxmoxCluster>(key)).collect();
     let pools: BTreeSet<_> = store.holders(span).filter(|it| it.0 != Kind::ProxmoxCluster).map(|it| it.1).collect();
-    if others.is_empty() && pools.len() < 2 {
+    let is_own_endpoint = cluster.spec.control_plane_endpoint.address() == Some(address);
+    if others.is_empty() && pools.len() < 2 && !is_own_endpoint {
         return None;
     }
 
     let target = Target::placed(&meta.namespace, &machine.spec, Some(cluster));
-    let on_nic = attachments(&meta.namespace, &target).into_iter().filter(|it| it.nic == nic && it.declared.is_some());
+    let is_the_clusters =
+        |it: &Attachment| cluster.spec.ip_configs().any(|own| own.key(meta).as_ref() == Some(&it.pool));
+    let on_nic = attachments(&meta.namespace, &target).into_iter().filter(|it| it.nic == nic && is_the_clusters(it));
     let mut drawn = on_nic.filter_map(|it| Some((allocated(store, &it.pool, address)?, it)));
     let is_ours = |claim: &IpAddressClaim| claimant(claim).is_none_or(|key| key == machine.metadata.key());
     let ((record, _), attachment) = drawn.find(|((_, claim), _)| is_ours(claim))?;
@@ -48,6 +52,13 @@ pub fn duplicate_address(
     let owner =
         |pool: &Key| store.get(&pool.sibling(&store.get::<IpPool>(pool)?.metadata.owner(Kind::ProxmoxCluster)?.name));
     let mut other_pools = pools.into_iter().filter(|pool| **pool != ours.attachment.pool);
+    if is_own_endpoint {
+        return Some(format!(
+            "The address {address} of {nic} is the cluster's endpoint. Scale down to remove this machine, and add the \
+             address to the excludedAddresses of the pool {}.",
+            ours.attachment.pool.name
+        ));
+    }
     let (rule, what) = if others.iter().any(|other| ours.is_endpoint_of(other)) {
         (&ENDPOINT_TAKEN, "is the endpoint of another cluster")
     } else if other_pools.any(|pool| ours.is_taken_from(pool, owner(pool), has_booted)) {
@@ -65,11 +76,38 @@ pub fn duplicate_address(
     ))
 }
 
-/// A pool's record of an address, and its claim. One without a claim only waits for its reuse.
-fn allocated<'a>(store: &'a Store, pool: &Key, address: IpAddr) -> Option<(&'a IpAddress, &'a IpAddressClaim)> {
-    let mut records =
-        store.linked::<IpAddress>(Relation::Pool, pool).filter(|it| it.spec.address.parse() == Ok(address));
-    records.find_map(|it| Some((&**it, &**store.get::<IpAddressClaim>(&it.metadata.sibling(&it.spec.claim_ref.name))?)))
+/// Why a cluster must not take this address, which its pool has given it, as its endpoint.
+pub fn duplicate_endpoint(
+    cluster: &Arc<ProxmoxCluster>,
+    address: IpAddr,
+    facts: Facts,
+    policy: &Policy,
+) -> Option<String> {
+    let (store, object, ours) = (facts.store, AnyObject::ProxmoxCluster(cluster.clone()), Side::whole(cluster));
+    let review = Review::new(&object, Occasion::Audit, facts, policy);
+    let is_near = |other: &ProxmoxCluster| {
+        other.metadata.key() != cluster.metadata.key() && share_proxmox(&review, ours, Side::whole(other))
+    };
+    let is_taken = |(kind, key): (Kind, &Key)| match kind {
+        Kind::ProxmoxCluster => store
+            .get::<ProxmoxCluster>(key)
+            .is_some_and(|it| it.spec.control_plane_endpoint.address() == Some(address) && is_near(it)),
+        _ => allocated(store, key, address).is_some_and(|(record, claim)| {
+            let rival = ProxmoxCluster::of_endpoint_claim(&claim.metadata.key())
+                .and_then(|it| store.get::<ProxmoxCluster>(&it));
+            let age = |it: &ProxmoxCluster| (it.metadata.creation_timestamp.clone(), it.metadata.key());
+            is_held_near(&review, record, ours) || rival.is_some_and(|it| is_near(it) && age(it) < age(cluster))
+        }),
+    };
+    let is_enforced = policy.level(&ENDPOINT_TAKEN) == Some(Level::Deny)
+        && !waivers::in_force(&review).contains(&ENDPOINT_TAKEN.name);
+    (is_enforced && store.holders(Span::single(address)).any(is_taken)).then(|| {
+        format!(
+            "the pool gave {address} for the endpoint, but another cluster or a machine on the same Proxmox has that \
+             address; delete this cluster, add the address to the pool's excludedAddresses, and create it again{}",
+            waiver_advice(&ENDPOINT_TAKEN)
+        )
+    })
 }
 
 fn claimant(claim: &IpAddressClaim) -> Option<Key> {
@@ -123,6 +161,9 @@ impl Drawn<'_, '_> {
             (it.metadata.creation_timestamp.clone(), it.metadata.resource_version.parse::<u64>().unwrap_or(0))
         };
         let namespace = &other.metadata.namespace;
+        // A shared pool has no owner, so the machine's own cluster tells its network.
+        let owner =
+            owner.or_else(|| store.get(&infrastructure_of(store, &other.metadata.cluster_key()?)?.metadata.key()));
         let target = Target::placed(namespace, &other.spec, owner.map(AsRef::as_ref));
         let nics: Vec<_> = attachments(namespace, &target).into_iter().filter(|it| it.pool == *pool).collect();
         let is_apart =
@@ -131,7 +172,7 @@ impl Drawn<'_, '_> {
         !is_apart
             && (age(record) < age(self.record) || has_booted(other.clone()))
             && (placements.is_some_and(|(ours, theirs)| ours.proxmox == theirs.proxmox)
-                || (owner.is_some() && self.shares_proxmox(&pool.namespace, [target.source.clone()].into())))
+                || (owner.is_some() && self.shares_proxmox(namespace, [target.source.clone()].into())))
     }
 
     fn is_enforced(&self, rule: &Rule, other: Option<&Arc<ProxmoxCluster>>) -> bool {

@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 
 use super::findings::{MAX_OVERLAPS, MAX_PAIRS, Proximity, name_waiver, to_report, whose, without};
-use super::neighbours::{clusters_around, neighbours};
+use super::neighbours::{allocated, clusters_around, neighbours};
 use super::usage::Usage;
+use crate::api::foreign::IpPool;
 use crate::api::{DeclaredPool, Kind, ProxmoxCluster, field};
+use crate::facts::Store;
 use crate::net::{AddressSet, Span};
 use crate::rules::endpoint::HOST;
 use crate::rules::{Level, Reporter, Review, Rule, Scope};
@@ -17,7 +19,8 @@ pub const ENDPOINT_TAKEN: Rule = Rule {
     summary: "Another cluster has this endpoint or could allocate it, or our pool holds theirs.",
     about: "It has the scope of `pool-overlap`. One address with different ports is a shared load balancer, and fine. An \
             endpoint that an external control plane's provider wrote gets a warning, since refusing it would only stall \
-            that provider.",
+            that provider. An endpoint that was claimed from a pool is no conflict with that pool, but a written one \
+            is denied if the cluster's own `poolRef` could hand it out.",
     bad: "
 kind: ProxmoxCluster
 metadata: {name: first}
@@ -41,8 +44,10 @@ fn endpoint_taken(review: &Review, report: &mut Reporter) {
     let endpoint_in = |pool: &AddressSet, other: &ProxmoxCluster| {
         other.spec.control_plane_endpoint.address().filter(|it| pool.contains(*it))
     };
-    if let Some((ours, clusters)) = review.get().and_then(|pool| clusters_around(review, pool)) {
-        for (other, address) in clusters.into_iter().filter_map(|other| Some((other, endpoint_in(&ours, other)?))) {
+    if let Some((pool, (ours, clusters))) = review.get().and_then(|pool| Some((pool, clusters_around(review, pool)?))) {
+        let exposed =
+            |other| endpoint_in(&ours, other).filter(|address| !is_reserved(review.store, pool, other, *address));
+        for (other, address) in clusters.into_iter().filter_map(|other| Some((other, exposed(other)?))) {
             report
                 .fault("addresses", address, format!("the pool holds {address}, the endpoint of a cluster"))
                 .related(Kind::ProxmoxCluster, &other.metadata.key(), THEIR_HOST)
@@ -75,9 +80,11 @@ fn endpoint_taken(review: &Review, report: &mut Reporter) {
 }
 
 fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, usage: &Usage, address: IpAddr, report: &mut Reporter) {
-    let (external, port) = (cluster.spec.external_managed_control_plane, cluster.spec.control_plane_endpoint.port);
-    let hint = if external {
+    let (is_given, port) = (cluster.spec.is_given_its_endpoint(), cluster.spec.control_plane_endpoint.port);
+    let hint = if cluster.spec.external_managed_control_plane {
         "have the control plane provider use an address that nobody else does"
+    } else if is_given {
+        "add it to the excludedAddresses of the endpoint's pool, and create this cluster again"
     } else {
         "choose an address that nobody else uses"
     };
@@ -99,13 +106,22 @@ fn own_endpoint(review: &Review, cluster: &ProxmoxCluster, usage: &Usage, addres
             .fault(HOST, address, format!("{address} {what} {}", whose(proximity)))
             .related(Kind::ProxmoxCluster, &other.metadata.key(), field)
             .hint(hint)
-            .warn_if(proximity != Proximity::SameProxmox || external);
+            .warn_if(proximity != Proximity::SameProxmox || is_given);
     }
-    for other in pools {
+    for other in pools.into_iter().filter(|pool| !is_reserved(review.store, pool, cluster, address)) {
         report
             .fault(HOST, address, format!("{address} could be handed out by an IPAM pool"))
             .related(other.kind(), &other.metadata.key(), "spec.addresses")
             .hint("add it to that pool's excludedAddresses")
-            .warn_if(true);
+            .warn_if(is_given || !review.named_pools().iter().any(|it| it.is(other)));
     }
+}
+
+/// Whether the pool has given a cluster's endpoint to that cluster, or to a claim that somebody made to keep it free.
+fn is_reserved(store: &Store, pool: &IpPool, cluster: &ProxmoxCluster, address: IpAddr) -> bool {
+    let key = pool.metadata.key();
+    cluster.endpoint_pool().as_ref() == Some(&key)
+        || allocated(store, &key, address).is_some_and(|(_, claim)| {
+            claim.metadata.key() == cluster.endpoint_claim() || claim.metadata.owner_references.is_empty()
+        })
 }

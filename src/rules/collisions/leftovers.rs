@@ -7,7 +7,7 @@ use super::findings::{Proximity, whose};
 use super::neighbours::declares;
 use super::side::{Side, proxmoxes, share_proxmox};
 use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
-use crate::api::{DeclaredPool, Key, Kind, ProxmoxAbandonedVm, ProxmoxCluster};
+use crate::api::{Key, Kind, ProxmoxAbandonedVm, ProxmoxCluster};
 use crate::facts::{CredentialSource, ProxmoxIdentity, ProxmoxSet, Relation, Store};
 use crate::net::{AddressSet, Span};
 use crate::rules::Review;
@@ -45,13 +45,8 @@ impl StillAllocated<'_> {
 }
 
 /// Those among the addresses that are added to one of a cluster's pools, on the same Proxmox.
-pub fn still_allocated<'a>(
-    review: &Review<'a>,
-    cluster: &ProxmoxCluster,
-    declared: &DeclaredPool,
-    added: &AddressSet,
-) -> Vec<StillAllocated<'a>> {
-    let (store, ours) = (review.store, Side::of(cluster, declared));
+pub fn still_allocated<'a>(review: &Review<'a>, ours: Side, added: &AddressSet) -> Vec<StillAllocated<'a>> {
+    let (store, cluster) = (review.store, ours.0);
     let of_pool = |(pool, owner): (&IpPool, Key)| {
         let is_own = owner == cluster.metadata.key();
         let rival = store.get::<ProxmoxCluster>(&owner).filter(|_| !is_own);
@@ -63,7 +58,7 @@ pub fn still_allocated<'a>(
         let allocated = store.linked::<IpAddress>(Relation::Pool, &pool.metadata.key());
         let allocated = allocated.filter(|it| !has_outlived || is_held_near(review, it, ours));
         let in_use = allocated.filter_map(|it| it.spec.address.parse().ok()).filter(|it| added.contains(*it));
-        let addresses = AddressSet::of(declared.family, in_use.map(Span::single));
+        let addresses = AddressSet::of(added.spans().next()?.family, in_use.map(Span::single));
         let is_near = |it: &Arc<ProxmoxCluster>| share_proxmox(review, ours, Side::whole(it));
         (!addresses.is_empty() && rival.is_none_or(is_near)).then_some(StillAllocated {
             addresses,

@@ -1,9 +1,10 @@
 //! Who else holds an address.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use super::side::{Side, proxmoxes};
-use crate::api::foreign::{IpAddress, IpPool};
+use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
 use crate::api::{Key, Kind, ProxmoxCluster};
 use crate::facts::{CredentialSource, Relation, Store};
 use crate::net::{AddressSet, Span};
@@ -86,4 +87,11 @@ pub fn clusters_around<'a>(review: &Review<'a>, pool: &IpPool) -> Option<(Addres
     let (mut clusters, _) = neighbours(review, ours.spans());
     clusters.retain(|cluster| !is_a_clusters(review.store, pool, Some(cluster)));
     Some((ours, clusters))
+}
+
+/// A pool's record of an address, and its claim. One without a claim only waits for its reuse.
+pub fn allocated<'a>(store: &'a Store, pool: &Key, address: IpAddr) -> Option<(&'a IpAddress, &'a IpAddressClaim)> {
+    let mut records =
+        store.linked::<IpAddress>(Relation::Pool, pool).filter(|it| it.spec.address.parse() == Ok(address));
+    records.find_map(|it| Some((&**it, &**store.get::<IpAddressClaim>(&it.metadata.sibling(&it.spec.claim_ref.name))?)))
 }

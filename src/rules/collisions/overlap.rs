@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use rangemap::RangeInclusiveMap;
 
 use super::findings::{MAX_OVERLAPS, Proximity, name_waiver, to_report, whose, without};
-use super::ipam;
 use super::leftovers::still_allocated;
 use super::neighbours::neighbours;
 use super::side::{Side, share_proxmox};
 use super::usage::Usage;
+use super::{ipam, named};
 use crate::api::foreign::IpPool;
 use crate::api::{AnyObject, DeclaredPool, Kind, ProxmoxCluster, field};
 use crate::net::AddressSet;
@@ -23,7 +23,8 @@ pub const POOL_OVERLAP: Rule = Rule {
     about: "IPAM does not compare pools, so two machines would get one address. It is a denial between two pools of one \
             cluster, and between clusters on the same Proxmox: the same region or URL, neither names a region or a \
             Secret, or `check` has one `--inventory` for both. So is an address that a VM still holds from a pool which \
-            is no longer declared. It is a warning if the Proxmox differs or is unknown, if the machines of the two \
+            is no longer declared. Many clusters may name one pool in a `poolRef`, but it must not overlap their own \
+            other pools. It is a warning if the Proxmox differs or is unknown, if the machines of the two \
             certainly sit on different VLANs, or if the other is somebody's own IPAM pool or one that outlived its \
             cluster. Two IPAM pools are warned about if machines draw from both on one bridge and VLAN.\n\n\
             A cluster's range is no conflict if its control plane and MachineDeployments are known, and each draws \
@@ -58,6 +59,7 @@ fn pool_overlap(review: &Review, report: &mut Reporter) {
     if let Some((cluster, usage)) = cluster.zip(usage.as_ref()) {
         overlap_of_cluster(review, usage, report);
         overlap_with_dropped_pools(review, cluster, usage, report);
+        named::overlaps(review, cluster, report);
     } else if let Some(pool) = review.get() {
         ipam::overlap_of_pool(review, pool, report);
     } else if review.kind() == Kind::ProxmoxMachineTemplate {
@@ -157,6 +159,7 @@ fn overlap_of_cluster(review: &Review, usage: &Usage, report: &mut Reporter) {
         }
     }
     for other in pools {
+        let is_named = review.named_pools().iter().any(|it| it.is(other));
         for (declared, _, shared) in other.allocatable().into_iter().flat_map(overlaps).take(MAX_OVERLAPS) {
             report
                 .fault(
@@ -166,7 +169,7 @@ fn overlap_of_cluster(review: &Review, usage: &Usage, report: &mut Reporter) {
                 )
                 .related(other.kind(), &other.metadata.key(), "spec.addresses")
                 .hint("keep the ranges apart, unless machines use only one of the two")
-                .warn_if(true);
+                .warn_if(!is_named);
         }
     }
 }
@@ -180,7 +183,7 @@ fn overlap_with_dropped_pools(review: &Review, cluster: &ProxmoxCluster, usage: 
         let old =
             before.iter().filter(|(old, _)| (old.zone_name(), old.family) == (declared.zone_name(), declared.family));
         old.flat_map(|(_, old)| old.spans()).for_each(|span| added.remove(span));
-        for found in still_allocated(review, cluster, declared, &added).into_iter().take(MAX_OVERLAPS) {
+        for found in still_allocated(review, Side::of(cluster, declared), &added).into_iter().take(MAX_OVERLAPS) {
             report
                 .fault(declared.addresses_field(), &found.addresses, found.message())
                 .hint(without(&pool.allocatable, &found.addresses))

@@ -158,3 +158,44 @@ fn an_overlap_with_an_idle_range_is_a_warning_in_guard_mode_alone() {
         assert_eq!(overlaps(Mode::Guard, groups, range), [(Level::Warn, false)], "{range}");
     }
 }
+
+#[test]
+fn a_named_pool_may_be_shared_but_not_overlap_what_its_cluster_holds() {
+    let pool = |name: &str, range: &str| {
+        format!("kind: InClusterIPPool\nmetadata: {{name: {name}}}\nspec: {{addresses: [{range}], prefix: 24}}\n")
+    };
+    let cluster =
+        |name: &str, spec: &str| format!("kind: ProxmoxCluster\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n");
+    let (all, shared) =
+        (pool("all", "10.0.0.10-10.0.0.99"), "ipv4Config: {poolRef: {kind: InClusterIPPool, name: all}}");
+    let endpoint_from =
+        |name: &str| format!("{shared}, controlPlaneEndpointPoolRef: {{kind: InClusterIPPool, name: {name}}}");
+    let find =
+        |rule, documents: &[&str]| crate::rules::examples::found(rule, &[&[&*all], documents].concat().join("---\n"));
+
+    assert_eq!(find("pool-overlap", &[&cluster("other", shared), &cluster("demo", &endpoint_from("all"))]), [""; 0]);
+    let overlapping = [&*pool("vips", "10.0.0.5-10.0.0.10"), &cluster("demo", &endpoint_from("vips"))];
+    assert_eq!(find("pool-overlap", &overlapping), ["deny spec.controlPlaneEndpointPoolRef"]);
+
+    let rival =
+        [&*pool("more", "10.0.0.99"), &cluster("other", &shared.replace("all", "more")), &cluster("demo", shared)];
+    assert_eq!(find("pool-overlap", &rival), ["warn spec.ipv4Config.poolRef"]);
+
+    let own = pool("demo-v4-icip, ownerReferences: [{kind: ProxmoxCluster, name: demo}]", "10.0.0.90-10.0.0.120");
+    let before = cluster("demo", "ipv4Config: {addresses: [10.0.0.90-10.0.0.120], prefix: 24}");
+    let switched = |rule, held: &str| {
+        let address = format!(
+            "kind: IPAddress\nspec: {{address: {held}, poolRef: {{kind: InClusterIPPool, name: demo-v4-icip}}}}\n"
+        );
+        find(rule, &[&own, &address, &before, &cluster("demo", shared)])
+    };
+    assert_eq!(switched("pool-overlap", "10.0.0.99"), ["deny spec.ipv4Config.poolRef"]);
+    assert_eq!([switched("pool-overlap", "10.0.0.100"), switched("pool-shrunk", "10.0.0.100")].concat(), [""; 0]);
+
+    let host = ", controlPlaneEndpoint: {host: 10.0.0.10}";
+    assert_eq!(
+        find("endpoint-taken", &[&cluster("demo", &(shared.to_owned() + host))]),
+        ["deny spec.controlPlaneEndpoint.host"]
+    );
+    assert_eq!(find("endpoint-taken", &[&cluster("demo", &(endpoint_from("all") + host))]), [""; 0]);
+}

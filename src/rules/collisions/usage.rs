@@ -118,7 +118,7 @@ impl<'r, 'a> Usage<'r, 'a> {
                 // CAPMOX gives the first NIC an address even if its flag says no.
                 let is_overruled = |family| {
                     target.spec.network.default_nic(family).is_none()
-                        && self.cluster.spec.default_pool(target.zone_name(), family).is_some()
+                        && self.cluster.spec.default_config(target.zone_name(), family).is_some()
                 };
                 if review.policy.mode == Mode::Guard && Family::BOTH.into_iter().any(is_overruled) {
                     return None;

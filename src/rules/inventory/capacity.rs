@@ -14,7 +14,7 @@ const MACHINE_TOO_LARGE: Rule = Rule {
     scope: Scope::Inventory,
     summary: "The machine has more vCPUs or memory than any allowed node could ever give.",
     about: "vCPUs are `numSockets` times `numCores`, and Proxmox starts no VM with more than its node has. A node's \
-            memory is scaled by the cluster's `schedulerHints.memoryAdjustment`.",
+            memory is scaled by the cluster's `schedulerHints.memoryAdjustment`, and a `cpuAdjustment` below 100 lowers its CPUs.",
     bad: "
 kind: ProxmoxMachine
 spec: {allowedNodes: [pve1], numSockets: 2, numCores: 16}",
@@ -24,7 +24,7 @@ spec: {allowedNodes: [pve1], numSockets: 2, numCores: 8}",
     check: report,
 };
 
-const CAPACITY_LOW: Rule = Rule {
+pub(super) const CAPACITY_LOW: Rule = Rule {
     name: "capacity-low",
     level: Level::Warn,
     scope: Scope::Inventory,
@@ -32,7 +32,8 @@ const CAPACITY_LOW: Rule = Rule {
     about: "A node's free memory is its total, scaled by `schedulerHints.memoryAdjustment`, less what its VMs and \
             containers are configured with, stopped ones too. The machine waits until there is room, unless neither \
             `allowedNodes` nor that adjustment is set: then it overcommits its template's node. A waiver does not make \
-            it overcommit any other. The rule also says so when every allowed node is offline or in HA maintenance mode.",
+            it overcommit any other. The rule also says so when every allowed node is offline or in HA maintenance mode, \
+            has given out the vCPUs that `cpuAdjustment` allows, or has no free PCI device.",
     bad: "
 kind: ProxmoxMachine
 spec:
@@ -46,8 +47,10 @@ spec:
 
 pub(super) fn rule_of(cause: &CapacityUnfit) -> &'static Rule {
     match cause {
-        CapacityUnfit::TooManyCpus { .. } | CapacityUnfit::TooMuchMemory { .. } => &MACHINE_TOO_LARGE,
-        CapacityUnfit::MemoryShort { .. } => &CAPACITY_LOW,
+        CapacityUnfit::TooManyCpus { .. }
+        | CapacityUnfit::CpusBeyondAdjustment { .. }
+        | CapacityUnfit::TooMuchMemory { .. } => &MACHINE_TOO_LARGE,
+        CapacityUnfit::MemoryShort { .. } | CapacityUnfit::CpusShort { .. } => &CAPACITY_LOW,
     }
 }
 
@@ -75,6 +78,18 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
             }
             CapacityUnfit::MemoryShort { .. } if is_counted => memory_short(place, &group, faults),
             CapacityUnfit::MemoryShort { .. } => {}
+            CapacityUnfit::CpusBeyondAdjustment { vcpus, .. } => {
+                let message = format!("{vcpus} vCPUs are too many for {names}, with at most {most} to give");
+                let hint = "use fewer, or raise the cluster's schedulerHints.cpuAdjustment";
+                faults.note_unfit(place, &MACHINE_TOO_LARGE, &group, vcpus, message).hint(hint);
+            }
+            CapacityUnfit::CpusShort { vcpus, .. } if place.evaluation.feasible().next().is_none() => {
+                let message =
+                    format!("{vcpus} vCPUs do not fit on {names} right now, with at most {most} left to give");
+                let hint = "use fewer, free some, or raise the cluster's schedulerHints.cpuAdjustment";
+                faults.note(&CAPACITY_LOW, Field::NumCores, vcpus, message).hint(hint);
+            }
+            CapacityUnfit::CpusShort { .. } => {}
         }
     }
     if let Some(range) = &place.spec.vmid_range
@@ -91,8 +106,10 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
 fn available(cause: CapacityUnfit) -> u64 {
     match cause {
         CapacityUnfit::TooManyCpus { cpus, .. } => cpus.into(),
-        CapacityUnfit::TooMuchMemory { allocatable, .. } => allocatable,
-        CapacityUnfit::MemoryShort { free, .. } => free,
+        CapacityUnfit::TooMuchMemory { allocatable, .. } | CapacityUnfit::CpusBeyondAdjustment { allocatable, .. } => {
+            allocatable
+        }
+        CapacityUnfit::MemoryShort { free, .. } | CapacityUnfit::CpusShort { free, .. } => free,
     }
 }
 

@@ -6,7 +6,8 @@
 
 pub mod capacity;
 pub mod capmox;
-mod devices;
+pub mod cpu;
+pub mod devices;
 mod faults;
 pub mod network;
 pub mod nodes;
@@ -37,13 +38,14 @@ pub(super) fn rule_of(unfit: &Unfit) -> Option<&'static Rule> {
         Unfit::Storage(cause) => storage::rule_of(cause),
         Unfit::Network(cause) => Some(network::rule_of(cause)),
         Unfit::Capacity(cause) => Some(capacity::rule_of(cause)),
+        Unfit::CpuType(_) => Some(&cpu::CPU_TYPE_UNKNOWN),
         Unfit::Device(cause) => devices::rule_of(cause),
         Unfit::Pool(_) => Some(&pool::RESOURCE_POOL_NOT_FOUND),
     }
 }
 
 /// The `check` of every rule that an `examine` notes.
-fn report(review: &Review, report: &mut Reporter) {
+pub(super) fn report(review: &Review, report: &mut Reporter) {
     let weigh = || if review.cluster().is_some() { verdict::of_overrides(review) } else { verdict::of_machine(review) };
     for fault in review.faults.get_or_init(weigh).iter().filter(|fault| fault.rule.name == report.rule.name) {
         let message = match fault.zones.len() {
@@ -58,6 +60,8 @@ fn report(review: &Review, report: &mut Reporter) {
                 .related(Kind::ProxmoxCluster, cluster, field!(spec).join(path)),
             None => report.fault(fault.field, &fault.value, message),
         };
+        // The same name can stand for a rule of another scope.
+        finding.rule = fault.rule;
         finding.hint(&fault.hint).warn_if(!fault.denies);
     }
 }

@@ -161,6 +161,19 @@ fn address_is_hypervisor(review: &Review, report: &mut Reporter) {
                 report.fault(field, address, message).hint(hint).warn_if(!is_used_here(declared));
             }
         }
+        for named in review.named_pools() {
+            for (address, node) in hypervisors().filter(|&(address, _)| named.allocatable.contains(address)) {
+                let message = format!("the pool holds {address}, the address of the Proxmox node {}", quoted(node));
+                let is_used = cluster
+                    .ip_configs()
+                    .any(|it| is_used_here(&it) && it.key(review.meta()) == Some(named.pool.metadata.key()));
+                report
+                    .fault(&named.field, address, message)
+                    .related(named.pool.kind(), &named.pool.metadata.key(), "spec.addresses")
+                    .hint("add it to that pool's excludedAddresses")
+                    .warn_if(!is_used);
+            }
+        }
         let endpoint = cluster.control_plane_endpoint.address();
         if let Some((address, node)) = hypervisors().find(|&(address, _)| Some(address) == endpoint) {
             let message = format!("{address} is the address of the Proxmox node {}", quoted(node));

@@ -91,6 +91,11 @@ fn spec_flaws(rng: &mut Rng) -> Vec<Value> {
         json!({"memoryMiB": pick(rng, &[2048, 4096, 65536])}),
         json!({"numCores": 4}),
         json!({"snapName": "golden"}),
+        json!({"cpuType": pick(rng, &["host", "hots"])}),
+        json!({"pciDevices": vec![json!({"mapping": pick(rng, &["gpu", "gpu", "tpu"]), "pcie": rng.u8(..4) == 0}); rng.usize(1..=3)]}),
+        json!({"disks": {"additionalVolumes": [
+            {"disk": pick(rng, &["scsi0", "scsi1", "scsi1"]), "sizeGb": 5, "storage": pick(rng, &["ceph", "fast", "local"])},
+        ]}}),
         json!({"snippetStorage": {"name": pick(rng, &["local", "seeds", "nas"])}}),
     ]
 }

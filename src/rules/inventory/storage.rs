@@ -1,4 +1,4 @@
-//! A machine's two storages: `storage` for its disks, and `snippetStorage` for its bootstrap ISO.
+//! A machine's storages: those of its disks, and `snippetStorage` for its bootstrap ISO.
 
 use super::place::UnfitNodes;
 use super::{Faults, Place, report};
@@ -53,7 +53,7 @@ const STORAGE_UNAVAILABLE: Rule = Rule {
     level: Level::Deny,
     scope: Scope::Inventory,
     summary: "A storage is disabled, restricted to other nodes, or not active.",
-    about: "It covers `storage` and `snippetStorage`. If some of the allowed nodes have the storage, it is a warning, and \
+    about: "It covers `storage`, that of an additional volume, and `snippetStorage`. If some of the allowed nodes have the storage, it is a warning, and \
             machines go to those. The template's node needs `storage` too, since the clone is made there. A storage that \
             is not active on a node, as when its server is down, is only ever a warning; machines pass that node over.",
     bad: "
@@ -138,6 +138,7 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         faults.note_unfit(place, rule, &group, value, message).hint(hint);
     }
     format(place, faults);
+    volume_formats(place, faults);
 }
 
 /// What is wrong, and what to do.
@@ -145,7 +146,7 @@ fn explain(place: &Place, group: &UnfitNodes<StorageUnfit>) -> Option<(String, S
     let (cause, nodes) = (group.cause(), group.listed());
     let name = quoted(cause.subject());
     let choices = || match cause.field(place.spec) {
-        Field::Storage => suitable(place, |storage| storage.holds("images")),
+        Field::Storage | Field::VolumeStorage(_) => suitable(place, |storage| storage.holds("images")),
         _ => suitable(place, |storage| storage.kind == "dir" && storage.holds("iso")),
     };
     Some(match cause {
@@ -213,10 +214,27 @@ fn format(place: &Place, faults: &mut Faults) {
             disks.filter(|disk| !disk.cdrom).filter_map(Disk::storage).find_map(known)
         }
     };
-    if let Some((id, storage)) = found.filter(|(_, storage)| storage.holds_format(format) == Some(false)) {
+    if let Some((id, storage)) = found {
+        note_format(id, storage, format, Field::Format, faults);
+    }
+}
+
+fn volume_formats(place: &Place, faults: &mut Faults) {
+    let hardware = place.hardware.first().map(|(_, hardware)| *hardware);
+    for (index, volume) in place.spec.disks.additional_volumes.iter().enumerate() {
+        let id = place.target.volume_storage(volume, hardware);
+        let found = id.and_then(|id| place.inventory.storages.get_key_value(id)).filter(|(_, it)| it.holds("images"));
+        if let Some((format, (id, storage))) = volume.format.zip(found) {
+            note_format(id, storage, format.as_str(), Field::VolumeFormat(index), faults);
+        }
+    }
+}
+
+fn note_format(id: &str, storage: &Storage, format: &str, field: Field, faults: &mut Faults) {
+    if storage.holds_format(format) == Some(false) {
         let message =
             format!("storage {} ({}) cannot hold {format}, so Proxmox will use raw", quoted(id), storage.kind);
-        faults.note(&STORAGE_FORMAT_IGNORED, Field::Format, format, message).hint("remove format, or set it to raw");
+        faults.note(&STORAGE_FORMAT_IGNORED, field, format, message).hint("remove format, or set it to raw");
     }
 }
 

@@ -3,9 +3,9 @@
 use super::place::UnfitNodes;
 use super::{Faults, Place, report};
 use crate::api::{Kind, MatchPolicy, given, names};
-use crate::facts::inventory::{GuestStatus, Inventory, Template};
+use crate::facts::inventory::{GuestStatus, Hardware, Inventory, Template};
 use crate::rules::text::{listed, quoted, suggest};
-use crate::rules::{Level, Rule, Scope};
+use crate::rules::{Level, MAX_FAULTS, Rule, Scope, disks};
 use crate::scheduler::{Field, Permanence, TemplateUnfit, Unfit, template_id};
 
 pub const RULES: &[Rule] = &[
@@ -144,6 +144,7 @@ pub(super) fn rule_of(cause: &TemplateUnfit) -> Option<&'static Rule> {
         TemplateUnfit::SnapshotAbsent { .. } => Some(&SNAPSHOT_NOT_FOUND),
         TemplateUnfit::BootDiskAbsent { .. } => Some(&BOOT_DISK_NOT_FOUND),
         TemplateUnfit::BootDiskLarger { .. } => Some(&BOOT_DISK_TOO_SMALL),
+        TemplateUnfit::SlotTaken { .. } => Some(&disks::SLOT_TAKEN),
         TemplateUnfit::BootDiskVmdk { .. } | TemplateUnfit::CannotLink { .. } | TemplateUnfit::LocalIso { .. } => {
             Some(&CLONE_IMPOSSIBLE)
         }
@@ -155,11 +156,25 @@ pub(super) fn rule_of(cause: &TemplateUnfit) -> Option<&'static Rule> {
 
 pub(super) fn examine(place: &Place, faults: &mut Faults) {
     source_node(place, faults);
+    io_threads(place, faults);
     for group in place.unfit(|unfit| if let Unfit::Template(cause) = unfit { Some(cause) } else { None }) {
         let cause = group.cause();
         let Some((rule, (value, message, hint))) = rule_of(&cause).zip(explain(place, &group)) else { continue };
         let capmox_clones_it = place.is_guard && matches!(cause, TemplateUnfit::NotATemplate { .. });
         faults.note_unfit(place, rule, &group, value, message).hint(hint).warn_if(capmox_clones_it);
+    }
+}
+
+fn io_threads(place: &Place, faults: &mut Faults) {
+    let asking =
+        place.spec.disks.all().filter(|(_, slot, options)| options.io_thread == Some(true) && slot.starts_with("scsi"));
+    for (index, slot, _) in asking.take(MAX_FAULTS) {
+        let is_shared = |it: &Hardware| it.scsi_controller.as_ref().is_some_and(|it| it != "virtio-scsi-single");
+        let Some((template, _)) = place.hardware.iter().find(|(_, it)| is_shared(it)) else { return };
+        let message = format!("ioThread has no effect with the SCSI controller of template {}", template.id);
+        faults
+            .note(&disks::OPTION_IGNORED, Field::IoThread(index), slot, message)
+            .hint(format!("run `qm set {} --scsihw virtio-scsi-single`, or remove ioThread", template.id));
     }
 }
 
@@ -245,6 +260,15 @@ fn explain(place: &Place, group: &UnfitNodes<TemplateUnfit>) -> Option<(String, 
             let message =
                 format!("a clone of template {id} gets a vmdk disk, which Proxmox cannot grow to {boot_gib} GiB");
             (format!("vmdk {boot_gib}"), message, "set format to qcow2 or raw, or remove bootVolume".into())
+        }
+        TemplateUnfit::SlotTaken { id, slot, .. } => {
+            let is_free = |slot: &String| {
+                place.hardware.iter().all(|(_, it)| !it.disks.contains_key(slot))
+                    && place.spec.disks.all().all(|it| it.1 != slot)
+            };
+            let free = (1..=30).map(|number| format!("scsi{number}")).find(is_free);
+            let hint = format!("use a free slot, such as {}", free.as_deref().unwrap_or("virtio1"));
+            (slot.into(), format!("template {id} has a drive in {} already", quoted(slot)), hint)
         }
         TemplateUnfit::CannotLink { template } => {
             let (message, hint) = cannot_link(inventory, template, &group.listed());

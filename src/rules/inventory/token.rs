@@ -10,7 +10,7 @@ use crate::facts::inventory::Privilege::{self, *};
 use crate::facts::inventory::{BridgeKind, Disk, Lookup, MACHINE_PRIVILEGES};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::text::{listed, quoted};
-use crate::rules::{Level, Occasion, Reporter, Review, Rule, Scope, access};
+use crate::rules::{Level, MAX_FAULTS, Occasion, Reporter, Review, Rule, Scope, access};
 use crate::scheduler::{Field, template_id};
 
 pub const RULES: &[Rule] = &[PROXMOX_UNREACHABLE, PRIVILEGE_MISSING];
@@ -87,7 +87,7 @@ const PRIVILEGE_MISSING: Rule = Rule {
     summary: "The token lacks a privilege that building this machine needs, or cannot see what the machine names.",
     about: "Proxmox hides what a token may not audit, so such a name can be neither confirmed nor refused. In guard mode, \
             where the token may be read-only, only this second kind is reported. A template with a cloud-init drive \
-            needs `VM.Config.Cloudinit`, and one with a mapped device `Mapping.Use`. `proxgate inventory` prints the \
+            needs `VM.Config.Cloudinit`, and a mapped device `Mapping.Use`, in `pciDevices` with `VM.Config.HWType`. `proxgate inventory` prints the \
             `pveum` commands that grant what is missing.",
     bad: "
 kind: Secret
@@ -123,6 +123,11 @@ pub(super) fn examine(place: &Place, faults: &mut Faults) {
         check.for_storage();
         check.for_bridges();
     }
+}
+
+fn volume_storages<'a>(place: &Place<'a>) -> impl Iterator<Item = (Field, Option<&'a str>)> + use<'a> {
+    let volumes = place.spec.disks.additional_volumes.iter().enumerate().take(MAX_FAULTS);
+    volumes.map(|(index, volume)| (Field::VolumeStorage(index), given(&volume.storage)))
 }
 
 struct PrivilegeCheck<'a> {
@@ -176,7 +181,8 @@ impl PrivilegeCheck<'_> {
             _ => {}
         }
         let snippets = spec.snippet_storage.as_ref().map(|snippets| snippets.name.as_str());
-        for (field, id) in [(Field::Storage, place.target.disk_storage()), (Field::SnippetStorageName, snippets)] {
+        let own = [(Field::Storage, place.target.disk_storage()), (Field::SnippetStorageName, snippets)];
+        for (field, id) in own.into_iter().chain(volume_storages(place)) {
             if let Some(id) = id.filter(|id| inventory.storage(id, place.on_doubt) == Lookup::Unknown) {
                 self.note(field, format_args!("/storage/{id}"), &[DatastoreAudit], "see the storage");
             }
@@ -208,14 +214,20 @@ impl PrivilegeCheck<'_> {
             self.require(Field::source(place.spec), format_args!("/vms/{id}"), &[VmClone], "clone the template");
         }
 
+        let cluster = place.target.cluster.map(|it| &it.spec);
         let agent = match spec.checks.skip_qemu_guest_agent {
-            true => &[],
+            true if spec.network.dhcp_nics(cluster, place.target.zone_name()).is_empty() => &[],
+            true => inventory.agent_privileges(false),
             false => inventory.agent_privileges(!spec.checks.skip_cloud_init_status),
         };
         let migrates = place.evaluation.candidates.iter().any(|it| it.migrates && it.hardware.is_some());
         let has_cloud_init =
             place.hardware.iter().any(|(_, hardware)| hardware.disks.values().any(Disk::is_cloud_init));
-        let optional = [(migrates, VmMigrate), (has_cloud_init, VmConfigCloudinit)];
+        let optional = [
+            (migrates, VmMigrate),
+            (has_cloud_init, VmConfigCloudinit),
+            (!spec.pci_devices.is_empty(), VmConfigHwType),
+        ];
         let optional = optional.iter().filter(|(is_needed, it)| *is_needed && inventory.records(*it));
         let pool = given(&spec.pool);
         let (mut lacking, is_held_on_vms) = (Vec::new(), inventory.permissions.held_below("/vms"));
@@ -243,6 +255,25 @@ impl PrivilegeCheck<'_> {
                 "clone the template's device",
             );
         }
+        let place = self.place;
+        for (index, device) in place.spec.pci_devices.iter().enumerate().take(MAX_FAULTS) {
+            let (mapping, inventory) = (&device.mapping, place.inventory);
+            if inventory.records(MappingUse) && !inventory.mapping(mapping, place.on_doubt).is_absent() {
+                self.require(
+                    Field::PciMapping(index),
+                    format_args!("/mapping/pci/{mapping}"),
+                    &[MappingUse],
+                    "attach the device",
+                );
+            }
+        }
+        // Which of the two it takes depends on the release of qemu-server.
+        if let Some(model) = given(&place.spec.cpu_type).and_then(|name| name.strip_prefix("custom-"))
+            && place.inventory.records(MappingUse)
+            && !self.holds(format_args!("/nodes"), SysAudit)
+        {
+            self.require(Field::CpuType, format_args!("/mapping/cpu/{model}"), &[MappingUse], "use the CPU model");
+        }
     }
 
     fn for_storage(&mut self) {
@@ -254,8 +285,10 @@ impl PrivilegeCheck<'_> {
             .target
             .disk_storage()
             .map_or_else(|| (Field::source(place.spec), of_template()), |id| (Field::Storage, Some(id)));
-        if let Some(id) = id.filter(|id| !inventory.storage(id, place.on_doubt).is_absent()) {
-            self.require(field, format_args!("/storage/{id}"), &[DatastoreAllocateSpace], "allocate the disks");
+        for (field, id) in std::iter::once((field, id)).chain(volume_storages(place)) {
+            if let Some(id) = id.filter(|id| !inventory.storage(id, place.on_doubt).is_absent()) {
+                self.require(field, format_args!("/storage/{id}"), &[DatastoreAllocateSpace], "allocate the disks");
+            }
         }
 
         let purpose = "upload and delete the bootstrap ISO";

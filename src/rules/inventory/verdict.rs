@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::faults::{Blocks, Fault, Faults, Origin};
 use super::place::{Place, open_targets};
-use super::{capacity, capmox, devices, network, nodes, pool, storage, template, token};
+use super::{capacity, capmox, cpu, devices, network, nodes, pool, storage, template, token};
 use crate::api::{FieldPath, MachineSpec, Zone, field, names};
 use crate::facts::{CredentialSource, InventoryState};
 use crate::rules::{Level, Review, waivers};
@@ -19,6 +19,7 @@ const OF_A_MACHINE: &[Examine] = &[
     storage::examine,
     network::examine,
     pool::examine,
+    cpu::examine,
     capacity::examine,
     token::examine,
     capmox::examine,

@@ -13,9 +13,34 @@ const MAX_OVERCOMMIT: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CapacityUnfit {
-    TooManyCpus { sockets: u64, cores: u64, cpus: u32, is_waivable: bool },
-    TooMuchMemory { mib: u64, allocatable: u64, free: u64, permanence: Permanence, is_waivable: bool },
-    MemoryShort { mib: u64, allocatable: u64, free: u64, permanence: Permanence },
+    TooManyCpus {
+        sockets: u64,
+        cores: u64,
+        cpus: u32,
+        is_waivable: bool,
+    },
+    TooMuchMemory {
+        mib: u64,
+        allocatable: u64,
+        free: u64,
+        permanence: Permanence,
+        is_waivable: bool,
+    },
+    MemoryShort {
+        mib: u64,
+        allocatable: u64,
+        free: u64,
+        permanence: Permanence,
+    },
+    /// This and the next are by the cluster's `cpuAdjustment`.
+    CpusBeyondAdjustment {
+        vcpus: u64,
+        allocatable: u64,
+    },
+    CpusShort {
+        vcpus: u64,
+        free: u64,
+    },
 }
 
 impl CapacityUnfit {
@@ -24,7 +49,7 @@ impl CapacityUnfit {
         match *self {
             Self::TooManyCpus { .. } => true,
             Self::TooMuchMemory { mib, allocatable, .. } => is_beyond_adjustment(mib, allocatable),
-            Self::MemoryShort { .. } => false,
+            Self::MemoryShort { .. } | Self::CpusBeyondAdjustment { .. } | Self::CpusShort { .. } => false,
         }
     }
 }
@@ -45,6 +70,13 @@ impl Filter for CapacityFilter {
         if let Some(cpus) = node.cpus.filter(|&cpus| sockets * cores > cpus.into()) {
             let is_waivable = request.is_clone();
             unfit.push(Unfit::Capacity(CapacityUnfit::TooManyCpus { sockets, cores, cpus, is_waivable }));
+        } else if let Some(allocatable) = request.target.allocatable_cpus(node) {
+            let (vcpus, free) = (sockets * cores, at.free_cpus(allocatable));
+            if vcpus > allocatable {
+                unfit.push(Unfit::Capacity(CapacityUnfit::CpusBeyondAdjustment { vcpus, allocatable }));
+            } else if vcpus > free {
+                unfit.push(Unfit::Capacity(CapacityUnfit::CpusShort { vcpus, free }));
+            }
         }
         unfit.extend(memory(request, at, node).map(Unfit::Capacity));
     }
@@ -97,14 +129,15 @@ impl Cause for CapacityUnfit {
     fn field(&self, spec: &MachineSpec) -> Field {
         match self {
             Self::TooManyCpus { .. } if spec.num_cores.is_none() && spec.num_sockets.is_some() => Field::NumSockets,
-            Self::TooManyCpus { .. } => Field::NumCores,
+            Self::TooManyCpus { .. } | Self::CpusBeyondAdjustment { .. } | Self::CpusShort { .. } => Field::NumCores,
             Self::TooMuchMemory { .. } | Self::MemoryShort { .. } => Field::MemoryMib,
         }
     }
 
     fn permanence(&self) -> Permanence {
         match *self {
-            Self::TooManyCpus { .. } => Permanence::Permanent,
+            Self::TooManyCpus { .. } | Self::CpusBeyondAdjustment { .. } => Permanence::Permanent,
+            Self::CpusShort { .. } => Permanence::Passing,
             Self::TooMuchMemory { permanence, .. } | Self::MemoryShort { permanence, .. } => permanence,
         }
     }
@@ -114,7 +147,7 @@ impl Cause for CapacityUnfit {
     fn is_waivable(&self) -> bool {
         match *self {
             Self::TooManyCpus { is_waivable, .. } | Self::TooMuchMemory { is_waivable, .. } => is_waivable,
-            Self::MemoryShort { .. } => false,
+            Self::MemoryShort { .. } | Self::CpusBeyondAdjustment { .. } | Self::CpusShort { .. } => false,
         }
     }
 }
@@ -124,6 +157,9 @@ impl fmt::Display for CapacityUnfit {
         match self {
             Self::TooManyCpus { sockets, cores, cpus, .. } => {
                 write!(f, "has {cpus} CPUs, and the VM needs {}", sockets * cores)
+            }
+            Self::CpusShort { vcpus, free } | Self::CpusBeyondAdjustment { vcpus, allocatable: free } => {
+                write!(f, "has {free} vCPUs left to give, and the VM needs {vcpus}")
             }
             Self::TooMuchMemory { mib, free, .. } | Self::MemoryShort { mib, free, .. } => {
                 write!(f, "has {free} MiB of memory left to give, and the VM needs {mib}")

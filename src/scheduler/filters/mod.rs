@@ -1,6 +1,7 @@
 //! The constraints on where a VM runs, one subject to a file.
 
 pub mod capacity;
+pub mod cpu;
 pub mod devices;
 pub mod network;
 pub mod node;
@@ -22,6 +23,7 @@ pub(super) const FILTERS: &[&dyn Filter] = &[
     &storage::StorageFilter,
     &network::NetworkFilter,
     &capacity::CapacityFilter,
+    &cpu::CpuTypeFilter,
     &devices::DeviceFilter,
     &pool::PoolFilter,
 ];

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Filter, ZoneFacts};
-use crate::api::{Kind, MachineSpec, ProxmoxStorage, Reason, StorageSpec};
+use crate::api::{Kind, MachineSpec, ProxmoxStorage, Reason, StorageSpec, given};
 use crate::facts::Coverage;
 use crate::facts::inventory::{Disk, Hardware, Inventory, Lookup, Node, Privilege, Storage};
 use crate::scheduler::request::CloneSource;
@@ -14,15 +14,18 @@ use crate::scheduler::{Candidate, Cause, Field, Permanence, Request, Unfit};
 pub enum StorageUnfit<'a> {
     Absent {
         id: &'a str,
+        field: Field,
         permanence: Permanence,
     },
     /// A ProxmoxStorage is about to create it, or to let it hold disks.
     Declared {
         id: &'a str,
+        field: Field,
         exists: bool,
     },
     NoImages {
         id: &'a str,
+        field: Field,
         exists: bool,
     },
     Disabled {
@@ -72,10 +75,18 @@ pub(super) struct StorageFilter;
 impl Filter for StorageFilter {
     fn check_zone<'a>(&self, request: &Request<'a>, _: &ZoneFacts<'_, 'a>, unfit: &mut Vec<Unfit<'a>>) {
         let found = match request.is_clone() {
-            true => [disk_storage(request), snippet_storage(request)],
+            true => [
+                request.target.disk_storage().and_then(|id| disk_storage(request, id, Field::Storage)),
+                snippet_storage(request),
+            ],
             false => [linked_locally(request), None],
         };
         unfit.extend(found.into_iter().flatten().map(Unfit::Storage));
+        if request.is_clone() {
+            unfit.extend(
+                of_volumes(request).filter_map(|(id, field)| disk_storage(request, id, field)).map(Unfit::Storage),
+            );
+        }
     }
 
     fn check_source<'a>(&self, request: &Request<'a>, source: CloneSource<'a>, unfit: &mut Vec<Unfit<'a>>) {
@@ -84,29 +95,60 @@ impl Filter for StorageFilter {
 
     fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, node: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
         unfit.extend(disks_on(request, at, node).map(Unfit::Storage));
+        if request.vm().is_none() {
+            unfit.extend(
+                of_volumes(request)
+                    .filter_map(|(id, field)| volume_on(request, id, field, at.name, node))
+                    .map(Unfit::Storage),
+            );
+        }
         if request.is_clone() {
             unfit.extend(iso_on(request, at.name, node).map(Unfit::Storage));
         }
     }
 }
 
-fn disk_storage<'a>(request: &Request<'a>) -> Option<StorageUnfit<'a>> {
-    let id = request.target.disk_storage()?;
+/// The storages that additional volumes name. A volume that names none lies beside the boot disk.
+fn of_volumes<'a>(request: &Request<'a>) -> impl Iterator<Item = (&'a str, Field)> + use<'a> {
+    let volumes = request.spec().disks.additional_volumes.iter().enumerate();
+    volumes.filter_map(|(index, volume)| Some((given(&volume.storage)?, Field::VolumeStorage(index))))
+}
+
+/// It is allocated once the VM is on its node, so the template's node need not have the storage.
+fn volume_on<'a>(
+    request: &Request<'a>,
+    id: &'a str,
+    field: Field,
+    name: &str,
+    node: &Node,
+) -> Option<StorageUnfit<'a>> {
+    let storage = request.inventory.storages.get(id).filter(|it| it.holds("images") && !it.disabled)?;
+    if !storage.serves(name) {
+        return Some(StorageUnfit::NotOnNode { id, field, storage, permanence: unless_declared(request, id) });
+    }
+    node.inactive_storages.contains(id).then_some(StorageUnfit::Inactive { id, field })
+}
+
+fn disk_storage<'a>(request: &Request<'a>, id: &'a str, field: Field) -> Option<StorageUnfit<'a>> {
     let found = request.inventory.storage(id, request.on_doubt);
     let exists = matches!(found, Lookup::Present(_));
     match found {
         Lookup::Present(storage) if storage.holds("images") => {
-            storage.disabled.then_some(StorageUnfit::Disabled { id, field: Field::Storage })
+            storage.disabled.then_some(StorageUnfit::Disabled { id, field })
         }
         Lookup::Unknown => None,
         _ if declarations(request, id).any(|it| it.content.iter().any(|content| content == "images")) => {
-            Some(StorageUnfit::Declared { id, exists })
+            Some(StorageUnfit::Declared { id, field, exists })
         }
         Lookup::Absent if declarations(request, id).next().is_none() => {
             let is_certain = request.store.coverage(Kind::ProxmoxStorage) != Coverage::Syncing;
-            Some(StorageUnfit::Absent { id, permanence: Permanence::permanent_or(is_certain, Permanence::Passing) })
+            Some(StorageUnfit::Absent {
+                id,
+                field,
+                permanence: Permanence::permanent_or(is_certain, Permanence::Passing),
+            })
         }
-        Lookup::Present(_) | Lookup::Absent => Some(StorageUnfit::NoImages { id, exists }),
+        Lookup::Present(_) | Lookup::Absent => Some(StorageUnfit::NoImages { id, field, exists }),
     }
 }
 
@@ -234,15 +276,16 @@ fn unless_declared<'a>(request: &Request<'a>, id: &'a str) -> Permanence {
 impl Cause for StorageUnfit<'_> {
     fn field(&self, _: &MachineSpec) -> Field {
         match *self {
-            Self::Disabled { field, .. } | Self::NotOnNode { field, .. } | Self::Inactive { field, .. } => field,
+            Self::Absent { field, .. }
+            | Self::Declared { field, .. }
+            | Self::NoImages { field, .. }
+            | Self::Disabled { field, .. }
+            | Self::NotOnNode { field, .. }
+            | Self::Inactive { field, .. } => field,
             Self::SnippetsNotDir { .. } | Self::SnippetsNoIso { .. } => Field::SnippetStorageName,
             Self::NoIsoStorage { .. } => Field::SnippetStorage,
             Self::LinkedLocally { .. } => Field::Full,
-            Self::Absent { .. }
-            | Self::Declared { .. }
-            | Self::NoImages { .. }
-            | Self::NotAtSource { .. }
-            | Self::InactiveAtSource { .. } => Field::Storage,
+            Self::NotAtSource { .. } | Self::InactiveAtSource { .. } => Field::Storage,
         }
     }
 

@@ -53,6 +53,13 @@ pub enum TemplateUnfit<'a> {
         id: u32,
         permanence: Permanence,
     },
+    /// The slot of an additional volume.
+    SlotTaken {
+        id: u32,
+        slot: &'a str,
+        index: usize,
+        permanence: Permanence,
+    },
     CannotLink {
         template: &'a Template,
     },
@@ -98,6 +105,13 @@ impl Filter for TemplateFilter {
             unfit.push(Unfit::Template(TemplateUnfit::SnapshotAbsent { template, name }));
         }
         unfit.extend(boot_disk(request, template, hardware).map(Unfit::Template));
+        let (id, permanence) = (template.id, unless_snapshot(request));
+        let added = request.spec().disks.additional_volumes.iter().enumerate();
+        let taken = added.filter(|(_, it)| hardware.disks.contains_key(&it.disk));
+        unfit
+            .extend(taken.map(|(index, it)| {
+                Unfit::Template(TemplateUnfit::SlotTaken { id, slot: &it.disk, index, permanence })
+            }));
     }
 
     fn check_node<'a>(&self, request: &Request<'a>, at: &Candidate<'a>, _: &'a Node, unfit: &mut Vec<Unfit<'a>>) {
@@ -152,6 +166,7 @@ impl Cause for TemplateUnfit<'_> {
             Self::BootDiskAbsent { .. } => Field::BootDisk,
             Self::BootDiskVmdk { .. } if spec.format.is_some() => Field::Format,
             Self::BootDiskLarger { .. } | Self::BootDiskVmdk { .. } => Field::BootDiskSize,
+            Self::SlotTaken { index, .. } => Field::VolumeDisk(*index),
             Self::CannotLink { .. } => Field::Full,
         }
     }
@@ -162,6 +177,7 @@ impl Cause for TemplateUnfit<'_> {
             | Self::NoMatch { permanence, .. }
             | Self::BootDiskAbsent { permanence, .. }
             | Self::BootDiskLarger { permanence, .. }
+            | Self::SlotTaken { permanence, .. }
             | Self::BootDiskVmdk { permanence, .. } => permanence,
             Self::NotATemplate { status, through_region, .. } => match (status, through_region) {
                 (GuestStatus::Running, _) | (GuestStatus::Stopped, true) => Permanence::Permanent,
@@ -188,6 +204,7 @@ impl Cause for TemplateUnfit<'_> {
             | Self::BootDiskAbsent { .. }
             | Self::BootDiskLarger { .. }
             | Self::BootDiskVmdk { .. }
+            | Self::SlotTaken { .. }
             | Self::CannotLink { .. }
             | Self::LocalIso { .. }
             | Self::CopiesUntried => Reason::NoNodeFits,
@@ -237,6 +254,7 @@ impl fmt::Display for TemplateUnfit<'_> {
                 write!(f, "the boot disk of template {id} has {gib} GiB, and cannot shrink")
             }
             Self::BootDiskVmdk { id, .. } => write!(f, "a clone of template {id} has a vmdk disk, which cannot grow"),
+            Self::SlotTaken { id, slot, .. } => write!(f, "template {id} has a drive in {slot} already"),
             Self::CannotLink { template } => write!(f, "a linked clone of template {} cannot run there", template.id),
             Self::CopiesUntried => f.write_str(
                 "has no copy of the template, and the others differ too much to try all; give it one, or make them alike",

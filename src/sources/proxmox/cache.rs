@@ -15,6 +15,7 @@ use super::state::{Freshness, OVERDUE, Outage, PollState, Snapshot};
 use crate::facts::inventory::Inventory;
 use crate::proxmox::{Client, Error};
 use crate::runtime::health::essential;
+use crate::sources::SharedStore;
 
 pub struct InventoryCache {
     client: Client,
@@ -25,11 +26,11 @@ pub struct InventoryCache {
 
 impl InventoryCache {
     /// Starts the first read. `changed` is called whenever the facts change, or Proxmox goes or comes back.
-    pub(super) fn start(client: Client, changed: Changed) -> Self {
+    pub(super) fn start(client: Client, changed: Changed, store: SharedStore) -> Self {
         let mut state = PollState::default();
         state.full.want();
         let state = watch::Sender::new(state);
-        let poller = Arc::new(Poller::new(client.new_lane(), state.clone(), changed));
+        let poller = Arc::new(Poller::new(client.new_lane(), state.clone(), changed, store));
         let mut tasks = JoinSet::new();
         tasks.spawn(essential("a poll of Proxmox's guests", poller.clone().read_light()));
         tasks.spawn(essential("a poll of Proxmox's inventory", poller.read_full()));
@@ -74,6 +75,17 @@ impl InventoryCache {
         let number = change(&self.state, |state| state.full.want());
         wait(&self.state, |state| state.full.result_of(number)).await;
         self.latest()
+    }
+
+    /// Reads again if it is not known which VMs hold PCI devices. Reads look for that only while a machine has any.
+    pub async fn count_devices(&self) {
+        let is_counted = |Snapshot { inventory, .. }: Snapshot| {
+            let mut mapped = inventory.mappings.iter().flat_map(|all| all.values()).flat_map(|it| &it.nodes);
+            inventory.mappings.is_some() && mapped.all(|(node, it)| it.holders.is_some() || !inventory.is_online(node))
+        };
+        if !self.snapshot().is_some_and(is_counted) {
+            let _ = self.refresh_full().await;
+        }
     }
 
     /// The snapshot, unless Proxmox is failing now.

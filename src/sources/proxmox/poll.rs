@@ -12,9 +12,10 @@ use super::single_flight::change;
 use super::state::{OVERDUE, Outage, PollState, Snapshot};
 use crate::backoff::{Backoff, jittered};
 use crate::facts::inventory::Inventory;
-use crate::proxmox::survey::{self, Details, NODE_PATIENCE, Resources};
+use crate::proxmox::survey::{self, Details, HardwareSurvey, NODE_PATIENCE, Resources};
 use crate::proxmox::{Client, Error};
 use crate::runtime::metrics::InventoryAge;
+use crate::sources::SharedStore;
 
 /// Proxmox's nodes send their statistics this often.
 const LIGHT_EVERY: Duration = Duration::from_secs(10);
@@ -39,6 +40,8 @@ pub struct Poller {
     state: watch::Sender<PollState>,
     parts: Mutex<Option<Parts>>,
     changed: Changed,
+    /// Tells whether any machine has PCI devices.
+    store: SharedStore,
     age: InventoryAge,
 }
 
@@ -52,8 +55,8 @@ struct Parts {
 }
 
 impl Poller {
-    pub fn new(client: Client, state: watch::Sender<PollState>, changed: Changed) -> Self {
-        Self { client, state, parts: Mutex::default(), changed, age: InventoryAge::default() }
+    pub fn new(client: Client, state: watch::Sender<PollState>, changed: Changed, store: SharedStore) -> Self {
+        Self { client, state, parts: Mutex::default(), changed, store, age: InventoryAge::default() }
     }
 
     pub async fn read_light(self: Arc<Self>) {
@@ -73,6 +76,7 @@ impl Poller {
 
     pub async fn read_full(self: Arc<Self>) {
         let (mut pause, mut backoff, mut doubts) = (Duration::ZERO, BACKOFF, BTreeSet::new());
+        let mut hardware = HardwareSurvey::default();
         loop {
             let stale = async {
                 sleep(SOON).await;
@@ -89,9 +93,13 @@ impl Poller {
                 state.waiting_since.get_or_insert(began);
                 state.hurrying
             });
+            hardware.counts_devices = self.store.read().machines_with_devices().next().is_some();
+            if self.state.borrow().doubts.contains(Inventory::CPU_TYPES_PATH) {
+                hardware.forget_cpu_types();
+            }
             self.collect_doubts(&mut doubts);
             let result = tokio::select! {
-                result = self.read_everything(began, hurry, &doubts) => result,
+                result = self.read_everything(began, hurry, &doubts, &mut hardware) => result,
                 // A background read may wait long for a node, so it is dropped when a caller asks for a read.
                 () = self.until(|state| state.full.wanted), if !hurry => continue,
             };
@@ -115,7 +123,13 @@ impl Poller {
         change(&self.state, |state| doubts.append(&mut state.doubts));
     }
 
-    async fn read_everything(&self, began: Instant, hurry: bool, doubts: &BTreeSet<String>) -> Result<(), Error> {
+    async fn read_everything(
+        &self,
+        began: Instant,
+        hurry: bool,
+        doubts: &BTreeSet<String>,
+        hardware: &mut HardwareSurvey,
+    ) -> Result<(), Error> {
         let answer = survey::read_cluster(&self.client, doubts).await;
         self.state.send_modify(|state| (state.waiting_since, state.is_slow) = (None, began.elapsed() >= OVERDUE));
         let (resources, mut details) = answer?;
@@ -125,7 +139,7 @@ impl Poller {
             (true, left) if after_silence => left.min(HURRY_AFTER_SILENCE),
             (true, left) => left,
         };
-        details.visit_nodes(&self.client, &resources, patience).await;
+        details.visit_nodes(&self.client, &resources, hardware, patience).await;
         if hurry && details.incomplete {
             self.state.send_modify(|state| state.stale = true);
         }

@@ -213,7 +213,7 @@ impl Proxmoxes {
             }
         };
         let _spawning_here = self.runtime.enter();
-        Ok(Arc::new(InventoryCache::start(client, Box::new(changed))))
+        Ok(Arc::new(InventoryCache::start(client, Box::new(changed), self.kube.store.clone())))
     }
 
     fn sources_of(&self, digest: &[u8; 32]) -> Vec<CredentialSource> {

@@ -35,10 +35,11 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
         w.pve.inject(Fault::on("DELETE /qemu/", Effect::DisksStay).always());
     }
 
-    // A local template on another node, a disk to grow and a NIC to add take every step that there is.
-    let nics = json!([{"name": "net0", "bridge": "vmbr0"}, {"name": "net1", "bridge": "vmbr1"}]);
-    let disks = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30}});
-    w.create_machine(&name, json!({"templateID": 9001, "disks": disks, "network": {"networkDevices": nics}}));
+    // A local template on another node, a disk to grow, and a disk, a NIC and a device to add take every step that there is.
+    let nics = json!([{"name": "net0", "bridge": "vmbr0"}, {"name": "net1", "bridge": "vmbr1", "dhcp4": true}]);
+    let disks = json!({"bootVolume": {"disk": "scsi0", "sizeGb": 30, "ssd": true}, "additionalVolumes": [{"disk": "scsi1", "sizeGb": 8}]});
+    let hardware = json!({"templateID": 9001, "cpuType": "host", "onBoot": true, "pciDevices": [{"mapping": "gpu"}]});
+    w.create_machine(&name, merged(&hardware, json!({"disks": disks, "network": {"networkDevices": nics}})));
     wait("the machine to settle", &|it| {
         it.is_some_and(|it| {
             ["Ready", "BootstrapDataRemoved"].iter().all(|kind| condition(&it, kind)["status"] == "True")
@@ -48,6 +49,9 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
     assert_eq!(clones.keys().collect::<Vec<_>>(), [&vmid(&machine)], "{case}");
     let vm = &clones[&vmid(&machine)];
     assert_eq!((&*vm.node, vm.running, vm.boots, vm.get("scsi0").ends_with("30G")), ("pve3", true, 1, true), "{case}");
+    let added: Vec<_> =
+        vm.config.keys().filter(|key| key.starts_with("unused") || key.starts_with("hostpci")).collect();
+    assert_eq!((added, vm.get("scsi1").contains("size=8G")), (vec![&"hostpci0".to_owned()], true), "{case}");
     assert_eq!(machine["spec"]["providerID"], format!("proxmox://{}", vm.uuid()), "{case}");
     assert_booted_with(vm, &[internal_ips(&machine)[0], &vm.get("net1")[7..24]]);
     assert_eq!((w.list("IPAddressClaim").len(), w.pve.state().files.len()), (1, 0), "{case}");
@@ -76,7 +80,9 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
 /// Gives the number of calls that a life has.
 fn cut_at_each(point: (&'static str, Moment)) -> usize {
     let lane = |first: usize| {
-        let (w, gate) = cluster_with_reconciler(&[], json!({"allowedNodes": ["pve3"]}));
+        let (w, gate) = support::site().workload_with_reconciler(support::launch());
+        w.pve.state().map_pci("gpu", &[("pve3", 1)]);
+        w.provision_cluster(json!({"allowedNodes": ["pve3"]}));
         let loses_status = |spared: usize| fastrand::Rng::with_seed(SEED + spared as u64).bool();
         (first..).step_by(LANES).take_while(|&spared| live(&w, &gate, point, spared, loses_status(spared))).count()
     };

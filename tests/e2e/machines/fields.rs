@@ -153,6 +153,6 @@ fn a_template_publishes_its_capacity_with_what_it_leaves_to_proxmoxs_template() 
     w.provision_cluster(json!({}));
     let template = w.kube.create(&w.template("pool", json!({"numCores": 4}))).ok();
     let template = w.kube.wait(&template, "its capacity", |it| it["status"]["capacity"]["memory"].is_string());
-    assert_eq!(template["status"]["capacity"], json!({"cpu": "8", "memory": "2048Mi"}));
+    assert_eq!(template["status"]["capacity"], json!({"cpu": "8", "memory": "2048Mi", "ephemeral-storage": "20480Mi"}));
     assert_eq!(condition(&template, "Validated")["status"], "True");
 }

@@ -5,9 +5,11 @@ mod capmox;
 mod cascades;
 mod crashes;
 mod deletion;
+mod dhcp;
 mod faults;
 mod fields;
 mod guests;
+mod hardware;
 mod health;
 mod identity;
 mod leftovers;
@@ -15,6 +17,7 @@ mod moving;
 mod placement;
 mod quirks;
 mod scheduling;
+mod shared_pools;
 mod takeover;
 mod tenants;
 mod zones;
@@ -44,6 +47,28 @@ fn cluster_with_reconciler(arguments: &[&str], spec: Value) -> (Workload, Proxga
     let (w, gate) = support::site().workload_with_reconciler(support::launch().args(arguments));
     w.provision_cluster(spec);
     (w, gate)
+}
+
+/// A merge patch of a cluster's spec that puts `source` in place of its IPv4 range.
+pub fn without_range(source: Value) -> Value {
+    let mut config = source;
+    ["addresses", "prefix", "gateway"].iter().for_each(|name| config[name] = Value::Null);
+    json!({"ipv4Config": config})
+}
+
+/// Creates a GlobalInClusterIPPool with these hosts of the workload's subnet, and gives a reference to it.
+pub fn shared_pool(w: &Workload, label: &str, (first, last): (u8, u8)) -> Value {
+    let name = format!("{}-{label}", w.namespace);
+    let spec = json!({"addresses": [w.range(first, last)], "prefix": 24, "gateway": w.ip(1)});
+    w.kube.create(&w.object("GlobalInClusterIPPool", &name, spec)).ok();
+    json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "GlobalInClusterIPPool", "name": name})
+}
+
+/// A cluster's spec with both its machines' addresses and its endpoint from this pool.
+pub fn drawing_on(pool: &Value) -> Value {
+    let mut spec = without_range(json!({"poolRef": pool}));
+    (spec["controlPlaneEndpoint"], spec["controlPlaneEndpointPoolRef"]) = (Value::Null, pool.clone());
+    spec
 }
 
 /// Creates a machine and waits until it is provisioned.

@@ -7,8 +7,15 @@ use serde_json::{Value, json};
 
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 /// Each of these moves, with all that it owns.
-const ROOTS: [&str; 6] =
-    ["Cluster", "InClusterIPPool", "ProxmoxRegion", "ProxmoxStorage", "ProxmoxMaintenance", "ProxmoxAbandonedVM"];
+const ROOTS: [&str; 7] = [
+    "Cluster",
+    "InClusterIPPool",
+    "GlobalInClusterIPPool",
+    "ProxmoxRegion",
+    "ProxmoxStorage",
+    "ProxmoxMaintenance",
+    "ProxmoxAbandonedVM",
+];
 const OTHERS: [&str; 6] = ["ProxmoxCluster", "Machine", "ProxmoxMachine", "IPAddressClaim", "IPAddress", "Secret"];
 
 pub struct Move {

@@ -36,6 +36,8 @@ fn documented_role(version: &str) -> Vec<&'static str> {
 fn prepare(pve: &Proxmox, version: &str, role: &[&'static str]) {
     let mut state = pve.state();
     state.version = version.into();
+    state.pci_mappings.clear();
+    state.map_pci("gpu", &[("pve1", 1)]);
     state.tokens.insert(TOKEN.into(), Token::new(SECRET).grant("/", role));
     let template = Vm::template(9000, "pve1", "ceph").with("ide2", "ceph:vm-9000-cloudinit,media=cdrom");
     *state.vm(9000) = template.with("protection", "1").with("balloon", "2048");
@@ -59,10 +61,11 @@ fn the_documented_role_builds_moves_and_deletes_a_machine_without_a_refusal() {
         let access = json!({"credentialsRef": {"name": "proxmox", "namespace": w.namespace}, "allowedNamespaces": {}});
         w.kube.create(&w.object("ProxmoxRegion", &w.namespace, access)).ok();
         w.provision_cluster(json!({"credentialsRef": null, "region": w.namespace, "allowedNodes": NODES}));
-        let nics = json!([{"name": "net0", "bridge": "tenants", "vlan": 7}, {"name": "net1", "bridge": "vmbr1"}]);
+        let nics = json!([{"name": "net0", "bridge": "tenants", "vlan": 7}, {"name": "net1", "bridge": "vmbr1", "dhcp4": true}]);
         let spec = json!({
             "numCores": 2, "memoryMiB": 1024, "tags": ["web"], "pool": "k8s", "snippetStorage": {"name": "seeds"},
-            "disks": {"bootVolume": {"disk": "scsi0", "sizeGb": 30}}, "network": {"networkDevices": nics},
+            "disks": {"bootVolume": {"disk": "scsi0", "sizeGb": 30}, "additionalVolumes": [{"disk": "scsi1", "sizeGb": 1}]},
+            "network": {"networkDevices": nics},
         });
         let machine = w.kube.wait(&w.create_machine("web", spec), "its end, or a refusal", |it| {
             condition(it, "BootstrapDataRemoved")["status"] == "True" || pve.calls().iter().any(|it| it.status == 403)
@@ -74,6 +77,10 @@ fn the_documented_role_builds_moves_and_deletes_a_machine_without_a_refusal() {
         w.kube.wait_condition(&w.kube.create(&window).ok(), "Drained", "True");
         assert_eq!((vms_on(&pve, node).len(), vms_on(&pve, "").len()), (0, 1));
         w.delete_machine("web");
+        w.kube.delete(&window).ok();
+        let spec = json!({"cpuType": "host", "onBoot": true, "numa": true, "pciDevices": [{"mapping": "gpu"}]});
+        w.kube.wait_provisioned(&w.create_machine("gpu", spec));
+        w.delete_machine("gpu");
         assert!(vms_on(&pve, "").is_empty());
         let refused: Vec<_> = pve.calls().into_iter().filter(|call| call.status == 403).collect();
         assert!(refused.is_empty(), "{refused:?}");

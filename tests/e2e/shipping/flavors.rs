@@ -1,6 +1,6 @@
 //! The release assets, filled in as clusterctl does and put to `check` and to the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{foreign_crd, of_kind, release, succeed};
 use crate::support::{self, BINARY};
 
-const FLAVORS: [&str; 6] = ["cluster-class", "dual-stack", "kamaji", "mhc", "multi-region", "talos"];
+const FLAVORS: [&str; 7] = ["cluster-class", "dual-stack", "kamaji", "mhc", "multi-region", "shared-pools", "talos"];
 
 /// Each file's text, by name.
 static ASSETS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
@@ -54,8 +54,8 @@ fn apply(workload: &Workload, flavor: &str, more: &[(String, String)]) -> Vec<Va
     let variables = common.iter().map(|(name, value)| pair(name, value)).chain(more.iter().cloned()).collect();
     let suffix = if flavor.is_empty() { String::new() } else { format!("-{flavor}") };
     let mut text = fill(&ASSETS[&format!("cluster-template{suffix}.yaml")], &variables);
-    if flavor == "cluster-class" {
-        text = format!("{}---\n{text}", ASSETS["clusterclass-proxgate-v1.yaml"]);
+    if let Some(class) = ["proxgate-v1", "proxgate-v2"].iter().find(|class| text.contains(*class)) {
+        text = format!("{}---\n{text}", ASSETS[&format!("clusterclass-{class}.yaml")]);
     }
 
     let plane = &support::site().plane;
@@ -75,7 +75,7 @@ fn pair(name: &str, value: &str) -> (String, String) {
 }
 
 fn assert_references_resolve(value: &Value, objects: &[Value]) {
-    if value["kind"].is_string() && value["name"].is_string() {
+    if value["kind"].is_string() && value["name"].is_string() && value["kind"] != "GlobalInClusterIPPool" {
         let is_target = |object: &Value| object["kind"] == value["kind"] && object["metadata"]["name"] == value["name"];
         assert!(objects.iter().any(is_target), "{value} points at nothing");
     }
@@ -212,9 +212,82 @@ fn the_class_makes_what_the_default_flavor_does() {
         let renumbered = template["spec"]["template"]["spec"].to_string().replace(&classy.subnet, &plain.subnet);
         serde_json::from_str::<Value>(&renumbered).unwrap()
     };
-    assert_eq!(patched("ProxmoxClusterTemplate"), of_kind(&expected, "ProxmoxCluster")["spec"]);
-    assert_eq!(
-        patched("ProxmoxMachineTemplate"),
-        of_kind(&expected, "ProxmoxMachineTemplate")["spec"]["template"]["spec"]
-    );
+    let stored = |kind| plain.kube.get(&plain.named(kind, lab::name(of_kind(&expected, kind))))["spec"].take();
+    let as_stored = |object: Value| plain.kube.dry_run().create(&object).ok()["spec"].take();
+    // An edit of the class would roll its users' machines, so it lacks this.
+    let machine = lab::merged(&patched("ProxmoxMachineTemplate"), json!({"onBoot": true}));
+    let template = plain.object("ProxmoxMachineTemplate", "of-class", json!({"template": {"spec": machine}}));
+    assert_eq!(as_stored(template), stored("ProxmoxMachineTemplate"));
+    let cluster = lab::merged(&json!({}), of_kind(&expected, "ProxmoxCluster")["spec"].clone());
+    assert_eq!(patched("ProxmoxClusterTemplate"), cluster);
+}
+
+#[test]
+fn a_region_a_storage_and_a_vlan_reach_the_machines() {
+    let w = support::workload();
+    let more = [pair("REGION", &w.create_region("east").0), pair("STORAGE", "nas"), pair("VLAN", "7")];
+    let objects = apply(&w, "", &more);
+    let machine = &of_kind(&objects, "ProxmoxMachineTemplate")["spec"]["template"]["spec"];
+    assert_eq!(of_kind(&objects, "ProxmoxCluster")["spec"]["region"], more[0].1);
+    assert_eq!((&machine["storage"], &machine["network"]["networkDevices"][0]["vlan"]), (&json!("nas"), &json!(7)));
+}
+
+/// `proxgate expand` stands in for the topology controller. The second tier shows that the two agree.
+#[test]
+fn forty_tenants_of_one_class_differ_in_name_alone_and_share_no_address() {
+    const TENANTS: usize = 40;
+    let w = support::workload();
+    let (region, pve) = w.create_region("east");
+    let pool = json!({"addresses": [w.range(20, 250)], "prefix": 24, "gateway": w.ip(1)});
+    w.kube.create(&w.object("GlobalInClusterIPPool", &w.namespace, pool)).clean();
+    let more =
+        [("REGION", &*region), ("NODE_POOL", &w.namespace), ("MEMORY_MIB", "2048"), ("VLAN", "7"), ("NUM_CORES", "1")];
+    let mut objects = apply(&w, "shared-pools", &more.map(|(name, value)| pair(name, value)));
+    let first = objects.pop().unwrap();
+    w.kube.delete(&w.named("Cluster", Workload::CLUSTER)).ok();
+    w.roles(|roles| roles.cluster_api = true);
+
+    let named = |object: &Value, name: &str, tenant: &str| {
+        let labels = json!({"cluster.x-k8s.io/cluster-name": tenant, "cluster.x-k8s.io/watch-filter": w.watch_filter});
+        lab::merged(object, json!({"metadata": {"namespace": w.namespace, "name": name, "labels": labels}}))
+    };
+    let tenants: Vec<_> = (0..TENANTS).map(|number| format!("tenant-{number}")).collect();
+    objects.extend(tenants.iter().map(|name| named(&first, name, name)));
+    let stream: String = objects
+        .iter()
+        .map(|it| format!("---\n{}\n", lab::merged(it, json!({"metadata": {"namespace": w.namespace}}))))
+        .collect();
+    let file = support::site().plane.write_file(&format!("{}-all.yaml", w.namespace), &stream);
+    let expanded: Vec<Value> =
+        serde_json::from_slice(&Command::new(BINARY).arg("expand").arg(file).output().unwrap().stdout).unwrap();
+
+    for tenant in &tenants {
+        let made = |kind: &str| {
+            expanded.iter().find(|it| it["kind"] == kind && lab::name(it).starts_with(&format!("{tenant}-"))).unwrap()
+        };
+        let (infrastructure, spec) =
+            (made("ProxmoxCluster"), &made("ProxmoxMachineTemplate")["spec"]["template"]["spec"]);
+        let reference =
+            json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "ProxmoxCluster", "name": tenant});
+        let cluster = w.kube.create(&named(&first, tenant, tenant)).ok();
+        w.kube.create(&named(infrastructure, tenant, tenant)).ok();
+        w.kube.patch(&cluster, json!({"spec": {"infrastructureRef": reference}})).ok();
+        w.kube.create(&named(&w.object("ProxmoxMachine", tenant, spec.clone()), tenant, tenant)).ok();
+        w.kube.create(&named(&w.capi_machine(tenant, json!({"clusterName": tenant})), tenant, tenant)).ok();
+    }
+    let mut addresses = BTreeSet::new();
+    for machine in w.wait_machines(TENANTS) {
+        let cluster = w.kube.get(&w.named("ProxmoxCluster", lab::name(&machine)));
+        let endpoint = lab::text(&cluster["spec"]["controlPlaneEndpoint"]["host"]).to_owned();
+        let vm = pve.state().vm(machine["spec"]["virtualMachineID"].as_u64().unwrap() as u32).clone();
+        let iso = String::from_utf8_lossy(vm.booted_with.as_deref().unwrap()).into_owned();
+        assert!(
+            iso.lines().any(|line| line.starts_with("control_plane_host") && line.contains(&endpoint)),
+            "{endpoint}"
+        );
+        assert!(vm.get("net0").contains("tag=7") && vm.get("onboot") == "1", "{:?}", vm.config);
+        addresses.extend([endpoint, lab::text(&machine["status"]["ipAddresses"][0]["ipv4"][0]).to_owned()]);
+    }
+    assert_eq!(addresses.iter().filter(|it| it.starts_with(&w.subnet)).count(), 2 * TENANTS);
+    assert!(w.list("InClusterIPPool").is_empty());
 }

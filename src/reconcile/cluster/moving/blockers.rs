@@ -36,7 +36,10 @@ pub fn find(store: &Store, namespace: &str) -> Option<MoveBlocker> {
 pub fn shared_pool(store: &Store, namespace: &str) -> Option<MoveBlocker> {
     let key = store.keys(Kind::GlobalInClusterIPPool).find(|key| {
         let users = |kind| store.keys_linked(kind, Relation::Pool, key);
-        users(Kind::IPAddressClaim).chain(users(Kind::ProxmoxMachineTemplate)).any(|it| it.namespace == namespace)
+        [Kind::IPAddressClaim, Kind::ProxmoxMachineTemplate, Kind::ProxmoxCluster]
+            .into_iter()
+            .flat_map(users)
+            .any(|it| it.namespace == namespace)
             && users(Kind::IPAddressClaim).any(|it| it.namespace != namespace)
             && store.get::<IpPool>(key).is_some_and(|pool| pool.metadata.annotation(names::PAUSED).is_none())
     })?;
@@ -82,7 +85,12 @@ fn left_behind(address: &IpAddress, store: &Store) -> Option<MoveBlocker> {
     let claim = store.get::<IpAddressClaim>(&meta.sibling(name)).map(|claim| &claim.metadata);
     let machine = claim.and_then(|claim| claim.owner(Kind::ProxmoxMachine));
     let is_orphan = machine.is_some_and(|it| store.machine(&meta.sibling(&it.name)).is_none());
+    let cluster = claim.and_then(|claim| claim.owner(Kind::ProxmoxCluster));
     match claim {
+        // A deleted claim of an endpoint is kept while its cluster lives, and its copy is whole again.
+        Some(_) if cluster.is_some_and(|it| store.entry(Kind::ProxmoxCluster, &meta.sibling(&it.name)).is_some()) => {
+            None
+        }
         Some(claim) if claim.is_deleting() && machine.is_some() && !is_orphan => blocker(
             Reason::AddressKept,
             format!("the IPAddressClaim {name} was deleted, but its machine still uses {ip}. Replace that Machine"),

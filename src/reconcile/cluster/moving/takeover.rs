@@ -30,13 +30,16 @@ pub fn may_use(context: &Context, store: &Store, namespace: &str, region: &str) 
     access::permit(&CredentialSource::Region(region.to_owned()), namespace, store, context.policy()).is_ok()
 }
 
-/// The namespaces with a cluster or a machine in the region. A cluster that another manages hands nothing over.
+/// The namespaces with a cluster or a machine in the region. One whose clusters another manages hands nothing over.
 pub fn region_users<'a>(store: &'a Store, region: &str) -> BTreeSet<&'a str> {
-    let clusters = store.keys_linked(Kind::ProxmoxCluster, Relation::Region, &Key::global(region)).filter(|key| {
-        store.get::<ProxmoxCluster>(key).is_none_or(|it| it.metadata.annotation(names::MANAGED_BY).is_none())
-    });
+    let clusters = store.keys_linked(Kind::ProxmoxCluster, Relation::Region, &Key::global(region));
     let machines = store.machines().filter(|it| it.placed_region() == Some(region)).map(|it| &it.key);
-    clusters.chain(machines).map(|key| key.namespace.as_str()).collect()
+    let mut users: BTreeSet<_> = clusters.chain(machines).map(|key| key.namespace.as_str()).collect();
+    users.retain(|namespace| {
+        let mut own = store.in_namespace::<ProxmoxCluster>(namespace).peekable();
+        own.peek().is_none() || own.any(|it| it.metadata.annotation(names::MANAGED_BY).is_none())
+    });
+    users
 }
 
 pub async fn take_over(context: &Context, cluster: &Meta, mut wanted: Vec<Taken>) -> Result<()> {

@@ -91,7 +91,10 @@ async fn create_record(
     let (machine_namespace, machine_name) = (meta.namespace.clone(), meta.name.clone());
     let spec = AbandonedSpec { region: maintenance.spec.region.clone(), machine_namespace, machine_name, placement };
     let labels = json!({names::WATCH_FILTER: meta.label(names::WATCH_FILTER)});
-    let record = api::json::encode(&json!({"metadata": {"name": key.name, "labels": labels}, "spec": spec}));
+    // The cluster's claimed endpoint is kept for as long as the VM may come back.
+    let annotations = json!({names::CLUSTER_NAME: meta.cluster_name()});
+    let metadata = json!({"name": key.name, "labels": labels, "annotations": annotations});
+    let record = api::json::encode(&json!({"metadata": metadata, "spec": spec}));
     let record = match context.kube.create(KIND, record).await {
         Err(error) if error.is_conflict() => context.kube.get(KIND, &key).await?.ok_or(error)?,
         created => created?,

@@ -1,9 +1,9 @@
 //! Writing a VM's configuration, in a datacenter that may restrict tags.
 
 use crate::api::{Kind, Reason};
-use crate::proxmox::{Client, OwnedVm};
+use crate::proxmox::{Changes, Client, OwnedVm};
 use crate::reconcile::Context;
-use crate::reconcile::machine::decide::hardware::{ADDRESS_TAG, Changes};
+use crate::reconcile::machine::decide::hardware::ADDRESS_TAG;
 use crate::reconcile::machine::outcome::{NotReady, StepError};
 use crate::reconcile::machine::state::PassState;
 

@@ -10,7 +10,7 @@ use crate::reconcile::machine::decide::{ObservedVm, Power};
 use crate::reconcile::machine::outcome::NotReady;
 use crate::reconcile::machine::scope::MachineScope;
 use crate::reconcile::machine::state::{CloneAttempt, CloneResult, PassState, RetryState, RunningTask, SharedState};
-use crate::scheduler::{Reservation, Size};
+use crate::scheduler::{DeviceClaim, Reservation, Size};
 
 /// A task is polled after a third of its age, within these bounds. That finds its end soon, in few calls.
 const POLL_AT_LEAST: Duration = Duration::from_millis(550);
@@ -27,6 +27,7 @@ pub fn resume(shared: &SharedState, scope: &MachineScope, retry: &mut RetryState
             zone: scope.zone_name().map(Into::into),
             node: node.into(),
             size: Size::of(&scope.machine.spec, None),
+            devices: DeviceClaim::of(&scope.machine.spec.pci_devices, None),
             vmid: Some(vmid),
         });
     }

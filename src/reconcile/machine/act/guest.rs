@@ -94,8 +94,7 @@ fn note(check: &mut GuestCheck, error: Option<&Error>) {
         None => check.agent = AgentState::Answers,
         // The agent forgets a process when the guest restarts, and once it has reported its exit, even in a lost reply.
         Some(error) if is_unknown_process(error) => (check.agent, check.command) = (AgentState::Answers, None),
-        Some(_) if matches!(check.agent, AgentState::SilentSince(_)) => {}
-        Some(_) => check.agent = AgentState::SilentSince(Instant::now()),
+        Some(_) => check.agent = check.agent.after_silence(),
     }
 }
 

@@ -9,6 +9,7 @@ pub mod follow;
 mod guest;
 mod identity;
 mod iso;
+pub mod leases;
 mod schedule;
 mod upload;
 
@@ -17,7 +18,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use tracing::info;
 
 use super::connection::Connection;
-use super::decide::{ObservedVm, Power, Step};
+use super::decide::{ObservedVm, Power, Step, volumes};
 use super::outcome::{NotReady, Outcome, StepError};
 use super::scope::MachineScope;
 use super::state::{PassState, RunningTask, SharedState, Uploads};
@@ -101,6 +102,10 @@ async fn take_on_vm(
         Step::Resize { vm, disk, gib } => {
             finish(client, vm.resize(client, disk, gib).await?).await?;
             state.known.just_grown = true;
+        }
+        Step::Allocate { vm, volumes } => {
+            let disks = volumes::allocations(&volumes, &*connection.inventory()?);
+            finish(client, vm.allocate(client, disks).await?).await?;
         }
         Step::Configure { vm, changes } => _ = configure::apply(context, state, client, vm, changes).await?,
         Step::Load { vm, changes } => {

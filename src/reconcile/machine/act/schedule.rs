@@ -58,7 +58,14 @@ pub async fn plan(
         let chosen = choose(shared, scope, retry, &zones, candidates, &store, &reservations);
         let (candidate, choice) = chosen.inspect_err(|_| drop(reservations.builds.remove(&key)))?;
         let (source, zone) = (candidate.connection.source.clone(), candidate.target.zone_name().map(Into::into));
-        let reservation = Reservation { source, zone, node: choice.node.clone(), size: choice.size, vmid: None };
+        let reservation = Reservation {
+            source,
+            zone,
+            node: choice.node.clone(),
+            size: choice.size,
+            devices: choice.devices.clone(),
+            vmid: None,
+        };
         reservations.builds.insert(key.clone(), reservation);
         (candidate, choice)
     };
@@ -112,6 +119,9 @@ async fn open_zone<'a>(
         true => connector.open_within(ZONE_PATIENCE, &target.source, namespace).await?,
         false => connector.open(&target.source, namespace).await?,
     };
+    if !spec.pci_devices.is_empty() {
+        connection.cache.count_devices().await;
+    }
     let cordon = connector.cordon(&connection.source).await;
     let inventory = connection.cache.latest().map_err(|error| NotReady::outage(&error))?.inventory;
     // It is opened here, since after a restart nothing else need have read it yet.

@@ -16,7 +16,7 @@ use crate::proxmox::{Error, OwnedVm, TaskState};
 use crate::reconcile::Context;
 use crate::reconcile::machine::connection::Connection;
 use crate::reconcile::machine::decide::cloud_init::BOOT_PAUSE;
-use crate::reconcile::machine::decide::hardware;
+use crate::reconcile::machine::decide::{dhcp, hardware};
 use crate::reconcile::machine::outcome::{NotReady, StepError};
 use crate::reconcile::machine::scope::MachineScope;
 use crate::reconcile::machine::state::{IsoInputs, PassCache, PassState, Uploads};
@@ -62,6 +62,7 @@ pub async fn upload(
         node: vm.node.clone(),
         macs: hardware::macs(&vm.config, &target.spec),
         addresses: addresses.to_vec(),
+        dhcp: dhcp::wanted(scope),
     };
     await_uploads(scope, connection, &mut retry.uploads).await?;
     if retry.uploads.inputs.as_ref() == Some(&inputs) {
@@ -84,6 +85,8 @@ pub async fn upload(
             .unwrap_or(&cluster.spec.dns_servers),
         macs: &inputs.macs,
         addresses,
+        dhcp: &inputs.dhcp,
+        control_plane: scope.endpoints().next(),
     };
     let image = bootstrap::iso(&guest, &data)
         .map_err(|error| NotReady::failed(Reason::BootstrapDataInvalid, error.to_string()))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::foreign::{IpAddress, IpAddressClaim, IpPool};
-use crate::api::{Kind, Meta, PoolRef, Reason, names};
+use crate::api::{DEFAULT_METRIC, Kind, Meta, PoolRef, Reason, names};
 use crate::bootstrap::Address;
 use crate::facts::{Relation, Store};
 use crate::net::Family;
@@ -20,6 +20,8 @@ pub struct WantedAddress {
     number: usize,
     pool: PoolRef,
     is_default: bool,
+    /// The cluster's, for a pool that it names. Any other has its metric in an annotation.
+    metric: Option<i64>,
 }
 
 /// What was wanted, against what there is.
@@ -38,17 +40,19 @@ fn wanted(scope: &MachineScope) -> Vec<WantedAddress> {
     let (target, mut wants) = (scope.target(), Vec::new());
     let network = &target.spec.network;
     for nic in network.nics().iter() {
-        let families = Family::BOTH.into_iter().filter(|&family| network.default_nic(family) == Some(&nic.name));
-        let defaults = families.filter_map(|family| cluster.spec.default_pool(scope.zone_name(), family)).map(|pool| {
-            let (api_group, kind) = (names::IPAM_GROUP.into(), Kind::InClusterIPPool.name().into());
-            (PoolRef { api_group, kind, name: pool.name(&cluster.metadata.name) }, true)
+        let sources =
+            Family::BOTH.into_iter().filter_map(|it| network.default_source(&cluster.spec, scope.zone_name(), it));
+        let defaults = sources.filter(|(name, _)| *name == nic.name).filter_map(|(_, declared)| {
+            let metric = declared.config.named_pool().map(|_| declared.config.metric.unwrap_or(DEFAULT_METRIC));
+            Some((declared.reference(&cluster.metadata.name)?, true, metric))
         });
-        let pools = defaults.chain(nic.ip_pool_ref.iter().map(|pool| (pool.clone(), false))).enumerate();
-        wants.extend(pools.map(|(number, (pool, is_default))| WantedAddress {
+        let pools = defaults.chain(nic.ip_pool_ref.iter().map(|pool| (pool.clone(), false, None))).enumerate();
+        wants.extend(pools.map(|(number, (pool, is_default, metric))| WantedAddress {
             nic: nic.name.clone(),
             number,
             pool,
             is_default,
+            metric,
         }));
     }
     wants
@@ -88,13 +92,12 @@ fn match_claims(store: &Store, scope: &MachineScope, claims: Vec<Arc<IpAddressCl
     let mut allocation = Allocation { surplus: claims, ..Allocation::default() };
     for want in wanted(scope) {
         let serves = |claim: &Arc<IpAddressClaim>| {
-            let pool = &claim.spec.pool_ref;
             nic_of(&claim.metadata.name, &meta.name) == Some(&want.nic)
-                && (&pool.kind, &pool.name) == (&want.pool.kind, &want.pool.name)
+                && claim.spec.pool_ref.names_same_pool(&want.pool)
         };
         let claim = allocation.surplus.iter().position(serves).map(|index| allocation.surplus.remove(index));
         match claim.as_ref().and_then(|claim| address_of(store, claim, &want.nic, want.is_default)) {
-            Some(address) => allocation.addresses.push(address),
+            Some(address) => allocation.addresses.push(Address { metric: want.metric.or(address.metric), ..address }),
             None => allocation.waiting = allocation.waiting.or_else(|| Some(want.wait(store, meta, claim.is_some()))),
         }
         allocation.missing.extend(claim.is_none().then_some(want));
@@ -106,7 +109,10 @@ fn match_claims(store: &Store, scope: &MachineScope, claims: Vec<Arc<IpAddressCl
 pub fn held(store: &Store, scope: &MachineScope) -> Vec<Address> {
     let Allocation { addresses, surplus, .. } = match_claims(store, scope, claims(store, scope));
     let name = &scope.machine.metadata.name;
-    let more = surplus.iter().filter_map(|claim| address_of(store, claim, nic_of(&claim.metadata.name, name)?, false));
+    let more = surplus.iter().filter_map(|claim| {
+        let was_default = claim.metadata.annotation(names::CLAIM_IS_DEFAULT) == Some("true");
+        address_of(store, claim, nic_of(&claim.metadata.name, name)?, was_default)
+    });
     addresses.into_iter().chain(more).collect()
 }
 
@@ -136,12 +142,11 @@ impl WantedAddress {
     fn wait(&self, store: &Store, machine: &Meta, is_claimed: bool) -> NotReady {
         let (name, PoolRef { kind, name: pool, .. }) = (self.name(machine), &self.pool);
         let is_taken = !is_claimed && store.entry(Kind::IPAddressClaim, &machine.sibling(&name)).is_some();
-        let is_full = |pool: &IpPool| pool.status.ip_addresses.as_ref().is_some_and(|counts| counts.free == 0);
         let message = match self.pool(store, machine) {
             _ if is_taken => format!("An older IPAddressClaim {name} has yet to go."),
-            None => format!("The {kind} {pool} does not exist. Create it."),
-            Some(found) if is_full(found) => format!("The {kind} {pool} has no free address. Enlarge it."),
-            Some(_) => format!("The IPAM provider has yet to give {} an address from the {kind} {pool}.", self.nic),
+            None if self.pool.resolve("").is_some() => format!("The {kind} {pool} does not exist. Create it."),
+            Some(found) if found.is_exhausted() => format!("The {kind} {pool} has no free address. Enlarge it."),
+            _ => format!("The IPAM provider has yet to give {} an address from the {kind} {pool}.", self.nic),
         };
         NotReady::working(Reason::WaitingForStaticIPAllocation, message)
     }

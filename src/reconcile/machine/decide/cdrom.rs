@@ -1,8 +1,8 @@
 //! The CD-ROM drive that holds a VM's bootstrap ISO.
 
-use super::hardware::{self, Changes};
+use super::hardware;
 use crate::facts::inventory::Disk;
-use crate::proxmox::{Mark, VmConfig};
+use crate::proxmox::{Changes, Mark, VmConfig};
 
 /// CAPMOX tags a VM with this while its ISO exists.
 const CAPMOX_TAG: &str = "go-proxmox+cloud-init";

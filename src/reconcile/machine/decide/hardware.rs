@@ -2,23 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{MachineSpec, Nic, NicModel, Reason, given};
+use super::{devices, volumes};
+use crate::api::{MachineSpec, Nic, NicModel, Reason, disk_bus, given, is_plain_name};
 use crate::bootstrap::{Address, is_mac};
 use crate::facts::inventory::split_tags;
-use crate::proxmox::{Properties, VmConfig};
+use crate::proxmox::{Changes, Properties, VmConfig};
 use crate::reconcile::machine::outcome::NotReady;
 use crate::scheduler::Size;
 
 /// The beginning of the tag that shows a VM's IPv4 address, as in CAPMOX.
 pub const ADDRESS_TAG: &str = "ip_net0_";
 
-pub type Changes = Vec<(String, String)>;
-
-/// Refuses what must not reach Proxmox, where a NIC's name is a key and its bridge part of a property string.
+/// Refuses what must not reach Proxmox, where a slot is a key and a name is part of a property string.
 pub fn check(spec: &MachineSpec) -> Result<(), NotReady> {
-    let plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+    let added = &spec.disks.additional_volumes;
+    let of_volumes = added.iter().flat_map(|it| [given(&it.storage), given(&it.serial)]);
+    let of_devices = spec.pci_devices.iter().flat_map(|it| [Some(it.mapping.as_str()), given(&it.mdev)]);
+    if let Some(name) =
+        of_volumes.chain(of_devices).chain([given(&spec.cpu_type)]).flatten().find(|it| !is_plain_name(it))
+    {
+        return Err(NotReady::blocked(Reason::InvalidSpec, format!("{name:?} is not a name that Proxmox takes.")));
+    }
+    let mut slots = BTreeSet::from_iter(spec.disks.boot_slot());
+    if let Some(volume) = added.iter().find(|it| disk_bus(&it.disk).is_none() || !slots.insert(&it.disk)) {
+        let message = format!("Give the additional volume {:?} a slot of its own, such as scsi1.", volume.disk);
+        return Err(NotReady::blocked(Reason::InvalidSpec, message));
+    }
     for Nic { name, bridge, .. } in &spec.network.devices {
-        if given(bridge).is_some_and(|bridge| !plain(bridge)) {
+        if given(bridge).is_some_and(|bridge| !is_plain_name(bridge)) {
             return Err(NotReady::blocked(
                 Reason::InvalidSpec,
                 format!("The bridge of {name:?} is not the name of a bridge."),
@@ -33,7 +44,7 @@ pub fn check(spec: &MachineSpec) -> Result<(), NotReady> {
     }
 }
 
-/// Everything but the disks. MAC addresses stay, and so do the settings that the spec has no field for.
+/// Everything that allocates no disk space. MAC addresses stay, and so do the settings that the spec has no field for.
 pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> Result<Changes, NotReady> {
     check(spec)?;
     let hardware = config.hardware();
@@ -54,7 +65,19 @@ pub fn changes(config: &VmConfig, spec: &MachineSpec, addresses: &[Address]) -> 
             changes.push((key.into(), limit.to_string()));
         }
     }
+    let cpu = config.properties("cpu").unwrap_or(Properties(""));
+    if let Some(name) = given(&spec.cpu_type).filter(|&name| cpu.main("cputype") != Some(name)) {
+        let options =
+            cpu.pairs().filter(|(key, _)| !["", "cputype"].contains(key)).map(|(key, value)| format!(",{key}={value}"));
+        changes.push(("cpu".into(), format!("{name}{}", options.collect::<String>())));
+    }
+    for (key, wanted) in [("numa", spec.numa), ("onboot", spec.on_boot)] {
+        let differing = wanted.filter(|&wanted| wanted != (config.get(key) == Some("1")));
+        changes.extend(differing.map(|wanted| (key.into(), u8::from(wanted).to_string())));
+    }
     changes.extend(unprotect(config));
+    changes.extend(volumes::boot_options(config, spec));
+    changes.extend(devices::changes(config, &spec.pci_devices)?);
     changes.extend(nic_changes(config, &spec.network.devices)?);
 
     let address = addresses.iter().find(|address| address.is_default && address.address.is_ipv4());
@@ -101,7 +124,19 @@ fn nic_changes(config: &VmConfig, nics: &[Nic]) -> Result<Changes, NotReady> {
             changes.push((nic.name.clone(), value));
         }
     }
-    Ok(if is_as_asked { Changes::new() } else { changes })
+    if is_as_asked {
+        changes.clear();
+    }
+    // The firewall does not count as a change, so that setting it costs no NIC its template's VLAN.
+    for nic in nics {
+        let Some(wanted) = nic.firewall else { continue };
+        let changed = changes.iter().position(|(name, _)| *name == nic.name).map(|index| changes.remove(index).1);
+        let value = Properties(changed.as_deref().or(config.get(&nic.name)).unwrap_or_default());
+        if changed.is_some() || value.is_on("firewall") != wanted {
+            changes.push((nic.name.clone(), value.with(&[("firewall", Some(if wanted { "1" } else { "0" }))])));
+        }
+    }
+    Ok(changes)
 }
 
 fn nic_value(old: Properties<'_>, nic: &Nic) -> Result<String, NotReady> {
@@ -186,6 +221,25 @@ mod tests {
             changed(&template, json!({"memoryMiB": 2048, "numCores": 2, "numSockets": 1})).unwrap(),
             ["cores: 2", "memory: 2048", "balloon: 2048", "vcpus: 2", "protection: 0"]
         );
+    }
+
+    #[test]
+    fn options_are_written_only_where_they_differ_and_keep_what_goes_with_them() {
+        let template = [("net0", NET0), ("cpu", "cputype=kvm64,flags=+aes"), ("numa", "1")];
+        let mut spec = nic(json!({"bridge": "vmbr0", "firewall": false}));
+        json_patch::merge(&mut spec, &json!({"cpuType": "host", "numa": true, "onBoot": true}));
+        assert_eq!(
+            changed(&template, spec).unwrap(),
+            ["cpu: host,flags=+aes", "onboot: 1", "net0: virtio=BC:24:11:00:00:01,bridge=vmbr0,tag=5,firewall=0"]
+        );
+        let volume = |volume: Value| json!({"disks": {"additionalVolumes": [volume]}});
+        for bad in [
+            json!({"cpuType": "host,hidden=1"}),
+            volume(json!({"disk": "args"})),
+            volume(json!({"disk": "scsi1", "storage": "a:0,import-from=b"})),
+        ] {
+            assert_eq!(changed(&[], bad).unwrap_err().reason, Reason::InvalidSpec);
+        }
     }
 
     #[test]

@@ -4,6 +4,8 @@ pub mod addresses;
 pub mod adoption;
 pub mod cdrom;
 pub mod cloud_init;
+mod devices;
+pub mod dhcp;
 pub mod hardware;
 pub mod health;
 mod missing;
@@ -13,6 +15,7 @@ mod situation;
 mod step;
 #[cfg(test)]
 mod tests;
+pub mod volumes;
 
 use self::adoption::Adoption;
 use self::missing::without_vm;

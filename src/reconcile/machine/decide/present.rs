@@ -1,9 +1,9 @@
 //! The next step for a machine that has its VM.
 
 use super::cdrom::{self, IsoRemoval};
-use super::hardware;
 use super::situation::{Power, Situation};
 use super::step::{Step, unlocked};
+use super::{hardware, volumes};
 use crate::api::{Reason, given};
 use crate::proxmox::{Mark, OwnedVm};
 use crate::reconcile::machine::outcome::{NotReady, Outcome};
@@ -63,9 +63,16 @@ fn prepare<'a>(situation: &Situation<'a>, vm: &'a OwnedVm, mark: &Mark) -> Resul
         return Ok(Step::Resize { vm, disk, gib });
     }
     let mut changes = hardware::changes(&vm.config, spec, if situation.may_tag_address { addresses } else { &[] })?;
+    // Before the ISO, which takes the first slot that is free.
+    let volumes = volumes::missing(&vm.config, spec)?;
+    if !volumes.is_empty() {
+        return Ok(Step::Allocate { vm, volumes });
+    }
     // The ISO names NICs by their MAC addresses, and a new NIC gets one only when Proxmox has added it.
     let macs = hardware::macs(&vm.config, spec);
     if spec.network.devices.iter().any(|nic| !macs.contains_key(&nic.name)) {
+        // A node that reboots must not start a VM that has no ISO yet.
+        changes.retain(|(key, _)| key != "onboot");
         return Ok(Step::Configure { vm, changes });
     }
     if situation.just_loaded && changes.is_empty() && !cdrom::loaded(&vm.config, mark).is_empty() {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::cdrom::IsoRemoval;
-use super::hardware::Changes;
+use super::volumes::NewVolume;
 use crate::api::Reason;
-use crate::proxmox::{FetchedVm, OwnedVm, UnverifiedVm};
+use crate::proxmox::{Changes, FetchedVm, OwnedVm, UnverifiedVm};
 use crate::reconcile::machine::outcome::{NotReady, Outcome};
 
 /// The pause before a VM that another task has locked is read again.
@@ -34,6 +34,10 @@ pub enum Step<'a> {
         vm: &'a OwnedVm,
         disk: &'a str,
         gib: u64,
+    },
+    Allocate {
+        vm: &'a OwnedVm,
+        volumes: Vec<NewVolume<'a>>,
     },
     Configure {
         vm: &'a OwnedVm,
@@ -74,6 +78,7 @@ impl Step<'_> {
             Step::Adopt { .. } | Step::Rebind(_) => (Reason::AdoptionFailed, "Marking the VM"),
             Step::Migrate { .. } => (Reason::MigrationFailed, "Moving the clone to its node"),
             Step::Resize { .. } => (Reason::ConfigurationFailed, "Growing the disk"),
+            Step::Allocate { .. } => (Reason::ConfigurationFailed, "Allocating the additional volumes"),
             Step::Configure { .. } | Step::Stop(_) => (Reason::ConfigurationFailed, "Configuring the VM"),
             Step::Load { .. } => (Reason::BootstrapDataFailed, "Loading the bootstrap ISO"),
             Step::Start(_) | Step::Resume(_) => (Reason::PoweringOnFailed, "Starting the VM"),

@@ -80,6 +80,7 @@ async fn read(
     }
     (retry.node, retry.seen_at) = (Some(vm.node.clone()), Some(connection.url().clone()));
     status::show_vm(status, scope, &vm);
+    status::show_dhcp_nics(status, scope, &vm, &shared.context.kube.store.read());
     let power = match known.power {
         Some(power) => power,
         // `vm::destroy` reads the power state itself.

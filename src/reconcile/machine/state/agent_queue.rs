@@ -25,6 +25,10 @@ pub enum AgentState {
 }
 
 impl AgentState {
+    pub fn after_silence(self) -> AgentState {
+        if matches!(self, AgentState::SilentSince(_)) { self } else { AgentState::SilentSince(Instant::now()) }
+    }
+
     /// The rank of a call that is wanted `now`; the earliest goes first. As it is a time, every call gets to the front.
     pub fn rank(self, now: Instant) -> Instant {
         match self {

@@ -11,6 +11,6 @@ mod uploads;
 pub use self::agent_queue::AgentState;
 pub use self::clone_slots::CloneResult;
 pub use self::pass::{PassCache, PassState};
-pub use self::retry::{CloneAttempt, GuestCheck, RetryState, RunningTask};
+pub use self::retry::{CloneAttempt, GuestCheck, LeaseCheck, RetryState, RunningTask};
 pub use self::shared::SharedState;
 pub use self::uploads::{IsoInputs, Uploads};

@@ -63,6 +63,15 @@ pub struct GuestCheck {
     pub command: Option<(u64, Instant)>,
 }
 
+/// When to ask a guest for its DHCP addresses.
+#[derive(Clone, Copy)]
+pub struct LeaseCheck {
+    pub began: Instant,
+    pub due: Instant,
+    /// An Event has said that the token may not ask.
+    pub is_reported: bool,
+}
+
 pub struct RetryState {
     pub uid: String,
     pub attempt: CloneAttempt,
@@ -82,6 +91,7 @@ pub struct RetryState {
     pub avoided_zones: Vec<String>,
     pub claimed_at: Option<Instant>,
     pub guest: GuestCheck,
+    pub leases: Option<LeaseCheck>,
     pub check: Option<LastCheck>,
     /// When removing the bootstrap data may be tried again.
     pub remove_iso_at: Option<Instant>,
@@ -119,6 +129,7 @@ impl RetryState {
             avoided_zones: Vec::new(),
             claimed_at: None,
             guest: GuestCheck::default(),
+            leases: None,
             check: None,
             remove_iso_at: None,
             reported_at: Instant::now(),

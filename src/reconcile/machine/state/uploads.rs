@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::bootstrap::Address;
+use crate::bootstrap::{Address, Dhcp};
 use crate::proxmox::Upid;
 
 #[derive(Default)]
@@ -19,6 +19,7 @@ pub struct IsoInputs {
     pub node: String,
     pub macs: BTreeMap<String, String>,
     pub addresses: Vec<Address>,
+    pub dhcp: Vec<Dhcp>,
 }
 
 impl Uploads {

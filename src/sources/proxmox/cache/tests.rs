@@ -24,6 +24,7 @@ async fn started(pve: &Proxmox) -> (InventoryCache, Heard) {
     let cache = InventoryCache::start(
         Client::new(access, Arc::default()).unwrap(),
         Box::new(move |before, after| hear.lock().push((before.is_some(), after.is_some()))),
+        crate::sources::SharedStore::new(Default::default()),
     );
     cache.first_read().await;
     (cache, heard)
