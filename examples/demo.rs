@@ -129,7 +129,9 @@ impl Demo {
     fn stay(&self) -> ! {
         heading("Your turn");
         println!("In another terminal:\n\n  export KUBECONFIG={}", self.site.plane.kubeconfig().display());
-        println!("  {} apply -f my-cluster.yaml\n", lab::tools::kubectl().display());
+        println!("  cargo run -- plan --live examples/manifests/shop.yaml");
+        println!("  {} apply -f examples/manifests/shop.yaml", lab::tools::kubectl().display());
+        println!("  cargo run -- status\n");
         println!("The Secret `proxmox` in the namespace `default` leads to the simulated Proxmox, which has:");
         {
             let state = self.pve.state();

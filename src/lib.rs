@@ -18,6 +18,7 @@ pub mod fuzz;
 mod generated;
 mod maintenance;
 mod net;
+mod plan;
 mod proxmox;
 mod reconcile;
 mod rules;
@@ -26,7 +27,10 @@ mod scalar;
 mod scheduler;
 mod schema;
 mod sources;
+mod status;
+mod terminal;
 mod text;
 mod topology;
+mod usage;
 
 pub use cli::main;

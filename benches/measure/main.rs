@@ -8,6 +8,7 @@ mod client;
 mod fleet;
 mod floor;
 mod overload;
+mod plan;
 mod reviews;
 mod samples;
 mod soak;
@@ -17,8 +18,9 @@ use std::process::ExitCode;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_proxgate");
 
-const SUBJECTS: [(&str, fn()); 6] = [
+const SUBJECTS: [(&str, fn()); 7] = [
     ("check", check::run),
+    ("plan", plan::run),
     ("reviews", reviews::run),
     ("apply", apply::run),
     ("fleet", fleet::run),

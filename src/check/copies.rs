@@ -46,7 +46,7 @@ impl Batches {
         // An object that the cluster has as it is gets no findings, so it must not be the one to report a fault.
         let is_new = |object: &AnyObject| {
             let stored = known.replaced.get(&(object.kind(), object.meta().key()));
-            manifests.policy.mode == Mode::Guard || !stored.is_some_and(|stored| object.has_same_spec(stored))
+            manifests.policy.mode == Mode::Guard || !stored.is_some_and(|stored| object.has_same_spec(&stored.object()))
         };
         let batches = entries.into_iter().enumerate().map(|(number, entries)| {
             let objects: Vec<_> = entries.iter().map(|entry| entry.object()).filter(is_new).collect();

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Manifests;
 use super::secrets::Secret;
-use crate::api::{AnyObject, Key, Kind, ProxmoxRegion};
+use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::inventory::Inventory;
-use crate::facts::{CredentialSource, Credentials, InventoryState, Remote, Store};
+use crate::facts::{CredentialSource, Credentials, Entry, Facts, InventoryState, Remote, Store};
 
 /// How many Secrets on each side of a missing one are looked at for the one that was meant.
 const NEAR_SECRETS: usize = 32;
@@ -18,9 +18,9 @@ const NEAR_SECRETS: usize = 32;
 /// What is known besides the files. By default nothing is, and what the files lack is unknown rather than absent.
 #[derive(Default)]
 pub struct Known {
-    pub(super) store: Store,
+    pub store: Store,
     /// The cluster's own version of each object that the files replace.
-    pub(super) replaced: HashMap<(Kind, Key), AnyObject>,
+    pub replaced: HashMap<(Kind, Key), Entry>,
     /// Each for the region or the Secret of that name; the one under the empty name is for all others.
     pub inventories: HashMap<String, Arc<Inventory>>,
     /// Those of the names that the rules asked for.
@@ -43,7 +43,7 @@ impl Known {
     pub(super) fn lay_over(&mut self, manifests: &Manifests) {
         for (kind, key) in manifests.index.keys() {
             if let Some(old) = self.store.remove(*kind, key).and_then(|change| change.before) {
-                self.replaced.insert((*kind, key.clone()), old.object());
+                self.replaced.insert((*kind, key.clone()), old);
             }
         }
         for entry in manifests.subjects.iter().filter_map(|subject| subject.entry.clone()) {
@@ -53,6 +53,11 @@ impl Known {
             self.store.put(entry);
         }
         self.copy_templates(manifests);
+    }
+
+    /// Lends the facts as the rules see them.
+    pub fn with_facts<T>(&self, manifests: &Manifests, read: impl FnOnce(Facts) -> T) -> T {
+        read(Facts { store: &self.store, remote: &CachedRemote { known: self, secrets: &manifests.secrets } })
     }
 
     pub(super) fn secret_of(&self, source: &CredentialSource) -> Option<Key> {

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, future, stream};
 use serde_json::Value;
 
-use super::report::Report;
 use super::{Known, Manifests};
-use crate::api::Kind;
+use crate::api::{Key, Kind, ProxmoxRegion};
 use crate::facts::{Coverage, CredentialSource, Credentials, Entry, InventoryState, Store};
 use crate::proxmox::{Access, Client, TlsDefaults, survey};
 use crate::rules::Mode;
@@ -43,9 +42,14 @@ impl Live {
         super::foreign::fetch_crds(&self.kube, &mut manifests.foreign).await
     }
 
-    /// The report, and the kinds that the user may not list in full, whose other objects stay unknown.
-    pub async fn run(&mut self, manifests: &Manifests<'_>, known: &mut Known) -> Result<(Report, Vec<Kind>)> {
-        let hidden = self.fill(&mut known.store, manifests).await?;
+    /// Lays the manifests over the cluster's objects. Gives the kinds that the user may not list in full, whose other
+    /// objects stay unknown.
+    pub async fn apply(&self, manifests: &Manifests<'_>, known: &mut Known) -> Result<Vec<Kind>> {
+        let namespaces = manifests.index.keys().map(|(_, key)| key.namespace.as_str());
+        let namespaces: BTreeSet<_> = namespaces.filter(|namespace| !namespace.is_empty()).collect();
+        self.fill(known, &namespaces).await.map_err(|error| anyhow!("--live {error:#}"))?;
+        let is_hidden = |kind: &Kind| known.store.coverage(*kind) == Coverage::Partial && !kind.is_optional();
+        let hidden = listed_kinds().filter(is_hidden).collect();
         known.lay_over(manifests);
         let mut stored = known.missing_templates();
         stored.retain(|it| !manifests.index.contains_key(&(it.kind, it.key.clone())));
@@ -53,7 +57,12 @@ impl Live {
             known.store.topologies.put_template(template, object);
         }
         known.expand_topologies(manifests);
-        let mut report = super::run(manifests, known);
+        Ok(hidden)
+    }
+
+    /// Does the work, reads the credentials and inventories that it asked for in vain, and does it again.
+    pub async fn settle<T>(&mut self, manifests: &Manifests<'_>, known: &mut Known, work: impl Fn(&Known) -> T) -> T {
+        let mut result = work(known);
         let mut asked = BTreeMap::new();
         for _ in 0..ROUNDS {
             let mut wanted = known.wanted.take();
@@ -65,44 +74,45 @@ impl Live {
             }
             asked.extend(wanted.clone());
             self.fetch(wanted, manifests, known).await;
-            report = super::run(manifests, known);
+            result = work(known);
         }
-        Ok((report, hidden))
+        result
     }
 
-    async fn fill(&self, store: &mut Store, manifests: &Manifests<'_>) -> Result<Vec<Kind>> {
-        let namespaces = manifests.index.keys().map(|(_, key)| key.namespace.as_str());
-        let namespaces: BTreeSet<_> = namespaces.filter(|namespace| !namespace.is_empty()).collect();
-        let kinds = || Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Secret);
-        let lists = future::join_all(kinds().map(|kind| self.list(kind, &namespaces))).await;
-        for (kind, list) in kinds().zip(lists) {
-            let (coverage, objects) = list.with_context(|| format!("--live cannot list {}", kind.plural()))?;
-            store.set_coverage(kind, coverage);
-            for object in objects {
+    /// Reads the cluster's objects. Gives the kinds that the user may list neither in full nor in these namespaces.
+    pub async fn fill(&self, known: &mut Known, namespaces: &BTreeSet<&str>) -> Result<Vec<Kind>> {
+        let lists = future::join_all(listed_kinds().map(|kind| self.list(kind, namespaces))).await;
+        let mut forbidden = Vec::new();
+        for (kind, list) in listed_kinds().zip(lists) {
+            let (coverage, objects) = list.with_context(|| format!("cannot list {}", kind.plural()))?;
+            known.store.set_coverage(kind, coverage);
+            forbidden.extend(objects.is_none().then_some(kind));
+            for object in objects.into_iter().flatten() {
                 match Entry::read_stored(kind, object) {
-                    Ok(entry) => store.put(entry),
-                    Err(unreadable) => store.put_unreadable(*unreadable),
+                    Ok(entry) => known.store.put(entry),
+                    Err(unreadable) => known.store.put_unreadable(*unreadable),
                 };
             }
         }
-        Ok(kinds().filter(|kind| store.coverage(*kind) == Coverage::Partial && !kind.is_optional()).collect())
+        Ok(forbidden)
     }
 
-    /// All objects of a kind; for a user who may not list those, whatever they may list in the files' namespaces.
-    async fn list(&self, kind: Kind, namespaces: &BTreeSet<&str>) -> Result<(Coverage, Vec<Value>), KubeError> {
+    /// All objects of a kind; for a user who may not list those, whatever they may list in these namespaces. None if
+    /// every list is refused.
+    async fn list(&self, kind: Kind, namespaces: &BTreeSet<&str>) -> Result<(Coverage, Option<Vec<Value>>), KubeError> {
         const UNLIMITED: usize = 0;
         match self.kube.list(kind, "", "", UNLIMITED).await {
-            Ok(objects) => return Ok((Coverage::Complete, objects)),
-            Err(KubeError::NotInstalled(_)) => return Ok((Coverage::NotInstalled, Vec::new())),
+            Ok(objects) => return Ok((Coverage::Complete, Some(objects))),
+            Err(KubeError::NotInstalled(_)) => return Ok((Coverage::NotInstalled, Some(Vec::new()))),
             Err(KubeError::Refused { code: 403, .. }) => {}
-            Err(_) if kind.is_optional() => return Ok((Coverage::Partial, Vec::new())),
+            Err(_) if kind.is_optional() => return Ok((Coverage::Partial, Some(Vec::new()))),
             Err(error) => return Err(error),
         }
-        let mut objects = Vec::new();
+        let mut objects: Option<Vec<Value>> = None;
         for namespace in namespaces.iter().filter(|_| kind.namespaced()) {
             match self.kube.list(kind, namespace, "", UNLIMITED).await {
                 Err(KubeError::Refused { code: 400 | 403, .. }) => {}
-                listed => objects.extend(listed?),
+                listed => objects.get_or_insert_default().extend(listed?),
             }
         }
         Ok((Coverage::Partial, objects))
@@ -137,7 +147,8 @@ impl Live {
         }
     }
 
-    /// A region's `endpoints` are left out: a file must not be able to send a stored token to a URL of its own.
+    /// The `endpoints` of a region in the files are left out: a file must not be able to send a stored token to a URL of
+    /// its own.
     async fn access(
         &self,
         source: &CredentialSource,
@@ -150,9 +161,19 @@ impl Live {
                 CredentialSource::Process => {
                     self.keyring.process().map_err(|why| NoAccess::Unknown(why.to_string().into()))
                 }
-                _ => Err(NoAccess::Unknown(format!("{source} was not found").into())),
+                _ if known.store.covers(Kind::ProxmoxRegion, "") => {
+                    Err(NoAccess::Unknown(format!("{source} was not found").into()))
+                }
+                _ => Err(NoAccess::Unknown(format!("you may not read {source}").into())),
             };
         };
+        if let Some(name) = source.region().map(Key::global)
+            && let Some(region) = known.store.get::<ProxmoxRegion>(&name).filter(|it| !it.spec.endpoints.is_empty())
+            && !manifests.index.contains_key(&(Kind::ProxmoxRegion, name.clone()))
+            && !manifests.secrets.contains_key(&key)
+        {
+            return self.keyring.region(&self.kube, &name.name, &region.spec).await;
+        }
         let in_files = manifests.secrets.get(&key).map(|secret| {
             let variable = std::env::var("PROXMOX_INSECURE").ok();
             let defaults = TlsDefaults::from_variable(variable.as_deref(), manifests.policy.mode == Mode::Guard);
@@ -167,6 +188,10 @@ impl Live {
             }),
         }
     }
+}
+
+fn listed_kinds() -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Secret)
 }
 
 async fn read_inventory(access: Access) -> InventoryState {

@@ -19,7 +19,7 @@ use crate::rules::{Level, Mode, Policy};
 use crate::schema::{FieldError, FieldErrors, shorten};
 
 pub struct Manifests<'a> {
-    pub(super) policy: &'a Policy,
+    pub policy: &'a Policy,
     pub(super) namespace: &'a str,
     pub(super) files: Vec<InputFile>,
     pub(super) subjects: Vec<Subject>,
@@ -99,6 +99,17 @@ impl<'a> Manifests<'a> {
             denials: 0,
             warnings: 0,
         }
+    }
+
+    /// The objects that the rules can read, in the order of the files.
+    pub fn objects(&self) -> Vec<(Kind, Key)> {
+        let entries = self.subjects.iter().filter_map(|subject| subject.entry.as_ref());
+        entries.map(|entry| (entry.kind(), entry.key())).collect()
+    }
+
+    /// Whether more than one file defines some object.
+    pub fn has_copies(&self) -> bool {
+        !self.redefined.is_empty()
     }
 
     fn is_full(&self) -> bool {

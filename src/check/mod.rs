@@ -39,7 +39,7 @@ pub use known::Known;
 pub use live::Live;
 pub use manifests::Manifests;
 pub use read::files;
-pub use report::{Format, Report, inert};
+pub use report::{Diagnostic, Format, Report, inert};
 pub use service::router;
 pub use verdict::run;
 

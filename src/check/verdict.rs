@@ -36,7 +36,9 @@ pub fn run(manifests: &Manifests, known: &Known) -> Report {
             let old = known.replaced.get(&(entry.kind(), entry.key()));
             let in_v1alpha1 = subject.served_as.is_some_and(|(_, version)| version == "v1alpha1");
             match old {
-                Some(old) => applied::findings(&entry.object(), old, in_v1alpha1, batch, facts, manifests.policy),
+                Some(old) => {
+                    applied::findings(&entry.object(), &old.object(), in_v1alpha1, batch, facts, manifests.policy)
+                }
                 None => rules::validate_in(
                     batch,
                     &entry.object(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::output::wants_colour;
 use super::policy::PolicyArgs;
 use super::process::{block_on, kubernetes};
 use crate::check::{self, Format, Known, Live, Manifests, Overlays, Report, Selection, files};
@@ -15,6 +16,16 @@ use crate::rules::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// How to print the findings
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    output: Format,
+}
+
+/// The flags that `plan` has too.
+#[derive(clap::Args)]
+pub struct Inputs {
     /// Files and folders of YAML or JSON; `-`, or nothing, for standard input
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -30,26 +41,35 @@ pub struct Args {
     /// Hold other projects' objects to the CRDs in this file or folder
     #[arg(long, value_name = "PATH")]
     crds: Vec<PathBuf>,
-    /// How to print the findings
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
-    output: Format,
     /// Fail on warnings too
     #[arg(long)]
-    strict: bool,
+    pub strict: bool,
     /// The namespace of objects that name none [default: default, or with --live the context's]
     #[arg(short, long)]
     namespace: Option<String>,
     /// The output of `proxgate inventory --output json`; with NAME, only for the region or the Secret of that name
     #[arg(long, value_name = "[NAME=]FILE")]
-    inventory: Vec<String>,
+    pub inventory: Vec<String>,
     /// Add the objects and CRDs of the current Kubernetes cluster, and read Proxmox with the credentials that apply
     #[arg(long)]
-    live: bool,
+    pub live: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    let strict = args.inputs.strict;
+    let (report, ()) = judge(args.inputs, |_, _| ())?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    match report.write(args.output, wants_colour(), &mut out).and_then(|()| out.flush()) {
+        // A reader such as `head` may leave early; the verdict stands.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
+        _ => Ok(report.exit_status(strict).into()),
+    }
+}
+
+/// The report on the inputs, and the answer to a further question about the same facts.
+pub fn judge<T>(mut args: Inputs, ask: impl Fn(&Manifests, &Known) -> T) -> Result<(Report, T)> {
     if args.paths.is_empty() && args.kustomize.is_empty() {
         ensure!(!io::stdin().is_terminal(), "name the files or folders to check, or pipe manifests in");
         args.paths.push("-".into());
@@ -67,25 +87,19 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let built = args.kustomize.iter().map(|folder| build(folder)).collect::<Result<_>>()?;
-    let (mut report, overlays) = if args.live {
-        block_on(run_live(&args, built, &policy, &mut known))?
+    let ((mut report, answer), overlays) = if args.live {
+        block_on(run_live(&args, built, &policy, &mut known, ask))?
     } else {
         let (manifests, overlays) = load(&args, built, &policy, check::DEFAULT_NAMESPACE)?;
         known.apply(&manifests);
-        (check::run(&manifests, &known), overlays)
+        ((check::run(&manifests, &known), ask(&manifests, &known)), overlays)
     };
     overlays.leave_out_patched(&mut report);
     for name in known.unused_inventories() {
         eprintln!("note: no object uses a region or a Secret {name:?}, so that inventory was not used");
     }
 
-    let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let mut out = BufWriter::new(io::stdout().lock());
-    match report.write(args.output, colour, &mut out).and_then(|()| out.flush()) {
-        // A reader such as `head` may leave early; the verdict stands.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
-        _ => Ok(report.exit_status(args.strict).into()),
-    }
+    Ok((report, answer))
 }
 
 /// The output of a kustomization, after its name in the report.
@@ -98,7 +112,7 @@ fn build(folder: &Path) -> Result<Built> {
 }
 
 fn load<'a>(
-    args: &'a Args,
+    args: &'a Inputs,
     built: Vec<Built>,
     policy: &'a Policy,
     default_namespace: &'a str,
@@ -119,19 +133,26 @@ fn load<'a>(
     Ok((manifests, overlays))
 }
 
-async fn run_live(args: &Args, built: Vec<Built>, policy: &Policy, known: &mut Known) -> Result<(Report, Overlays)> {
+async fn run_live<T>(
+    args: &Inputs,
+    built: Vec<Built>,
+    policy: &Policy,
+    known: &mut Known,
+    ask: impl Fn(&Manifests, &Known) -> T,
+) -> Result<((Report, T), Overlays)> {
     let mut live = Live::new(kubernetes().await?, policy.mode);
     let namespace = live.namespace().to_owned();
     let (mut manifests, overlays) = load(args, built, policy, &namespace)?;
     if let Err(cause) = live.add_crds(&mut manifests).await {
         eprintln!("note: not all of the cluster's CRDs could be read, so give them with --crds: {cause}");
     }
-    let (report, hidden) = live.run(&manifests, known).await?;
+    let hidden = live.apply(&manifests, known).await?;
+    let answers = live.settle(&manifests, known, |known| (check::run(&manifests, known), ask(&manifests, known))).await;
     if !hidden.is_empty() {
         let kinds: Vec<_> = hidden.iter().map(|kind| kind.plural()).collect();
         eprintln!("note: you may not list all {}, so a conflict with one may go unseen", kinds.join(", "));
     }
-    Ok((report, overlays))
+    Ok((answers, overlays))
 }
 
 fn read_inventory(path: &str) -> Result<Inventory> {

@@ -6,10 +6,13 @@ mod check;
 mod crds;
 mod expand;
 mod inventory;
+mod output;
+mod plan;
 mod policy;
 mod preflight;
 mod process;
 mod serve;
+mod status;
 
 use std::process::ExitCode;
 
@@ -33,6 +36,10 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Judge manifests as the API server and the webhook would, with no cluster
     Check(check::Args),
+    /// Show where the machines of these manifests would land, and whether they fit; it writes nothing
+    Plan(plan::Args),
+    /// Show what runs where, what is stuck and why, and how much room is left; it only reads
+    Status(status::Args),
     /// List the rules
     Rules(catalogue::ListArgs),
     /// Show one rule's page, with a bad and a good example
@@ -75,6 +82,8 @@ fn printable(error: &anyhow::Error) -> String {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Check(args) => return check::run(args),
+        Command::Plan(args) => return plan::run(args),
+        Command::Status(args) => block_on(status::run(args))?,
         Command::Preflight(args) => return block_on(preflight::run(args)),
         Command::Serve(args) => block_on(serve::run(*args))?,
         Command::Rules(args) => catalogue::list(&args)?,

@@ -14,5 +14,5 @@ mod tests;
 pub use domains::{ProxmoxHealth, failure_domains};
 pub use drain::{namespaces, plan, unknown_nodes, vms_to_read};
 pub use group::can_spare;
-pub use plan::{DrainAction, DrainBlocker, DrainPlan, MachineMove, Progress};
-pub use residents::{Resident, is_silent, is_url_of, likely_sources, lives_in};
+pub use plan::{DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, Progress};
+pub use residents::{Resident, is_silent, is_url_of, likely_sources, lives_in, recorded_node};

@@ -9,7 +9,7 @@ use crate::api::{Key, MachineGroup, Reason};
 use crate::facts::inventory::VmDetails;
 use crate::scheduler::Reservations;
 
-pub(super) const ITS_TURN: &str = "for its turn under maxUnavailable";
+pub const ITS_TURN: &str = "for its turn under maxUnavailable";
 pub(super) const PAUSED: &str = "for it, its control plane or its cluster to be resumed";
 
 #[derive(Debug, Default)]

@@ -68,7 +68,7 @@ fn source_of(store: &Store, record: &MachineRecord) -> Option<CredentialSource> 
 }
 
 /// Where Kubernetes last knew the VM to be. None if it has not been given a node.
-fn recorded_node(record: &MachineRecord) -> Option<&str> {
+pub fn recorded_node(record: &MachineRecord) -> Option<&str> {
     record.node.as_deref().or_else(|| given(&record.placement.as_ref()?.node))
 }
 

@@ -221,7 +221,7 @@ fn a_migration_goes_by_the_vms_own_hardware_or_else_by_its_templates() {
     assert_eq!(step(&on_vmbr9, Some(read(&plain))), "md-0 pve2");
     assert_eq!(step(&plain, Some(read(&on_vmbr9))), "md-0 NowhereToGo");
     assert_eq!(step(&plain, Some(read(&linked))), "md-0 NotMigratable");
-    assert_eq!(step(&with_gpu, None), "md-0 pve2");
+    assert_eq!(step(&with_gpu, None), "md-0 pve3");
     assert_eq!(
         step(&plain, Some(VmDetails { local_devices: vec!["hostpci0".into()], ..read(&with_gpu) })),
         "md-0 NotMigratable"

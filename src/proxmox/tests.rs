@@ -119,7 +119,7 @@ async fn the_survey_costs_the_same_however_many_machines_there_are() {
     assert_eq!(inventory.can_link(&inventory.templates[&9000], "pve3"), Some(true));
     assert_eq!(inventory.nodes["pve1"].fingerprint.as_ref(), Some(&pve.fingerprint));
     assert_eq!(inventory.likely_endpoint_nodes, ["pve1".into()].into());
-    assert_eq!(pve.calls().len(), 7 + 3 + 3);
+    assert_eq!(pve.calls().len(), 8 + 3 * 2 + 3);
 
     pve.state().vms.extend((1000..3000).map(|id| (id, lab::proxmox::Vm::new(id, "worker", "pve3", "ceph"))));
     let inventory = survey::read_once(&client(&pve)).await.unwrap();

@@ -13,7 +13,7 @@ fn edit<'a>(review: &Review<'a>, kind: Kind) -> Option<(&'a MachineSpec, &'a Mac
 }
 
 /// The spec with every default written out, so that two which mean the same are equal.
-fn spelt_out(spec: &MachineSpec, storage_root: &str) -> MachineSpec {
+pub fn spelt_out(spec: &MachineSpec, storage_root: &str) -> MachineSpec {
     let mut full = spec.clone();
     full.full = Some(spec.is_full_clone());
     full.memory_mib = spec.memory_mib.filter(|memory| *memory != 0);

@@ -43,9 +43,11 @@ mod waivers;
 
 use crate::text;
 pub use batch::Batch;
+pub use between::built::built_machines;
 pub use between::references::REFERENCE_BROKEN;
 pub use catalogue::{advice_on, all, find};
 pub use collisions::{duplicate_address, duplicate_endpoint};
+pub use edits::spelt_out;
 pub use finding::{Finding, Level, Reporter};
 pub use inputs::inputs_of;
 pub use policy::{DEFAULT_STORAGE_ROOT, Mode, Policy};

@@ -31,6 +31,8 @@ pub struct Reservations {
 pub struct NodeLoad {
     /// Other machines of the same control plane or MachineDeployment.
     pub siblings: usize,
+    /// The control plane's oldest machine is there, which a rollout removes next.
+    pub has_oldest: bool,
     pub reserved: Size,
     /// Those of our other machines there, each with its VMID.
     pub devices: Vec<(Option<u32>, DeviceClaim)>,
@@ -72,6 +74,14 @@ impl Reservations {
         let mut loads = NodeLoads { is_for_placing: true, ..NodeLoads::default() };
         for node in siblings(store, machine).filter_map(|other| self.node_of(other, proxmox, inventory)) {
             loads.entry(node).siblings += 1;
+        }
+        let age = |it: &&Arc<MachineRecord>| {
+            let created = it.object().metadata.creation_timestamp;
+            (created.is_empty(), created)
+        };
+        let oldest = siblings(store, machine).take_while(|it| it.control_plane).min_by_key(age);
+        if let Some(node) = oldest.and_then(|it| self.node_of(it, proxmox, inventory)) {
+            loads.entry(node).has_oldest = true;
         }
         for reservation in self.of_others(machine, proxmox) {
             // A clone is listed with no size at first, and then with its template's.

@@ -1,7 +1,7 @@
 //! What one more VM takes of the things that run out, and how much of each is left.
 
-use super::{Candidate, DeviceClaim, Evaluation, vmid_range};
-use crate::facts::inventory::Storage;
+use super::{Candidate, DeviceClaim, Evaluation, Target, vmid_range};
+use crate::facts::inventory::{Hardware, Storage};
 
 const GIB: u64 = 1 << 30;
 
@@ -84,16 +84,7 @@ impl Evaluation<'_> {
     /// Of the storage that gets its largest disk. A thin one is a limit only for a disk that it could never hold.
     pub fn storage_need(&self, at: &Candidate) -> Option<Need> {
         let (target, inventory) = (self.request.target, self.request.inventory);
-        let boot = target.spec.disks.boot_volume.as_ref();
-        let asked = boot.and_then(|it| u64::try_from(it.size_gb).ok()).unwrap_or(0);
-        let cloned = at.hardware.into_iter().flat_map(|it| &it.disks).filter(|(_, disk)| !disk.cdrom);
-        let sized = cloned.filter_map(|(slot, disk)| {
-            let grown = if boot.is_some_and(|it| it.disk == *slot) { asked } else { 0 };
-            Some((grown.max(disk.bytes.unwrap_or(0) / GIB), target.disk_storage().or(disk.storage())?))
-        });
-        let added = target.spec.disks.additional_volumes.iter();
-        let disks: Vec<_> =
-            sized.chain(added.filter_map(|it| Some((it.gib(), target.volume_storage(it, at.hardware)?)))).collect();
+        let (asked, disks) = (boot_gib(target), disk_sizes(target, at.hardware));
         let (largest, id) = disks.iter().copied().max().or_else(|| Some((asked, target.disk_storage()?)))?;
         let (storage, space) = (inventory.storages.get(id)?, inventory.usage.storages.get(id)?.get(at.name)?);
         let left = space.total.saturating_sub(space.used) / GIB;
@@ -112,6 +103,22 @@ impl Evaluation<'_> {
         let left = u64::from(end - start) + 1 - self.request.inventory.guests.range(range).count() as u64;
         Some(Need { resource: Resource::Vmids { start, end }, amount: 1, left })
     }
+}
+
+fn boot_gib(target: &Target) -> u64 {
+    target.spec.disks.boot_volume.as_ref().and_then(|it| u64::try_from(it.size_gb).ok()).unwrap_or(0)
+}
+
+/// The GiB and the storage of each disk of a VM that is built from a template with this hardware.
+pub fn disk_sizes<'a>(target: &'a Target, hardware: Option<&'a Hardware>) -> Vec<(u64, &'a str)> {
+    let boot = target.spec.disks.boot_volume.as_ref();
+    let cloned = hardware.into_iter().flat_map(|it| &it.disks).filter(|(_, disk)| !disk.cdrom);
+    let sized = cloned.filter_map(|(slot, disk)| {
+        let grown = if boot.is_some_and(|it| it.disk == *slot) { boot_gib(target) } else { 0 };
+        Some((grown.max(disk.bytes.unwrap_or(0) / GIB), target.disk_storage().or(disk.storage())?))
+    });
+    let added = target.spec.disks.additional_volumes.iter();
+    sized.chain(added.filter_map(|it| Some((it.gib(), target.volume_storage(it, hardware)?)))).collect()
 }
 
 /// Whether a disk certainly takes its whole size at once. On ZFS that depends on an option which is not read.

@@ -25,6 +25,8 @@ pub(super) struct NodeScore {
     waived_faults: usize,
     has_failed: bool,
     siblings: usize,
+    /// Otherwise a rollout over as many nodes as replicas could end with two on one node.
+    has_oldest: Reverse<bool>,
     migrates: bool,
     /// In billionths.
     room: Reverse<i64>,
@@ -36,6 +38,7 @@ impl NodeScore {
             waived_faults: request.waivers.count(&candidate.unfit),
             has_failed: avoided.iter().any(|node| node == candidate.name),
             siblings: candidate.load.siblings,
+            has_oldest: Reverse(candidate.load.has_oldest),
             migrates: candidate.migrates,
             room: Reverse((room(request, candidate) * 1e9) as i64),
         }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use crate::api::MachineSpec;
+use super::Obstacle;
+use crate::api::{MachineSpec, Reason};
 use crate::facts::inventory::Inventory;
 
 pub const VMIDS: RangeInclusive<u32> = 100..=999_999_999;
@@ -17,4 +18,9 @@ pub fn vmid_range(spec: &MachineSpec) -> Option<RangeInclusive<u32>> {
 /// The lowest VMID that no visible guest holds and nobody has spoken for.
 pub fn first_free_vmid(inventory: &Inventory, mut range: RangeInclusive<u32>, taken: &BTreeSet<u32>) -> Option<u32> {
     range.find(|vmid| !inventory.guests.contains_key(vmid) && !taken.contains(vmid))
+}
+
+pub fn range_is_full(range: &RangeInclusive<u32>) -> Obstacle {
+    let message = format!("Every VMID from {} to {} is taken. Widen vmIDRange.", range.start(), range.end());
+    Obstacle { reason: Reason::VMIDRangeFull, message }
 }

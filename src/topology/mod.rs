@@ -23,4 +23,4 @@ mod yaml;
 
 pub use class::overwritten;
 pub use expansion::{Expansion, Fault, Generated, Origin, Role};
-pub use objects::expand;
+pub use objects::{TOPOLOGY_NAME, expand};

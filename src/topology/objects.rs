@@ -19,7 +19,7 @@ use crate::api::{FieldPath, Meta, convert, field, names};
 use crate::text::quoted;
 
 const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
-const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
+pub const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
 
 /// `network` is the Cluster's `spec.clusterNetwork`, and `template` gives a whole object as it was written.
 ///

@@ -14,6 +14,7 @@ mod machines;
 mod moves;
 mod neighbours;
 mod pause;
+mod plan;
 mod proxmox;
 mod regions;
 mod reporting;

@@ -47,12 +47,12 @@ fn serialize_level<S: serde::Serializer>(level: &Level, serializer: S) -> Result
 
 impl Diagnostic {
     /// The level, as SARIF and GitHub both call it.
-    pub(super) fn severity(&self) -> &'static str {
+    pub fn severity(&self) -> &'static str {
         if self.level == Level::Deny { "error" } else { "warning" }
     }
 
     /// The object and the field; empty for an unreadable file.
-    pub(super) fn subject(&self) -> String {
+    pub fn subject(&self) -> String {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         match (self.kind.as_str(), self.field.segments()) {
             ("", _) => String::new(),
@@ -98,7 +98,7 @@ impl Report {
         Ok(inert::json(&serde_json::to_string_pretty(self)?))
     }
 
-    pub(super) fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         let count = |number: usize, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
         let errors = self.findings.iter().filter(|finding| finding.level == Level::Deny).count();
         let outcome = match self.findings.len() {

@@ -322,7 +322,7 @@ mod tests {
             assert!(!text.chars().any(|c| c != '\n' && escape::is_control(c)), "{text:?}");
 
             let variables = sourced(&text);
-            assert_eq!(variables["ALLOWED_NODES"], json!([name]));
+            assert_eq!(variables["ALLOWED_NODES"], json!([name, format!("{name}2")]));
             for variable in ["REGION", "PROXMOX_SOURCENODE", "STORAGE", "BRIDGE"] {
                 assert_eq!(variables[variable], name, "{variable}");
             }

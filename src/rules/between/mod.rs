@@ -1,6 +1,6 @@
 //! Faults that lie between the objects of a cluster.
 
-mod built;
+pub mod built;
 pub mod class;
 pub mod cluster_network;
 pub mod dns;

@@ -199,10 +199,7 @@ async fn free_vmid(shared: &SharedState, scope: &MachineScope, candidate: &OpenZ
             reservations.builds.entry(key.clone()).and_modify(|it| it.vmid = vmid);
             vmid
         };
-        let Some(vmid) = vmid else {
-            let message = format!("Every VMID from {} to {} is taken. Widen vmIDRange.", range.start(), range.end());
-            return Err(NotReady::blocked(Reason::VMIDRangeFull, message).into());
-        };
+        let vmid = vmid.ok_or_else(|| NotReady::from(scheduler::range_is_full(&range)))?;
         if known_free == Some(vmid) || inventory.sees_all_guests() || client.id_is_free(vmid).await? {
             return Ok(vmid);
         }
