@@ -309,7 +309,7 @@ pub enum ProviderIdFormat {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// `Ready`, `PoolsReady`, `ProxmoxAvailable`, `Validated` and `Paused`, and during a pause `ReadyToMove`.
+    /// `Ready`, `PoolsReady`, `ProxmoxAvailable`, `Spread`, `Validated` and `Paused`, and during a pause `ReadyToMove`.
     pub conditions: Conditions,
     /// Whether Cluster API may go on to create machines.
     pub initialization: Initialization,

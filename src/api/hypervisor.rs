@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{atomic, defaults_to, keyed_by, must, require, set};
-use super::{Conditions, Object, Placement, SecretRef};
+use super::{Conditions, Meta, Object, Placement, SecretRef};
 
 pub type ProxmoxRegion = Object<RegionSpec, RegionStatus>;
 pub type ProxmoxStorage = Object<StorageSpec, StorageStatus>;
@@ -25,6 +25,36 @@ pub struct RegionSpec {
     pub endpoints: Vec<String>,
     /// The namespaces whose clusters may use this region. `{}` allows all; leaving it out allows none.
     pub allowed_namespaces: Option<LabelSelector>,
+    /// Limits on what a namespace may run in this region. Where several select a namespace, all of them hold.
+    #[schemars(length(max = 256))]
+    pub quotas: Vec<Quota>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(
+    transform = require(&["namespaceSelector"]),
+    transform = must(
+        "has(self.machines) || has(self.cpus) || has(self.memoryMiB) || has(self.diskGb)",
+        "set at least one of machines, cpus, memoryMiB and diskGb",
+    ),
+)]
+pub struct Quota {
+    /// The namespaces to limit. Each gets the whole quota for itself. `{}` selects all.
+    pub namespace_selector: LabelSelector,
+    /// The most machines.
+    #[schemars(range(min = 0))]
+    pub machines: Option<i64>,
+    /// The most vCPUs.
+    #[schemars(range(min = 0))]
+    pub cpus: Option<i64>,
+    /// The most memory, in MiB.
+    #[serde(rename = "memoryMiB")]
+    #[schemars(range(min = 0))]
+    pub memory_mib: Option<i64>,
+    /// The most disk space, in GiB. Each disk counts at its full size.
+    #[schemars(range(min = 0))]
+    pub disk_gb: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -40,6 +70,18 @@ pub struct LabelSelector {
 impl LabelSelector {
     pub fn selects_all(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
+    /// None if that depends on a namespace that is not known.
+    pub fn selects_namespace(&self, namespace: Option<&Meta>) -> Option<bool> {
+        if self.selects_all() {
+            return Some(true);
+        }
+        let Meta { name, labels, .. } = namespace?;
+        let mut labels = labels.clone();
+        // The API server adds this label, so a Namespace from a file lacks it.
+        labels.insert("kubernetes.io/metadata.name".into(), name.clone());
+        Some(self.selects(&labels))
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -94,6 +136,35 @@ pub struct RegionStatus {
     pub nodes: Vec<RegionNode>,
     /// What the token lacks for building machines, each as a privilege and its path.
     pub missing_privileges: Vec<String>,
+    /// The use of each namespace that a quota limits and that has a machine here.
+    #[schemars(transform = keyed_by("namespace"))]
+    pub quotas: Vec<NamespaceQuota>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = require(&["namespace"]))]
+pub struct NamespaceQuota {
+    /// The namespace.
+    pub namespace: String,
+    /// What its machines take. `diskGb` is shown only where it is limited.
+    pub used: QuotaFigures,
+    /// The lowest limits of the quotas that select it.
+    pub limits: QuotaFigures,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaFigures {
+    /// Machines.
+    pub machines: Option<i64>,
+    /// vCPUs.
+    pub cpus: Option<i64>,
+    /// Memory, in MiB.
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: Option<i64>,
+    /// Disk space, in GiB.
+    pub disk_gb: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -226,7 +297,13 @@ pub struct StorageCapacity {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = require(&["region", "strategy"]))]
+#[schemars(
+    transform = require(&["region", "strategy"]),
+    transform = must(
+        "!has(self.returnAfter) || !self.returnAfter || self.strategy == 'Migrate'",
+        "only migrated VMs can return: remove returnAfter, or use the strategy Migrate",
+    ),
+)]
 pub struct MaintenanceSpec {
     /// The ProxmoxRegion to service.
     #[schemars(length(min = 1))]
@@ -241,9 +318,15 @@ pub struct MaintenanceSpec {
     /// How many machines may be on the move at once.
     #[schemars(range(min = 1), transform = defaults_to(1))]
     pub max_unavailable: Option<i32>,
+    /// With `Migrate`: once the maintenance is deleted, the VMs go back to their nodes, and then it goes.
+    pub return_after: bool,
 }
 
 impl MaintenanceSpec {
+    pub fn returns(&self) -> bool {
+        self.return_after && self.strategy == Strategy::Migrate
+    }
+
     pub fn covers(&self, node: &str) -> bool {
         self.nodes.is_empty() || self.nodes.iter().any(|name| name == node)
     }
@@ -263,7 +346,7 @@ pub enum Strategy {
 pub struct MaintenanceStatus {
     /// `Drained`: whether no machine of ours is left, and if one is, what it waits for.
     pub conditions: Conditions,
-    /// How many machines of ours are still on the nodes.
+    /// How many machines of ours are still on the nodes. While it is being deleted, how many have yet to return.
     pub remaining: Option<i32>,
     /// The control planes and MachineDeployments whose replacement machines have yet to join.
     pub replacing: Vec<MachineGroup>,

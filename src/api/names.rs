@@ -16,6 +16,8 @@ pub const ADDRESS_FINALIZER: &str = "proxgate.cluster.x-k8s.io/address-in-use";
 pub const STORAGE_CREATED: &str = "proxgate.cluster.x-k8s.io/created";
 /// On a ProxmoxMaintenance that has been stored: its name. It tells a moved or restored one from a new one.
 pub const ADMITTED: &str = "proxgate.cluster.x-k8s.io/admitted";
+/// On a ProxmoxMaintenance with `returnAfter`: the node that each VM came from, as JSON.
+pub const RETURN_TO: &str = "proxgate.cluster.x-k8s.io/return-to";
 /// On a cluster-scoped object: the paused ProxmoxClusters with which it would leave this management cluster.
 pub const MOVES_WITH: &str = "proxgate.cluster.x-k8s.io/moves-with";
 /// On a cluster-scoped object that stays while a namespace moves: `<its UID>/<its Velero restore>`.
@@ -24,6 +26,8 @@ pub const STAYS: &str = "proxgate.cluster.x-k8s.io/stays";
 /// On a paused ProxmoxCluster: the cluster-scoped objects that would leave with it, as JSON.
 pub const TAKES_ALONG: &str = "proxgate.cluster.x-k8s.io/takes-along";
 pub const REGION_FINALIZER: &str = "proxmoxregion.infrastructure.cluster.x-k8s.io";
+/// Only with `returnAfter`.
+pub const MAINTENANCE_FINALIZER: &str = "proxmoxmaintenance.infrastructure.cluster.x-k8s.io";
 pub const STORAGE_FINALIZER: &str = "proxmoxstorage.infrastructure.cluster.x-k8s.io";
 
 // CAPMOX's, so that either provider can finish what the other began.

@@ -34,6 +34,8 @@ reasons! {
     Provisioned,
     ProxmoxChanged,
     ProxmoxUnreachable,
+    QuorumAtRisk,
+    Returning,
     Unreadable,
     Valid,
     ValidWithWarnings,
@@ -44,6 +46,8 @@ reasons! {
     MissingControlPlaneEndpoint,
     PoolExhausted,
     PoolRefused,
+    Spread,
+    TooFewNodes,
     WaitingForCluster,
 
     // A ProxmoxCluster that holds a move
@@ -72,6 +76,7 @@ reasons! {
     InvalidSpec,
     NoNodeFits,
     NoZoneFits,
+    QuotaExceeded,
     SnippetPathUnsafe,
     StorageNotFound,
     StorageUnusable,
@@ -123,7 +128,6 @@ reasons! {
     NotMigratable,
     NotReplaceable,
     NowhereToGo,
-    QuorumAtRisk,
     Replacing,
 
     // ProxmoxAbandonedVM
@@ -135,6 +139,7 @@ reasons! {
     // Events alone
     AddressTagRefused,
     BootstrapDataLeft,
+    NotReturned,
     NotTakenOver,
     VMSpared,
     VolumeLeft,

@@ -51,6 +51,9 @@ pub struct Args {
     /// How long a namespace must have been paused before a clusterctl move may go on. For tests.
     #[arg(long, hide = true, default_value_t = 2000)]
     move_settle_millis: u16,
+    /// How long a VM's return may be hindered before its maintenance gives up on it. For tests.
+    #[arg(long, hide = true, default_value_t = 600)]
+    return_patience_seconds: u16,
     /// Reconcile only while holding a Lease, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
@@ -98,7 +101,14 @@ pub async fn run(args: Args) -> Result<()> {
 
     let zone_grace = Duration::from_secs(args.zone_grace_seconds.into());
     let move_settle = Duration::from_millis(args.move_settle_millis.into());
-    let settings = reconcile::Settings { watch_filter, max_clones: args.max_clones.into(), zone_grace, move_settle };
+    let return_patience = Duration::from_secs(args.return_patience_seconds.into());
+    let settings = reconcile::Settings {
+        watch_filter,
+        max_clones: args.max_clones.into(),
+        zone_grace,
+        move_settle,
+        return_patience,
+    };
     let reconcile = || reconcile::run(kube.clone(), proxmoxes.clone(), validator.clone(), settings.clone());
     let as_leader = || async {
         match mode {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::residents::residents;
 use super::scope::{MaintenanceScope, seen};
-use super::{DrainAction, DrainPlan, MachineMove, Progress, Resident, is_silent, migrate, replace};
+use super::{DrainAction, DrainPlan, MachineMove, Progress, Resident, ReturnNodes, is_silent, migrate, replace};
 use crate::api::{MaintenanceSpec, ProxmoxMachine, ProxmoxMaintenance, Strategy};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Facts};
@@ -35,7 +35,7 @@ pub fn plan(
 
 /// The namespaces that a maintenance concerns.
 pub struct Namespaces {
-    /// Those with a machine on its nodes.
+    /// Those with a machine on its nodes, or one that is to return there.
     pub resident: BTreeSet<String>,
     /// Those with a machine that it has yet to move, abandon or see replaced.
     pub at_work: BTreeSet<String>,
@@ -52,7 +52,7 @@ pub fn namespaces(maintenance: &ProxmoxMaintenance, facts: Facts) -> Namespaces 
     let namespace = |it: &Resident| it.record.key.namespace.clone();
     let replacing = maintenance.status.replacing.iter().map(|group| group.namespace.clone());
     Namespaces {
-        resident: residents.iter().map(namespace).collect(),
+        resident: residents.iter().map(namespace).chain(ReturnNodes::of(&maintenance.metadata).namespaces()).collect(),
         at_work: residents.iter().filter(has_work).map(namespace).chain(replacing).collect(),
     }
 }

@@ -7,6 +7,7 @@ mod migrate;
 mod plan;
 mod replace;
 mod residents;
+pub mod returning;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -16,3 +17,4 @@ pub use drain::{namespaces, plan, unknown_nodes, vms_to_read};
 pub use group::can_spare;
 pub use plan::{DrainAction, DrainBlocker, DrainPlan, ITS_TURN, MachineMove, Progress};
 pub use residents::{Resident, is_silent, is_url_of, likely_sources, lives_in, recorded_node};
+pub use returning::ReturnNodes;

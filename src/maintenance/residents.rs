@@ -59,7 +59,7 @@ impl<'a> RegionFilter<'a> {
     }
 }
 
-fn source_of(store: &Store, record: &MachineRecord) -> Option<CredentialSource> {
+pub(super) fn source_of(store: &Store, record: &MachineRecord) -> Option<CredentialSource> {
     if let Some(region) = record.placed_region() {
         return Some(CredentialSource::Region(region.to_owned()));
     }

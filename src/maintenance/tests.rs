@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+mod returning;
+
 use super::*;
 use crate::api::foreign::Machine;
 use crate::api::{FailureDomain, Key, Kind, MachineGroup, MaintenanceSpec, ProxmoxCluster, names};

@@ -13,6 +13,7 @@ use super::audit::{BrokenReferences, ReportedVerdicts, Verdict};
 use super::events::Events;
 use super::queue::Queue;
 use super::status;
+use super::vm_disks::VmDisks;
 use crate::api::foreign::Cluster;
 use crate::api::{self, AnyObject, Condition, Conditions, Key, Kind, Meta, Reason, names};
 use crate::facts::CredentialSource;
@@ -31,6 +32,8 @@ pub struct Settings {
     pub zone_grace: Duration,
     /// How long other controllers get to see a pause, before a move may go on.
     pub move_settle: Duration,
+    /// How long a VM's return may be hindered, before its maintenance gives up on it.
+    pub return_patience: Duration,
 }
 
 pub struct Context {
@@ -39,6 +42,7 @@ pub struct Context {
     pub settings: Settings,
     /// Lock it after the store, if both are needed.
     pub reservations: Mutex<Reservations>,
+    pub vm_disks: VmDisks,
     validator: Arc<Validator>,
     events: Events,
     reported_verdicts: ReportedVerdicts,
@@ -54,6 +58,7 @@ impl Context {
             proxmoxes,
             settings,
             reservations: Mutex::default(),
+            vm_disks: VmDisks::default(),
             validator,
             events,
             reported_verdicts: ReportedVerdicts::default(),

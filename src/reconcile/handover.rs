@@ -44,6 +44,11 @@ impl TakesAlong {
     }
 }
 
+/// The finalizer that an object of one of the [`KINDS`] may have.
+pub fn finalizer(kind: Kind) -> &'static str {
+    if kind == Kind::ProxmoxMaintenance { names::MAINTENANCE_FINALIZER } else { names::STORAGE_FINALIZER }
+}
+
 /// Whether the object is left to another management cluster.
 pub fn is_elsewhere(meta: &Meta, store: &Store) -> bool {
     moves_with(meta).filter_map(cluster_of).any(|(key, uid)| has_left(&key, uid, store))

@@ -23,6 +23,7 @@ mod secret;
 mod status;
 mod storage;
 mod unreadable;
+mod vm_disks;
 mod worker;
 
 use self::context::Context;

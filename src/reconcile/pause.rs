@@ -2,7 +2,7 @@
 
 use super::context::paused;
 use super::{Context, handover, unreadable};
-use crate::api::{AnyObject, Condition, PAUSED, names};
+use crate::api::{AnyObject, Condition, PAUSED};
 use crate::rules::Mode;
 use crate::sources::KubeError;
 
@@ -16,7 +16,7 @@ pub async fn may_reconcile(context: &Context, object: &AnyObject) -> Result<bool
     if handover::KINDS.contains(&kind) {
         if handover::is_elsewhere(meta, &context.kube.store.read()) {
             if meta.is_deleting() {
-                context.set_finalizer(kind, meta, names::STORAGE_FINALIZER, false).await?;
+                context.set_finalizer(kind, meta, handover::finalizer(kind), false).await?;
             } else if let Some(annotations) = handover::kept_passive(meta) {
                 // This write wakes the object again.
                 context.annotate(kind, meta, annotations).await?;

@@ -27,6 +27,7 @@ const SUBJECTS: &[&[Rule]] = &[
     between::size::RULES,
     between::fleet::RULES,
     between::spread::RULES,
+    between::quota::RULES,
     waivers::RULES,
     stranding::RULES,
     inventory::token::RULES,

@@ -175,6 +175,9 @@ fn maintenance_plan(review: &Review, report: &mut Reporter) {
     if matches!(spec.strategy, Strategy::Migrate | Strategy::Replace) {
         summary += &format!(", to be moved {} at a time", spec.max_unavailable.unwrap_or(1));
     }
+    if spec.returns() {
+        summary += ", and moved back once it is deleted";
+    }
     report.fault("strategy", "plan", summary).warn_if(true);
     for MachineMove { resident, step, .. } in plan.moves.iter().take(MAX_MOVES_SHOWN) {
         let node = resident.node.escape_debug();

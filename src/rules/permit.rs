@@ -38,12 +38,7 @@ pub fn permit(source: &CredentialSource, namespace: &str, store: &Store, policy:
         return Ok(());
     };
     let selector = region.spec.allowed_namespaces.as_ref().ok_or(AccessDenied::NotSelected)?;
-    if selector.selects_all() {
-        return Ok(());
-    }
-    let mut labels =
-        store.get::<Namespace>(&Key::global(namespace)).ok_or(AccessDenied::NamespaceUnknown)?.metadata.labels.clone();
-    // The API server adds this label, so a Namespace from a file lacks it.
-    labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
-    if selector.selects(&labels) { Ok(()) } else { Err(AccessDenied::NotSelected) }
+    let namespace = store.get::<Namespace>(&Key::global(namespace)).map(|it| &it.metadata);
+    let is_selected = selector.selects_namespace(namespace).ok_or(AccessDenied::NamespaceUnknown)?;
+    if is_selected { Ok(()) } else { Err(AccessDenied::NotSelected) }
 }

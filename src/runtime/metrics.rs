@@ -1,5 +1,7 @@
-//! The process's metrics. Label values are `&'static str`, so that no object's name or error text can become one.
+//! The process's metrics. Label values are `&'static str`, so that no error text can become one. Only an [`ObjectGauge`]
+//! takes objects' names, and its samples go with their object.
 
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
@@ -13,6 +15,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Names = Vec<(&'static str, String)>;
 
 /// From a warm review, through the bound on a fetch from Proxmox, to the API server's timeout.
 const REVIEW_SECONDS: [f64; 9] = [0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0];
@@ -32,6 +35,9 @@ struct Metrics {
     certificate_expiry: Gauge,
     leader: Gauge,
     held_back: Gauge,
+    quota_used: Family<Names, Gauge>,
+    quota_limit: Family<Names, Gauge>,
+    control_plane_spread: Family<Names, Gauge>,
     registry: Registry,
 }
 
@@ -58,6 +64,13 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         certificate_expiry: plain(r, "certificate_expiry_timestamp_seconds", "When the serving certificate expires"),
         leader: plain(r, "leader", "1 while this process holds the Lease, or needs none"),
         held_back: plain(r, "held_back", "1 while a running CAPMOX, or doubt about one, keeps the reconcilers stopped"),
+        quota_used: plain(r, "quota_used", "What a namespace's machines take of its quota in a region"),
+        quota_limit: plain(r, "quota_limit", "What a namespace's quota in a region allows"),
+        control_plane_spread: plain(
+            r,
+            "control_plane_spread",
+            "1 while a cluster's Spread condition is true, 0 if false",
+        ),
         registry,
     }
 });
@@ -105,6 +118,59 @@ impl AuditFinding {
 impl Drop for AuditFinding {
     fn drop(&mut self) {
         self.0.dec();
+    }
+}
+
+/// A gauge whose samples each belong to an object. They end when it is dropped, as when another replica takes over.
+pub struct ObjectGauge {
+    family: &'static Family<Names, Gauge>,
+    shown: Mutex<HashMap<String, HashSet<Names>>>,
+}
+
+impl ObjectGauge {
+    pub fn quota_used() -> Self {
+        Self { family: &METRICS.quota_used, shown: Mutex::default() }
+    }
+
+    pub fn quota_limit() -> Self {
+        Self { family: &METRICS.quota_limit, shown: Mutex::default() }
+    }
+
+    pub fn control_plane_spread() -> Self {
+        Self { family: &METRICS.control_plane_spread, shown: Mutex::default() }
+    }
+
+    /// Replaces the samples of one object. Label values are not escaped, so they must be Kubernetes names.
+    pub fn set<'a, const N: usize>(
+        &self,
+        object: &str,
+        samples: impl IntoIterator<Item = ([(&'static str, &'a str); N], i64)>,
+    ) {
+        let mut current = HashSet::new();
+        for (labels, value) in samples {
+            let labels: Names = labels.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+            self.family.get_or_create(&labels).set(value);
+            current.insert(labels);
+        }
+        let mut shown = self.shown.lock();
+        for labels in shown.remove(object).unwrap_or_default().difference(&current) {
+            self.family.remove(labels);
+        }
+        if !current.is_empty() {
+            shown.insert(object.to_owned(), current);
+        }
+    }
+
+    pub fn clear(&self, object: &str) {
+        self.set::<0>(object, []);
+    }
+}
+
+impl Drop for ObjectGauge {
+    fn drop(&mut self) {
+        for labels in self.shown.get_mut().values().flatten() {
+            self.family.remove(labels);
+        }
     }
 }
 
@@ -185,6 +251,21 @@ mod tests {
         assert!(standing(2));
         held.clear();
         assert!(standing(0));
+    }
+
+    #[test]
+    fn an_objects_samples_are_replaced_together_and_end_with_the_gauge() {
+        let shown = || {
+            render().lines().filter(|it| it.starts_with("proxgate_quota_used{")).map(String::from).collect::<Vec<_>>()
+        };
+        let gauge = ObjectGauge::quota_used();
+        gauge.set("east", [([("namespace", "a")], 1), ([("namespace", "b")], 2)]);
+        gauge.set("west", [([("namespace", "c")], 3)]);
+        gauge.set("east", [([("namespace", "b")], 4)]);
+        gauge.clear("west");
+        assert_eq!(shown(), ["proxgate_quota_used{namespace=\"b\"} 4"]);
+        drop(gauge);
+        assert_eq!(shown(), [""; 0]);
     }
 
     #[test]

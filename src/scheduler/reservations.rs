@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{DeviceClaim, Size};
+use super::{Amounts, DeviceClaim, Size};
 use crate::api::{Key, given};
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, MachineRecord, ProxmoxIdentity, Store};
@@ -24,6 +24,8 @@ pub struct Reservation {
 pub struct Reservations {
     pub builds: BTreeMap<Key, Reservation>,
     pub migrations: BTreeMap<Key, Reservation>,
+    /// What each machine that is being built in a region was admitted with.
+    pub quotas: BTreeMap<Key, Amounts>,
 }
 
 /// What the inventory does not tell about a node.

@@ -356,6 +356,7 @@ fn builds_and_migrations_count_on_their_proxmox_whichever_credentials_lead_there
     let reservations = Reservations {
         builds: builds.map(|(name, it)| (key(name), it)).into(),
         migrations: [(key("c"), through("alias", 1000, 204))].into(),
+        ..Reservations::default()
     };
     let proxmox = ProxmoxIdentity::of(CredentialSource::Process, Facts { store: &store, remote: &case });
     assert_eq!(reservations.loads(&key("own"), &store, &proxmox, &case.inventory).of("pve2").reserved.memory_mib, 1001);

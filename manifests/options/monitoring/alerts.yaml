@@ -57,3 +57,11 @@ spec:
           labels: {severity: info}
           annotations:
             summary: A stored object breaks the rule {{ $labels.rule }}. See `proxgate explain {{ $labels.rule }}`.
+        - alert: ProxgateControlPlaneNotSpread
+          expr: max by (namespace, cluster_name) (proxgate_control_plane_spread) == 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              The loss of one Proxmox node would cost the cluster {{ $labels.namespace }}/{{ $labels.cluster_name }}
+              its quorum. The Spread condition of its ProxmoxCluster says how to mend that.

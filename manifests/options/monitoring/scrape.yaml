@@ -20,4 +20,5 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: proxgate, app.kubernetes.io/component: metrics}
   endpoints:
-    - {port: metrics, interval: 30s}
+    # honorLabels keeps a sample's own `namespace`, which is a tenant's.
+    - {port: metrics, interval: 30s, honorLabels: true}

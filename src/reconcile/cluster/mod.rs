@@ -7,6 +7,7 @@ mod moving;
 mod overlap;
 mod pools;
 mod readiness;
+mod spread;
 mod status;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use futures::future::BoxFuture;
 use self::moving::{MoveGate, READY_TO_MOVE};
 use self::overlap::PoolLock;
 use self::readiness::{Blocker, Observed};
+use self::spread::SpreadReporter;
 use super::context::paused;
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler, audit, handover};
@@ -38,6 +40,7 @@ pub struct ClusterReconciler {
     secrets: SecretHolds,
     pool_lock: PoolLock,
     move_gate: MoveGate,
+    spread: SpreadReporter,
 }
 
 impl Reconciler for ClusterReconciler {
@@ -47,6 +50,7 @@ impl Reconciler for ClusterReconciler {
 
     fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
         let mut keys = audit::woken_by(KIND, trigger, store);
+        keys.extend(spread::woken_by(trigger, store));
         if let Trigger::Proxmox { sources, before, after } = trigger {
             let regions: Vec<_> = sources.iter().filter_map(CredentialSource::region).collect();
             if (before.is_none() || after.is_none()) && !regions.is_empty() {
@@ -104,6 +108,7 @@ impl Reconciler for ClusterReconciler {
                         moving::release(&self.context, managed.meta()).await?;
                     }
                     self.context.forget_audit(KIND, key);
+                    self.spread.forget(key);
                     handover::wake(&self.context);
                     self.secrets.release_if_gone(&self.context, key).await?;
                     Ok(Next::OnChange)
@@ -120,6 +125,7 @@ impl ClusterReconciler {
             secrets: SecretHolds::new(KIND),
             pool_lock: PoolLock::default(),
             move_gate: MoveGate::default(),
+            spread: SpreadReporter::default(),
         }
     }
 
@@ -216,9 +222,11 @@ impl ClusterReconciler {
         let (domains, due) = domains::failure_domains(context, cluster).await;
         status.failure_domains = domains;
         status::describe(status, cluster, &owner.metadata.key(), &context.kube.store.read());
+        self.spread.report(context, cluster, &owner.metadata.key(), status).await;
         Ok(due
             .into_iter()
             .chain(observed.may_change_unseen().then_some(RETRY))
+            .chain(spread::recheck(status))
             .min()
             .map_or(Next::OnChange, Next::After))
     }

@@ -105,6 +105,7 @@ async fn turn(shared: &SharedState, state: &mut PassState<'_>) -> Result<Control
 
     let observed = observe::observe_vm(shared, state, &connection, vmid).await?;
     act::follow::update_slot(shared, &scope, state.retry, &connection, &observed);
+    act::quota::check_clone(shared, &scope, &connection, &observed).await?;
     let taken = decide_and_act(shared, state, Some(&connection), observed).await;
     if let Some((outcome, inventory)) = ended(taken.clone()).zip(inventory()) {
         observe::health::remember(state, &inventory, vmid, &outcome);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::decide::health;
 use crate::api::foreign::{Cluster, IpAddress, IpAddressClaim, Machine};
-use crate::api::{Key, Kind, ProxmoxCluster, Typed, definition_kind};
+use crate::api::{Key, Kind, ProxmoxCluster, ProxmoxRegion, Typed, definition_kind};
 use crate::facts::{Change, CredentialSource, Entry, MachineRecord, Relation, Store};
 use crate::sources::Trigger;
 
@@ -41,7 +41,7 @@ fn keys<'a>(machines: impl IntoIterator<Item = &'a Arc<MachineRecord>>) -> Vec<K
 
 pub fn woken_by(trigger: &Trigger, store: &Store, users: &CredentialUsers) -> Vec<Key> {
     match trigger {
-        Trigger::Object(change) => after(change, store, users),
+        Trigger::Object(change) => [after(change, store, users), sharing_quota(change, store)].concat(),
         Trigger::Proxmox { sources, before, after } => {
             let changed = before.as_ref().zip(after.as_ref()).map(|(before, after)| health::changed(before, after));
             let concerns = |machine: &&Arc<MachineRecord>| {
@@ -54,6 +54,22 @@ pub fn woken_by(trigger: &Trigger, store: &Store, users: &CredentialUsers) -> Ve
         }
         Trigger::Coverage => Vec::new(),
     }
+}
+
+/// The machines that may have waited for the quota which a machine held, or which was kept for it.
+fn sharing_quota(change: &Change, store: &Store) -> Vec<Key> {
+    let Some(before) = change.before.as_ref().and_then(Entry::machine) else { return Vec::new() };
+    let has_let_go = change.after.as_ref().and_then(Entry::machine).is_none_or(|after| match before.placed_region() {
+        Some(region) => after.placed_region() != Some(region),
+        None => {
+            before.control_plane
+                && (after.placement.is_some(), after.deleting) != (before.placement.is_some(), before.deleting)
+        }
+    });
+    if !has_let_go || store.all::<ProxmoxRegion>().all(|region| region.spec.quotas.is_empty()) {
+        return Vec::new();
+    }
+    keys(store.machines().filter(|it| !it.provisioned && it.key.namespace == change.key.namespace))
 }
 
 /// Whether the part of an object that we look at differs.

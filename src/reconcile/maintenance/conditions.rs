@@ -8,7 +8,7 @@ use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress};
 use crate::text::listed;
 
 pub const DRAINED: &str = "Drained";
-const MAX_NAMED: usize = 5;
+pub const MAX_NAMED: usize = 5;
 
 /// Whether someone has to act, as opposed to this being the normal course.
 pub fn is_trouble(reason: Reason) -> bool {

@@ -4,6 +4,7 @@ mod conditions;
 mod migration;
 mod recent;
 mod replacement;
+mod returning;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ use crate::api::{
 };
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Facts, InventoryState, Store};
-use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress, Resident};
+use crate::maintenance::{self, DrainAction, DrainPlan, MachineMove, Progress, Resident, ReturnNodes};
 use crate::rules::scheduler_waivers;
 use crate::sources::Trigger;
 
@@ -41,6 +42,12 @@ pub struct MaintenanceReconciler {
     migrations: Mutex<JoinSet<()>>,
 }
 
+enum Planned {
+    Moves(Box<DrainPlan>, Progress),
+    /// These have to be stored before any VM moves.
+    ReturnNodes(ReturnNodes),
+}
+
 impl Reconciler for MaintenanceReconciler {
     fn kind(&self) -> Kind {
         KIND
@@ -53,12 +60,18 @@ impl Reconciler for MaintenanceReconciler {
         }
     }
 
-    fn reconcile<'a>(&'a self, _: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
+    fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
         Box::pin(async move {
-            let Some(AnyObject::ProxmoxMaintenance(object)) = object.filter(|it| !it.meta().is_deleting()) else {
-                return Ok(Next::OnChange);
-            };
-            self.pass(&object).await
+            match object {
+                Some(AnyObject::ProxmoxMaintenance(object)) if object.metadata.is_deleting() => {
+                    self.bring_back(&object).await
+                }
+                Some(AnyObject::ProxmoxMaintenance(object)) => self.pass(&object).await,
+                _ => {
+                    self.recent.lock().hindered.remove(key);
+                    Ok(Next::OnChange)
+                }
+            }
         })
     }
 }
@@ -75,6 +88,11 @@ impl MaintenanceReconciler {
             context.annotate(KIND, meta, json!({names::ADMITTED: meta.name})).await?;
             return Ok(Next::OnChange);
         }
+        if meta.has_finalizer(names::MAINTENANCE_FINALIZER) != spec.returns() {
+            // So does this one.
+            context.set_finalizer(KIND, meta, names::MAINTENANCE_FINALIZER, spec.returns()).await?;
+            return Ok(Next::OnChange);
+        }
         let current =
             object.status.conditions.get(DRAINED).filter(|it| it.observed_generation == Some(meta.generation));
         let was_drained = current.is_some_and(|it| it.holds());
@@ -82,9 +100,15 @@ impl MaintenanceReconciler {
         if inventory.as_ref().is_ok_and(|inventory| !inventory.sees_all_guests()) {
             self.read_other_credentials(spec).await;
         }
-        self.read_vms(spec).await;
+        let wanted =
+            maintenance::vms_to_read(spec, Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes });
+        self.read_vms(&spec.region, wanted).await;
         let began = Instant::now();
-        let Some((plan, progress)) = self.plan_and_reserve(object) else { return Ok(Next::OnChange) };
+        let (plan, progress) = match self.plan_and_reserve(object) {
+            Some(Planned::Moves(plan, progress)) => (plan, progress),
+            Some(Planned::ReturnNodes(nodes)) => return self.write_nodes(object, &nodes).await,
+            None => return Ok(Next::OnChange),
+        };
         let rest = SPACING.max(began.elapsed() * 10);
 
         let (reason, message) =
@@ -105,7 +129,7 @@ impl MaintenanceReconciler {
         let mut replacements = Vec::new();
         for MachineMove { resident, step, .. } in plan.moves.into_iter().filter(|it| it.wait.is_none()) {
             match step {
-                DrainAction::Migrate(targets) => self.start_migration(object.clone(), resident, targets),
+                DrainAction::Migrate(targets) => self.start_migration(meta.key(), spec.clone(), resident, targets),
                 DrainAction::Replace(machine, group) => {
                     status.replacing.extend((!status.replacing.contains(&group)).then(|| group.clone()));
                     replacements.push(Replacement { key: resident.record.key.clone(), machine, group });
@@ -160,26 +184,30 @@ impl MaintenanceReconciler {
     }
 
     /// Reads the hardware of the VMs that are to migrate.
-    async fn read_vms(&self, spec: &MaintenanceSpec) {
-        let (context, region) = (&self.context, &spec.region);
-        let wanted =
-            maintenance::vms_to_read(spec, Facts { store: &context.kube.store.read(), remote: &*context.proxmoxes });
+    async fn read_vms(&self, region: &str, wanted: Vec<u32>) {
+        let context = &self.context;
         let unread = self.recent.lock().unread(region, wanted);
-        let source = CredentialSource::Region(region.clone());
+        let source = CredentialSource::Region(region.to_owned());
         let vms = join_all(unread.iter().map(|&vmid| context.proxmoxes.read_vm(&source, vmid))).await;
-        let reads = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.clone(), vmid), (Instant::now(), vm)));
+        let reads = unread.into_iter().zip(vms).map(|(vmid, vm)| ((region.to_owned(), vmid), (Instant::now(), vm)));
         self.recent.lock().vms.extend(reads);
     }
 
     /// Plans, and records what starts now, under one lock. None if the object has changed while Proxmox was read.
-    fn plan_and_reserve(&self, object: &ProxmoxMaintenance) -> Option<(DrainPlan, Progress)> {
+    fn plan_and_reserve(&self, object: &ProxmoxMaintenance) -> Option<Planned> {
         let mut recent = self.recent.lock();
         let (store, mut reservations) = (self.context.kube.store.read(), self.context.reservations.lock());
         let progress = recent.progress(&object.spec.region, reservations.clone());
         store.get::<ProxmoxMaintenance>(&object.metadata.key()).filter(|now| now.metadata == object.metadata)?;
         let facts = Facts { store: &store, remote: &*self.context.proxmoxes };
         let waivers_of = |machine: &ProxmoxMachine| scheduler_waivers(machine, facts, self.context.policy());
-        let plan = maintenance::plan(object, facts, &progress, &waivers_of);
+        let plan = match object.metadata.is_deleting() {
+            true => maintenance::returning::plan_return(object, facts, &progress, &waivers_of),
+            false => maintenance::plan(object, facts, &progress, &waivers_of),
+        };
+        if let Some(nodes) = Self::nodes_to_note(object, &plan.moves, facts) {
+            return Some(Planned::ReturnNodes(nodes));
+        }
         for MachineMove { resident, step, .. } in plan.moves.iter().filter(|it| it.wait.is_none()) {
             match step {
                 DrainAction::Migrate(_) => {
@@ -192,7 +220,7 @@ impl MaintenanceReconciler {
                 _ => {}
             }
         }
-        Some((plan, progress))
+        Some(Planned::Moves(Box::new(plan), progress))
     }
 
     /// Tells whether the Machine was deleted. If not, its turn is given back.
@@ -208,12 +236,12 @@ impl MaintenanceReconciler {
         Ok(false)
     }
 
-    fn start_migration(&self, object: Arc<ProxmoxMaintenance>, resident: Resident, targets: Vec<String>) {
+    fn start_migration(&self, maintenance: Key, spec: MaintenanceSpec, resident: Resident, targets: Vec<String>) {
         let (context, recent) = (self.context.clone(), self.recent.clone());
         let mut migrations = self.migrations.lock();
         while migrations.try_join_next().is_some() {}
         migrations.spawn(async move {
-            let outcome = migration::migrate(&context, &object.spec, &resident, &targets).await;
+            let outcome = migration::migrate(&context, &spec, &resident, &targets).await;
             let (key, mut recent) = (&resident.record.key, recent.lock());
             context.reservations.lock().migrations.remove(key);
             match outcome {
@@ -225,7 +253,7 @@ impl MaintenanceReconciler {
                 }
                 Err(error) => drop(recent.failed.insert(key.clone(), (Instant::now(), error.to_string()))),
             }
-            context.wake(KIND, &object.metadata.key());
+            context.wake(KIND, &maintenance);
         });
     }
 }

@@ -27,6 +27,8 @@ pub struct RecentActivity {
     pub failed: BTreeMap<Key, (Instant, String)>,
     /// With the token of its mark.
     pub vanished: BTreeMap<(Key, String), Instant>,
+    /// By maintenance and machine: when its return was first hindered.
+    pub hindered: BTreeMap<Key, BTreeMap<Key, Instant>>,
 }
 
 impl RecentActivity {

@@ -1,5 +1,6 @@
-//! The ProxmoxRegion reconciler: holds the region's Secret, and reports what its token sees.
+//! The ProxmoxRegion reconciler: holds the region's Secret, and reports what its token sees and its tenants use.
 
+mod quotas;
 pub mod users;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::BoxFuture;
 
+use self::quotas::QuotaMetrics;
 use self::users::user_of;
 use super::secret::SecretHolds;
 use super::{Context, Next, Reconciler};
@@ -24,6 +26,7 @@ const SECRET_RECHECK: Duration = Duration::from_secs(2);
 pub struct RegionReconciler {
     context: Arc<Context>,
     secrets: SecretHolds,
+    metrics: QuotaMetrics,
 }
 
 impl Reconciler for RegionReconciler {
@@ -32,7 +35,7 @@ impl Reconciler for RegionReconciler {
     }
 
     fn woken_by(&self, trigger: &Trigger, store: &Store) -> Vec<Key> {
-        match trigger {
+        let mut keys = match trigger {
             Trigger::Proxmox { sources, .. } => {
                 sources.iter().filter_map(CredentialSource::region).map(Key::global).collect()
             }
@@ -47,7 +50,11 @@ impl Reconciler for RegionReconciler {
                 deleting.map(|region| region.metadata.key()).collect()
             }
             _ => Vec::new(),
+        };
+        if let Trigger::Object(change) = trigger {
+            keys.extend(quotas::woken_by(change, store));
         }
+        keys
     }
 
     fn reconcile<'a>(&'a self, key: &'a Key, object: Option<AnyObject>) -> BoxFuture<'a, Result<Next>> {
@@ -56,6 +63,7 @@ impl Reconciler for RegionReconciler {
                 Some(AnyObject::ProxmoxRegion(region)) => self.pass(&region).await,
                 _ => {
                     self.secrets.forget(key);
+                    self.metrics.show(&key.name, &[]);
                     Ok(Next::OnChange)
                 }
             }
@@ -65,7 +73,7 @@ impl Reconciler for RegionReconciler {
 
 impl RegionReconciler {
     pub fn new(context: Arc<Context>) -> RegionReconciler {
-        RegionReconciler { context, secrets: SecretHolds::new(KIND) }
+        RegionReconciler { context, secrets: SecretHolds::new(KIND), metrics: QuotaMetrics::default() }
     }
 
     async fn pass(&self, region: &ProxmoxRegion) -> Result<Next> {
@@ -107,6 +115,10 @@ impl RegionReconciler {
                  another namespace, and name the copy in spec.credentialsRef."
             );
         }
+        if let Some(quotas) = quotas::measure(context, region).await {
+            status.quotas = quotas;
+        }
+        self.metrics.show(&meta.name, &status.quotas);
         status.conditions.set(ready.clone(), meta.generation);
         context.write_status(KIND, meta, &region.status, &status).await?;
         context.announce(KIND, meta, &region.status.conditions, &ready, !ready.holds()).await;

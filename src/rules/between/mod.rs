@@ -12,6 +12,7 @@ mod image_names;
 mod places;
 pub mod pool_size;
 pub mod provider_id;
+pub mod quota;
 pub mod references;
 pub mod selector;
 pub mod size;

@@ -4,13 +4,8 @@ use lab::proxmox::{AUDIT, Effect, Fault, Moment, SECRET, State, Token};
 use lab::{Workload, condition, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use super::{NODES, cluster_in_a_region, maintenance, message, nudge, vms_on, wait_offered, zone};
+use super::{NODES, cluster_in_a_region, maintenance, message, nudge, vms_on, wait_offered, wait_settled, zone};
 use crate::support::{launch, site, workload};
-
-/// Waits until the machines are free to migrate.
-fn wait_settled(w: &Workload, count: usize) {
-    w.wait_all("ProxmoxMachine", count, &|machine| condition(machine, "BootstrapDataRemoved")["status"] == "True");
-}
 
 /// A denial that cannot be confirmed with Proxmox within 2 s is only a warning, as can happen on a busy machine.
 #[track_caller]

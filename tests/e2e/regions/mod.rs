@@ -2,7 +2,9 @@
 
 mod loss;
 mod maintenance;
+mod quotas;
 mod region;
+mod returning;
 mod role;
 mod storage;
 
@@ -33,6 +35,11 @@ fn wait_offered(w: &Workload, zones: &[&str]) {
         let domains = cluster["status"]["failureDomains"].as_array().into_iter().flatten();
         domains.filter(|domain| domain["controlPlane"] == true).map(|domain| &domain["name"]).eq(zones.iter().copied())
     });
+}
+
+/// Waits until the machines are free to migrate.
+fn wait_settled(w: &Workload, count: usize) {
+    w.wait_all("ProxmoxMachine", count, &|machine| condition(machine, "BootstrapDataRemoved")["status"] == "True");
 }
 
 /// Gives the object another pass, sooner than a timer would.

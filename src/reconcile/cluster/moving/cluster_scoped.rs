@@ -56,6 +56,15 @@ pub fn divide(context: &Context, namespace: &str, listed: &BTreeSet<String>) -> 
     }
     for it in store.all::<ProxmoxMaintenance>().filter(|it| is_active(&it.metadata)) {
         let concerned = maintenance::namespaces(it, Facts { store, remote: &*context.proxmoxes });
+        if it.metadata.is_deleting() {
+            if concerned.resident.contains(namespace) {
+                let message = format!("the ProxmoxMaintenance {} is returning VMs. Let it finish", it.metadata.name);
+                return Err(MoveBlocker { reason: Reason::MaintenanceUnderway, message });
+            }
+            // A copy is not being deleted, and would empty the nodes again.
+            all.push((Kind::ProxmoxMaintenance, it.metadata.clone(), false));
+            continue;
+        }
         let obstacle = if concerned.at_work.len() > 1 {
             Some("and in another namespace, and can go on in only one management cluster")
         } else {

@@ -6,7 +6,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::schedule::{self, ClonePlan};
-use super::{claims, identity, iso, upload};
+use super::{claims, identity, iso, quota, upload};
 use crate::api::{Reason, given};
 use crate::proxmox::{CloneRequest, Error, Vm};
 use crate::reconcile::machine::connection::Connection;
@@ -37,7 +37,10 @@ pub async fn launch(shared: &SharedState, state: &mut PassState<'_>, vmid_is_fre
     }
 
     // The plan comes first because its obstacles say more than the audit's denial of the same fault.
-    let plan = schedule::plan(shared, &scope, state.retry, vmid_is_free).await?;
+    let plan = match schedule::plan(shared, &scope, state.retry, vmid_is_free).await {
+        Ok(plan) => plan,
+        Err(error) => return Err(quota::give_up_place(shared, &scope, state.retry, vmid_is_free, error).await),
+    };
     if let Some(denial) = &state.denial {
         shared.drop_reservation(&key);
         return Err(NotReady::blocked(Reason::ValidationFailed, denial).into());

@@ -10,6 +10,7 @@ mod guest;
 mod identity;
 mod iso;
 pub mod leases;
+pub mod quota;
 mod schedule;
 mod upload;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::quota::QuotaCheck;
 use crate::api::{MachineSpec, Placement, Reason, Zone, given};
 use crate::facts::inventory::Inventory;
 use crate::facts::{Facts, ProxmoxIdentity, Store};
@@ -67,6 +68,8 @@ pub async fn plan(
             vmid: None,
         };
         reservations.builds.insert(key.clone(), reservation);
+        let OpenZone { target, connection, inventory, .. } = &candidate;
+        QuotaCheck { shared, scope, connection, inventory }.grant(&target.spec, &choice, &mut reservations);
         (candidate, choice)
     };
     let OpenZone { target, connection, .. } = &candidate;
@@ -124,6 +127,7 @@ async fn open_zone<'a>(
     }
     let cordon = connector.cordon(&connection.source).await;
     let inventory = connection.cache.latest().map_err(|error| NotReady::outage(&error))?.inventory;
+    QuotaCheck { shared, scope, connection: &connection, inventory: &inventory }.prepare().await;
     // It is opened here, since after a restart nothing else need have read it yet.
     if let Some(source) = target.domain_source(namespace)
         && let Ok(domain) = connector.open_within(ZONE_PATIENCE, &source, namespace).await
@@ -158,6 +162,7 @@ fn choose<'a>(
         let kept = untried.filter(|it| given(&it.zone) == zone).and_then(|it| evaluation.choice_on(given(&it.node)?));
         let is_new = kept.is_none();
         let choice = kept.map_or_else(|| evaluation.choose(&retry.avoided_nodes), Ok)?;
+        QuotaCheck { shared, scope, connection, inventory }.admit(&target.spec, &choice, store, reservations)?;
         let score = ZoneScore {
             waived_faults: choice.waived_faults,
             is_doubtful: inventory.quorate == Some(false) || retry.avoided_zones.iter().any(|it| Some(&**it) == zone),
@@ -167,17 +172,19 @@ fn choose<'a>(
         Ok::<_, NotReady>((score, candidate, choice))
     };
 
-    let (mut fitting, mut refusals) = (Vec::new(), Vec::new());
+    let (mut fitting, mut refusals, mut reason) = (Vec::new(), Vec::new(), Reason::NoZoneFits);
     for (zone, candidate) in zones.iter().zip(candidates) {
         match candidate.and_then(place) {
             Ok(fit) => fitting.push(fit),
             Err(why) if zones.len() == 1 => return Err(why),
-            Err(why) => refusals.push(format!("Zone {}: {}", zone.map_or("default", |it| &it.zone), why.message)),
+            Err(why) => {
+                reason = if why.reason == Reason::QuotaExceeded { why.reason } else { reason };
+                refusals.push(format!("Zone {}: {}", zone.map_or("default", |it| &it.zone), why.message));
+            }
         }
     }
     let best = fitting.into_iter().min_by_key(|(score, ..)| *score);
-    best.map(|(_, candidate, choice)| (candidate, choice))
-        .ok_or_else(|| NotReady::blocked(Reason::NoZoneFits, refusals.join(" ")))
+    best.map(|(_, candidate, choice)| (candidate, choice)).ok_or_else(|| NotReady::blocked(reason, refusals.join(" ")))
 }
 
 /// Proxmox reserves nothing, so a stranger can still take it first.

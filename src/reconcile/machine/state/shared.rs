@@ -53,6 +53,8 @@ impl SharedState {
     }
 
     pub fn drop_reservation(&self, key: &Key) {
-        self.context.reservations.lock().builds.remove(key);
+        let mut reservations = self.context.reservations.lock();
+        reservations.builds.remove(key);
+        reservations.quotas.remove(key);
     }
 }

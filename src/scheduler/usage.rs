@@ -1,0 +1,119 @@
+//! What the machines of one namespace take of its quota in one region.
+
+use std::collections::BTreeMap;
+
+use super::quota::{Amounts, Limits, QuotaResource};
+use super::{Reservations, Size, Target, matching_templates, targets};
+use crate::api::{Key, Kind, ProxmoxMachine, given};
+use crate::facts::inventory::{Guest, GuestKind, GuestStatus, Inventory, Lookup};
+use crate::facts::{Facts, MachineRecord, infrastructure_of};
+
+#[derive(Clone, Copy)]
+pub struct QuotaUsage<'a> {
+    pub region: &'a str,
+    pub namespace: &'a str,
+    pub limits: Limits,
+    pub facts: Facts<'a>,
+    /// The region's.
+    pub inventory: &'a Inventory,
+    pub reservations: &'a Reservations,
+    /// The GiB of the VMs whose disks have been read. No inventory shows them.
+    pub disks: &'a BTreeMap<Key, u64>,
+}
+
+impl<'a> QuotaUsage<'a> {
+    /// The machines that have a VM in the region, or have been given a place for one. Those that are being deleted count
+    /// until they are gone.
+    pub fn counted(self) -> impl Iterator<Item = &'a MachineRecord> {
+        self.machines().filter(move |record| self.counts(record))
+    }
+
+    /// The sum of those for which `is_wanted`.
+    pub fn used(self, is_wanted: impl Fn(&MachineRecord) -> bool) -> Amounts {
+        self.counted().filter(|record| is_wanted(record)).map(|record| self.size(record)).sum()
+    }
+
+    /// What the control plane machines that have no place yet would take. One that could never fit holds nobody up.
+    pub fn waiting_control_planes(self) -> Amounts {
+        let is_waiting =
+            |it: &&MachineRecord| it.control_plane && !it.has_provider_id && !it.deleting && !self.counts(it);
+        let size_here = |record: &MachineRecord| {
+            let machine = record.object();
+            let targets = targets(Kind::ProxmoxMachine, &machine.metadata, &machine.spec, self.facts);
+            let target = targets.iter().find(|it| it.certain && it.source.region() == Some(self.region))?;
+            Some(planned_size(target, self.inventory)).filter(|size| self.limits.exceeded_by(*size).is_empty())
+        };
+        self.machines().filter(is_waiting).filter_map(size_here).sum()
+    }
+
+    /// The row of a machine's VM. Another VM may have taken the ID, so the name must agree.
+    pub fn guest(self, record: &MachineRecord) -> Option<&'a Guest> {
+        let guest = self.inventory.guests.get(&record.known_vmid()?)?;
+        (record.has_provider_id && guest.kind == GuestKind::Vm && *guest.name == record.key.name).then_some(guest)
+    }
+
+    fn machines(self) -> impl Iterator<Item = &'a MachineRecord> {
+        self.facts
+            .store
+            .machines()
+            .map(AsRef::as_ref)
+            .filter(move |it: &&MachineRecord| it.key.namespace == self.namespace)
+    }
+
+    fn counts(self, record: &MachineRecord) -> bool {
+        let reserved = self.reservations.builds.get(&record.key).and_then(|it| it.source.region());
+        if [reserved, record.placed_region()].contains(&Some(self.region)) {
+            return true;
+        }
+        // It was built or adopted before its cluster went over to the region.
+        record.placed_region().is_none()
+            && self.guest(record).is_some()
+            && self.target(record, &record.object()).source.region() == Some(self.region)
+    }
+
+    fn target<'m>(self, record: &MachineRecord, machine: &'m ProxmoxMachine) -> Target<'m>
+    where
+        'a: 'm,
+    {
+        let cluster = record.cluster_key().and_then(|key| infrastructure_of(self.facts.store, &key));
+        Target::placed(self.namespace, &machine.spec, cluster.map(AsRef::as_ref))
+    }
+
+    /// A spec can be edited after its VM was built, so what Proxmox shows goes first.
+    fn size(self, record: &MachineRecord) -> Amounts {
+        let (guest, disk_gb) = (self.guest(record), self.disks.get(&record.key).copied());
+        let size = guest.map(|it| Size { memory_mib: it.memory_mib.into(), cpus: it.cpus.into() });
+        let seen = Amounts::of_vm(size.unwrap_or_default(), disk_gb.unwrap_or(0));
+        // A row lags, and shows the template's size until the VM has been seen to run.
+        let is_running = guest.is_some_and(|it| it.status == GuestStatus::Running && it.cpus > 0 && it.memory_mib > 0);
+        if is_running && (disk_gb.is_some() || self.limits.get(QuotaResource::DiskGb).is_none()) {
+            return seen;
+        }
+        let granted = self.reservations.quotas.get(&record.key).copied();
+        let planned = planned_size(&self.target(record, &record.object()), self.inventory);
+        let planned = planned.max(granted.unwrap_or_default());
+        match (is_running, record.provisioned && granted.is_none()) {
+            (true, _) => seen.or(planned),
+            (false, true) => seen.max(planned),
+            (false, false) => planned.or(seen),
+        }
+    }
+}
+
+/// What the spec and the template make. Of several copies of the template, the one on the machine's node counts, else
+/// the largest.
+pub fn planned_size(target: &Target, inventory: &Inventory) -> Amounts {
+    let spec = &*target.spec;
+    let mut copies = match matching_templates(inventory, spec, &|_| {}) {
+        Lookup::Present(copies) => copies,
+        Lookup::Absent | Lookup::Unknown => Vec::new(),
+    };
+    let node = spec.placement.as_ref().and_then(|placement| given(&placement.node));
+    if let Some(own) = copies.iter().copied().find(|copy| Some(copy.node.as_str()) == node) {
+        copies = vec![own];
+    }
+    copies.iter().map(|copy| Amounts::of(spec, copy.hardware.as_deref())).fold(Amounts::of(spec, None), Amounts::max)
+}
+
+#[cfg(test)]
+mod tests;
