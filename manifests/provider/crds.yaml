@@ -1342,7 +1342,7 @@ spec:
             description: What the provider has observed.
             properties:
               conditions:
-                description: "`Ready`, `PoolsReady`, `ProxmoxAvailable`, `Validated` and `Paused`, and during a pause `ReadyToMove`."
+                description: "`Ready`, `PoolsReady`, `ProxmoxAvailable`, `Spread`, `Validated` and `Paused`, and during a pause `ReadyToMove`."
                 items:
                   properties:
                     lastTransitionTime:
@@ -2878,6 +2878,18 @@ spec:
     - jsonPath: .spec.virtualMachineID
       name: VMID
       type: integer
+    - jsonPath: .spec.placement.region
+      name: Region
+      priority: 1
+      type: string
+    - jsonPath: .spec.placement.zone
+      name: Zone
+      priority: 1
+      type: string
+    - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
+      name: Address
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Validated")].status
       name: Validated
       priority: 1
@@ -3529,6 +3541,18 @@ spec:
     - jsonPath: .spec.virtualMachineID
       name: VMID
       type: integer
+    - jsonPath: .spec.placement.region
+      name: Region
+      priority: 1
+      type: string
+    - jsonPath: .spec.placement.zone
+      name: Zone
+      priority: 1
+      type: string
+    - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
+      name: Address
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Validated")].status
       name: Validated
       priority: 1
@@ -5717,6 +5741,75 @@ spec:
                 maxItems: 16
                 type: array
                 x-kubernetes-list-type: set
+              quotas:
+                description: >-
+                  Limits on what a namespace may run in this region. Where several select a
+                  namespace, all of them hold.
+                items:
+                  properties:
+                    cpus:
+                      description: The most vCPUs.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    diskGb:
+                      description: The most disk space, in GiB. Each disk counts at its full size.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    machines:
+                      description: The most machines.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    memoryMiB:
+                      description: The most memory, in MiB.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    namespaceSelector:
+                      description: The namespaces to limit. Each gets the whole quota for itself. `{}` selects all.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: How it is compared.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be there, with these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  required:
+                  - namespaceSelector
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set at least one of machines, cpus, memoryMiB and diskGb
+                    rule: has(self.machines) || has(self.cpus) || has(self.memoryMiB) || has(self.diskGb)
+                maxItems: 256
+                type: array
             required:
             - credentialsRef
             type: object
@@ -5789,6 +5882,60 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
+                x-kubernetes-list-type: map
+              quotas:
+                description: The use of each namespace that a quota limits and that has a machine here.
+                items:
+                  properties:
+                    limits:
+                      description: The lowest limits of the quotas that select it.
+                      properties:
+                        cpus:
+                          description: vCPUs.
+                          format: int64
+                          type: integer
+                        diskGb:
+                          description: Disk space, in GiB.
+                          format: int64
+                          type: integer
+                        machines:
+                          description: Machines.
+                          format: int64
+                          type: integer
+                        memoryMiB:
+                          description: Memory, in MiB.
+                          format: int64
+                          type: integer
+                      type: object
+                    namespace:
+                      description: The namespace.
+                      type: string
+                    used:
+                      description: What its machines take. `diskGb` is shown only where it is limited.
+                      properties:
+                        cpus:
+                          description: vCPUs.
+                          format: int64
+                          type: integer
+                        diskGb:
+                          description: Disk space, in GiB.
+                          format: int64
+                          type: integer
+                        machines:
+                          description: Machines.
+                          format: int64
+                          type: integer
+                        memoryMiB:
+                          description: Memory, in MiB.
+                          format: int64
+                          type: integer
+                      type: object
+                  required:
+                  - namespace
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - namespace
                 x-kubernetes-list-type: map
               version:
                 description: The version of Proxmox VE.
@@ -6112,6 +6259,9 @@ spec:
                 description: The ProxmoxRegion to service.
                 minLength: 1
                 type: string
+              returnAfter:
+                description: "With `Migrate`: once the maintenance is deleted, the VMs go back to their nodes, and then it goes."
+                type: boolean
               strategy:
                 description: "`Cordon`: no new machine lands there. The others also empty the nodes. `Migrate`: by live migration within region and zone. `Replace`: Cluster API replaces the machines elsewhere. `Abandon`, only for hardware that does not answer: its machines can be deleted without Proxmox."
                 enum:
@@ -6124,6 +6274,9 @@ spec:
             - region
             - strategy
             type: object
+            x-kubernetes-validations:
+            - message: "only migrated VMs can return: remove returnAfter, or use the strategy Migrate"
+              rule: "!has(self.returnAfter) || !self.returnAfter || self.strategy == 'Migrate'"
           status:
             description: What the provider has observed.
             properties:
@@ -6173,7 +6326,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               remaining:
-                description: How many machines of ours are still on the nodes.
+                description: >-
+                  How many machines of ours are still on the nodes. While it is being deleted,
+                  how many have yet to return.
                 format: int32
                 type: integer
               replacing:

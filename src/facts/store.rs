@@ -196,6 +196,11 @@ impl Store {
         self.tables[Kind::ProxmoxMachine as usize].values().filter_map(Entry::machine)
     }
 
+    pub fn machines_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<MachineRecord>> {
+        let from = self.tables[Kind::ProxmoxMachine as usize].range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace).filter_map(|(_, entry)| entry.machine())
+    }
+
     /// The ProxmoxMachines of a Cluster API Cluster.
     pub fn machines_of<'a>(&'a self, cluster: &Key) -> impl Iterator<Item = &'a Arc<MachineRecord>> + use<'a> {
         self.keys_linked(Kind::ProxmoxMachine, Relation::Cluster, cluster).filter_map(|key| self.machine(key))

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::ITS_TURN;
+use super::plan::{ITS_TURN, PAUSED};
 use super::residents::source_of;
 use super::scope::{MaintenanceScope, seen};
 use super::{DrainAction, DrainPlan, MachineMove, Progress, Resident, lives_in, migrate};
@@ -109,6 +109,11 @@ pub fn plan_return(
         whole.reservations.migrations.extend(planned.map(|(key, it)| (key.clone(), it.clone())));
         whole.moves.extend(part.moves);
     }
+    for it in whole.moves.iter_mut().filter(|it| matches!(it.step, DrainAction::Underway)) {
+        if !progress.reservations.migrations.contains_key(&it.resident.record.key) {
+            it.wait = Some("for a migration that proxgate did not begin, or for `qm unlock` if that has failed".into());
+        }
+    }
     // Each part kept to the limit only by itself.
     let underway = whole.moves.iter().filter(|it| matches!(it.step, DrainAction::Underway)).count();
     let scope = MaintenanceScope { facts, maintenance, progress, waivers_of, inventory };
@@ -117,11 +122,11 @@ pub fn plan_return(
     whole
 }
 
-/// What keeps a VM from returning, other than its turn. It completes a sentence whose subject is the machine.
+/// What keeps a VM from returning, other than its turn or a pause. It completes a sentence whose subject is the machine.
 pub fn hindrance(MachineMove { step, wait, .. }: &MachineMove) -> Option<String> {
     match (step, wait.as_deref()) {
         (DrainAction::Stuck(blocker), _) => Some(blocker.problem.clone()),
-        (_, None | Some(ITS_TURN)) => None,
+        (_, None | Some(ITS_TURN | PAUSED)) => None,
         (_, Some(wait)) => Some(format!("waits {wait}")),
     }
 }

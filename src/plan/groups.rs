@@ -29,9 +29,12 @@ pub struct DesiredGroup<'a> {
     pub name: String,
     pub replicas: usize,
     pub surge: usize,
+    pub max_unavailable: usize,
     /// None if the group is not stored.
     pub replicas_before: Option<usize>,
     pub rolled_by: Vec<&'static str>,
+    /// The members that a rollout which is under way has made.
+    pub up_to_date: HashSet<Key>,
     /// A topology no longer lists it.
     pub is_dropped: bool,
     /// Never empty.
@@ -54,6 +57,8 @@ struct Declared {
     replicas: Option<i64>,
     version: Option<String>,
     config: String,
+    max_unavailable: i64,
+    is_on_delete: bool,
 }
 
 impl Declared {
@@ -62,12 +67,19 @@ impl Declared {
         if let Some(MachineDeployment { spec, .. }) = object.get() {
             let machine = &spec.template.spec;
             let config = machine.bootstrap.config_ref.name.clone();
-            return Declared { replicas: spec.replicas, version: bare(&machine.version), config };
+            let (max_unavailable, is_on_delete) = (spec.max_unavailable(), spec.is_on_delete());
+            return Declared {
+                replicas: spec.replicas,
+                version: bare(&machine.version),
+                config,
+                max_unavailable,
+                is_on_delete,
+            };
         }
         let of_plane = |it: &ControlPlane| Declared {
             replicas: it.spec.replicas,
             version: bare(&it.spec.version),
-            config: String::new(),
+            ..Declared::default()
         };
         object.get().map(of_plane).unwrap_or_default()
     }
@@ -146,10 +158,12 @@ impl<'a> Applied<'a> {
             true => it.control_plane,
             false => it.deployment.as_deref() == Some(&*name),
         };
-        let mut rolled_by = Vec::new();
+        let members: Vec<_> =
+            store.machines_of(&definition.key).filter(is_member).filter(|it| !it.deleting).cloned().collect();
+        let (mut rolled_by, mut up_to_date) = (Vec::new(), HashSet::new());
         // k0s updates its machines in place.
         let is_in_place = group.kind == Kind::K0sControlPlane && group.surge == 0;
-        if let Some((old, was)) = before.as_ref().filter(|_| !is_in_place) {
+        if let Some((old, was)) = before.as_ref().filter(|_| !is_in_place && !declared.is_on_delete) {
             // A topology's templates get random names, and are made anew when they would differ.
             let spec = |group: &Group| group.machine().map(|it| spelt_out(it, &self.policy.storage_root));
             let has_new_template = match is_generated {
@@ -163,6 +177,13 @@ impl<'a> Applied<'a> {
                 (old.domain != group.domain, "failure domain"),
             ];
             rolled_by.extend(causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause));
+            let is_current = |it: &&Arc<MachineRecord>| {
+                it.object().metadata.annotation(names::CLONED_FROM).is_none_or(|name| name == old.template_ref.name)
+            };
+            if rolled_by.is_empty() && !members.iter().all(|it| is_current(&it)) {
+                rolled_by.push("machine template");
+                up_to_date = members.iter().filter(is_current).map(|it| it.key.clone()).collect();
+            }
         }
         // Without a figure, as under an autoscaler, the stored one stays.
         let replicas = declared.replicas.or(before.as_ref().map(|(old, _)| old.replicas)).unwrap_or(group.replicas);
@@ -171,13 +192,15 @@ impl<'a> Applied<'a> {
             kind: group.kind,
             replicas: count(replicas),
             surge: count(group.surge).min(count(replicas)),
+            max_unavailable: count(declared.max_unavailable),
             replicas_before: before.as_ref().map(|(old, _)| count(old.replicas)),
             rolled_by,
+            up_to_date,
             is_dropped: false,
             targets: self.targets(group, definition.infrastructure),
             waivers: self.waivers(group, siblings),
             pools: definition.infrastructure.map(|it| group.pools(it)).unwrap_or_default(),
-            members: store.machines_of(&definition.key).filter(is_member).filter(|it| !it.deleting).cloned().collect(),
+            members,
             name,
         }
     }
@@ -239,6 +262,8 @@ impl<'a> Applied<'a> {
             name: meta.name.clone(),
             replicas: 1,
             surge: 0,
+            max_unavailable: 0,
+            up_to_date: HashSet::new(),
             replicas_before: stored.map(|_| 1),
             rolled_by: Vec::new(),
             is_dropped: false,

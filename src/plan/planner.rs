@@ -152,7 +152,9 @@ impl<'a> Planner<'a> {
                 found.entry(index).or_default().push(Vm { vmid: Some(vmid), ..vm });
             }
         }
-        for (index, vms) in &found {
+        for (index, vms) in &mut found {
+            // A guess must not free any room.
+            vms.truncate(groups[*index].replicas);
             vms.iter().for_each(|vm| self.simulation.adopt(&groups[*index], vm));
         }
         let note = "A VM whose name starts with a group's is taken as its machine. Only --live tells what is rolled.";

@@ -17,6 +17,8 @@ pub struct Scaling<'g, 'a> {
     pub obstacle: Option<Obstacle>,
     /// The existing machines that are left, the first to be deleted first.
     old: Vec<Vm>,
+    /// The existing machines that a rollout leaves alone.
+    up_to_date: Vec<Vm>,
     new: Vec<Vm>,
     deleted: Vec<Vm>,
     /// The machines that exist, and wait for a node.
@@ -39,9 +41,12 @@ impl<'g, 'a> Scaling<'g, 'a> {
             let machine = record.object();
             (machine.status.conditions.holds(READY), machine.metadata.creation_timestamp)
         });
-        let (mut old, mut waiting) = (Vec::new(), Vec::new());
+        let (mut old, mut up_to_date, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
         for record in members {
             match simulation.existing(record) {
+                Some(vm) if group.up_to_date.contains(&vm.key) && up_to_date.len() < group.replicas => {
+                    up_to_date.push(vm)
+                }
                 Some(vm) => old.push(vm),
                 None => waiting.push(record),
             }
@@ -51,9 +56,9 @@ impl<'g, 'a> Scaling<'g, 'a> {
         for pool in waiting.iter().flat_map(|it| footprint::held_pools(simulation.facts.store, &it.key)) {
             *simulation.changes.pools.entry(pool).or_default() -= 1;
         }
-        let wanted = if group.is_rolled() { group.replicas } else { group.replicas.saturating_sub(old.len()) };
+        let wanted = group.replicas.saturating_sub(if group.is_rolled() { up_to_date.len() } else { old.len() });
         let (replicas_before, new, deleted) = (group.replicas_before.unwrap_or(old.len()), Vec::new(), Vec::new());
-        Scaling { group, zones, obstacle: None, old, new, deleted, waiting, replicas_before, wanted }
+        Scaling { group, zones, obstacle: None, old, up_to_date, new, deleted, waiting, replicas_before, wanted }
     }
 
     /// Goes on until it has built `limit` machines in all, or all that it wants, or one has no place.
@@ -61,7 +66,8 @@ impl<'g, 'a> Scaling<'g, 'a> {
         let group = self.group;
         self.obstacle = None;
         while self.new.len() < self.wanted.min(limit) {
-            let present = self.old.len() + self.new.len();
+            let present = self.len();
+            let spared = if group.is_rolled() && !self.old.is_empty() { group.max_unavailable } else { 0 };
             if present < group.replicas + group.surge {
                 match simulation.create(group, &self.next_zones(simulation)) {
                     Ok((vm, _)) => {
@@ -69,7 +75,7 @@ impl<'g, 'a> Scaling<'g, 'a> {
                         continue;
                     }
                     // No old machine goes while the group has none to spare.
-                    Err(why) if present <= group.replicas => {
+                    Err(why) if present.saturating_add(spared) <= group.replicas => {
                         self.obstacle = Some(why);
                         break;
                     }
@@ -78,9 +84,17 @@ impl<'g, 'a> Scaling<'g, 'a> {
             }
             self.delete_one(simulation);
         }
-        while self.old.len() + self.new.len() > group.replicas {
+        while self.len() > group.replicas {
             self.delete_one(simulation);
         }
+    }
+
+    fn len(&self) -> usize {
+        self.old.len() + self.up_to_date.len() + self.new.len()
+    }
+
+    fn present(&self) -> impl Iterator<Item = &Vm> {
+        self.new.iter().chain(&self.up_to_date).chain(&self.old)
     }
 
     /// A control plane provider spreads its current machines over the failure domains, and knows nothing of room.
@@ -88,7 +102,7 @@ impl<'g, 'a> Scaling<'g, 'a> {
         let within =
             |vms: &[Vm], zone: &OpenZone| vms.iter().filter(|it| it.zone.as_deref() == zone.target.zone_name()).count();
         let domain = simulation.offered(self.group, &self.zones).into_iter().min_by_key(|zone| {
-            let (old, new) = (within(&self.old, zone), within(&self.new, zone));
+            let (old, new) = (within(&self.old, zone), within(&self.new, zone) + within(&self.up_to_date, zone));
             (if self.group.is_rolled() { new } else { 0 }, old + new)
         });
         domain.map_or_else(|| self.zones.iter().collect(), |zone| vec![zone])
@@ -97,7 +111,7 @@ impl<'g, 'a> Scaling<'g, 'a> {
     /// A control plane gives up a machine of its fullest zone.
     fn delete_one(&mut self, simulation: &mut Simulation) {
         let crowd = |vm: &Vm| match self.group.kind.is_control_plane() {
-            true => self.old.iter().chain(&self.new).filter(|other| other.zone == vm.zone).count(),
+            true => self.present().filter(|other| other.zone == vm.zone).count(),
             false => 0,
         };
         if let Some(index) = (0..self.old.len()).min_by_key(|index| Reverse(crowd(&self.old[*index]))) {
@@ -126,15 +140,17 @@ impl<'g, 'a> Scaling<'g, 'a> {
                 message: obstacle.map(|it| it.message.clone()),
             }
         };
-        let kept = if group.is_rolled() { 0 } else { self.wanted.min(self.waiting.len()) };
-        let (kept, dropped) = self.waiting.split_at(kept);
+        let is_kept = |it: &&MachineRecord| !group.is_rolled() || group.up_to_date.contains(&it.key);
+        let (mut kept, mut dropped): (Vec<&MachineRecord>, Vec<_>) = self.waiting.iter().copied().partition(is_kept);
+        dropped.extend(kept.split_off(self.wanted.min(kept.len())));
         let created = |index: usize| machine(Action::Create, kept.get(index).map(|it| &it.key), self.new.get(index));
-        plan.machines.extend(self.old.iter().map(|vm| machine(Action::Stay, Some(&vm.key), Some(vm))));
+        plan.machines
+            .extend(self.old.iter().chain(&self.up_to_date).map(|vm| machine(Action::Stay, Some(&vm.key), Some(vm))));
         plan.machines.extend((0..self.wanted).map(created));
         plan.deleted.extend(dropped.iter().map(|it| machine(Action::Delete, Some(&it.key), None)));
         plan.deleted.extend(self.deleted.iter().map(|vm| machine(Action::Delete, Some(&vm.key), Some(vm))));
 
-        let footprints = || self.new.iter().chain(&self.old).map(|vm| &vm.footprint);
+        let footprints = || self.present().map(|vm| &vm.footprint);
         let voters = footprints().filter(|_| group.kind.is_control_plane()).map(|it| (Some(it.proxmox), &*it.node));
         plan.groups.push(PlannedGroup {
             namespace: group.cluster.namespace.clone(),

@@ -13,9 +13,10 @@ use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Entry, Facts, MachineRecord, ProxmoxIdentity, Store, infrastructure_of};
 use crate::maintenance::{ProxmoxHealth, failure_domains};
 use crate::scheduler::{
-    self, Action, Choice, Cordon, Need, Obstacle, Request, Reservation, Reservations, Target, ZoneScore,
+    self, Action, Amounts, Choice, Cordon, DeviceClaim, Limits, Need, NodeLoads, Obstacle, QuotaResource, QuotaUsage,
+    Request, Reservation, Reservations, Size, Target, ZoneScore, planned_size,
 };
-use crate::usage::{Changes, Location, PoolFigures, ProxmoxId, ProxmoxList};
+use crate::usage::{Changes, Location, PoolFigures, Proxmox, ProxmoxId, ProxmoxList};
 
 /// A machine that has a place.
 #[derive(Clone)]
@@ -44,6 +45,7 @@ struct Fit {
     vmid: Option<u32>,
     footprint: Footprint,
     storage: Option<Need>,
+    amounts: Amounts,
 }
 
 pub struct Simulation<'a> {
@@ -61,6 +63,11 @@ pub struct Simulation<'a> {
     /// Where a maintenance sends them.
     moved: HashMap<Key, Vm>,
     created: usize,
+    /// Those of the MachineDeployment that got the last machine. Counting them anew each time would take too long.
+    loads: HashMap<CredentialSource, (ProxmoxId, NodeLoads)>,
+    loads_for: Option<(Key, String)>,
+    /// What each planned machine takes of a quota, with the region.
+    granted: HashMap<Key, (String, Amounts)>,
 }
 
 impl<'a> Simulation<'a> {
@@ -68,8 +75,44 @@ impl<'a> Simulation<'a> {
         let mut machines = Store::default();
         facts.store.machines().for_each(|record| drop(machines.put(Entry::Machine(record.clone()))));
         let (pools, changes, reservations, gone, inventories, moved) = Default::default();
-        let proxmoxes = ProxmoxList::new(facts);
-        Simulation { facts, proxmoxes, pools, changes, machines, reservations, gone, inventories, moved, created: 0 }
+        let (proxmoxes, (loads, loads_for, granted, created)) = (ProxmoxList::new(facts), Default::default());
+        let mut simulation = Simulation {
+            facts,
+            proxmoxes,
+            pools,
+            changes,
+            machines,
+            reservations,
+            gone,
+            inventories,
+            moved,
+            created,
+            loads,
+            loads_for,
+            granted,
+        };
+        for record in facts.store.machines().filter(|it| it.placement.is_some() && !it.has_provider_id && !it.deleting)
+        {
+            simulation.reserve(record);
+        }
+        simulation
+    }
+
+    /// For a machine that has its node and waits for its clone. The reconciler holds the room for it.
+    fn reserve(&mut self, record: &MachineRecord) {
+        let Some(Vm { footprint, zone, .. }) = self.existing(record) else { return };
+        let (spec, Proxmox { source, inventory, .. }) = (record.object().spec, &self.proxmoxes.all[footprint.proxmox]);
+        let Ok(inventory) = inventory else { return };
+        let cluster = record.cluster_key().and_then(|key| infrastructure_of(self.facts.store, &key));
+        let planned =
+            planned_size(&Target::placed(&record.key.namespace, &spec, cluster.map(AsRef::as_ref)), inventory);
+        let size = Size { memory_mib: planned[QuotaResource::MemoryMib], cpus: planned[QuotaResource::Cpus] };
+        let (source, node, devices) =
+            (source.clone(), footprint.node.clone(), DeviceClaim::of(&spec.pci_devices, None));
+        self.reservations
+            .builds
+            .insert(record.key.clone(), Reservation { source, zone, node, size, devices, vmid: record.known_vmid() });
+        Footprint { size, pools: Vec::new(), ..footprint }.count(1, &mut self.changes);
     }
 
     pub fn open_zones(&mut self, group: &DesiredGroup<'a>) -> Vec<OpenZone<'a>> {
@@ -125,7 +168,10 @@ impl<'a> Simulation<'a> {
         let footprint = Footprint {
             proxmox,
             node,
-            size: listed.map(|(_, size)| size).unwrap_or_default(),
+            size: listed
+                .map(|(_, size)| size)
+                .or(self.reservations.builds.get(&record.key).map(|it| it.size))
+                .unwrap_or_default(),
             disks: inventory.map(|it| footprint::likely_disks(&target, it)).unwrap_or_default(),
             pools: footprint::held_pools(store, &record.key),
         };
@@ -164,6 +210,11 @@ impl<'a> Simulation<'a> {
         // No object can have this name.
         let key = group.cluster.sibling(&format!("#{}", self.created));
         self.enrol(group, &key, json!({}));
+        let owner = (group.kind == Kind::MachineDeployment).then(|| (group.cluster.clone(), group.name.clone()));
+        if owner.is_none() || owner != self.loads_for {
+            self.loads_for = owner;
+            self.loads.clear();
+        }
         let (mut fitting, mut refusals) = (Vec::new(), Vec::new());
         for &zone in zones {
             match self.fit(group, zone, &key, zones.len() > 1) {
@@ -183,6 +234,8 @@ impl<'a> Simulation<'a> {
             devices: fit.choice.devices,
             vmid: fit.vmid,
         };
+        self.loads.values_mut().filter(|it| it.0 == zone.proxmox).for_each(|it| it.1.add_sibling(&reservation));
+        self.granted.extend(zone.target.source.region().map(|region| (key.clone(), (region.into(), fit.amounts))));
         self.reservations.builds.insert(key.clone(), reservation);
         fit.footprint.count(1, &mut self.changes);
         Ok((Vm::new(key, &zone.target, fit.footprint), fit.storage))
@@ -193,9 +246,12 @@ impl<'a> Simulation<'a> {
         let inventory = &*self.inventory(zone)?;
         let (store, waivers) = (self.facts.store, &group.waivers);
         let request = Request { target, action: Action::Clone, inventory, on_doubt: &|_| {}, store, cordon, waivers };
-        let evaluation =
-            scheduler::evaluate(request, &self.reservations.loads(key, &self.machines, identity, inventory));
+        let count = || (zone.proxmox, self.reservations.loads(key, &self.machines, identity, inventory));
+        let evaluation = scheduler::evaluate(request, &self.loads.entry(target.source.clone()).or_insert_with(count).1);
         let choice = evaluation.choose(&[])?;
+        let candidate = evaluation.candidate(&choice.node);
+        let amounts = Amounts::of(&target.spec, candidate.and_then(|it| it.hardware));
+        self.check_quota(&key.namespace, target, inventory, amounts)?;
         let free_vmid = |range: std::ops::RangeInclusive<u32>| {
             let taken = self.reservations.vmids(key, &self.machines, identity);
             scheduler::first_free_vmid(inventory, range.clone(), &taken).ok_or_else(|| scheduler::range_is_full(&range))
@@ -211,7 +267,6 @@ impl<'a> Simulation<'a> {
                 0
             },
         };
-        let candidate = evaluation.candidate(&choice.node);
         let footprint = Footprint {
             proxmox: zone.proxmox,
             node: choice.node.clone(),
@@ -219,7 +274,36 @@ impl<'a> Simulation<'a> {
             disks: footprint::disks(target, candidate.and_then(|it| it.hardware), inventory),
             pools: zone.pools.clone(),
         };
-        Ok(Fit { score, vmid, footprint, storage: candidate.and_then(|it| evaluation.storage_need(it)), choice })
+        Ok(Fit {
+            score,
+            vmid,
+            footprint,
+            storage: candidate.and_then(|it| evaluation.storage_need(it)),
+            amounts,
+            choice,
+        })
+    }
+
+    fn check_quota(
+        &self,
+        namespace: &str,
+        target: &Target,
+        inventory: &Inventory,
+        need: Amounts,
+    ) -> Result<(), Obstacle> {
+        let limited = target.source.region().and_then(|it| Some((it, Limits::of(it, namespace, self.facts.store)?)));
+        let Some((region, limits)) = limited else { return Ok(()) };
+        let (reservations, disks) = (&Reservations::default(), &BTreeMap::new());
+        let usage = QuotaUsage { region, namespace, limits, facts: self.facts, inventory, reservations, disks };
+        let stored = usage.used(|it| self.machines.machine(&it.key).is_some());
+        let planned =
+            self.granted.iter().filter(|(key, it)| key.namespace == namespace && it.0 == region).map(|(_, it)| it.1);
+        let Some(&(resource, limit)) = limits.exceeded_by(stored + planned.sum() + need).first() else { return Ok(()) };
+        let message = format!(
+            "This namespace's quota in the region {region} has no room. Of {} it allows {limit}.",
+            resource.field()
+        );
+        Err(Obstacle { reason: Reason::QuotaExceeded, message })
     }
 
     fn inventory(&mut self, zone: &OpenZone) -> Result<Arc<Inventory>, Obstacle> {
@@ -247,6 +331,8 @@ impl<'a> Simulation<'a> {
     }
 
     fn vacate(&mut self, vm: &Vm) {
+        self.loads.clear();
+        self.granted.remove(&vm.key);
         self.reservations.builds.remove(&vm.key);
         self.gone.extend(vm.vmid.map(|vmid| (vm.footprint.proxmox, vmid)));
         vm.footprint.count(-1, &mut self.changes);
@@ -275,10 +361,11 @@ impl Vm {
 }
 
 fn no_zone_fits(refusals: Vec<(Option<&str>, Obstacle)>) -> Obstacle {
-    if let [(None, only)] = &refusals[..] {
+    if let [(_, only)] = &refusals[..] {
         return only.clone();
     }
-    let reason = if let [(_, only)] = &refusals[..] { only.reason } else { Reason::NoZoneFits };
+    let is_quota = refusals.iter().any(|(_, it)| it.reason == Reason::QuotaExceeded);
+    let reason = if is_quota { Reason::QuotaExceeded } else { Reason::NoZoneFits };
     let each =
         refusals.iter().map(|(zone, it)| format!("Zone {}: {}", zone.unwrap_or(names::DEFAULT_ZONE), it.message));
     Obstacle { reason, message: each.collect::<Vec<_>>().join(" ") }

@@ -332,3 +332,48 @@ fn the_text_fits_its_width_and_keeps_names_inert() {
         assert!(text.contains(part), "{part} is not in\n{text}");
     }
 }
+
+#[test]
+fn a_rollout_goes_by_its_strategy_and_one_that_is_under_way_goes_on() {
+    let with = |strategy: Value| {
+        let edit = json!({"spec": {"rollout": {"strategy": strategy}, "template": {"spec": {"version": "v1.34.4"}}}});
+        nodes(&World::running(40, &["pve1", "pve2", "pve3"]).plan(&[merged(workers(3, "old"), edit)]), Action::Create)
+    };
+    assert_eq!(with(json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": "34%"}})), "pve1 pve2 pve3");
+    assert_eq!(with(json!({"type": "OnDelete"})), "");
+
+    let mut world = World::running(8, &["pve1", "pve2"]);
+    let outdated = world.stored.len() - 2;
+    world.stored[outdated]["metadata"]["annotations"] = json!({names::CLONED_FROM: "older"});
+    let plan = world.plan(&[workers(2, "old")]);
+    assert_eq!([Action::Stay, Action::Delete].map(|action| nodes(&plan, action)), ["pve2", "pve1"]);
+}
+
+#[test]
+fn a_machine_that_waits_for_its_clone_takes_its_room_and_a_quota_ends_the_plan() {
+    let mut world = World::running(1, &[]);
+    let placed = machine(60, json!({"placement": {"region": "east", "vmID": 300, "node": "pve2"}}));
+    world.stored.push(object(Kind::ProxmoxMachine, "cloning", placed));
+    let files = [template("new", 40, json!({})), workers(3, "new")];
+    assert_eq!(nodes(&world.plan(&files), Action::Create), "- pve1 pve3");
+
+    let quotas = json!({"allowedNamespaces": {}, "quotas": [{"namespaceSelector": {}, "machines": 2}]});
+    world.stored.push(object(Kind::ProxmoxRegion, "east", quotas));
+    let plan = world.plan(&files);
+    let reasons: Vec<_> = plan.machines.iter().map(|it| it.reason).collect();
+    assert_eq!(reasons, [None, Some("QuotaExceeded"), Some("QuotaExceeded")]);
+}
+
+#[test]
+fn an_upgraded_control_plane_stays_on_three_nodes() {
+    let stored = vec![cluster(json!({})), template("old", 4, json!({})), control_plane(3, "old")];
+    let mut world = World { stored, ..World::new() };
+    for (index, node) in ["pve1", "pve3", "pve2"].into_iter().enumerate() {
+        world.add_machine("control", index, 4, node);
+        let labels = json!({names::CLUSTER_NAME: "demo", names::CONTROL_PLANE: ""});
+        world.stored.last_mut().unwrap()["metadata"]["labels"] = labels;
+    }
+    ["pve1", "pve3"].iter().enumerate().for_each(|(index, node)| world.add_machine("others", index, 30, node));
+    let plan = world.plan(&[template("new", 4, json!({})), control_plane(3, "new")]);
+    assert_eq!(nodes(&plan, Action::Create), "pve1 pve2 pve3");
+}

@@ -124,7 +124,7 @@ async fn the_survey_costs_the_same_however_many_machines_there_are() {
     pve.state().vms.extend((1000..3000).map(|id| (id, lab::proxmox::Vm::new(id, "worker", "pve3", "ceph"))));
     let inventory = survey::read_once(&client(&pve)).await.unwrap();
     assert_eq!(inventory.nodes["pve3"].committed_mib, 2000 * 2048);
-    assert_eq!(pve.calls().len(), 2 * (7 + 3 + 3));
+    assert_eq!(pve.calls().len(), 2 * (8 + 3 * 2 + 3));
 }
 
 #[tokio::test]

@@ -18,7 +18,8 @@ const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct VmDisks {
-    reads: Mutex<HashMap<Key, Read>>,
+    reads: Mutex<BTreeMap<Key, Read>>,
+    pruned_at: Mutex<Option<Instant>>,
     /// By region. Machines that are created together would otherwise each read the same VMs.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
@@ -46,7 +47,7 @@ impl VmDisks {
     /// What is known of a namespace's machines, in GiB.
     pub fn of(&self, namespace: &str, store: &Store) -> BTreeMap<Key, u64> {
         let reads = self.reads.lock();
-        let own = reads.iter().filter(|(key, _)| key.namespace == namespace);
+        let own = reads.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
         let current = own.filter(|(key, read)| store.machine(key).is_some_and(|it| token(it) == read.token));
         current.filter_map(|(key, read)| Some((key.clone(), read.gib?))).collect()
     }
@@ -81,12 +82,19 @@ impl VmDisks {
         }
     }
 
-    /// Until a machine is provisioned, its disks may still grow.
+    /// Until a VM has been started, its disks may still grow.
     fn due(&self, usage: QuotaUsage, max_age: Duration) -> Vec<DueVm> {
-        let mut reads = self.reads.lock();
-        reads.retain(|key, read| usage.facts.store.machine(key).is_some_and(|it| token(it) == read.token));
-        let is_fresh = |read: &Read| read.at.elapsed() < if read.gib.is_some() { max_age } else { RETRY };
-        let stale = usage.counted().filter(|it| it.provisioned && !reads.get(&it.key).is_some_and(is_fresh));
+        let (mut reads, mut pruned_at) = (self.reads.lock(), self.pruned_at.lock());
+        if pruned_at.is_none_or(|at| at.elapsed() > RETRY) {
+            reads.retain(|key, _| usage.facts.store.machine(key).is_some());
+            *pruned_at = Some(Instant::now());
+        }
+        let is_fresh = |record: &MachineRecord| {
+            let read = reads.get(&record.key).filter(|read| read.token == token(record));
+            read.is_some_and(|read| read.at.elapsed() < if read.gib.is_some() { max_age } else { RETRY })
+        };
+        let has_started = |it: &MachineRecord| it.provisioned || usage.is_running(it);
+        let stale = usage.counted().filter(|it| has_started(it) && !is_fresh(it));
         let locate = |record: &MachineRecord| {
             let node = usage.guest(record).filter(|guest| usage.inventory.is_online(&guest.node))?.node.clone();
             Some(DueVm { key: record.key.clone(), token: token(record).into(), node, vmid: record.known_vmid()? })

@@ -34,7 +34,7 @@ pub use filters::node::{NodeUnfit, why_closed};
 pub use filters::pool::PoolUnfit;
 pub use filters::storage::{StorageUnfit, iso_storage};
 pub use filters::template::TemplateUnfit;
-pub use quorum::fatal_node;
+pub use quorum::{fatal_node, fatal_node_beside};
 pub use quota::{Amounts, Limits, QuotaResource, disk_gb};
 pub use request::{Action, Request, matching_templates, template_id};
 pub use reservations::{NodeLoads, Reservation, Reservations};

@@ -101,7 +101,8 @@ pub fn disk_gb(spec: &MachineSpec, hardware: Option<&Hardware>) -> u64 {
     let mut by_slot: BTreeMap<&str, u64> =
         present.map(|(slot, disk)| (slot, disk.bytes.unwrap_or(0).div_ceil(GIB))).collect();
     let asked = spec.disks.boot_volume.iter().map(|it| (it.disk.as_str(), it.size_gb));
-    for (slot, size_gb) in asked {
+    let added = spec.disks.additional_volumes.iter().map(|it| (it.disk.as_str(), it.size_gb));
+    for (slot, size_gb) in asked.chain(added) {
         let size = by_slot.entry(slot).or_default();
         *size = (*size).max(size_gb.try_into().unwrap_or(0));
     }

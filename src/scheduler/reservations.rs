@@ -57,6 +57,22 @@ impl NodeLoads {
     pub(super) fn entry(&mut self, node: &str) -> &mut NodeLoad {
         self.by_node.entry(node.into()).or_default()
     }
+
+    /// Counts one more machine of the same MachineDeployment, as [`Reservations::loads`] would before its VM is listed.
+    pub fn add_sibling(&mut self, reservation: &Reservation) {
+        let load = self.entry(&reservation.node);
+        load.siblings += 1;
+        load.reserve(reservation, Size::default());
+    }
+}
+
+impl NodeLoad {
+    /// `listed` is what the inventory has counted of it.
+    fn reserve(&mut self, Reservation { size, devices, vmid, .. }: &Reservation, listed: Size) {
+        self.reserved.memory_mib += size.memory_mib.saturating_sub(listed.memory_mib);
+        self.reserved.cpus = self.reserved.cpus.saturating_add(size.cpus.saturating_sub(listed.cpus));
+        self.devices.extend(devices.iter().map(|it| (*vmid, it.clone())));
+    }
 }
 
 impl Reservations {
@@ -79,7 +95,7 @@ impl Reservations {
         }
         let age = |it: &&Arc<MachineRecord>| {
             let created = it.object().metadata.creation_timestamp;
-            (created.is_empty(), created)
+            (created.is_none(), created)
         };
         let oldest = siblings(store, machine).take_while(|it| it.control_plane).min_by_key(age);
         if let Some(node) = oldest.and_then(|it| self.node_of(it, proxmox, inventory)) {
@@ -88,15 +104,9 @@ impl Reservations {
         for reservation in self.of_others(machine, proxmox) {
             // A clone is listed with no size at first, and then with its template's.
             let listed = reservation.vmid.and_then(|vmid| inventory.guests.get(&vmid));
-            let (memory, cpus) =
-                listed.filter(|it| *it.node == reservation.node).map_or((0, 0), |it| (it.memory_mib, it.cpus));
-            let reserved = &mut loads.entry(&reservation.node).reserved;
-            reserved.memory_mib += reservation.size.memory_mib.saturating_sub(memory.into());
-            reserved.cpus = reserved.cpus.saturating_add(reservation.size.cpus.saturating_sub(cpus.into()));
-            loads
-                .entry(&reservation.node)
-                .devices
-                .extend(reservation.devices.iter().map(|it| (reservation.vmid, it.clone())));
+            let listed = listed.filter(|it| *it.node == reservation.node);
+            let size = listed.map(|it| Size { memory_mib: it.memory_mib.into(), cpus: it.cpus.into() });
+            loads.entry(&reservation.node).reserve(reservation, size.unwrap_or_default());
         }
         for other in store.machines_with_devices().filter(|it| it.key != *machine && self.of(&it.key).is_none()) {
             let Some(node) = self.node_of(other, proxmox, inventory) else { continue };

@@ -6,7 +6,7 @@ use super::quota::{Amounts, Limits, QuotaResource};
 use super::{Reservations, Size, Target, matching_templates, targets};
 use crate::api::{Key, Kind, ProxmoxMachine, given};
 use crate::facts::inventory::{Guest, GuestKind, GuestStatus, Inventory, Lookup};
-use crate::facts::{Facts, MachineRecord, infrastructure_of};
+use crate::facts::{CredentialSource, Credentials, Facts, MachineRecord, ProxmoxIdentity, infrastructure_of};
 
 #[derive(Clone, Copy)]
 pub struct QuotaUsage<'a> {
@@ -52,12 +52,12 @@ impl<'a> QuotaUsage<'a> {
         (record.has_provider_id && guest.kind == GuestKind::Vm && *guest.name == record.key.name).then_some(guest)
     }
 
+    pub fn is_running(self, record: &MachineRecord) -> bool {
+        self.guest(record).is_some_and(|it| it.status == GuestStatus::Running)
+    }
+
     fn machines(self) -> impl Iterator<Item = &'a MachineRecord> {
-        self.facts
-            .store
-            .machines()
-            .map(AsRef::as_ref)
-            .filter(move |it: &&MachineRecord| it.key.namespace == self.namespace)
+        self.facts.store.machines_in(self.namespace).map(AsRef::as_ref)
     }
 
     fn counts(self, record: &MachineRecord) -> bool {
@@ -65,10 +65,18 @@ impl<'a> QuotaUsage<'a> {
         if [reserved, record.placed_region()].contains(&Some(self.region)) {
             return true;
         }
+        // A tenant can write any region into a placement. The VM is then reached by its URL.
+        if let Some((other, placement)) = record.placed_region().zip(record.placement.as_ref()) {
+            let source = |region: &str| CredentialSource::Region(region.to_owned());
+            let leads_there = |region| ProxmoxIdentity::of(source(region), self.facts).has_url(&placement.proxmox);
+            let is_unread = || {
+                self.facts.store.entry(Kind::ProxmoxRegion, &Key::global(other)).is_some()
+                    && matches!(self.facts.remote.credentials(&source(other)), Credentials::Unknown)
+            };
+            return leads_there(self.region) && !leads_there(other) && !is_unread();
+        }
         // It was built or adopted before its cluster went over to the region.
-        record.placed_region().is_none()
-            && self.guest(record).is_some()
-            && self.target(record, &record.object()).source.region() == Some(self.region)
+        self.guest(record).is_some() && self.target(record, &record.object()).source.region() == Some(self.region)
     }
 
     fn target<'m>(self, record: &MachineRecord, machine: &'m ProxmoxMachine) -> Target<'m>

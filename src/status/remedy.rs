@@ -6,6 +6,7 @@ pub const NO_REPORT: &str = "See whether proxgate runs, and what its log says.";
 
 const REMEDIES: &[(&[Reason], &str)] = &[
     (&[Reason::NoNodeFits, Reason::NoZoneFits], "Mend what rules out a node, allow more nodes, or scale down."),
+    (&[Reason::PoolExhausted], "Add addresses to the pool."),
     (&[Reason::ValidationFailed], "Mend or waive the finding. `proxgate explain RULE` says how."),
     (&[Reason::CredentialsNotFound], "Create or correct the Secret or the region."),
     (&[Reason::CredentialsForbidden], "Use other credentials, or ask the operator to allow this namespace."),

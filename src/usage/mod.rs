@@ -7,5 +7,5 @@ mod text;
 
 pub use figures::{Changes, PoolFigures, StorageKey, Usage};
 pub use location::Location;
-pub use proxmoxes::{ProxmoxId, ProxmoxList};
+pub use proxmoxes::{Proxmox, ProxmoxId, ProxmoxList};
 pub use text::{gib, quorum_warning};

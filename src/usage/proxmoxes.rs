@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::facts::inventory::Inventory;
 use crate::facts::{CredentialSource, Credentials, Facts, InventoryState};
-use crate::scheduler::fatal_node;
+use crate::scheduler::fatal_node_beside;
 
 /// A place in a [`ProxmoxList`].
 pub type ProxmoxId = usize;
@@ -65,7 +65,12 @@ impl<'a> ProxmoxList<'a> {
     /// Given each member's Proxmox and node, the node whose loss would cost them their quorum. If they span several
     /// Proxmox clusters, it has the name of its own in front.
     pub fn fatal_node(&self, members: Vec<(Option<ProxmoxId>, &str)>) -> Option<String> {
-        let (proxmox, node) = fatal_node(members.iter().copied())?;
+        let is_down = |(proxmox, node): &(Option<ProxmoxId>, &str)| {
+            proxmox.and_then(|id| self.all[id].inventory.as_ref().ok()).is_some_and(|it| !it.is_online(node))
+        };
+        let (down, up): (Vec<_>, Vec<_>) = members.iter().copied().partition(is_down);
+        let (proxmox, node) =
+            fatal_node_beside(down.len(), up).or(down.first().copied().filter(|_| down.len() == members.len()))?;
         let among_others = proxmox.filter(|_| members.iter().any(|(other, _)| *other != proxmox));
         Some(among_others.map_or_else(|| node.into(), |id| format!("{}/{node}", self.all[id].name())))
     }

@@ -39,7 +39,9 @@ fn vms_return_to_their_own_nodes_within_one_limit() {
     assert_eq!(summary(&world.way_back(&nodes)), ["md-0 pve1", "md-1 (pve2)"]);
     // It was deleted while this one was leaving.
     world.guest("md-2").lock = Some("migrate".into());
-    assert_eq!(summary(&world.way_back(&nodes)), ["md-0 (pve1)", "md-2 underway", "md-1 (pve2)"]);
+    assert_eq!(summary(&world.way_back(&nodes)), ["md-0 (pve1)", "md-2 (underway)", "md-1 (pve2)"]);
+
+    assert!(world.way_back(&nodes).moves.iter().filter_map(hindrance).any(|it| it.contains("qm unlock")));
 
     world.remove("md-2");
     world.inventories.get_mut("east").unwrap().nodes.get_mut("pve1").unwrap().status = NodeStatus::Offline;

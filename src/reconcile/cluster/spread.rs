@@ -139,7 +139,11 @@ impl Layout<'_> {
         let by_replacement: Vec<_> = targets.iter().flat_map(|target| open(target, Action::Clone)).collect();
 
         let usable: BTreeSet<_> = hosts.iter().chain(&by_migration).chain(&by_replacement).collect();
-        if fatal_node((0..hosts.len()).map(|index| index % usable.len())).is_some() {
+        // A node may have no more than a minority, and one that is full or closed keeps at most those that it has.
+        let minority = (hosts.len() - 1) / 2;
+        let is_open = |host: &Host| by_migration.contains(host) || by_replacement.contains(host);
+        let room = |host: &Host| if is_open(host) { minority } else { count(host).min(minority) };
+        if usable.into_iter().map(room).sum::<usize>() < hosts.len() {
             return Some(if is_complete {
                 let message = format!("{risk} Too few nodes can take its machines now to prevent that.");
                 Condition::new(SPREAD, true, Reason::TooFewNodes, message)

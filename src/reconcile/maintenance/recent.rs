@@ -27,8 +27,8 @@ pub struct RecentActivity {
     pub failed: BTreeMap<Key, (Instant, String)>,
     /// With the token of its mark.
     pub vanished: BTreeMap<(Key, String), Instant>,
-    /// By maintenance and machine: when its return was first hindered.
-    pub hindered: BTreeMap<Key, BTreeMap<Key, Instant>>,
+    /// By maintenance and machine: how long its return has been hindered, and since when it is now.
+    pub hindered: BTreeMap<Key, BTreeMap<Key, (Duration, Option<Instant>)>>,
 }
 
 impl RecentActivity {

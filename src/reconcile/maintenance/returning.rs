@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
@@ -62,7 +62,8 @@ impl MaintenanceReconciler {
             return self.finish(object).await;
         }
 
-        let (message, hopeless) = (describe(&plan.moves, &nodes), self.hopeless(object, &plan.moves));
+        let (message, hopeless) =
+            (describe(&plan.moves, &nodes), self.hopeless(object, &plan.moves, inventory.is_some()));
         let mut status = object.status.clone();
         let drained = Condition::new(DRAINED, false, Reason::Returning, message);
         status.conditions.set(drained.clone(), meta.generation);
@@ -107,16 +108,18 @@ impl MaintenanceReconciler {
         away.values().flatten().filter_map(|it| it.record.known_vmid()).collect()
     }
 
-    /// The indexes of the moves that are hindered now, and first were too long ago. A restart begins that time anew.
-    fn hopeless(&self, object: &ProxmoxMaintenance, moves: &[MachineMove]) -> Vec<usize> {
+    /// The indexes of the moves that are hindered now, and have been for too long in all. A restart begins that time anew.
+    /// While Proxmox does not answer, nothing is known of the nodes, and no time counts.
+    fn hopeless(&self, object: &ProxmoxMaintenance, moves: &[MachineMove], is_seen: bool) -> Vec<usize> {
         let mut recent = self.recent.lock();
-        let since = recent.hindered.entry(object.metadata.key()).or_default();
-        let hindered = moves.iter().enumerate().filter(|(_, it)| returning::hindrance(it).is_some());
+        let clocks = recent.hindered.entry(object.metadata.key()).or_default();
         let mut is_overdue = |it: &MachineMove| {
-            let since = since.entry(it.resident.record.key.clone()).or_insert_with(Instant::now);
-            since.elapsed() >= self.context.settings.return_patience
+            let (total, since) = clocks.entry(it.resident.record.key.clone()).or_default();
+            *total += since.map_or(Duration::ZERO, |since| since.elapsed());
+            *since = (is_seen && returning::hindrance(it).is_some()).then(Instant::now);
+            since.is_some() && *total >= self.context.settings.return_patience
         };
-        hindered.filter(|(_, it)| is_overdue(it)).map(|(index, _)| index).collect()
+        moves.iter().enumerate().filter(|(_, it)| is_overdue(it)).map(|(index, _)| index).collect()
     }
 }
 

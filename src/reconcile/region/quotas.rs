@@ -33,7 +33,7 @@ pub async fn measure(context: &Context, region: &ProxmoxRegion) -> Option<Vec<Na
     }
     let region = region.metadata.name.as_str();
     let cache = context.proxmoxes.cache(&CredentialSource::Region(region.to_owned())).await.ok()?;
-    let namespaces = likely_namespaces(region, &context.kube.store.read());
+    let namespaces = likely_namespaces(&context.kube.store.read());
     for namespace in &namespaces {
         let tenant = Tenant { region, namespace };
         context.vm_disks.refresh(&context.kube, &context.proxmoxes, &cache, tenant, Duration::MAX).await;
@@ -55,9 +55,8 @@ pub async fn measure(context: &Context, region: &ProxmoxRegion) -> Option<Vec<Na
     Some(namespaces.iter().filter_map(describe).collect())
 }
 
-fn likely_namespaces(region: &str, store: &Store) -> BTreeSet<String> {
-    let placed =
-        store.machines().filter(|it| it.placement.is_some() && it.placed_region().is_none_or(|it| it == region));
+fn likely_namespaces(store: &Store) -> BTreeSet<String> {
+    let placed = store.machines().filter(|it| it.placement.is_some());
     let namespaces: BTreeSet<_> = placed.map(|it| it.key.namespace.as_str()).collect();
     namespaces.into_iter().map(str::to_owned).collect()
 }

@@ -18,7 +18,8 @@ pub fn built_machines<'a>(
     // Of two groups with one prefix the later entry stays. A topology's control plane is named after its Cluster, and
     // an older Cluster API names a machine after its template.
     let mut prefixes: HashMap<&str, usize> = HashMap::new();
-    prefixes.extend(control_plane.map(|index| (definition.key.name.as_str(), index)));
+    let is_generated = definition.control_plane_group().is_some_and(|it| it.meta.topology_owner().is_some());
+    prefixes.extend(control_plane.filter(|_| is_generated).map(|index| (definition.key.name.as_str(), index)));
     prefixes.extend(groups().map(|(index, group)| (group.template_ref.name.as_str(), index)));
     prefixes.extend(groups().map(|(index, group)| (group.meta.name.as_str(), index)));
     let group_of = |name: &str| {

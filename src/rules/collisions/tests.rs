@@ -181,7 +181,10 @@ fn a_named_pool_may_be_shared_but_not_overlap_what_its_cluster_holds() {
         [&*pool("more", "10.0.0.99"), &cluster("other", &shared.replace("all", "more")), &cluster("demo", shared)];
     assert_eq!(find("pool-overlap", &rival), ["warn spec.ipv4Config.poolRef"]);
 
-    let own = pool("demo-v4-icip, ownerReferences: [{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2, kind: ProxmoxCluster, name: demo}]", "10.0.0.90-10.0.0.120");
+    let own = pool(
+        "demo-v4-icip, ownerReferences: [{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2, kind: ProxmoxCluster, name: demo}]",
+        "10.0.0.90-10.0.0.120",
+    );
     let before = cluster("demo", "ipv4Config: {addresses: [10.0.0.90-10.0.0.120], prefix: 24}");
     let switched = |rule, held: &str| {
         let address = format!(

@@ -117,7 +117,8 @@ fn a_machine_counts_from_when_it_is_given_a_place_in_the_region() {
     world.put(Kind::ProxmoxMachine, "placed", placed("east"));
     assert_eq!(world.used(), [1, 2, 4096, 20]);
     let source = CredentialSource::Region("east".into());
-    let reservation = Reservation { source, zone: None, node: "pve1".into(), size: Size::default(), vmid: None };
+    let reservation =
+        Reservation { source, zone: None, node: "pve1".into(), size: Size::default(), devices: Vec::new(), vmid: None };
     world.reservations.builds.insert(Key::new("n", "unplaced"), reservation);
     assert_eq!(world.used(), [2, 4, 6144, 40]);
 }
@@ -177,4 +178,17 @@ fn disks_are_summed_in_whole_gib_and_never_shrink() {
     };
     assert_eq!([10, 50].map(|size| disk_gb(&grown(size), Some(&hardware))), [22, 52]);
     assert_eq!(disk_gb(&grown(50), None), 50);
+}
+
+#[test]
+fn a_machine_that_names_another_region_in_its_placement_counts_where_its_url_leads() {
+    let mut world = World::limited();
+    world.put(Kind::ProxmoxRegion, "east", json!({"spec": {"endpoints": ["https://east"]}}));
+    for (name, url) in [("forged", "https://east"), ("elsewhere", "https://west")] {
+        world.put(Kind::ProxmoxMachine, name, json!({"spec": {"placement": {"region": "nosuch", "proxmox": url}}}));
+    }
+    let limits = Limits::of("east", "n", &World::limited().store).unwrap();
+    let (facts, World { inventory, reservations, disks, .. }) = (Facts { store: &world.store, remote: &world }, &world);
+    let usage = QuotaUsage { region: "east", namespace: "n", limits, facts, inventory, reservations, disks };
+    assert_eq!(Vec::from_iter(usage.counted().map(|it| it.key.name.as_str())), ["forged"]);
 }

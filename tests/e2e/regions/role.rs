@@ -48,7 +48,10 @@ fn lacking(pve: &Proxmox) -> String {
     let variables = keys.map(|(key, value)| (format!("PROXMOX_{key}"), value));
     let output = Command::new(BINARY).arg("inventory").env_clear().envs(variables).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    String::from_utf8_lossy(&output.stdout).lines().filter(|line| line.contains("pveum")).collect()
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .filter(|line| line.contains("pveum") || line.starts_with('/'))
+        .collect()
 }
 
 #[test]

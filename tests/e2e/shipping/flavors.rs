@@ -263,7 +263,10 @@ fn forty_tenants_of_one_class_differ_in_name_alone_and_share_no_address() {
 
     for tenant in &tenants {
         let made = |kind: &str| {
-            expanded.iter().find(|it| it["kind"] == kind && lab::name(it).starts_with(&format!("{tenant}-"))).unwrap()
+            expanded
+                .iter()
+                .find(|it| it["kind"] == kind && it["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == **tenant)
+                .unwrap()
         };
         let (infrastructure, spec) =
             (made("ProxmoxCluster"), &made("ProxmoxMachineTemplate")["spec"]["template"]["spec"]);

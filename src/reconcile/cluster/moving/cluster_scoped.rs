@@ -15,7 +15,7 @@ use crate::api::{
     self, Kind, Meta, ProxmoxAbandonedVm, ProxmoxCluster, ProxmoxMaintenance, ProxmoxStorage, Reason, names,
 };
 use crate::facts::{Facts, Store};
-use crate::maintenance;
+use crate::maintenance::{self, ReturnNodes};
 use crate::reconcile::handover::{Taken, TakesAlong};
 use crate::reconcile::{Context, handover};
 
@@ -81,7 +81,15 @@ pub fn divide(context: &Context, namespace: &str, listed: &BTreeSet<String>) -> 
         let ties = [concerned.at_work, concerned.resident].into_iter().find(|it| !it.is_empty());
         let goes =
             ties.map_or_else(|| goes_with_region(&it.spec.region), |it| it == BTreeSet::from([namespace.into()]));
-        all.push((Kind::ProxmoxMaintenance, it.metadata.clone(), goes && can_go(&it.metadata, &it.spec.region)));
+        let goes = goes && can_go(&it.metadata, &it.spec.region);
+        if !goes && it.spec.returns() && ReturnNodes::of(&it.metadata).namespaces().any(|it| it == namespace) {
+            let message = format!(
+                "the ProxmoxMaintenance {} has VMs of this namespace to bring back, and cannot go along. Delete it, and let them return",
+                it.metadata.name
+            );
+            return Err(MoveBlocker { reason: Reason::MaintenanceUnderway, message });
+        }
+        all.push((Kind::ProxmoxMaintenance, it.metadata.clone(), goes));
     }
     Ok(Division(all))
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::identity;
 use crate::api::{Kind, MachineSpec, Reason, names};
 use crate::facts::inventory::{Hardware, Inventory};
-use crate::facts::{Facts, Store};
+use crate::facts::{Facts, MachineRecord, Store};
 use crate::reconcile::machine::connection::Connection;
 use crate::reconcile::machine::decide::{ObservedVm, Power};
 use crate::reconcile::machine::outcome::{NotReady, StepError};
@@ -85,7 +85,13 @@ impl QuotaCheck<'_> {
         }
         let (facts, disks) = (Facts { store, remote: &*context.proxmoxes }, &context.vm_disks.of(namespace, store));
         let usage = QuotaUsage { region, namespace, limits, facts, inventory: self.inventory, reservations, disks };
-        let used = usage.used(|other| other.key != key);
+        // After a restart, two clones of which only one fits must not wait for each other.
+        let comes_later = |other: &MachineRecord| {
+            let is_unchecked =
+                other.has_provider_id && !other.provisioned && !reservations.quotas.contains_key(&other.key);
+            self.scope.machine.spec.has_provider_id() && other.key > key && is_unchecked && !usage.is_running(other)
+        };
+        let used = usage.used(|other| other.key != key && !comes_later(other));
         let kept = if yields { usage.waiting_control_planes() } else { Amounts::default() };
         let describe = |(resource, limit): (QuotaResource, u64)| {
             let kept = match kept[resource] {

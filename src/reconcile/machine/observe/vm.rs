@@ -80,6 +80,8 @@ async fn read(
     }
     (retry.node, retry.seen_at) = (Some(vm.node.clone()), Some(connection.url().clone()));
     status::show_vm(status, scope, &vm);
+    // A status that was lost shows no lease until the guest is asked again.
+    retry.leases.take_if(|_| status.network.is_empty());
     status::show_dhcp_nics(status, scope, &vm, &shared.context.kube.store.read());
     let power = match known.power {
         Some(power) => power,
