@@ -37,6 +37,8 @@ fn vrf(vrf: &Vrf, links: &[Interface]) -> Value {
     let members = links.iter().filter(|link| link.vrf.as_ref().is_some_and(|(name, _)| *name == vrf.name));
     json!({
         "table": vrf.table,
+        // It never gets an address, so each boot would wait two minutes for it.
+        "optional": true,
         "interfaces": list(members.map(|link| link.id.as_str().into())),
         "routes": list(vrf.routes.iter().map(route)),
         "routing-policy": list(vrf.rules.iter().map(rule)),

@@ -220,6 +220,7 @@ fn netplan_gets_every_part_of_the_network() {
         vrfs:
           "off":
             table: 500
+            optional: true
             interfaces: [eth2]
             routing-policy: [{from: 0.0.0.0/0, to: 172.16.0.0/12, table: 500}]
         "#,

@@ -74,7 +74,8 @@ fn a_worker_joins_loses_its_iso_and_comes_back_from_a_reboot() {
 
     w.kube.delete(&w.named("Cluster", Workload::CLUSTER)).ok();
     w.kube.wait_gone(&w.named("Cluster", Workload::CLUSTER));
-    assert_eq!((w.pve.state().clones().len(), w.pve.state().files.len()), (0, 0));
+    assert_eq!(w.pve.state().clones().len(), 0);
+    assert_eq!(w.pve.state().files.len(), 0);
     for kind in ["Machine", "ProxmoxMachine", "ProxmoxCluster", "IPAddressClaim", "IPAddress"] {
         w.wait_all(kind, 0, &|_| true);
     }
@@ -127,6 +128,7 @@ fn adapt_bootstrap(config: &mut Value) {
 
 #[track_caller]
 fn assert_network(w: &Workload, guest: &Guest) {
+    assert_ne!(guest.run("systemctl is-failed systemd-networkd-wait-online || true"), "failed");
     let devices = guest.run("ip -json address");
     // QEMU's router advertises a prefix, from which the first NIC must take no address.
     assert_eq!(addresses(&device(&devices, &guest.vm, "net0")), [w.ip(20) + "/24", format!("{IPV6}/64")]);
