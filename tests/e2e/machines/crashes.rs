@@ -48,7 +48,11 @@ fn live(w: &Workload, gate: &Proxgate, (pattern, moment): (&str, Moment), spared
     let (machine, clones) = (w.kube.get(&address), clones(&w.pve));
     assert_eq!(clones.keys().collect::<Vec<_>>(), [&vmid(&machine)], "{case}");
     let vm = &clones[&vmid(&machine)];
-    assert_eq!((&*vm.node, vm.running, vm.boots, vm.get("scsi0").ends_with("30G")), ("pve3", true, 1, true), "{case}");
+    assert_eq!(
+        (&*vm.node, vm.running, vm.boots, vm.get("scsi0").contains("size=30G")),
+        ("pve3", true, 1, true),
+        "{case}"
+    );
     let added: Vec<_> =
         vm.config.keys().filter(|key| key.starts_with("unused") || key.starts_with("hostpci")).collect();
     assert_eq!((added, vm.get("scsi1").contains("size=8G")), (vec![&"hostpci0".to_owned()], true), "{case}");

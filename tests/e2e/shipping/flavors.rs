@@ -236,7 +236,8 @@ fn a_region_a_storage_and_a_vlan_reach_the_machines() {
 #[test]
 fn forty_tenants_of_one_class_differ_in_name_alone_and_share_no_address() {
     const TENANTS: usize = 40;
-    let w = support::workload();
+    // A reconciler of its own, since so much at once would slow the other tests' reviews.
+    let (w, _gate) = support::site().workload_with_reconciler(support::launch());
     let (region, pve) = w.create_region("east");
     let pool = json!({"addresses": [w.range(20, 250)], "prefix": 24, "gateway": w.ip(1)});
     w.kube.create(&w.object("GlobalInClusterIPPool", &w.namespace, pool)).clean();
@@ -272,9 +273,9 @@ fn forty_tenants_of_one_class_differ_in_name_alone_and_share_no_address() {
             (made("ProxmoxCluster"), &made("ProxmoxMachineTemplate")["spec"]["template"]["spec"]);
         let reference =
             json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "ProxmoxCluster", "name": tenant});
-        let cluster = w.kube.create(&named(&first, tenant, tenant)).ok();
+        let cluster = lab::merged(&first, json!({"spec": {"infrastructureRef": reference}}));
+        w.kube.create(&named(&cluster, tenant, tenant)).ok();
         w.kube.create(&named(infrastructure, tenant, tenant)).ok();
-        w.kube.patch(&cluster, json!({"spec": {"infrastructureRef": reference}})).ok();
         w.kube.create(&named(&w.object("ProxmoxMachine", tenant, spec.clone()), tenant, tenant)).ok();
         w.kube.create(&named(&w.capi_machine(tenant, json!({"clusterName": tenant})), tenant, tenant)).ok();
     }
@@ -284,10 +285,7 @@ fn forty_tenants_of_one_class_differ_in_name_alone_and_share_no_address() {
         let endpoint = lab::text(&cluster["spec"]["controlPlaneEndpoint"]["host"]).to_owned();
         let vm = pve.state().vm(machine["spec"]["virtualMachineID"].as_u64().unwrap() as u32).clone();
         let iso = String::from_utf8_lossy(vm.booted_with.as_deref().unwrap()).into_owned();
-        assert!(
-            iso.lines().any(|line| line.starts_with("control_plane_host") && line.contains(&endpoint)),
-            "{endpoint}"
-        );
+        assert!(iso.lines().any(|line| line.contains("control_plane_host") && line.contains(&endpoint)), "{endpoint}");
         assert!(vm.get("net0").contains("tag=7") && vm.get("onboot") == "1", "{:?}", vm.config);
         addresses.extend([endpoint, lab::text(&machine["status"]["ipAddresses"][0]["ipv4"][0]).to_owned()]);
     }

@@ -16,7 +16,7 @@ use crate::support::BINARY;
 const OWN: &str = "
 export CLUSTER_NAME=first KUBERNETES_VERSION=v1.34.3 CONTROL_PLANE_MACHINE_COUNT=3 WORKER_MACHINE_COUNT=2
 export NODE_IP_RANGES=[192.0.2.100-192.0.2.150] CONTROL_PLANE_ENDPOINT_IP=192.0.2.99 VM_SSH_KEYS='ssh-ed25519 AAAA'
-export GATEWAY=192.0.2.1 DNS_SERVERS=[192.0.2.53]
+export IP_PREFIX=24 GATEWAY=192.0.2.1 DNS_SERVERS=[192.0.2.53]
 ";
 
 /// Generates a cluster for this Proxmox, which `check --strict` must pass.
