@@ -13,9 +13,9 @@ use crate::{floor, usage};
 const CLUSTERS: usize = 1000;
 const MACHINES_EACH: usize = 10;
 const CONNECTIONS: usize = 32;
-/// The servers take turns, so that a noisy moment hits all alike.
-const ROUNDS: usize = 7;
-const TURN: Duration = Duration::from_secs(2);
+/// The servers take many turns, since a shared machine's speed changes from one second to the next.
+const ROUNDS: usize = 25;
+const TURN: Duration = Duration::from_secs(1);
 
 pub fn run() {
     let (floor, _child) = floor::start();
@@ -37,17 +37,15 @@ pub fn run() {
     for (name, request) in [("cluster", cluster_review as fn(_, _) -> _), ("machine", machine_review)] {
         let requests = [request(&workloads[0], &small), request(&workloads[1], &large)];
         let servers = [("floor", &floor, 0), ("no estate", &small, 0), ("large estate", &large, 1)];
-        let mut results: [[Samples; 3]; 3] = Default::default();
+        let mut results: [(Duration, Samples); 3] = Default::default();
         for _ in 0..ROUNDS {
-            for ((_, server, request), [cpu, median, p99]) in servers.iter().zip(&mut results) {
+            for ((_, server, request), (cpu, latencies)) in servers.iter().zip(&mut results) {
                 let before = usage::cpu_time(server.pid);
-                let latencies = server.load(&requests[*request], CONNECTIONS, TURN);
-                cpu.0.push((usage::cpu_time(server.pid) - before) / latencies.0.len() as u32);
-                median.0.push(latencies.median());
-                p99.0.push(latencies.percentile(99));
+                latencies.0.extend(server.load(&requests[*request], CONNECTIONS, TURN).0);
+                *cpu += usage::cpu_time(server.pid) - before;
             }
         }
-        let results = results.map(|figures| figures.map(|rounds| rounds.median()));
+        let results = results.map(|(cpu, all)| [cpu / all.0.len() as u32, all.median(), all.percentile(99)]);
         for ((server, ..), [cpu, median, p99]) in servers.iter().zip(results) {
             let ratio = cpu.div_duration_f64(results[0][0]);
             println!("{name:<8} {server:<14} {cpu:>10.1?} {ratio:>10.2} {median:>9.2?} {p99:>9.2?}");
