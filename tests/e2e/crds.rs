@@ -62,12 +62,16 @@ const RESTATED: [(&str, &str); 7] = [
 
 /// In what way our node refuses, or reads differently, something that theirs accepts.
 fn stricter(path: &str, ours: &Value, theirs: &Value) -> Vec<String> {
+    let holds_if_required = |rule: &Value| {
+        let begins = |field| lab::text(&rule["rule"]).starts_with(&format!("has(self.{}) ||", lab::text(field)));
+        list(&theirs["required"]).iter().any(begins)
+    };
     let is_stricter = |key: &str, ours: &Value| match (key, &theirs[key]) {
         ("description" | "properties" | "items" | "additionalProperties" | "x-kubernetes-map-type", _) => false,
         _ if RESTATED.iter().any(|(field, check)| path.ends_with(field) && *check == key) => false,
         ("format", _) if ours == "int64" || ours == "int32" => false,
         // Rules cannot be compared as text. The objects of CAPMOX's templates and of the other tests stand for them.
-        ("x-kubernetes-validations", theirs) => theirs.is_null(),
+        ("x-kubernetes-validations", theirs) => theirs.is_null() && !list(ours).iter().all(holds_if_required),
         ("required", theirs) => list(ours).iter().any(|field| !list(theirs).contains(field)),
         ("enum", theirs) => theirs.is_null() || list(theirs).iter().any(|value| !list(ours).contains(value)),
         ("minimum" | "minLength" | "minItems", theirs) => ours.as_i64() > theirs.as_i64(),
@@ -92,6 +96,8 @@ fn the_comparison_sees_a_stricter_schema() {
     let theirs = serde_json::json!({"type": "integer", "minimum": 1});
     assert_eq!(stricter("", &serde_json::json!({"type": "integer", "minimum": 0}), &theirs), [""; 0]);
     assert_eq!(stricter("", &serde_json::json!({"type": "string", "minimum": 2, "maximum": 9}), &theirs).len(), 3);
+    let ours = serde_json::json!({"x-kubernetes-validations": [{"rule": "has(self.a) || has(self.b)"}]});
+    assert_eq!(["a", "b"].map(|it| stricter("", &ours, &serde_json::json!({"required": [it]})).len()), [0, 1]);
 }
 
 #[test]
